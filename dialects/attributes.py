@@ -1,0 +1,181 @@
+"""The types and attributes that our dialects share."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, MutableMapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+from xdsl.ir import Data, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from ..support import dtypes, sizes
+from ..support.dtypes import DType
+from ..support.sizes import Shape, Size
+from . import syntax
+
+T = TypeVar("T")
+
+
+class SpanAttr(Data[T]):
+    """An attribute whose parameter is one span of text in angle brackets."""
+
+    @staticmethod
+    def read(text: str) -> Any:
+        raise NotImplementedError
+
+    def text(self) -> str:
+        raise NotImplementedError
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> T:
+        return syntax.parse_span(parser, "<", cls.read)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.text()}>")
+
+
+@irdl_attr_definition
+class Param(SpanAttr[Any]):
+    """A parameter of an op: a number, size, string, element type or None, or a tuple of them."""
+
+    name = "nn.param"
+    read = staticmethod(syntax.read_literal)
+
+    def text(self) -> str:
+        return syntax.show(self.data)
+
+
+class ShapedType(SpanAttr[tuple[DType, Shape]], TypeAttribute):
+    """An element type and a shape, written `2x{batch}xf32`."""
+
+    @classmethod
+    def of(cls, dtype: Any, shape: Iterable[Any] = ()) -> Self:
+        return cls((np.dtype(dtype), syntax.normalized(tuple(shape))))
+
+    @property
+    def dtype(self) -> DType:
+        return self.data[0]
+
+    @property
+    def shape(self) -> Shape:
+        return self.data[1]
+
+    @property
+    def rank(self) -> int:
+        return len(self.data[1])
+
+    @property
+    def count(self) -> Size:
+        return sizes.product(self.shape)
+
+    def with_shape(self, shape: Iterable[Size]) -> Self:
+        return self.of(self.dtype, shape)
+
+    def with_dtype(self, dtype: Any) -> Self:
+        return self.of(dtype, self.shape)
+
+    def text(self) -> str:
+        dims = ["?" if size is None else str(size) if isinstance(size, int) else f"{{{size}}}" for size in self.shape]
+        return "x".join([*dims, dtypes.NAMES[self.dtype]])
+
+    @staticmethod
+    def read(text: str) -> tuple[DType, Shape]:
+        shape: list[Any] = []
+        while match := re.match(r"\s*(?:(\d+)|\{([^}]*)\}|(\?))x", text):
+            shape.append(None if match[3] else sizes.parse(match[1] or match[2]))
+            text = text[match.end() :]
+        return syntax.read_dtype(text.strip()), tuple(shape)
+
+
+@irdl_attr_definition
+class TensorType(ShapedType):
+    """A tensor of static rank. An open size is an expression: `tensor<{batch}x3x{(h + 1) // 2}xf32>`."""
+
+    name = "nn.tensor"
+
+    @staticmethod
+    def read(text: str) -> tuple[DType, Shape]:
+        if "?" in text:
+            raise ValueError("an open size needs a name, such as {batch}")
+        return ShapedType.read(text)
+
+
+class Array:
+    """An ndarray that can be hashed and compared, as `cse` does with attributes."""
+
+    INLINE_LIMIT = 64  # elements; larger arrays print as a reference
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256(f"{self.array.dtype}{self.array.shape}".encode())
+        digest.update(np.ascontiguousarray(self.array).reshape(-1).view(np.uint8).data)
+        return digest.hexdigest()[:24]
+
+    @cached_property
+    def _sample(self) -> bytes:
+        return self.array.flat[:: max(1, self.array.size // self.INLINE_LIMIT) | 1].tobytes()
+
+    def __hash__(self) -> int:
+        return hash((self.array.shape, self._sample))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Array):
+            return False
+        a, b = self.array, other.array
+        alike = (a.dtype, a.shape, self._sample) == (b.dtype, b.shape, other._sample)
+        return a is b or (alike and self.digest == other.digest)
+
+
+# Where printing leaves large arrays and parsing finds them. By default, those that are alive in this process.
+_ALIVE: MutableMapping[str, Array] = WeakValueDictionary()
+_store: ContextVar[MutableMapping[str, Array]] = ContextVar("store", default=_ALIVE)
+
+
+@contextmanager
+def array_store(store: MutableMapping[str, Array]) -> Iterator[None]:
+    token = _store.set(store)
+    try:
+        yield
+    finally:
+        _store.reset(token)
+
+
+@irdl_attr_definition
+class ArrayData(SpanAttr[Array]):
+    """Weights: `2xf32 = [1.0, 2.0]`, or for a large array `64x64xf32 = "<its digest>"`."""
+
+    name = "nn.array"
+
+    def text(self) -> str:
+        array = self.data.array
+        if array.size > Array.INLINE_LIMIT:
+            _store.get()[self.data.digest] = self.data
+            content = f'"{self.data.digest}"'
+        elif array.dtype == dtypes.F32:  # the shortest digits that read back as the same float32
+            content = syntax.show([float(str(item)) for item in array.flat])
+        else:
+            content = syntax.show(array.reshape(-1).tolist())
+        return f"{TensorType.of(array.dtype, array.shape).text()} = {content}"
+
+    @staticmethod
+    def read(text: str) -> Array:
+        kind, _, content = text.partition("=")
+        (dtype, shape), value = TensorType.read(kind), syntax.read_literal(content)
+        if not isinstance(value, str):
+            return Array(np.array(value, dtype).reshape(shape))  # pyright: ignore
+        found = _store.get().get(value)
+        if found is None or (found.array.dtype, found.array.shape) != (dtype, shape):
+            raise ValueError(f"the weights '{value}' are missing: keep the weights file beside the IR")
+        return found

@@ -1,0 +1,1 @@
+"""Quantisation as explicit ops."""

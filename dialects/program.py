@@ -1,0 +1,93 @@
+"""A model as a module: its main function, its named inputs and outputs, and the rules that span ops."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from ..support import sizes
+from ..support.errors import ModelError
+from ..support.interface import Port, Quantization
+from . import syntax
+from .attributes import Param
+from .base import Op, mentioned_symbols, node_name, shapes_of
+
+IR_VERSION = 1
+VERSION_KEY = "lowerdeck.version"
+
+
+def build_module(body: Block, results: Sequence[SSAValue], inputs: Sequence[Port], outputs: Sequence[Port]) -> ModuleOp:
+    """Closes `body`, whose arguments are the model's inputs, as the function `main`."""
+    body.add_op(ReturnOp(*results))
+    main = FuncOp("main", (body.arg_types, [result.type for result in results]), Region(body))
+    set_ports(main, "inputs", inputs)
+    set_ports(main, "outputs", outputs)
+    return ModuleOp([main], {VERSION_KEY: Param(IR_VERSION)})
+
+
+def main_function(module: ModuleOp) -> FuncOp:
+    """The function `main`, or the only function."""
+    functions = [op for op in module.ops if isinstance(op, FuncOp)]
+    functions = [function for function in functions if function.sym_name.data == "main"] or functions
+    if len(functions) != 1 or len(functions[0].body.blocks) != 1:
+        raise ModelError("the module has no main function", "give it one function, or name one of them @main")
+    return functions[0]
+
+
+def returned(main: FuncOp) -> ReturnOp:
+    last = main.body.block.last_op
+    assert isinstance(last, ReturnOp)
+    return last
+
+
+def set_ports(main: FuncOp, side: str, ports: Sequence[Port]) -> None:
+    rows = [port.name if port == Port(port.name) else astuple(port) for port in ports]
+    main.attributes[side] = Param(syntax.normalized(rows))
+
+
+def ports(main: FuncOp, side: str) -> list[Port]:
+    """The "inputs" or the "outputs". Hand-written IR may leave them out, and gets numbered names."""
+    rows = main.attributes.get(side)
+    if not isinstance(rows, Param):
+        count = len(main.args if side == "inputs" else returned(main).operands)
+        return [Port(f"{side[:-1]}{position}") for position in range(count)]
+    return [
+        Port(row) if isinstance(row, str) else Port(row[0], row[1], Quantization(*row[2]) if row[2] else None)
+        for row in rows.data
+    ]
+
+
+def input_symbols(main: FuncOp) -> list[str]:
+    """The open sizes of the inputs, in order of first appearance."""
+    names = (sizes.symbol_name(size) for shape in shapes_of(main.args) for size in shape)
+    return list(dict.fromkeys(name for name in names if name))
+
+
+def all_symbols(root: Operation) -> set[str]:
+    return {name for op in root.walk() for name in mentioned_symbols(op)}
+
+
+def check_scopes(main: FuncOp) -> None:
+    """Values and symbols are defined before they are used, which xDSL's `verify` does not check."""
+
+    def check(block: Block, values: set[SSAValue], symbols: set[str]) -> None:
+        values = values | set(block.args)
+        for op in block.ops:
+            where = f"{op.name} of node '{node_name(op)}'" if node_name(op) else op.name
+            if not values.issuperset(op.operands):
+                raise VerifyException(f"{where} uses a value before its definition")
+            symbols.update(op.defined_symbols() if isinstance(op, Op) else ())
+            inside = symbols.union(op.local_symbols()) if isinstance(op, Op) and op.local_symbols() else symbols
+            if unknown := mentioned_symbols(op) - inside:
+                raise VerifyException(f"{where} uses the size '{min(unknown)}', which nothing before it defines")
+            for region in op.regions:
+                for inner in region.blocks:
+                    check(inner, values, set(inside))
+            values.update(op.results)
+
+    if any(isinstance(size, sizes.Expr) and not sizes.symbol_name(size) for s in shapes_of(main.args) for size in s):
+        raise VerifyException("an input's size must be a number or a bare symbol")
+    check(main.body.block, set(), set(input_symbols(main)))

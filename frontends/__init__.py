@@ -1,0 +1,1 @@
+"""Importers: a model file becomes an `nn` module."""

@@ -1,0 +1,16 @@
+"""What a caller may fix when a model is imported."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """An importer raises InputError for a name that the model lacks, or a shape or value that does not fit it."""
+
+    label: str = "the model"  # how errors name the source
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    constants: Mapping[str, np.ndarray | list[np.ndarray] | None] = field(default_factory=dict)  # None is absent
+    outputs: Sequence[str] | None = None  # tensors to return in place of the model's outputs

@@ -1,0 +1,1 @@
+"""Every step between the dialects, one folder for each phase."""

@@ -1,0 +1,1 @@
+"""The compiled model. Nothing here imports xDSL or onnx."""

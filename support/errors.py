@@ -1,0 +1,42 @@
+"""Everything that a user can get wrong raises one of these."""
+
+
+class LowerdeckError(Exception):
+    """A problem with a model, an input or an option, with the way out where there is one."""
+
+    def __init__(self, message: str, way_out: str | None = None) -> None:
+        super().__init__(message, way_out)
+        self.message, self.way_out = message, way_out
+
+    def __str__(self) -> str:
+        return f"{self.message}\n  help: {self.way_out}" if self.way_out else self.message
+
+
+class ModelError(LowerdeckError):
+    """The file or the IR is not a valid model."""
+
+
+class UnsupportedError(LowerdeckError):
+    """The model is valid, but lowerdeck cannot compile it."""
+
+
+class InputError(LowerdeckError):
+    """An input or an option is not what the model expects."""
+
+
+class RunError(LowerdeckError):
+    """A run stopped at a fault, such as an index out of range. The model works on the next call."""
+
+
+class NeedsInputs(UnsupportedError):
+    """The model cannot be typed until the named inputs' shapes or values are known."""
+
+    def __init__(
+        self, message: str, way_out: str | None = None, shapes: tuple[str, ...] = (), values: tuple[str, ...] = ()
+    ) -> None:
+        super().__init__(message, way_out)
+        self.shapes, self.values = shapes, values
+
+
+def node_fault(node: str, cause: str) -> RunError:
+    return RunError(f"node '{node}' failed: {cause}" if node else f"the model failed: {cause}")

@@ -1,0 +1,1 @@
+"""The commands `lowerdeck` and `lowerdeck-opt`."""
