@@ -30,6 +30,7 @@ class Interpreter:
 
     def run_main(self, module: ModuleOp, arguments: Sequence[Any]) -> list[Any]:
         main = program.main_function(module)
+        self.symbols = dict.fromkeys(program.input_symbols(main), 0)  # an empty sequence has no sizes to bind
         self.bind(main.args, arguments, program.input_symbols(main))
         return self.run_block(main.body.block, arguments)
 
@@ -72,6 +73,9 @@ class Interpreter:
         match op:
             case nn.ConstantOp():
                 return [op.array]
+            case nn.SequenceConcatOp() if not operands[0]:
+                self.symbols |= dict.fromkeys(op.defined_symbols(), 0)
+                return [np.zeros(self.size(op.result.type.shape), op.result.type.dtype)]
             case nn.NNOp():
                 results = run_op(op, operands, {name: self.size(value) for name, value in op.parameters.items()})
                 self.bind(op.results, results, op.defined_symbols())

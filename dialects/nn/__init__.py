@@ -67,6 +67,20 @@ from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, ReshapeOp, Slice
 from .op import OPS, NNOp, Requirement, Tensor
 from .reductions import MatmulOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .regions import build_if, build_loop
+from .sequences import (
+    EmptySequenceType,
+    SequenceAtOp,
+    SequenceConcatOp,
+    SequenceConstructOp,
+    SequenceEmptyOp,
+    SequenceEraseOp,
+    SequenceInsertOp,
+    SequenceLengthOp,
+    SequenceOp,
+    SequenceSplitOp,
+    SequenceType,
+    UnbindOp,
+)
 from .windows import ConvOp, ConvTransposeOp, FilterOp, PoolOp
 
-DIALECT = Dialect("nn", list(OPS), [ArrayData, Param, TensorType])
+DIALECT = Dialect("nn", list(OPS), [ArrayData, Param, TensorType, SequenceType, EmptySequenceType])

@@ -14,6 +14,7 @@ from ...support.sizes import Expr, Size
 from ..attributes import ShapedType, TensorType
 from ..base import Op, expect, param, show_type
 from .op import nn_op
+from .sequences import EmptySequenceType, SequenceType
 
 
 @nn_op
@@ -53,6 +54,8 @@ class ControlOp(Op):
         values = dict(self.bindings(types))
         expect(len(values) == len(self.defines), "each defined symbol must be a size of a result")
         for declared, actual in zip(self.result_types, types):
+            if isinstance(declared, SequenceType) and actual == EmptySequenceType.of(declared.dtype):
+                continue
             fits = (
                 type(declared) is type(actual) and isinstance(declared, ShapedType) and isinstance(actual, ShapedType)
             )
