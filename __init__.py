@@ -1,3 +1,41 @@
 """lowerdeck compiles ONNX and TFLite models to native code and OpenCL kernels."""
 
-from .support.errors import LowerdeckError
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from .runtime import Model
+from .support.errors import InputError, LowerdeckError, ModelError, RunError, UnsupportedError
+from .support.interface import Quantization, TensorInfo
+
+if TYPE_CHECKING:
+    from . import rewriting, testing
+    from .api import compile, import_model
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "LowerdeckError",
+    "Model",
+    "ModelError",
+    "Quantization",
+    "RunError",
+    "TensorInfo",
+    "UnsupportedError",
+    "compile",
+    "import_model",
+    "rewriting",
+    "testing",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The compiler loads on first use, so that a program which only runs models never imports xDSL."""
+    if name in ("compile", "import_model"):
+        return getattr(_import_module(".api", __name__), name)
+    if name in ("rewriting", "testing"):
+        return _import_module(f".{name}", __name__)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,18 +1,23 @@
 """What passes share: running patterns, and removing what is dead."""
 
+import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from itertools import groupby
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import GreedyRewritePatternApplier, PatternRewriter, PatternRewriteWalker, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriterListener, PatternRewriteWalker, RewritePattern
 from xdsl.traits import Pure
+from xdsl.transforms.dead_code_elimination import is_trivially_dead
 
 from ..dialects import nn
-from ..dialects.base import Op, mentioned_symbols
+from ..dialects.base import Op, mentioned_symbols, node_name
+from ..support.errors import InputError, LowerdeckError
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -37,8 +42,55 @@ def replace(op: Operation, rewriter: PatternRewriter, *values: nn.Value) -> None
     rewriter.replace(op, [], [value.ssa for value in fitted])
 
 
+class _Applier(RewritePattern):
+    """Tries the patterns in order, gives new ops the location of the op that they replace, and notices cycles.
+
+    An op's generation is the number of rewrites that led to it. Only patterns that never stop make it grow for ever.
+    """
+
+    def __init__(self, patterns: Sequence[RewritePattern], op_count: int) -> None:
+        self.patterns = patterns
+        self.limit = 500 + 4 * op_count
+        self.generations: dict[int, int] = {}  # by id, so as not to keep erased weights alive
+        self.recent: deque[RewritePattern] = deque(maxlen=100)
+        self.matched: Operation | None = None
+        self.rewrites = 0
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if op.results and all(result.first_use is None for result in op.results) and is_trivially_dead(op):
+            rewriter.erase(op)
+            return
+        self.matched = op
+        for pattern in self.patterns:
+            pattern.match_and_rewrite(op, rewriter)
+            if rewriter.has_done_action:
+                self.count(op, pattern)
+                return
+
+    def adopt(self, new: Operation) -> None:
+        assert self.matched is not None
+        self.generations[id(new)] = self.generations.get(id(self.matched), 0) + 1
+        if isinstance(new.location, UnknownLoc):
+            new.location = self.matched.location
+
+    def count(self, op: Operation, pattern: RewritePattern) -> None:
+        self.recent.append(pattern)
+        self.rewrites += 1  # for ops that were inserted behind the rewriter's back
+        generation = self.generations[id(op)] = self.generations.get(id(op), 0) + 1
+        if generation > self.limit or self.rewrites > 100 * self.limit:
+            names = sorted({f"'{pattern_name(type(pattern))}'" for pattern in self.recent})
+            what = f"patterns {' and '.join(names)} undo each other" if names[1:] else f"pattern {names[0]} never stops"
+            raise LowerdeckError(
+                f"the {what}" + (f" at node '{node_name(op)}'" if node_name(op) else ""),
+                "a pattern must not match its own result, or a result that another turns back",
+            )
+
+
 def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> None:
-    PatternRewriteWalker(GreedyRewritePatternApplier(list(patterns))).rewrite_module(module)
+    """Until none matches. Then what is dead goes."""
+    applier = _Applier(patterns, sum(1 for _ in module.walk()))
+    listener = PatternRewriterListener(operation_insertion_handler=[applier.adopt])
+    PatternRewriteWalker(applier, listener=listener).rewrite_module(module)
     remove_dead_ops(module)
 
 
@@ -50,6 +102,31 @@ class PatternPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         apply_patterns(op, self.patterns)
+
+
+def pattern_name(kind: type) -> str:
+    """`FoldScale` is `fold-scale`."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|_", "-", kind.__name__.strip("_")).lower()
+
+
+def pattern_pass(patterns: Sequence[RewritePattern]) -> PatternPass:
+    """One pass that applies the patterns together, and has their names."""
+    name = ",".join(pattern_name(type(pattern)) for pattern in patterns)
+    return type("Patterns", (PatternPass,), {"name": name, "patterns": tuple(patterns)})()
+
+
+def as_passes(rewrites: Any) -> list[ModulePass]:
+    """Patterns that stand next to each other run together, as each may make work for the other."""
+    if not isinstance(rewrites, list | tuple):
+        raise InputError(f"passes must be a list, or a dict from phases to lists, not {type(rewrites).__name__}")
+    for item in rewrites:
+        if not isinstance(item, ModulePass | RewritePattern):
+            way_out = f"pass an instance: {item.__name__}()" if isinstance(item, type) else None
+            raise InputError(f"{item!r} is neither a ModulePass nor a RewritePattern", way_out)
+    passes: list[Any] = []
+    for are_patterns, group in groupby(rewrites, lambda item: isinstance(item, RewritePattern)):
+        passes += [pattern_pass(list(group))] if are_patterns else group
+    return passes
 
 
 def remove_dead_ops(root: Operation) -> None:

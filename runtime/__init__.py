@@ -1,1 +1,4 @@
-"""The compiled model. Nothing here imports xDSL or onnx."""
+"""The compiled model. Nothing here imports xDSL."""
+
+from .model import CompiledModel, Executable, Model
+from .signature import Signature, Slot

@@ -1,0 +1,144 @@
+"""One compilation: import, the passes, a back end."""
+
+import gc
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import astuple, dataclass, field, replace
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from .backends.table import backend_for
+from .dialects import make_context
+from .frontends.declared import declared_signature
+from .frontends.importing import import_source
+from .frontends.options import ImportOptions
+from .frontends.sources import Source
+from .passes.interface import FixShapes, signature_of
+from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
+from .passes.running import PassError, blamed_on, run_pass, verify
+from .passes.target import TARGET_KEY, SetTarget, target_of
+from .runtime import CompiledModel, Model
+from .runtime.specializing import SpecializingModel
+from .support.errors import InputError, NeedsInputs
+
+
+def full_context() -> Context:
+    """Our dialects, and xDSL's for when IR names one."""
+    context = make_context()
+    known = set(context.registered_dialect_names)
+    for name, load in get_all_dialects().items():
+        if name not in known:
+            context.register_dialect(name, load)
+    return context
+
+
+@dataclass(frozen=True)
+class Compilation:
+    source: Source
+    options: ImportOptions
+    target: str = "cpu"
+    threads: int = 1
+    # Users' passes, by the phase that they follow. Those under None come first, wherever the module is.
+    extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
+    # Told as each stage ends: a phase with its module, and last the back end with None.
+    on_stage: Callable[[str, ModuleOp | None], None] = lambda stage, module: None
+    context: Callable[[], Context] = full_context
+
+    def model(self) -> Model:
+        backend_for(self.target)
+        try:
+            with paused_collector():
+                return self._build()
+        except NeedsInputs as need:
+            return self._specializing(need.with_traceback(None))
+
+    def imported(self) -> ModuleOp:
+        is_ir = self.source.format in ("mlir", "module")
+        with blamed_on(f"importing {self.source.label}"):
+            module = import_source(self.source, self.options, self.context() if is_ir else None)
+        verify(module, self.source.label)
+        if is_ir and self.options.shapes:
+            run_pass(FixShapes(self.options.shapes), self.context(), module, check=False)
+        return module
+
+    def lower(self, module: ModuleOp, until: str) -> None:
+        """Takes the module through `until`, or further if it or a user's pass is further."""
+        done, context = phase_of(module), self.context()
+        extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
+        extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
+        users = {id(step) for steps in extra.values() for step in steps}
+        for step in pipeline(self._target_for(module), done, max([until, *extra], key=phase_index), extra):
+            run_pass(step, context, module, check=id(step) in users)
+            if isinstance(step, EndPhase):
+                self.on_stage(step.phase, module)
+
+    def _target_for(self, module: ModuleOp) -> SetTarget:
+        """From `optimize` on, a module is planned for its target and has to keep it."""
+        if TARGET_KEY not in module.attributes or phase_index(phase_of(module)) < phase_index("optimize"):
+            return SetTarget(self.target, threads=self.threads)
+        with blamed_on(f"reading {TARGET_KEY}"):
+            planned = target_of(module)
+        if self.target not in (planned.kind, "interp"):
+            raise InputError(f"{self.source.label} was lowered for the target '{planned.kind}', not '{self.target}'")
+        return SetTarget(*astuple(planned))
+
+    def _build(self) -> CompiledModel:
+        backend, module = backend_for(self.target), self.imported()
+        self.on_stage(phase_of(module), module)
+        try:
+            self.lower(module, backend.last_phase)
+            signature = signature_of(module)
+            with blamed_on(f"the {self.target} back end"):
+                executable = backend.build(module, self.threads)
+        except PassError as error:
+            error.way_out = error.way_out or self._how_to_reproduce()
+            raise
+        self.on_stage("back end", None)
+        return CompiledModel(signature, executable)
+
+    def _how_to_reproduce(self) -> str:
+        command = ["lowerdeck-opt", str(self.source.path or "MODEL"), "--threads", str(self.threads)]
+        for name, shape in self.options.shapes.items():
+            command += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
+        if names := [str(step) for steps in self.extra.values() for step in steps]:
+            command += ["--load", "FILE.py", "-p", ",".join(names)]
+        return f"`{shlex.join(command)} --until schedule` verifies each pass, and saves the IR that one fails on"
+
+    def _specializing(self, need: NeedsInputs) -> Model:
+        declared, optional = declared_signature(self.source, self.options)
+        kept = replace(self, source=_snapshot(self.source))
+
+        def specialize(shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]) -> Model:
+            constants = {**kept.options.constants, **constants}
+            shapes = {name: shape for name, shape in {**shapes, **kept.options.shapes}.items() if name not in constants}
+            with paused_collector():
+                return replace(kept, options=replace(kept.options, shapes=shapes, constants=constants))._build()
+
+        return SpecializingModel(declared, optional, need, specialize)
+
+
+def _snapshot(source: Source) -> Source:
+    """The source as it is now. A file that may name external data stays a path, as that data is found by it."""
+    if not source.path:
+        return replace(source, content=deepcopy(source.content))
+    data = source.read()
+    return source if b"location" in data else replace(source, content=data)
+
+
+@contextmanager
+def paused_collector() -> Iterator[None]:
+    """IR is many long-lived cycles, which the collector would walk again and again. One sweep at the end frees it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.collect(1)
+            gc.enable()

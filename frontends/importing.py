@@ -1,0 +1,77 @@
+"""From any source to a module."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from ..support.errors import InputError
+from .ir_text import read_module
+from .options import ImportOptions
+from .sources import Source
+from .weights import weights_beside
+
+
+def import_source(source: Source, options: ImportOptions, context: Context | None = None) -> ModuleOp:
+    """A module of the caller's own, not yet verified."""
+    if source.format == "onnx":
+        from .onnx import import_onnx
+
+        return import_onnx(source.content, options)
+    if source.format == "tflite":
+        from .tflite import import_tflite
+
+        return import_tflite(source.read(), options)
+    if options.constants or options.outputs is not None:
+        raise InputError(
+            f"{source.label} is IR, whose constants and outputs are already chosen",
+            "give them when the model is imported",
+        )
+    if source.format == "module":
+        return source.content.clone()
+    weights = source.path and weights_beside(source.path)
+    return read_module(source.read(), source.label, context, weights if weights and weights.exists() else None)
+
+
+def checked_options(label: str, shapes: Any = None, constants: Any = None, outputs: Any = None) -> ImportOptions:
+    """The caller's options in their one form, sharing nothing that the caller could change later."""
+    for option, value in (("shapes", shapes), ("constants", constants)):
+        if value is not None and not (isinstance(value, Mapping) and all(isinstance(name, str) for name in value)):
+            raise InputError(f"{option} must be a dict whose keys are the inputs' names")
+    if outputs is not None and not (
+        isinstance(outputs, list | tuple) and outputs and all(isinstance(name, str) for name in outputs)
+    ):
+        raise InputError("outputs must be a list of one or more tensor names")
+    return ImportOptions(
+        label,
+        {name: _checked_shape(name, shape) for name, shape in (shapes or {}).items()},
+        {name: _checked_constant(name, value) for name, value in (constants or {}).items()},
+        None if outputs is None else tuple(outputs),
+    )
+
+
+def _checked_shape(name: str, shape: Any) -> tuple[int, ...]:
+    try:
+        sizes = tuple(operator.index(size) for size in shape)
+        if min(sizes, default=0) >= 0:
+            return sizes
+    except TypeError:
+        pass
+    raise InputError(f"the shape of '{name}' must be whole numbers from 0 up, such as (1, 3, 224, 224), not {shape!r}")
+
+
+def _checked_constant(name: str, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+        return [_checked_constant(name, item) for item in value]
+    try:
+        array = np.array(value, order="C")
+        if array.dtype.kind not in "OUS":
+            return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"the constant '{name}' must be an array of numbers, a list of arrays, or None")

@@ -1,0 +1,62 @@
+"""IR as text, with its large weights in a file beside it."""
+
+from contextlib import nullcontext
+from io import StringIO
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import ParseError
+
+from ..dialects import make_context
+from ..dialects.attributes import Array, Param, array_store
+from ..dialects.program import IR_VERSION, VERSION_KEY
+from ..support.errors import ModelError
+from ..support.files import replacing
+from .weights import read_weights, weights_beside, write_weights
+
+
+def module_text(module: Operation, generic: bool = False, locations: bool = False) -> str:
+    stream = StringIO()
+    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+    return stream.getvalue() + "\n"
+
+
+def write_module(module: ModuleOp, path: Path, generic: bool = False, weights: Path | None = None) -> None:
+    """With the nodes' names, so that errors still have them. The weights go first: text never lacks its arrays."""
+    arrays: dict[str, Array] = {}
+    with array_store(arrays):
+        text = module_text(module, generic, locations=True)
+    with replacing(path) as file:
+        if weights or (arrays and (path.is_file() or not path.exists())):
+            write_weights(weights or weights_beside(path), arrays)
+        file.write(text.encode())
+
+
+def read_module(
+    data: bytes, label: str, context: Context | None = None, weights: Path | None = None, first_line: int = 1
+) -> ModuleOp:
+    """Parses, and does not verify. With no weights file, the arrays are those that this process has printed."""
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ModelError(f"{label} begins like IR, but is not UTF-8 text") from None
+    with array_store(read_weights(weights)) if weights else nullcontext():
+        try:
+            module = Parser(context or make_context(), text, label).parse_module()
+        except ParseError as error:
+            line = first_line + text.count("\n", 0, error.span.start)
+            column = error.span.start - text.rfind("\n", 0, error.span.start)
+            raise ModelError(f"{label}:{line}:{column}: {error.msg}") from None
+        except Exception as error:  # xDSL builds ops as it parses, and lets through whatever that raises
+            raise ModelError(f"{label} is not valid IR: {error or type(error).__name__}") from error
+    version = module.attributes.get(VERSION_KEY, Param(IR_VERSION))
+    if version != Param(IR_VERSION):
+        raise ModelError(
+            f"{label} is in another version of the IR than this lowerdeck's, which is {IR_VERSION}",
+            "write it again from the model, or use the lowerdeck that wrote it",
+        )
+    return module

@@ -1,0 +1,112 @@
+"""What a module takes and gives, in any phase."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ..dialects import program
+from ..dialects.attributes import Param, ShapedType
+from ..runtime import binding
+from ..runtime.signature import Signature, Slot
+from ..support import sizes
+from ..support.errors import InputError, ModelError
+from .running import first_defect
+
+SEQUENCES_KEY = "lowerdeck.sequences"
+
+
+def signature_of(module: ModuleOp) -> Signature:
+    main = program.main_function(module)
+    sides = {"inputs": main.function_type.inputs.data, "outputs": main.function_type.outputs.data}
+    noted = module.attributes.get(SEQUENCES_KEY)
+    shapes = {(side, name): shape for side, name, shape in noted.data} if isinstance(noted, Param) else {}
+    slots, packs = [], False
+    for side, types in sides.items():
+        try:
+            ports = program.ports(main, side)
+            present = [port for port in ports if port.form != "absent"]
+            packed = len(types) != len(present)
+            slots.append(tuple(_slots(ports, types, packed, {n: s for (at, n), s in shapes.items() if at == side})))
+        except (TypeError, ValueError, IndexError) as error:
+            raise ModelError(f"the attribute '{side}' of the main function does not fit its type: {error}") from None
+        packs |= packed
+    before, after = ([(s.dtype, s.shape) for s in side if s.form == "state"] for side in slots)
+    if before != after or any(not isinstance(size, int) for _, shape in before for size in shape or ()):
+        raise ModelError("the state inputs and state outputs of the main function must have the same static types")
+    return Signature(slots[0], slots[1], packs)
+
+
+def _slots(ports: Sequence[program.Port], types: Sequence[Attribute], packed: bool, noted: dict) -> Iterator[Slot]:
+    left = list(types)
+
+    def take() -> ShapedType:
+        if not left or not isinstance(kind := left.pop(0), ShapedType):
+            raise ValueError("each needs a tensor of the nn dialect")
+        return kind
+
+    for port in ports:
+        slot = Slot(port.name, port.form, quantization=port.quantization)
+        if not isinstance(port.name, str) or port.form not in ("tensor", "sequence", "absent", "state"):
+            raise ValueError("each needs a name and a form")
+        if port.form != "absent":
+            kind = take()
+            shape = tuple(size if size is None or isinstance(size, int) else str(size) for size in kind.shape)
+            if port.form == "sequence" and packed:
+                shape = noted.get(port.name, (None,) * (int(str(take().shape[1])) - 1))
+            slot = replace(slot, dtype=kind.dtype, shape=shape)
+        yield slot
+    if left:
+        raise ValueError("some values have no name")
+
+
+@dataclass(frozen=True)
+class NoteSequences(ModulePass):
+    """Records the element shapes of the sequences among the inputs and outputs, which `legalize` flattens away."""
+
+    name = "note-sequences"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        signature = signature_of(op)
+        sides = (("inputs", signature.inputs), ("outputs", signature.outputs))
+        rows = tuple(
+            (side, slot.name, slot.shape) for side, slots in sides for slot in slots if slot.form == "sequence"
+        )
+        if rows:
+            op.attributes[SEQUENCES_KEY] = Param(rows)
+
+
+@dataclass(frozen=True)
+class FixShapes(ModulePass):
+    """Gives inputs of a module that is already imported the sizes of `shapes=`."""
+
+    name = "fix-shapes"
+    shapes: Mapping[str, tuple[int, ...]]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        slots = {slot.name: slot for slot in signature_of(op).inputs if slot.form == "tensor"}
+        symbols: binding.Symbols = {}
+        for name, shape in self.shapes.items():
+            if name not in slots:
+                raise InputError(f"the model has no input named '{name}'", f"its inputs are {list(slots)}")
+            binding.check_shape(slots[name], f"the input '{name}'", shape, symbols)
+        values = {name: value for name, (value, _) in symbols.items()}
+
+        def fixed(kind: Attribute) -> Attribute:
+            if isinstance(kind, Param):
+                return Param(sizes.substitute(kind.data, values))
+            return kind.with_shape(sizes.substitute(kind.shape, values)) if isinstance(kind, ShapedType) else kind
+
+        main = program.main_function(op)
+        for inner in main.walk():
+            inner.properties = {name: fixed(value) for name, value in inner.properties.items()}
+            for value in [*inner.results, *(a for region in inner.regions for b in region.blocks for a in b.args)]:
+                if (kind := fixed(value.type)) != value.type:
+                    Rewriter.replace_value_with_new_type(value, kind)
+        main.update_function_type()
+        if defect := first_defect(op):
+            raise InputError(f"the IR cannot take these shapes: {defect}", "give them when the model is imported")

@@ -1,0 +1,71 @@
+"""Runs passes and verifies IR. A failure names the pass and the node, and never dumps the module."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from ..dialects import program
+from ..dialects.base import node_name
+from ..support.errors import LowerdeckError, ModelError, RunError
+
+
+class PassError(LowerdeckError):
+    """A pass or a back end raised an exception or left invalid IR: a bug in it, not in the model."""
+
+
+def first_defect(module: ModuleOp) -> str | None:
+    """Why the module is invalid, if it is."""
+    op: Operation = module
+    try:
+        for op in module.walk(region_first=True):
+            op.verify(verify_nested_ops=False)
+        op = module
+        for function in module.ops:
+            if isinstance(function, FuncOp) and len(function.body.blocks) == 1:
+                program.check_scopes(function)
+    except Exception as error:  # a verifier may trip over a malformed parameter before it can object to it
+        where = "" if op is module else f"{op.name} of node '{node_name(op)}': " if node_name(op) else f"{op.name}: "
+        return f"{where}{_cause(error)}"
+    return None
+
+
+def verify(module: ModuleOp, label: str) -> None:
+    if defect := first_defect(module):
+        raise ModelError(f"{label} is not valid: {defect}")
+
+
+def run_pass(step: ModulePass, context: Context, module: ModuleOp, check: bool) -> None:
+    with blamed_on(f"the pass '{step.name}'"):
+        step.apply(context, module)
+    if check and (defect := first_defect(module)):
+        raise PassError(f"the pass '{step.name}' left invalid IR: {defect}")
+
+
+@contextmanager
+def blamed_on(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except LowerdeckError as error:
+        vars(error).pop("__notes__", None)  # where xDSL leaves the whole module
+        raise
+    except MemoryError:
+        raise RunError(f"{culprit} ran out of memory") from None
+    except Exception as error:
+        vars(error).pop("__notes__", None)
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        ops = [frame.f_locals.get("op") for frame in frames]
+        nodes = [node_name(op) for op in ops if isinstance(op, Operation) and hasattr(op, "location")]
+        at = next((f" at node '{node}'" for node in nodes if node), "")
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {_cause(error)} ({last.filename}, line {last.lineno})"
+        raise PassError(f"{culprit} failed{at}: {cause}") from error
+
+
+def _cause(error: BaseException) -> str:
+    return " ".join(str(error).split())[:600]

@@ -1,0 +1,116 @@
+"""Checks a caller's inputs and puts them in the form that an executable trusts."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..support import dtypes
+from ..support.dtypes import DType
+from ..support.errors import InputError
+from .signature import Slot
+
+Symbols = dict[str, tuple[int, str]]  # each open size's value, and the input that gave it
+
+
+def show_shape(shape: Iterable[Any] | None) -> str:
+    return "[…]" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def show_type(dtype: DType | None, shape: Iterable[Any] | None) -> str:
+    return f"{'any' if dtype is None else dtype}{show_shape(shape)}"
+
+
+def check_names(given: object, slots: Sequence[Slot], optional: Collection[str] = ()) -> None:
+    def listing() -> str:
+        return ", ".join(f"'{slot.name}' ({show_type(slot.dtype, slot.shape)})" for slot in slots) or "no inputs"
+
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"run takes a dict from input names to arrays, not {type(given).__name__}",
+            f"the model takes {listing()}; to pass inputs by position, call the model itself",
+        )
+    names = {slot.name for slot in slots}
+    for name in given:
+        if name not in names:
+            raise InputError(f"the model has no input named {name!r}", f"it takes {listing()}")
+    for slot in slots:
+        if slot.name not in given and slot.form != "absent" and slot.name not in optional:
+            raise InputError(f"the input '{slot.name}' is missing", f"the model takes {listing()}")
+
+
+def checked(slot: Slot, value: Any, symbols: Symbols) -> Any:
+    """An array for a tensor, a list of them for a sequence, and None for what is absent."""
+    if slot.form == "absent":
+        if value is not None:
+            raise InputError(f"the input '{slot.name}' was compiled as absent, so it can only be None")
+        return None
+    if slot.form != "sequence":
+        return _checked_tensor(slot, f"the input '{slot.name}'", value, symbols)
+    if not isinstance(value, list | tuple):
+        raise InputError(f"the input '{slot.name}' is a sequence, so it must be a list, not {type(value).__name__}")
+    return [_checked_tensor(slot, f"item {i} of the input '{slot.name}'", x, symbols) for i, x in enumerate(value)]
+
+
+def check_shape(slot: Slot, what: str, shape: tuple[int, ...], symbols: Symbols) -> None:
+    def mismatch() -> str:
+        return f"{what} must have the shape {show_shape(slot.shape)}, but has {show_shape(shape)}"
+
+    if slot.shape is None:
+        return
+    if len(slot.shape) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(slot.shape, shape)):
+        raise InputError(mismatch(), "add a batch axis with x[None]" if shape and slot.shape[1:] == shape else None)
+    for size, actual in zip(slot.shape, shape):
+        if isinstance(size, str) and (first := symbols.setdefault(size, (actual, slot.name)))[0] != actual:
+            raise InputError(f"{mismatch()}, and the input '{first[1]}' makes {size} {first[0]}")
+
+
+def _checked_tensor(slot: Slot, what: str, value: Any, symbols: Symbols) -> np.ndarray:
+    array = value if type(value) is np.ndarray and value.dtype.isnative else _as_array(slot, what, value)
+    if slot.dtype is not None and array.dtype != slot.dtype:
+        way_out = f"convert it with .astype('{slot.dtype}')"
+        if slot.quantization:
+            way_out = "the model takes raw integers: round(real / scale) + zero_point, with the input's .quantization"
+        raise InputError(f"{what} must be {slot.dtype}, but is {array.dtype}", way_out)
+    check_shape(slot, what, array.shape, symbols)
+    if array.dtype == dtypes.BOOL and array.view(np.uint8).max(initial=0) > 1:
+        array = np.asarray(array.view(np.uint8) != 0)  # kernels read one bit of a boolean
+    return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+
+
+def _as_array(slot: Slot, what: str, value: Any) -> np.ndarray:
+    """Python's own numbers have no width, so they take the input's type if their values fit it."""
+    refusal = InputError(f"{what} must be an array of {show_type(slot.dtype, slot.shape)}, not {type(value).__name__}")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(refusal.message, str(error)) from None
+    if array.dtype.kind in "OUS" and not isinstance(value, np.ndarray):
+        raise refusal
+    if not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder("="))
+    if slot.dtype is None or not _is_plain(value) or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(slot.dtype)
+    if not dtypes.is_float(slot.dtype) and not np.array_equal(converted, array):
+        raise InputError(f"{what} has values that {slot.dtype} cannot hold")
+    return converted
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else type(value) in (bool, int, float)
+
+
+def pack_sequence(slot: Slot, items: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The two tensors that stand for a sequence in compiled code."""
+    table, offset = np.empty((len(items), 1 + len(slot.shape or ())), np.int64), 0
+    for row, item in zip(table, items):
+        row[:] = offset, *item.shape
+        offset += item.size
+    return [np.concatenate([np.empty(0, slot.dtype), *(item.reshape(-1) for item in items)]), table]
+
+
+def unpack_sequence(elements: np.ndarray, table: np.ndarray) -> list[np.ndarray]:
+    return [elements[start : start + math.prod(shape)].reshape(shape).copy() for start, *shape in table.tolist()]

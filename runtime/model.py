@@ -1,0 +1,129 @@
+"""The model that a caller holds: named inputs in, outputs out."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..support import dtypes
+from ..support.errors import InputError, RunError
+from ..support.interface import TensorInfo
+from . import binding
+from .signature import Signature, visible
+
+# Runs `main` on its flat arguments, which it trusts: right types and sizes, native-endian, aligned and C-contiguous.
+Executable = Callable[[Sequence[Any]], list[Any]]
+
+_CONTIGUOUS_AND_ALIGNED = 0x101  # in `ndarray.flags.num`
+
+
+class Model(ABC):
+    """A compiled model. Any number of threads may run it at once."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+    def __init__(self, inputs: list[TensorInfo], outputs: list[TensorInfo]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self._names = [info.name for info in inputs]
+
+    @abstractmethod
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """The outputs in the model's order, which belong to the caller."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Clears the state of a streaming model."""
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Any:
+        """`run` with the inputs by position or keyword. One output comes bare."""
+        inputs = dict(zip(self._names, positional))
+        if len(positional) > len(inputs):
+            raise InputError(f"got {len(positional)} inputs, but the model takes {len(self._names)}: {self._names}")
+        if named and (twice := inputs.keys() & named.keys()):
+            raise InputError(f"the input '{min(twice)}' is given both by position and by name")
+        outputs = self.run(inputs | named if named else inputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{info.name}: {binding.show_type(info.dtype, info.shape)}" for info in side)
+            for side in (self.inputs, self.outputs)
+        )
+        return f"<lowerdeck.Model ({inputs}) -> ({outputs})>"
+
+
+class CompiledModel(Model):
+    """One executable, and the checks that stand between it and the caller."""
+
+    def __init__(self, signature: Signature, executable: Executable) -> None:
+        super().__init__(visible(signature.inputs), visible(signature.outputs))
+        self.signature, self.executable = signature, executable
+        self._slots = [slot for slot in signature.inputs if slot.form != "state"]
+        self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
+        # The names, types and shapes of the last call. Inputs that repeat them need no further check.
+        self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
+        self._state: list[np.ndarray] = []
+        self._state_lock = threading.Lock()
+        self.reset()
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        accepted = self._accepted
+        if accepted is None or type(inputs) is not dict or len(inputs) != len(accepted):
+            return self._check_and_run(inputs)
+        arguments = []
+        for name, dtype, shape in accepted:
+            array = inputs.get(name)
+            if (
+                type(array) is not np.ndarray
+                or array.dtype != dtype
+                or array.shape != shape
+                or array.flags.num & _CONTIGUOUS_AND_ALIGNED != _CONTIGUOUS_AND_ALIGNED
+            ):
+                return self._check_and_run(inputs)
+            arguments.append(array)
+        return self.executable(arguments)
+
+    def reset(self) -> None:
+        slots = [slot for slot in self.signature.inputs if slot.form == "state"]
+        with self._state_lock:
+            self._state = [np.zeros(slot.shape, slot.dtype) for slot in slots]  # pyright: ignore
+
+    def _check_and_run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        binding.check_names(inputs, self._slots)
+        symbols: binding.Symbols = {}
+        try:
+            values = {slot.name: binding.checked(slot, inputs.get(slot.name), symbols) for slot in self._slots}
+        except MemoryError:
+            raise RunError("there is not enough memory to make the inputs contiguous") from None
+        if self._only_tensors:
+            if all(array.dtype != dtypes.BOOL for array in values.values()):  # their values are checked too
+                self._accepted = tuple((s.name, values[s.name].dtype, values[s.name].shape) for s in self._slots)
+            return self.executable([values[slot.name] for slot in self._slots])
+        if not self._state:
+            return self._run_ports(values)
+        with self._state_lock:
+            return self._run_ports(values)
+
+    def _run_ports(self, values: Mapping[str, Any]) -> list[Any]:
+        packs = self.signature.packs_sequences
+        arguments, old_state = [], iter(self._state)
+        for slot in self.signature.inputs:
+            if slot.form == "state":
+                arguments.append(next(old_state))
+            elif slot.form == "sequence" and packs:
+                arguments += binding.pack_sequence(slot, values[slot.name])
+            elif slot.form != "absent":
+                arguments.append(values[slot.name])
+        results, outputs, new_state = iter(self.executable(arguments)), [], []
+        for slot in self.signature.outputs:
+            if slot.form == "state":
+                new_state.append(next(results))
+            elif slot.form == "sequence" and packs:
+                outputs.append(binding.unpack_sequence(next(results), next(results)))
+            else:
+                outputs.append(None if slot.form == "absent" else next(results))
+        self._state = new_state
+        return outputs

@@ -1,0 +1,88 @@
+"""A model that cannot be typed until it sees some inputs: it compiles at the call, and keeps the result."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from ..support.errors import InputError, NeedsInputs, UnsupportedError
+from . import binding
+from .model import Model
+from .signature import Signature, visible
+
+CACHE_SIZE = 32
+
+# Compiles with these further shapes and constants, or raises NeedsInputs.
+Specialize = Callable[[dict[str, tuple[int, ...]], dict[str, Any]], Model]
+
+
+class SpecializingModel(Model):
+    """`reason` says which inputs must be known. An `optional` one is specialised on whether it is there."""
+
+    def __init__(
+        self, declared: Signature, optional: frozenset[str], reason: NeedsInputs, specialize: Specialize
+    ) -> None:
+        super().__init__(visible(declared.inputs), visible(declared.outputs))
+        self.reason = reason
+        self._slots, self._optional, self._specialize = declared.inputs, optional, specialize
+        self._by_shape, self._by_value = set(reason.shapes), set(reason.values)
+        self._cache: OrderedDict[Hashable, Model] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        binding.check_names(inputs, self._slots, self._optional)
+        symbols: binding.Symbols = {}
+        values = {
+            slot.name: None
+            if slot.name in self._optional and inputs.get(slot.name) is None
+            else binding.checked(slot, inputs.get(slot.name), symbols)
+            for slot in self._slots
+        }
+        with self._lock:
+            model = self._model_for(values)
+        return model.run({info.name: values.get(info.name) for info in model.inputs})
+
+    def reset(self) -> None:
+        with self._lock:
+            for model in self._cache.values():
+                model.reset()
+
+    def _model_for(self, values: Mapping[str, Any]) -> Model:
+        while True:
+            constants = {name: x for name, x in values.items() if name in self._by_value or x is None}
+            shapes = {name: _shape_of(name, values[name]) for name in sorted(self._by_shape - constants.keys())}
+            key = (tuple(shapes.items()), tuple((name, _fingerprint(x)) for name, x in constants.items()))
+            if key in self._cache:
+                self._cache.move_to_end(key)
+                return self._cache[key]
+            try:
+                self._cache[key] = self._specialize(shapes, deepcopy(constants))  # the caller may reuse its arrays
+            except NeedsInputs as need:
+                self._learn(need, values)
+            if len(self._cache) > CACHE_SIZE:
+                self._cache.popitem(last=False)
+
+    def _learn(self, need: NeedsInputs, values: Mapping[str, Any]) -> None:
+        shapes, constants = (set(need.shapes) & values.keys(), set(need.values) & values.keys())
+        if shapes <= self._by_shape and constants <= self._by_value:
+            raise UnsupportedError(need.message, need.way_out) from None
+        self._by_shape |= shapes
+        self._by_value |= constants
+
+
+def _shape_of(name: str, value: np.ndarray | list[np.ndarray]) -> tuple[int, ...]:
+    """For a sequence, the shape that its elements have in common, with -1 where they differ."""
+    if isinstance(value, np.ndarray):
+        return value.shape
+    if len({item.ndim for item in value}) > 1:
+        raise InputError(f"the items of the input '{name}' must all have the same rank")
+    return tuple(sizes[0] if len(set(sizes)) == 1 else -1 for sizes in zip(*(item.shape for item in value)))
+
+
+def _fingerprint(value: np.ndarray | list[np.ndarray] | None) -> Hashable:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    return None if value is None else tuple(map(_fingerprint, value))

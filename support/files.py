@@ -1,0 +1,28 @@
+"""Writing a file so that it is either whole or as it was before."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from .errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when the block ends without an error."""
+    special = os.path.exists(path) and not os.path.isfile(path)  # a device or a pipe must not be replaced
+    final = Path(os.path.realpath(path))
+    draft = path if special else final.with_name(f".{os.urandom(6).hex()}.part")
+    try:
+        with open(draft, "wb") as file:
+            yield file
+        if not special:
+            os.replace(draft, final)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        if not special:
+            with suppress(OSError):
+                os.unlink(draft)
