@@ -8,34 +8,22 @@ from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
-from xdsl.context import Context
-from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .backends.table import backend_for
-from .dialects import make_context
+from .extensions import full_context, installed_rewrites
 from .frontends.declared import declared_signature
 from .frontends.importing import import_source
 from .frontends.options import ImportOptions
 from .frontends.sources import Source
-from .passes.interface import FixShapes, signature_of
+from .passes.interface import fix_shapes, signature_of
 from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
 from .passes.running import PassError, blamed_on, run_pass, verify
 from .passes.target import TARGET_KEY, SetTarget, target_of
 from .runtime import CompiledModel, Model
 from .runtime.specializing import SpecializingModel
 from .support.errors import InputError, NeedsInputs
-
-
-def full_context() -> Context:
-    """Our dialects, and xDSL's for when IR names one."""
-    context = make_context()
-    known = set(context.registered_dialect_names)
-    for name, load in get_all_dialects().items():
-        if name not in known:
-            context.register_dialect(name, load)
-    return context
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,6 @@ class Compilation:
     extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
     # Told as each stage ends: a phase with its module, and last the back end with None.
     on_stage: Callable[[str, ModuleOp | None], None] = lambda stage, module: None
-    context: Callable[[], Context] = full_context
 
     def model(self) -> Model:
         backend_for(self.target)
@@ -59,17 +46,19 @@ class Compilation:
             return self._specializing(need.with_traceback(None))
 
     def imported(self) -> ModuleOp:
+        installed_rewrites()  # plug-ins bring converters and ops too
         is_ir = self.source.format in ("mlir", "module")
         with blamed_on(f"importing {self.source.label}"):
-            module = import_source(self.source, self.options, self.context() if is_ir else None)
+            module = import_source(self.source, self.options, full_context() if is_ir else None)
         verify(module, self.source.label)
         if is_ir and self.options.shapes:
-            run_pass(FixShapes(self.options.shapes), self.context(), module, check=False)
+            with blamed_on(f"fixing the shapes of {self.source.label}"):
+                fix_shapes(module, self.options.shapes)
         return module
 
     def lower(self, module: ModuleOp, until: str) -> None:
         """Takes the module through `until`, or further if it or a user's pass is further."""
-        done, context = phase_of(module), self.context()
+        done, context = phase_of(module), full_context()
         extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
         extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
         users = {id(step) for steps in extra.values() for step in steps}

@@ -139,12 +139,13 @@ class Array:
 
 
 # Where printing leaves large arrays and parsing finds them. By default, those that are alive in this process.
+# With None, printing spells out their bytes.
 _ALIVE: MutableMapping[str, Array] = WeakValueDictionary()
-_store: ContextVar[MutableMapping[str, Array]] = ContextVar("store", default=_ALIVE)
+_store: ContextVar[MutableMapping[str, Array] | None] = ContextVar("store", default=_ALIVE)
 
 
 @contextmanager
-def array_store(store: MutableMapping[str, Array]) -> Iterator[None]:
+def array_store(store: MutableMapping[str, Array] | None) -> Iterator[None]:
     token = _store.set(store)
     try:
         yield
@@ -160,9 +161,11 @@ class ArrayData(SpanAttr[Array]):
 
     def text(self) -> str:
         array = self.data.array
-        if array.size > Array.INLINE_LIMIT:
-            _store.get()[self.data.digest] = self.data
+        if array.size > Array.INLINE_LIMIT and (store := _store.get()) is not None:
+            store[self.data.digest] = self.data
             content = f'"{self.data.digest}"'
+        elif array.size > Array.INLINE_LIMIT:
+            content = f'"0x{array.tobytes().hex()}"'
         elif array.dtype == dtypes.F32:  # the shortest digits that read back as the same float32
             content = syntax.show([float(str(item)) for item in array.flat])
         else:
@@ -175,7 +178,11 @@ class ArrayData(SpanAttr[Array]):
         (dtype, shape), value = TensorType.read(kind), syntax.read_literal(content)
         if not isinstance(value, str):
             return Array(np.array(value, dtype).reshape(shape))  # pyright: ignore
-        found = _store.get().get(value)
+        if value.startswith("0x"):
+            return Array(np.frombuffer(bytes.fromhex(value[2:]), dtype).reshape(shape))  # pyright: ignore
+        found = (_store.get() or {}).get(value)
         if found is None or (found.array.dtype, found.array.shape) != (dtype, shape):
-            raise ValueError(f"the weights '{value}' are missing: keep the weights file beside the IR")
+            raise ValueError(
+                f"the weights '{value}' are missing: write IR with -o, and keep its .weights file beside it"
+            )
         return found

@@ -19,26 +19,25 @@ from ..support.files import replacing
 from .weights import read_weights, weights_beside, write_weights
 
 
-def module_text(module: Operation, generic: bool = False, locations: bool = False) -> str:
+def module_text(module: Operation, generic: bool = False, locations: bool = False, weights: bool = False) -> str:
     stream = StringIO()
-    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+    with array_store(None) if weights else nullcontext():
+        Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"
 
 
-def write_module(module: ModuleOp, path: Path, generic: bool = False, weights: Path | None = None) -> None:
+def write_module(module: ModuleOp, path: Path, generic: bool = False) -> None:
     """With the nodes' names, so that errors still have them. The weights go first: text never lacks its arrays."""
     arrays: dict[str, Array] = {}
     with array_store(arrays):
         text = module_text(module, generic, locations=True)
     with replacing(path) as file:
-        if weights or (arrays and (path.is_file() or not path.exists())):
-            write_weights(weights or weights_beside(path), arrays)
+        if arrays and (path.is_file() or not path.exists()):
+            write_weights(weights_beside(path), arrays)
         file.write(text.encode())
 
 
-def read_module(
-    data: bytes, label: str, context: Context | None = None, weights: Path | None = None, first_line: int = 1
-) -> ModuleOp:
+def read_module(data: bytes, label: str, context: Context | None = None, weights: Path | None = None) -> ModuleOp:
     """Parses, and does not verify. With no weights file, the arrays are those that this process has printed."""
     try:
         text = data.decode("utf-8-sig")
@@ -48,7 +47,7 @@ def read_module(
         try:
             module = Parser(context or make_context(), text, label).parse_module()
         except ParseError as error:
-            line = first_line + text.count("\n", 0, error.span.start)
+            line = 1 + text.count("\n", 0, error.span.start)
             column = error.span.start - text.rfind("\n", 0, error.span.start)
             raise ModelError(f"{label}:{line}:{column}: {error.msg}") from None
         except Exception as error:  # xDSL builds ops as it parses, and lets through whatever that raises

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -71,6 +72,8 @@ class NoteSequences(ModulePass):
     name = "note-sequences"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if sum(isinstance(inner, FuncOp) for inner in op.ops) != 1:
+            return  # a file of test cases, not a model
         signature = signature_of(op)
         sides = (("inputs", signature.inputs), ("outputs", signature.outputs))
         rows = tuple(
@@ -80,33 +83,27 @@ class NoteSequences(ModulePass):
             op.attributes[SEQUENCES_KEY] = Param(rows)
 
 
-@dataclass(frozen=True)
-class FixShapes(ModulePass):
+def fix_shapes(op: ModuleOp, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Gives inputs of a module that is already imported the sizes of `shapes=`."""
+    slots = {slot.name: slot for slot in signature_of(op).inputs if slot.form == "tensor"}
+    symbols: binding.Symbols = {}
+    for name, shape in shapes.items():
+        if name not in slots:
+            raise InputError(f"the model has no input named '{name}'", f"its inputs are {list(slots)}")
+        binding.check_shape(slots[name], f"the input '{name}'", shape, symbols)
+    values = {name: value for name, (value, _) in symbols.items()}
 
-    name = "fix-shapes"
-    shapes: Mapping[str, tuple[int, ...]]
+    def fixed(kind: Attribute) -> Attribute:
+        if isinstance(kind, Param):
+            return Param(sizes.substitute(kind.data, values))
+        return kind.with_shape(sizes.substitute(kind.shape, values)) if isinstance(kind, ShapedType) else kind
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        slots = {slot.name: slot for slot in signature_of(op).inputs if slot.form == "tensor"}
-        symbols: binding.Symbols = {}
-        for name, shape in self.shapes.items():
-            if name not in slots:
-                raise InputError(f"the model has no input named '{name}'", f"its inputs are {list(slots)}")
-            binding.check_shape(slots[name], f"the input '{name}'", shape, symbols)
-        values = {name: value for name, (value, _) in symbols.items()}
-
-        def fixed(kind: Attribute) -> Attribute:
-            if isinstance(kind, Param):
-                return Param(sizes.substitute(kind.data, values))
-            return kind.with_shape(sizes.substitute(kind.shape, values)) if isinstance(kind, ShapedType) else kind
-
-        main = program.main_function(op)
-        for inner in main.walk():
-            inner.properties = {name: fixed(value) for name, value in inner.properties.items()}
-            for value in [*inner.results, *(a for region in inner.regions for b in region.blocks for a in b.args)]:
-                if (kind := fixed(value.type)) != value.type:
-                    Rewriter.replace_value_with_new_type(value, kind)
-        main.update_function_type()
-        if defect := first_defect(op):
-            raise InputError(f"the IR cannot take these shapes: {defect}", "give them when the model is imported")
+    main = program.main_function(op)
+    for inner in main.walk():
+        inner.properties = {name: fixed(value) for name, value in inner.properties.items()}
+        for value in [*inner.results, *(a for region in inner.regions for b in region.blocks for a in b.args)]:
+            if (kind := fixed(value.type)) != value.type:
+                Rewriter.replace_value_with_new_type(value, kind)
+    main.update_function_type()
+    if defect := first_defect(op):
+        raise InputError(f"the IR cannot take these shapes: {defect}", "give them when the model is imported")

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from ..support.errors import InputError, ModelError
+from .custom import ExpandCustomOps
 from .interface import NoteSequences
 from .target import SetTarget
 
@@ -51,7 +52,7 @@ def phase_passes(phase: str, kind: str = "cpu") -> list[ModulePass]:
     if phase == "schedule" and kind not in SCHEDULES:
         raise InputError(f"the target '{kind}' has no schedule", f"choose {' or '.join(SCHEDULES)}")
     package = import_module(f".{SCHEDULES[kind] if phase == 'schedule' else phase}", __package__)
-    return [*([NoteSequences()] if phase == "legalize" else []), *package.PASSES, EndPhase(phase)]
+    return [*([ExpandCustomOps(), NoteSequences()] if phase == "legalize" else []), *package.PASSES, EndPhase(phase)]
 
 
 def pipeline(

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from itertools import groupby
 from typing import Any, ClassVar, TypeVar
 
@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriterListener, PatternRewriteWalker, RewritePattern
 from xdsl.traits import Pure
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
+from xdsl.utils.arg_spec import ArgSpec
 
 from ..dialects import nn
 from ..dialects.base import Op, mentioned_symbols, node_name
@@ -112,7 +113,15 @@ def pattern_name(kind: type) -> str:
 def pattern_pass(patterns: Sequence[RewritePattern]) -> PatternPass:
     """One pass that applies the patterns together, and has their names."""
     name = ",".join(pattern_name(type(pattern)) for pattern in patterns)
-    return type("Patterns", (PatternPass,), {"name": name, "patterns": tuple(patterns)})()
+    text = ",".join(map(_with_options, patterns))
+    members = {"name": name, "patterns": tuple(patterns), "__str__": lambda self: text, "__module__": "patterns"}
+    return type("Patterns", (PatternPass,), members)()
+
+
+def _with_options(pattern: Any) -> str:
+    options = {item.name: getattr(pattern, item.name) for item in fields(pattern)} if is_dataclass(pattern) else {}
+    plain = {name: (value,) for name, value in options.items() if isinstance(value, str | int | float)}
+    return str(ArgSpec(pattern_name(type(pattern)), plain))
 
 
 def as_passes(rewrites: Any) -> list[ModulePass]:
@@ -125,7 +134,8 @@ def as_passes(rewrites: Any) -> list[ModulePass]:
             raise InputError(f"{item!r} is neither a ModulePass nor a RewritePattern", way_out)
     passes: list[Any] = []
     for are_patterns, group in groupby(rewrites, lambda item: isinstance(item, RewritePattern)):
-        passes += [pattern_pass(list(group))] if are_patterns else group
+        items = list(group)
+        passes += [pattern_pass(items)] if are_patterns else items
     return passes
 
 

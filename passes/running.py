@@ -43,7 +43,12 @@ def verify(module: ModuleOp, label: str) -> None:
 def run_pass(step: ModulePass, context: Context, module: ModuleOp, check: bool) -> None:
     with blamed_on(f"the pass '{step.name}'"):
         step.apply(context, module)
-    if check and (defect := first_defect(module)):
+    if check:
+        verify_after(step, module)
+
+
+def verify_after(step: ModulePass, module: ModuleOp) -> None:
+    if defect := first_defect(module):
         raise PassError(f"the pass '{step.name}' left invalid IR: {defect}")
 
 

@@ -1,0 +1,119 @@
+"""Passes by name: ours, users' and xDSL's, and the text that names a list of them."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from inspect import isabstract
+from typing import Any
+
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import RewritePattern
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from ..support.errors import InputError
+from .pipeline import PHASES, SCHEDULES, phase_passes
+from .rewriting import as_passes
+
+Rewrite = ModulePass | RewritePattern
+Step = ModulePass | str  # a pass, or the name of a phase
+
+
+def _descendants(kind: type) -> Iterator[Any]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def _defined_so_far() -> dict[str, type[ModulePass]]:
+    ours = (kind for kind in _descendants(ModulePass) if kind.__module__.startswith(f"{__package__}."))
+    return {kind.name: kind for kind in ours if "name" in vars(kind) and not isabstract(kind)}
+
+
+def _loading_phases() -> Iterator[dict[str, type[ModulePass]]]:
+    """Our passes, after each further phase has loaded."""
+    yield _defined_so_far()
+    for phase in PHASES:
+        for kind in SCHEDULES:
+            yield {type(step).name: type(step) for step in phase_passes(phase, kind)} | _defined_so_far()
+
+
+def own_passes() -> dict[str, type[ModulePass]]:
+    return {name: kind for found in _loading_phases() for name, kind in found.items()}
+
+
+def _xdsl_passes() -> dict[str, Callable[[], type[ModulePass]]]:
+    from xdsl.transforms import get_all_passes
+
+    return get_all_passes()
+
+
+@dataclass(frozen=True)
+class Registry:
+    users: Mapping[str, type[Rewrite]] = field(default_factory=dict)
+
+    def find(self, name: str) -> type[Rewrite]:
+        if name in self.users:
+            return self.users[name]
+        if name in _xdsl_passes():
+            return _xdsl_passes()[name]()
+        for found in _loading_phases():
+            if name in found:
+                return found[name]
+        close = difflib.get_close_matches(name, [*self.users, *PHASES, *own_passes()], 1)
+        close = close or difflib.get_close_matches(name, list(_xdsl_passes()), 1)
+        way_out = f"did you mean '{close[0]}'? " if close else ""
+        raise InputError(f"there is no pass named '{name}'", f"{way_out}`lowerdeck-opt --list-passes` shows them all")
+
+    def parse(self, text: str) -> list[Step]:
+        """`a,b{x=1},legalize`. Patterns that stand next to each other become one pass."""
+        steps: list[Step] = []
+        pending: list[Rewrite] = []
+        for spec in _specs(text):
+            if spec.name not in PHASES:
+                pending.append(_instance(self.find(spec.name), spec))
+            elif spec.parameters:
+                raise InputError(f"the phase '{spec.name}' takes no options")
+            else:
+                steps += [*as_passes(pending), spec.name]
+                pending = []
+        return [*steps, *as_passes(pending)]
+
+
+def _specs(text: str) -> Sequence[ArgSpec]:
+    try:
+        return list(parse_pipeline(text.strip()))
+    except ArgSpecParseError as error:
+        where = f"at character {error.token.span.start + 1} of the pipeline {text!r}"
+        raise InputError(f"{error.msg} ({where})", "write it as 'a,b{x=1 y=2}', with no space after a comma") from None
+
+
+def _instance(kind: type[Rewrite], spec: ArgSpec) -> Rewrite:
+    try:
+        if issubclass(kind, ModulePass):
+            return kind.from_spec(spec)
+        options = spec.normalize_parameter_names().parameters
+        return kind(**{name: values[0] if len(values) == 1 else values for name, values in options.items()})
+    except (TypeError, ValueError) as error:
+        way_out = f"its options are {options_of(kind)}" if options_of(kind) else "it has no options"
+        raise InputError(f"cannot make the pass '{spec.name}': {error}", way_out) from None
+
+
+def options_of(kind: type[Rewrite]) -> str:
+    """As they are written in a pipeline, with their defaults: `{limit=8 path=<str>}`."""
+
+    def shown(option: dataclasses.Field) -> str:
+        if option.default in (dataclasses.MISSING, None):
+            return f"{option.name}=<{getattr(option.type, '__name__', option.type)}>"
+        values = option.default if isinstance(option.default, tuple) else (option.default,)
+        return str(ArgSpec("", {option.name: values}))[1:-1]
+
+    options = [option for option in dataclasses.fields(kind) if option.init] if dataclasses.is_dataclass(kind) else []
+    return f"{{{' '.join(map(shown, options))}}}" if options else ""
+
+
+def summary_of(kind: type) -> str:
+    """The first paragraph of the docstring, unless `dataclass` made that up."""
+    text = vars(kind).get("__doc__") or ""
+    return "" if text.startswith(f"{kind.__name__}(") else " ".join(text.split("\n\n")[0].split())
