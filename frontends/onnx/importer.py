@@ -1,0 +1,181 @@
+"""From an ONNX file to a module of `nn` ops."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import FunctionProto, ModelProto, NodeProto, defs
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+from xdsl.traits import Pure
+
+from ...dialects import program
+from ...dialects.nn import Graph, Value
+from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
+from ...support.interface import Port
+from ...support.sizes import Size
+from ..options import ImportOptions
+from . import functions, limits, registry
+from .inputs import Inputs, replaced_initializer
+from .ordering import display_name, needed_in_order, subgraphs
+from .scope import Scope
+from .tensors import TensorReader
+from .tracing import deciding_inputs
+
+
+def import_onnx(source: Path | bytes | ModelProto, options: ImportOptions) -> ModuleOp:
+    """Raises NeedsInputs if the module depends on the shapes or values of inputs that `options` leaves open."""
+    try:
+        folder = source.parent if isinstance(source, Path) else None
+        return ModelImporter(load_model(source), folder, options).run()
+    except LowerdeckError as error:
+        if not error.message.startswith(f"{options.label}: "):
+            error.message = f"{options.label}: {error.message}"
+            error.args = (error.message, error.way_out)
+        raise
+
+
+def load_model(source: Path | bytes | ModelProto) -> ModelProto:
+    """External data stays where it is."""
+    try:
+        data = source.read_bytes() if isinstance(source, Path) else source
+        model = data if isinstance(data, ModelProto) else ModelProto.FromString(data)
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}") from None
+    except (DecodeError, UnicodeDecodeError):
+        raise ModelError("it is not an ONNX model, or is cut short", "download or export it again") from None
+    if not model.graph.output:
+        raise ModelError("it is not an ONNX model, or its graph has no outputs", "download or export it again")
+    return model
+
+
+class ModelImporter:
+    """What all the graphs and function bodies of one model share."""
+
+    def __init__(self, proto: ModelProto, folder: Path | None, options: ImportOptions) -> None:
+        self.label, self.reader = options.label, TensorReader(folder)
+        self._proto, self._options, self._block = proto, options, Block()
+        self.graph = Graph.at_end(self._block)
+        self._opsets = {"": 1} | functions.opsets_of(proto.opset_import)
+        self._functions = {(registry.plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
+        self._ports: list[Port] = []
+        self._converted = 0
+
+    def run(self) -> ModuleOp:
+        proto, outputs = self._proto.graph, self._output_names()
+        self._check_operators(outputs)
+        scope = Scope(self, self._opsets)
+        scope.store(proto)
+        for name in self._options.constants.keys() & scope.names.keys():
+            declared = next((value for value in proto.input if value.name == name), None)
+            stored = scope.value(name)
+            assert stored is not None and stored.array is not None
+            array = replaced_initializer(name, self._options.constants[name], stored.array, declared)
+            scope.names[name] = self.graph.constant(array)
+        inputs = Inputs(proto, self._options, self.graph, self._block)
+        self._ports = inputs.ports
+        scope.names.update(inputs.values)
+        values = scope.run(proto.node, outputs)
+        ports = [
+            Port(name, "absent" if value is None else "tensor" if value.is_tensor else "sequence")
+            for name, value in zip(outputs, values)
+        ]
+        results = [value.ssa for value in values if value is not None]
+        module = program.build_module(self._block, results, inputs.ports, ports)
+        _erase_unused(self._block)
+        return module
+
+    def definition(self, node: NodeProto, opset: int) -> registry.Convert | FunctionProto | defs.OpSchema | None:
+        """A converter, a function of the model's, or a schema that has a body."""
+        key = (registry.plain_domain(node.domain), node.op_type)
+        found = registry.find_custom(*key, opset) or registry.find_built_in(*key, opset)
+        found = found or self._functions.get((*key, node.overload))
+        return found or (schema if functions.has_standard_body(schema := registry.schema(*key, opset)) else None)
+
+    def count_node(self) -> None:
+        self._converted += 1
+        if self._converted > limits.NODES:
+            raise UnsupportedError(f"the model expands to more than {limits.NODES:,} nodes")
+
+    def needs_inputs(self, message: str, needed: Iterable[Value | Size]) -> LowerdeckError:
+        names = {argument: port.name for argument, port in zip(self._block.args, self._ports)}
+        found = deciding_inputs(needed, self._block, names)
+        if found is None:
+            way_out = "export the model with that as a constant, or store it as an initializer"
+            return UnsupportedError(f"{message}, but the model computes that from its data", way_out)
+        options = [
+            f"{', '.join(map(repr, names))} with {how}" for names, how in zip(found, ("shapes=", "constants=")) if names
+        ]
+        return NeedsInputs(message, f"pin {' and '.join(options)}", *found)
+
+    def _output_names(self) -> list[str]:
+        proto = self._proto.graph
+        if self._options.outputs is None:
+            if not all(value.name and isinstance(value.name, str) for value in proto.output):
+                raise ModelError("each output needs a name")
+            return [value.name for value in proto.output]
+        known = {value.name for value in (*proto.input, *proto.initializer)}.union(
+            *(node.output for node in proto.node)
+        )
+        for name in self._options.outputs:
+            if not name or name not in known:
+                close = difflib.get_close_matches(name, [item for item in known if isinstance(item, str)], 3)
+                way_out = f"did you mean {' or '.join(map(repr, close))}?" if close else None
+                raise InputError(f"there is no tensor '{name}'", way_out)
+        return list(self._options.outputs)
+
+    def _check_operators(self, outputs: Sequence[str]) -> None:
+        newest = max(defs.onnx_opset_version(), registry.NEWEST_OPSET)
+        if self._opsets[""] > newest:
+            way_out = f"upgrade lowerdeck and onnx, or export the model for opset {newest} or lower"
+            raise UnsupportedError(f"it uses opset {self._opsets['']}, and the newest known is {newest}", way_out)
+        missing: dict[str, str] = {}
+        for node, opset in self._unsupported(needed_in_order(self._proto.graph.node, outputs), self._opsets, {}, 0):
+            operator = f"{node.domain}.{node.op_type}" if registry.plain_domain(node.domain) else node.op_type
+            missing.setdefault(f"{operator} (opset {opset})", display_name(node))
+        if missing:
+            rows = "".join(f"\n  {operator}, in node '{name}'" for operator, name in sorted(missing.items()))
+            way_out = "export the model without them, or register a converter: see lowerdeck.frontends.onnx.converter"
+            raise UnsupportedError(f"it uses operators that lowerdeck does not support:{rows}", way_out)
+
+    def _unsupported(
+        self, nodes: Iterable[NodeProto], opsets: Mapping[str, int], sizes: dict[int, int | None], depth: int
+    ) -> Generator[tuple[NodeProto, int], None, int]:
+        """Looks into each function once. `sizes` holds how many nodes each expands to, or None while inside it."""
+        if depth > limits.NESTING:
+            raise UnsupportedError(f"subgraphs and functions are nested more than {limits.NESTING} deep")
+        total = 0
+        for node in nodes:
+            opset = opsets.get(registry.plain_domain(node.domain), 1)
+            definition = self.definition(node, opset)
+            total += 1
+            if definition is None:
+                yield node, opset
+            elif isinstance(definition, FunctionProto):
+                if id(definition) not in sizes:
+                    sizes[id(definition)] = None
+                    body = needed_in_order(definition.node, definition.output)
+                    inner = {**opsets, **functions.opsets_of(definition.opset_import)}
+                    sizes[id(definition)] = yield from self._unsupported(body, inner, sizes, depth + 1)
+                if (size := sizes[id(definition)]) is None:
+                    raise ModelError(f"the function '{definition.name}' calls itself")
+                total += size
+            for graph in subgraphs(node):
+                body = needed_in_order(graph.node, [value.name for value in graph.output])
+                total += yield from self._unsupported(body, opsets, sizes, depth + 1)
+        if total > limits.NODES:
+            raise UnsupportedError(f"the model expands to more than {limits.NODES:,} nodes")
+        return total
+
+
+def _erase_unused(block: Block) -> None:
+    """Folding leaves behind the constants and the shape arithmetic that it consumed."""
+    for op in reversed(list(block.ops)):
+        if op.results and op.has_trait(Pure) and all(result.first_use is None for result in op.results):
+            block.erase_op(op)
+        else:
+            for region in op.regions:
+                _erase_unused(region.block)

@@ -1,0 +1,146 @@
+"""The model's inputs, as arguments of `main` or as the constants that the caller pinned."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, TypeProto, ValueInfoProto
+from xdsl.ir import Block
+
+from ...dialects import nn
+from ...dialects.nn import Graph, Value
+from ...support import dtypes
+from ...support.dtypes import DType
+from ...support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
+from ...support.interface import Port
+from ...support.sizes import Size
+from ..options import ImportOptions
+from .ordering import stored_names
+from .tensors import check_shape, element_type
+
+# What exporters write for "any size". Two of these are not the same size.
+_NO_NAME = re.compile(r"\W*|-1|none|null|unk|unknown|dyn|dynamic|any", re.IGNORECASE)
+Dim = int | str | None
+
+
+class Declared:
+    """What a `ValueInfoProto` says."""
+
+    def __init__(self, name: str, kind: TypeProto) -> None:
+        self.name, self.is_optional = name, kind.HasField("optional_type")
+        kind = kind.optional_type.elem_type if self.is_optional else kind
+        self.is_sequence = kind.HasField("sequence_type")
+        kind = kind.sequence_type.elem_type if self.is_sequence else kind
+        if not kind.HasField("tensor_type"):
+            raise UnsupportedError(f"the input '{name}' is neither a tensor nor a sequence of tensors")
+        try:
+            self.dtype = element_type(kind.tensor_type.elem_type)
+        except (ModelError, UnsupportedError) as error:
+            raise type(error)(f"the input '{name}' cannot be compiled: {error.message}") from None
+        self.shape = [_dim(dim) for dim in kind.tensor_type.shape.dim] if kind.tensor_type.HasField("shape") else None
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        if self.shape is None:
+            return
+        fits = all(want == have or not isinstance(want, int) for want, have in zip(self.shape, shape))
+        if not fits or len(shape) != len(self.shape):
+            shown = ", ".join("?" if dim is None else str(dim) for dim in self.shape)
+            raise InputError(f"the input '{self.name}' has the shape [{shown}], which {list(shape)} does not fit")
+
+
+def _dim(dim: Any) -> Dim:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return None if not isinstance(dim.dim_param, str) or _NO_NAME.fullmatch(dim.dim_param) else dim.dim_param
+
+
+def _converted(name: str, array: Any, dtype: DType) -> np.ndarray:
+    """Plain Python numbers have no width of their own, so they may narrow. Integers must keep their value."""
+    array = np.asarray(array)
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, copy=False)
+        if result is not array and not dtypes.is_float(dtype) and not np.array_equal(result.astype(array.dtype), array):
+            raise InputError(f"the constant '{name}' must be of type {dtype}, which cannot hold its values")
+    return result
+
+
+def replaced_initializer(name: str, value: Any, stored: np.ndarray, declared: ValueInfoProto | None) -> np.ndarray:
+    if value is None or isinstance(value, list):
+        raise InputError(f"the constant '{name}' must be an array")
+    array = _converted(name, value, stored.dtype)
+    if declared is not None and declared.type.HasField("tensor_type"):
+        Declared(name, declared.type).check(array.shape)
+    elif array.shape != stored.shape:
+        raise InputError(f"the constant '{name}' must have the shape {list(stored.shape)}, not {list(array.shape)}")
+    return array
+
+
+class Inputs:
+    def __init__(self, proto: GraphProto, options: ImportOptions, graph: Graph, block: Block) -> None:
+        self._options, self._graph, self._block = options, graph, block
+        self._sizes: dict[str, Size] = {}
+        self.ports: list[Port] = []
+        self.values: dict[str, Value | None] = {}
+
+        stored = stored_names(proto)
+        declared = [Declared(value.name, value.type) for value in proto.input if value.name not in stored]
+        names = [item.name for item in declared]
+        if len(set(names)) < len(names) or not all(name and isinstance(name, str) for name in names):
+            raise ModelError("each input needs a name of its own")
+        for name in (*options.shapes, *(name for name in options.constants if name not in stored)):
+            if name not in names:
+                raise InputError(
+                    f"there is no input '{name}'", f"the inputs are {', '.join(map(repr, names)) or 'none'}"
+                )
+        free = [item for item in declared if item.name not in options.constants]
+        if unranked := tuple(item.name for item in free if item.shape is None and item.name not in options.shapes):
+            message = f"no rank is declared for the input {', '.join(map(repr, unranked))}"
+            raise NeedsInputs(message, "give the shape with shapes= or --shape", shapes=unranked)
+        for item in declared:
+            self.values[item.name] = self._pinned(item) if item.name in options.constants else self._argument(item)
+
+    def _pinned(self, item: Declared) -> Value | None:
+        value = self._options.constants[item.name]
+        if value is None:
+            if not item.is_optional:
+                raise InputError(f"the input '{item.name}' is not optional, so it cannot be None")
+            return None
+        if item.is_sequence != isinstance(value, list) and (item.is_sequence or len(value)):
+            raise InputError(
+                f"the constant '{item.name}' must be {'a list of arrays' if item.is_sequence else 'an array'}"
+            )
+        arrays = [_converted(item.name, array, item.dtype) for array in (value if item.is_sequence else [value])]
+        tensors = [self._graph.constant(array) for array in arrays]
+        if not item.is_sequence:
+            item.check(arrays[0].shape)
+            return tensors[0]
+        if not tensors:
+            return self._graph.build(nn.SequenceEmptyOp, dtype=item.dtype)
+        if len({array.ndim for array in arrays}) > 1:
+            raise InputError(f"the elements of '{item.name}' must all have one rank")
+        return self._graph.build(nn.SequenceConstructOp, *tensors)
+
+    def _argument(self, item: Declared) -> Value:
+        shape: Any = item.shape
+        if item.name in self._options.shapes:
+            item.check(shape := self._options.shapes[item.name])
+            shape = [None if size is None or size < 0 else size for size in shape]
+        check_shape(tuple(dim if isinstance(dim, int) else 1 for dim in shape), item.dtype, f"the input '{item.name}'")
+        if item.is_sequence:  # its elements may differ wherever no number is given
+            kind = nn.SequenceType.of(item.dtype, [dim if isinstance(dim, int) else None for dim in shape])
+        else:
+            kind = nn.TensorType.of(item.dtype, [self._size(dim, f"{item.name}_{i}") for i, dim in enumerate(shape)])
+        self.ports.append(Port(item.name, "sequence" if item.is_sequence else "tensor"))
+        return self._graph.wrap(self._block.insert_arg(kind, len(self._block.args)))
+
+    def _size(self, dim: Dim, hint: str) -> Size:
+        """A formula counts as a name, since exporters write formulas that hold only for their example."""
+        if isinstance(dim, int):
+            return dim
+        if dim is None:
+            return self._graph.fresh_symbol(hint)
+        if dim not in self._sizes:
+            self._sizes[dim] = self._graph.fresh_symbol(dim)
+        return self._sizes[dim]

@@ -1,0 +1,58 @@
+"""Finds the model inputs that decide a value or a size, so that the model can be specialised on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...dialects.base import Op, mentioned_symbols, shapes_of
+from ...dialects.nn import SequenceLengthOp, TensorType, Value
+from ...support import sizes
+from ...support.sizes import Size
+from . import limits
+
+
+def deciding_inputs(
+    needed: Iterable[Value | Size], body: Block, names: Mapping[SSAValue, str]
+) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    """The inputs whose shapes, and those whose values, fix `needed`. None if it varies with the model's data."""
+    definers: dict[str, Operation] = {
+        symbol: op for op in body.walk() if isinstance(op, Op) for symbol in op.defined_symbols()
+    }
+    pending: list[SSAValue | Operation | str] = []
+    for item in needed:
+        pending += [item.ssa] if isinstance(item, Value) else sizes.symbols_of(item)
+    seen: set[SSAValue | Operation | str] = set()
+    shapes, values = set(), set()
+    while pending:
+        if (item := pending.pop()) in seen:
+            continue
+        seen.add(item)
+        if isinstance(item, str):
+            owners = [name for value, name in names.items() if item in sizes.symbols_of(shapes_of([value]))]
+            if not owners and item not in definers:
+                return None
+            shapes.update(owners)
+            pending += [] if owners else [definers[item]]
+        elif isinstance(item, Operation):
+            if item.regions or isinstance(item, SequenceLengthOp):  # these never fold
+                return None
+            pending += [*item.operands, *mentioned_symbols(item)]
+        elif isinstance(item.owner, Operation):
+            pending.append(item.owner)
+        elif item in names and _is_setting(item):
+            values.add(names[item])
+        else:
+            return None
+    return (tuple(sorted(shapes - values)), tuple(sorted(values))) if shapes or values else None
+
+
+def _is_setting(value: SSAValue) -> bool:
+    """Whether an input looks like an option, which takes few values, and not like data."""
+    kind = value.type
+    if not isinstance(kind, TensorType):
+        return False
+    if isinstance(kind.count, int):
+        return kind.count <= limits.SPECIALIZED_ELEMENTS
+    return kind.rank == 1 and kind.dtype.kind in "iu"
