@@ -63,8 +63,8 @@ from .elementwise import (
     XorOp,
 )
 from .indexing import ArgReduceOp, GatherOp, ScatterOp, SortOp
-from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, ReshapeOp, SliceOp, TransposeOp
-from .op import OPS, NNOp, Requirement, Tensor
+from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, Pads, ReshapeOp, SliceOp, TransposeOp
+from .op import OPS, NNOp, Requirement, Tensor, shape_of, type_of
 from .reductions import MatmulOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .regions import build_if, build_loop
 from .sequences import (

@@ -36,8 +36,8 @@ class NmsOp(NNOp):
 
     It takes boxes [batch, n, 4], scores [batch, classes, n] and scalars: the most to keep of a class, the threshold
     on intersection over union, and optionally one that a score must exceed. A box is two opposite corners, or with
-    `center` its centre and its size. Equal scores go by position. Each row of the result is (batch, class, box), and
-    the op defines `count`, their number.
+    `center` its centre and its size. Equal scores go by position, and NaN counts as -inf. Each row of the result is
+    (batch, class, box), and the op defines `count`, their number.
 
         %rows = nn.nms %boxes, %scores, %limit, %iou, %score <count=found> : tensor<{found}x3xi64>
     """
@@ -89,7 +89,7 @@ class NmsOp(NNOp):
                 return shared / (areas[batch, box] + areas[batch, kept] - shared) > iou_threshold
 
             row = widened(scores[batch, group])
-            order = np.argsort(np.where(row != row, -np.inf, -row), kind="stable")
+            order = np.argsort(np.where(row != row, np.inf, -row), kind="stable")
             order = order[row[order] > score_threshold[0]] if score_threshold else order
             rows += [(batch, group, box) for box in greedy_select(order, int(limit), overlaps)]
         return np.array(rows, I64).reshape(-1, 3)

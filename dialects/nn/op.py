@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...support import dtypes, sizes
 from ...support.sizes import Shape, Size
 from .. import syntax
-from ..attributes import Param, TensorType
+from ..attributes import Param, ShapedType, TensorType
 from ..base import Op, OpT, expect, op_definition, show_type
 
 Tensor = SSAValue[TensorType]
@@ -109,6 +109,15 @@ class NNOp(Op):
             raise VerifyException(f"{self.name} has a malformed operand or parameter ({error})") from error
         if tuple(types) != tuple(self.result_types):
             raise VerifyException(f"{self.name} must give {', '.join(map(show_type, types))}")
+
+
+def type_of(value: SSAValue) -> ShapedType:
+    assert isinstance(value.type, ShapedType)
+    return value.type
+
+
+def shape_of(value: SSAValue) -> Shape:
+    return type_of(value).shape
 
 
 def same_dtype(*types: TensorType) -> dtypes.DType:

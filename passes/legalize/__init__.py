@@ -2,4 +2,20 @@
 
 from xdsl.passes import ModulePass
 
-PASSES: tuple[ModulePass, ...] = ()
+from .autopad import LegalizeAutopad
+from .conv_transpose import LegalizeConvTranspose
+from .core import CheckCore
+from .narrow_types import LegalizeNarrowTypes
+from .nms import LegalizeNms
+from .pools import LegalizePools
+from .quantization import LegalizeQuantization
+
+PASSES: tuple[ModulePass, ...] = (
+    LegalizeQuantization(),
+    LegalizeAutopad(),
+    LegalizePools(),
+    LegalizeConvTranspose(),
+    LegalizeNms(),
+    LegalizeNarrowTypes(),
+    CheckCore(),
+)

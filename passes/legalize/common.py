@@ -1,0 +1,34 @@
+"""Small steps that several lowerings to the core share."""
+
+from __future__ import annotations
+
+from ...dialects import nn
+from ...support import dtypes
+from ...support.dtypes import DType
+from ...support.sizes import Expr, Size
+
+NARROW = dtypes.HALVES | dtypes.STORAGE_ONLY
+
+
+def computing_dtype(dtype: DType) -> DType:
+    """The type in which kernels do this one's arithmetic."""
+    if dtype not in NARROW:
+        return dtype
+    return dtypes.F32 if dtypes.is_float(dtype) else dtypes.I8 if dtypes.is_signed(dtype) else dtypes.U8
+
+
+def widen(value: nn.Value) -> nn.Value:
+    return value.cast(computing_dtype(value.dtype))
+
+
+def check_at_run_time(graph: nn.Graph, *needs: nn.Requirement) -> None:
+    """Even one that is sure to fail waits for the run, which may never take this branch."""
+    for need in needs:
+        if not need.holds:
+            graph.insert(nn.CheckOp.make(low=need.low, high=need.high, message=need.message, equal=need.equal))
+
+
+def define(graph: nn.Graph, symbol: Expr, value: nn.Value | Size) -> None:
+    """Gives a symbol its value, in place of the op that used to define it."""
+    scalar = value.reshape([]) if isinstance(value, nn.Value) else graph.sizes(value)
+    graph.insert(nn.BindSizeOp.make([scalar.ssa], symbol=symbol))

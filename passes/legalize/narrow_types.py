@@ -1,0 +1,126 @@
+"""Leaves kernels nothing to do with narrow element types but move them.
+
+float16 and bfloat16 are also cast to and from float32. The floats of 8 bits and fewer, and the integers of 4 bits and
+fewer, are one to a byte: reading them is a table or a shift, and writing them is arithmetic on the bits.
+"""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from ...dialects import nn
+from ...support import dtypes
+from ...support.dtypes import F32, F64, HALVES, I8, I32, STORAGE_ONLY, U8, DType
+from ..rewriting import PatternPass, replace
+from .common import NARROW, computing_dtype, widen
+
+MOVING_OPS = (nn.MovementOp, nn.PadOp, nn.ConcatOp, nn.GatherOp, nn.BitcastOp, nn.UnbindOp, nn.SequenceOp)
+FRACTION_BITS, EXPONENT_BIAS = 23, 127  # of float32
+
+
+def computes_narrow(op: Operation) -> bool:
+    """Whether the op does more with a narrow type than kernels can."""
+    if not isinstance(op, nn.NNOp | nn.GreedySelectOp) or isinstance(op, MOVING_OPS):
+        return False
+    found = {nn.type_of(value).dtype for value in (*op.operands, *op.results)}
+    if found.isdisjoint(NARROW) or (isinstance(op, nn.ScatterOp) and op.combine == "set"):
+        return False
+    return not (isinstance(op, nn.CastOp) and F32 in found and found & HALVES)
+
+
+def _decode(x: nn.Value) -> nn.Value:
+    """A narrow value, exactly, in its computing type."""
+    if x.dtype not in STORAGE_ONLY:
+        return widen(x)
+    if dtypes.is_float(x.dtype):
+        with np.errstate(invalid="ignore"):
+            table = np.arange(256, dtype=U8).view(x.dtype).astype(F32)
+        return x.graph.constant(table).gather(x.bitcast(U8).cast(I32), clamp=True)
+    spare = 8 - ml_dtypes.iinfo(x.dtype).bits
+    return (x.bitcast(computing_dtype(x.dtype)) << spare) >> spare
+
+
+def _round_to_odd(x: nn.Value) -> nn.Value:
+    """A float64 as the float32 that rounds to the same narrower float. Rounding to the nearest twice would not."""
+    nearest = x.cast(F32)
+    back = nearest.cast(F64)
+    toward_zero = nearest.bitcast(I32) - (abs(back) > abs(x)).cast(I32)
+    return (toward_zero | (abs(back - x) > 0).cast(I32)).bitcast(F32)
+
+
+def _encode_float(x: nn.Value, to: DType) -> nn.Value:
+    """The code of the nearest value, from float32."""
+    select, info = x.graph.select, ml_dtypes.finfo(to)
+
+    def code(value: float) -> int:
+        with np.errstate(all="ignore"):
+            return int(np.array(value, F32).astype(to).view(U8))
+
+    magnitude, dropped = abs(x), FRACTION_BITS - info.nmant
+    bits = magnitude.bitcast(I32)
+    if not info.nmant:  # only an exponent, which is float32's own: halves round up, and there is no sign and no zero
+        return select(x > 0, (bits + (1 << dropped - 1)) >> dropped, code(np.nan))
+
+    rounded = (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped  # halves to even
+    normal = rounded - ((EXPONENT_BIAS - 1 + info.minexp) << info.nmant)
+    subnormal = (magnitude * 2.0 ** (info.nmant - info.minexp)).apply(nn.RoundOp).cast(I32)
+    unsigned = select(magnitude < float(info.smallest_normal), subnormal, normal)
+    unsigned = select(unsigned > code(float(info.max)), code(np.inf), unsigned)
+    negative = x.bitcast(I32) < 0
+    signed = select(negative, select(unsigned.equal(0), code(-0.0), unsigned | (1 << info.bits - 1)), unsigned)
+    return select(x.equal(x), signed, select(negative, x.graph.constant(code(-np.nan), I32), code(np.nan)))
+
+
+def _encode(x: nn.Value, to: DType) -> nn.Value:
+    """A value of a type that kernels compute in, as any type."""
+    if to not in NARROW:
+        return x.cast(to)
+    if dtypes.is_integer(to):
+        whole = x.clip(*dtypes.extremes(to)).cast(I8) if dtypes.is_float(x.dtype) else x
+        return (whole.cast(U8) & ((1 << ml_dtypes.iinfo(to).bits) - 1)).bitcast(to)
+    single = _round_to_odd(x) if x.dtype == F64 and to != dtypes.BF16 else x.cast(F32)
+    return single.cast(to) if to in HALVES else _encode_float(single, to).cast(U8).bitcast(to)
+
+
+class SpellOutNarrowCast(RewritePattern):
+    """cast(x: f8E5M2) to f16 → cast(gather(the 256 values as f32, bitcast(x))) to f16"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.CastOp, rewriter: PatternRewriter) -> None:
+        if computes_narrow(op):
+            x = nn.Graph.before(op, rewriter).wrap(op.input)
+            replace(
+                op, rewriter, x.cast(op.to) if x.array is not None or x.dtype == op.to else _encode(_decode(x), op.to)
+            )
+
+
+class SelectBits(RewritePattern):
+    """select(c, a: f16, b: f16) → bitcast(select(c, bitcast(a): ui16, bitcast(b): ui16))"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.SelectOp, rewriter: PatternRewriter) -> None:
+        if computes_narrow(op):
+            condition, a, b = map(nn.Graph.before(op, rewriter).wrap, op.operands)
+            bits = dtypes.unsigned_like(a.dtype)
+            replace(op, rewriter, condition.apply(nn.SelectOp, a.bitcast(bits), b.bitcast(bits)).bitcast(a.dtype))
+
+
+class ComputeWide(RewritePattern):
+    """op(x: f16) → cast(op(cast(x) to f32)) to f16"""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if isinstance(op, nn.NNOp) and not isinstance(op, nn.CastOp) and computes_narrow(op):
+            graph = nn.Graph.before(op, rewriter)
+            wide = graph.build_all(type(op), *(widen(graph.wrap(operand)) for operand in op.operands), **op.parameters)
+            replace(op, rewriter, *(new.cast(nn.type_of(old).dtype) for new, old in zip(wide, op.results)))
+
+
+@dataclass(frozen=True)
+class LegalizeNarrowTypes(PatternPass):
+    """Computes 16-bit floats in float32, and spells out the casts of smaller types."""
+
+    name = "legalize-narrow-types"
+    patterns = (SpellOutNarrowCast(), SelectBits(), ComputeWide())
