@@ -13,9 +13,9 @@ from xdsl.passes import ModulePass
 
 from .backends.table import backend_for
 from .extensions import full_context, installed_rewrites
-from .frontends.declared import declared_signature
 from .frontends.importing import import_source
 from .frontends.options import ImportOptions
+from .frontends.outline import outline_of
 from .frontends.sources import Source
 from .passes.interface import fix_shapes, signature_of
 from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
@@ -24,6 +24,7 @@ from .passes.target import TARGET_KEY, SetTarget, target_of
 from .runtime import CompiledModel, Model
 from .runtime.specializing import SpecializingModel
 from .support.errors import InputError, NeedsInputs
+from .support.targets import Cpu, host_cpu
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Compilation:
 
     def imported(self) -> ModuleOp:
         installed_rewrites()  # plug-ins bring converters and ops too
-        is_ir = self.source.format in ("mlir", "module")
+        is_ir = self.source.is_ir
         with blamed_on(f"importing {self.source.label}"):
             module = import_source(self.source, self.options, full_context() if is_ir else None)
         verify(module, self.source.label)
@@ -75,6 +76,11 @@ class Compilation:
             planned = target_of(module)
         if self.target not in (planned.kind, "interp"):
             raise InputError(f"{self.source.label} was lowered for the target '{planned.kind}', not '{self.target}'")
+        if self.target == "cpu" and not _runs_here(planned.machine):
+            raise InputError(
+                f"{self.source.label} was lowered for the CPU '{planned.cpu}', whose code this machine cannot run",
+                "lower it again without --cpu",
+            )
         return SetTarget(*astuple(planned))
 
     def _build(self) -> CompiledModel:
@@ -100,7 +106,8 @@ class Compilation:
         return f"`{shlex.join(command)} --until schedule` verifies each pass, and saves the IR that one fails on"
 
     def _specializing(self, need: NeedsInputs) -> Model:
-        declared, optional = declared_signature(self.source, self.options)
+        outline = outline_of(self.source)
+        declared, optional = outline.signature(self.options), outline.optional - self.options.constants.keys()
         kept = replace(self, source=_snapshot(self.source))
 
         def specialize(shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]) -> Model:
@@ -110,6 +117,12 @@ class Compilation:
                 return replace(kept, options=replace(kept.options, shapes=shapes, constants=constants))._build()
 
         return SpecializingModel(declared, optional, need, specialize)
+
+
+def _runs_here(cpu: Cpu) -> bool:
+    host = host_cpu()
+    features = [feature[1:] for feature in cpu.features.split(",") if feature.startswith("+")]
+    return (cpu.is_x86, cpu.is_arm) == (host.is_x86, host.is_arm) and all(map(host.has, features))
 
 
 def _snapshot(source: Source) -> Source:

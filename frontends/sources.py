@@ -10,6 +10,7 @@ from typing import Any, Literal
 from xdsl.dialects.builtin import ModuleOp
 
 from ..support.errors import InputError, ModelError
+from ..support.files import read_file
 
 Format = Literal["onnx", "tflite", "mlir", "module"]
 
@@ -42,6 +43,10 @@ class Source:
     def path(self) -> Path | None:
         return self.content if isinstance(self.content, Path) else None
 
+    @property
+    def is_ir(self) -> bool:
+        return self.format in ("mlir", "module")
+
     def read(self) -> bytes:
         return read_file(self.content) if self.path else self.content
 
@@ -67,14 +72,6 @@ def open_source(source: Any, label: str = "the model") -> Source:
         f"a model is a path, bytes, an onnx.ModelProto or an xDSL ModuleOp, not {type(source).__name__}",
         _FROM_TORCH if hasattr(source, "state_dict") else None,
     )
-
-
-def read_file(path: Path, count: int = -1) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read(count)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {str(path)[:300]}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _format_of(head: bytes, label: str) -> Format:

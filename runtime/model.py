@@ -25,9 +25,11 @@ class Model(ABC):
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
 
-    def __init__(self, inputs: list[TensorInfo], outputs: list[TensorInfo]) -> None:
-        self.inputs, self.outputs = inputs, outputs
-        self._names = [info.name for info in inputs]
+    def __init__(self, signature: Signature) -> None:
+        self.inputs, self.outputs = visible(signature.inputs), visible(signature.outputs)
+        self.signature = signature
+        self._slots = [slot for slot in signature.inputs if slot.form != "state"]
+        self._names = [slot.name for slot in self._slots]
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -59,9 +61,8 @@ class CompiledModel(Model):
     """One executable, and the checks that stand between it and the caller."""
 
     def __init__(self, signature: Signature, executable: Executable) -> None:
-        super().__init__(visible(signature.inputs), visible(signature.outputs))
-        self.signature, self.executable = signature, executable
-        self._slots = [slot for slot in signature.inputs if slot.form != "state"]
+        super().__init__(signature)
+        self.executable = executable
         self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None

@@ -11,7 +11,7 @@ import numpy as np
 from ..support.errors import InputError, NeedsInputs, UnsupportedError
 from . import binding
 from .model import Model
-from .signature import Signature, visible
+from .signature import Signature
 
 CACHE_SIZE = 32
 
@@ -25,9 +25,9 @@ class SpecializingModel(Model):
     def __init__(
         self, declared: Signature, optional: frozenset[str], reason: NeedsInputs, specialize: Specialize
     ) -> None:
-        super().__init__(visible(declared.inputs), visible(declared.outputs))
+        super().__init__(declared)
         self.reason = reason
-        self._slots, self._optional, self._specialize = declared.inputs, optional, specialize
+        self._optional, self._specialize = optional, specialize
         self._by_shape, self._by_value = set(reason.shapes), set(reason.values)
         self._cache: OrderedDict[Hashable, Model] = OrderedDict()
         self._lock = threading.Lock()

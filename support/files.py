@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or as it was before."""
+"""Reading and writing files, with errors that name them. A written file is either whole or as it was before."""
 
 import os
 from collections.abc import Iterator
@@ -7,6 +7,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .errors import InputError
+
+
+def read_file(path: Path, count: int = -1) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(count)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {str(path)[:300]}: {getattr(error, 'strerror', None) or error}") from None
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """The flags that several commands share. Nothing here loads the compiler, so that `--help` is quick."""
 
 import argparse
+import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +28,27 @@ def whole_number(low: int, high: int | None = None) -> Callable[[str], int]:
     return read
 
 
-def amount(text: str) -> float:
-    try:
-        if 0 <= (value := float(text)) < float("inf"):
+def number(text: str) -> float:
+    with suppress(ValueError):
+        if math.isfinite(value := float(text)):
             return value
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0 up")
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number")
+
+
+def amount(text: str) -> float:
+    if number(text) < 0:
+        raise argparse.ArgumentTypeError(f"'{text}' is below 0")
+    return number(text)
+
+
+def numbers(text: str) -> list[float]:
+    return [number(item) for item in text.split(",")]
+
+
+def array_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".npz", ".npy", ""):
+        raise argparse.ArgumentTypeError(f"'{text}' must be an .npz or .npy file; --json prints a summary as text")
+    return Path(text)
 
 
 def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -63,3 +79,17 @@ def add_compile_flags(parser: argparse.ArgumentParser, target: str | None = "cpu
     group.add_argument("--threads", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
     repeated(group, "-p", "--passes", metavar="PIPELINE", help="passes and phases to run, such as 'a,legalize,b{x=1}'")
     return group
+
+
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("inputs (random if none is given)")
+    repeated(group, "-i", "--input", metavar="[NAME=]FILE", help=".npy, .npz, ONNX .pb, JSON, CSV or a picture")
+    group.add_argument("--quantize", action="store_true", help="the files have real values for quantised inputs")
+    group.add_argument("--seed", type=whole_number(0), default=0, metavar="N", help="for random inputs (default: 0)")
+    group = parser.add_argument_group("pictures: value = (pixel in its range - mean) / std")
+    group.add_argument("--range", nargs=2, type=number, metavar=("LOW", "HIGH"), help="black and white (default: 0 1)")
+    group.add_argument("--mean", type=numbers, metavar="R,G,B", help="one number, or one for each channel")
+    group.add_argument("--std", type=numbers, metavar="R,G,B", help="one number, or one for each channel")
+    group.add_argument("--bgr", action="store_true", help="put blue first; --mean and --std then follow that order")
+    group.add_argument("--fit", choices=("stretch", "crop", "pad"), default="stretch", help="default: stretch")
+    group.add_argument("--layout", choices=("nchw", "nhwc"), help="where the input's shape does not tell")

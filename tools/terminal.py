@@ -1,5 +1,7 @@
 """The manners that every command shares: exit codes, errors, Ctrl-C, colour and progress."""
 
+import json
+import math
 import os
 import re
 import shutil
@@ -8,13 +10,14 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from ..support.errors import LowerdeckError
 
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 141
+JSON_VERSION = 1
 _UNWIND_SECONDS = 0.5
 
 
@@ -136,3 +139,16 @@ def progress(activity: str) -> Iterator[Callable[[str], None]]:
         done.set()
         if painter.is_alive():
             painter.join()
+
+
+def print_json(content: Mapping[str, Any]) -> None:
+    """Strict JSON, which has no NaN or infinity: they become strings."""
+
+    def strict(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: strict(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [strict(item) for item in value]
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps({"version": JSON_VERSION, **strict(content)}, indent=2, allow_nan=False))

@@ -1,0 +1,5 @@
+"""`python -m lowerdeck`."""
+
+from .tools.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,108 @@
+"""`lowerdeck check`: compare with a reference, and find the first tensor that diverges."""
+
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from ...driver import Compilation
+from ...frontends.outline import Node, outline_of
+from ...support.errors import InputError, LowerdeckError
+from ..comparing import Difference, compare
+from ..compiling import compilation_of, compiled
+from ..data.feeding import inputs_for
+from ..peers import PeerError, installed_peer, peer_runner, require_peer
+from ..terminal import print_json, printable, progress, report, table
+
+
+def run(flags: Namespace) -> int:
+    compilation = compilation_of(flags)
+    source = compilation.source
+    against = flags.against or installed_peer(source) or "interp"
+    if against != "interp":
+        require_peer(against, source)
+    model, _ = compiled(compilation)
+    inputs = inputs_for(model.signature, flags)
+    with progress("running") as show:
+        got = model.run(inputs)
+        try:
+            want = _reference(compilation, against, inputs)
+        except PeerError as error:
+            if flags.against:
+                raise
+            report("note", f"{error}; comparing with the interpreter instead")
+            want = _reference(compilation, against := "interp", inputs)
+        if len(got) != len(want):
+            raise LowerdeckError(f"the compiled model has {len(got)} outputs, but {against} gives {len(want)}")
+        outputs = [(info.name, compare(a, b, flags.tolerance)) for info, a, b in zip(model.outputs, got, want)]
+        wrong = {name: difference for name, difference in outputs if not difference.ok}
+
+        def probe(tensor: str) -> Difference:
+            show(f"looking for the first tensor that diverges: {tensor}")
+            cut = replace(compilation, options=replace(compilation.options, outputs=(tensor,)))
+            return compare(cut.model().run(inputs), _reference(cut, against, inputs), flags.tolerance)
+
+        first = first_divergence(outline_of(source).nodes, wrong, probe) if wrong and not source.is_ir else None
+    result = {"ok": not wrong, "target": compilation.target, "against": against, "first_divergence": first}
+    if flags.json:
+        print_json({**result, "outputs": [{"name": name, **asdict(difference)} for name, difference in outputs]})
+    else:
+        print(f"{printable(source.label)} on {compilation.target}, against {against}")
+        print(table([("ok" if item.ok else "WRONG", name, item.description) for name, item in outputs]))
+        if first:
+            origin = f"from node '{first['node']}' ({first['operator']})"
+            print(printable(f"the first tensor that diverges is '{first['name']}', {origin}"))
+            print(f"  {first['description']}")
+    return int(bool(wrong))
+
+
+def _reference(compilation: Compilation, against: str, inputs: Mapping[str, Any]) -> list[Any]:
+    options = compilation.options
+    if against != "interp":
+        return peer_runner(compilation.source, {**options.constants, **inputs}, 1, options.outputs, plain=True)()
+    if compilation.target == "interp" and not compilation.extra:
+        raise InputError("this would compare the interpreter with itself", "choose another --target or --against")
+    return replace(compilation, target="interp", extra={}).model().run(inputs)
+
+
+def first_divergence(
+    nodes: Sequence[Node], wrong: Mapping[str, Difference], probe: Callable[[str], Difference]
+) -> dict[str, Any] | None:
+    """A wrong tensor whose node has only right inputs, found by bisection.
+
+    Each probe compiles the model up to one tensor. To expose them all at once would undo the fusion that may be at
+    fault.
+    """
+    producers = {name: node for node in nodes for name in node.outputs if node.inputs}
+    order = list(producers)
+    if (bad := next((name for name in order if name in wrong), None)) is None:
+        return None
+    known: dict[str, Difference | None] = dict(wrong)  # None for a tensor that cannot be exposed
+    cleared: set[str] = set()
+
+    def ancestors(tensor: str, through: Callable[[str], bool] = lambda name: True) -> set[str]:
+        found, pending = set(), [tensor]
+        while pending:
+            new = {name for name in producers[pending.pop()].inputs if name in producers} - found
+            found |= new
+            pending += filter(through, new)
+        return found
+
+    while True:
+        suspects = ancestors(bad) - cleared
+        # A right tensor can hide a wrong one before it, so the nearest ones are always tested.
+        suspects = suspects or ancestors(bad, lambda name: known.get(name, True) is None) - known.keys()
+        if not suspects:
+            node, difference = producers[bad], known[bad]
+            assert difference is not None
+            return {"name": bad, "node": node.name, "operator": node.operator, **asdict(difference)}
+        tensor = [name for name in order if name in suspects][len(suspects) // 2]
+        try:
+            known[tensor] = difference = probe(tensor)
+        except LowerdeckError:
+            known[tensor] = difference = None
+        cleared.add(tensor)
+        if difference is not None and difference.ok:
+            cleared |= ancestors(tensor)
+        elif difference is not None:
+            bad = tensor

@@ -1,0 +1,31 @@
+"""`lowerdeck run`: compile, run once, and summarise the outputs."""
+
+from argparse import Namespace
+
+from ..compiling import compilation_of, compiled
+from ..data import outputs
+from ..data.feeding import inputs_for
+from ..terminal import print_json, progress
+from ..timing import timed
+
+
+def run(flags: Namespace) -> int:
+    labels = outputs.read_labels(flags.labels) if flags.labels else []
+    model, compile_seconds = compiled(compilation_of(flags))
+    inputs = inputs_for(model.signature, flags)
+    with progress("running"):
+        results, run_seconds = timed(lambda: model.run(inputs))
+    tensors = list(outputs.tensors_of(model.outputs, results))
+    summaries = [outputs.summarize(*tensor) for tensor in tensors]
+    if labels:
+        for summary, (_, info, value) in zip(summaries, tensors):
+            summary["top"] = outputs.top_classes(info, value, labels, flags.top)
+        if not any(summary["top"] for summary in summaries):
+            raise outputs.no_output_for_labels(flags.labels, len(labels), summaries)
+    if flags.output:
+        outputs.write_outputs(flags.output, tensors)
+    if flags.json:
+        print_json({"compile_seconds": compile_seconds, "run_seconds": run_seconds, "outputs": summaries})
+    else:
+        print(outputs.show_summaries(summaries), *outputs.show_top_classes(summaries), sep="\n")
+    return 0

@@ -1,0 +1,1 @@
+"""Inputs from files, pictures and random numbers, and outputs for people to read."""
