@@ -3,41 +3,27 @@
 from xdsl.ir import Dialect
 
 from ..attributes import ArrayData, Param, TensorType
-from . import quantization
 from .builder import Graph, Value, common_shape
 from .constants import AssertOp, BindSizeOp, CheckOp, ConstantOp, IotaOp, SizesOp, constant_array
 from .control import ControlOp, IfOp, LoopOp, YieldOp, yielded
 from .detection import GreedySelectOp, NmsOp
 from .elementwise import (
     AbsOp,
-    AcoshOp,
-    AcosOp,
     AddOp,
     AndOp,
-    AsinhOp,
-    AsinOp,
     Atan2Op,
-    AtanhOp,
-    AtanOp,
     BinaryOp,
     BitcastOp,
     CastOp,
     CeilOp,
     CompareOp,
-    CoshOp,
-    CosOp,
     DividingOp,
     DivOp,
     ElementwiseOp,
     EqualOp,
-    ErfOp,
-    Expm1Op,
-    ExpOp,
     FloorOp,
     LessEqualOp,
     LessOp,
-    Log1pOp,
-    LogOp,
     MaxOp,
     MinOp,
     ModOp,
@@ -51,20 +37,16 @@ from .elementwise import (
     SelectOp,
     ShlOp,
     ShrOp,
-    SigmoidOp,
     SignOp,
-    SinhOp,
-    SinOp,
     SqrtOp,
     SubOp,
-    TanhOp,
-    TanOp,
     UnaryOp,
     XorOp,
 )
 from .indexing import ArgReduceOp, GatherOp, ScatterOp, SortOp
 from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, Pads, ReshapeOp, SliceOp, TransposeOp
 from .op import OPS, NNOp, Requirement, Tensor, shape_of, type_of
+from .quantization import DequantizeOp, QuantizationOp, QuantizeOp, RequantizeOp
 from .reductions import MatmulOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .regions import build_if, build_loop
 from .sequences import (
@@ -80,6 +62,26 @@ from .sequences import (
     SequenceSplitOp,
     SequenceType,
     UnbindOp,
+)
+from .transcendental import (
+    AcoshOp,
+    AcosOp,
+    AsinhOp,
+    AsinOp,
+    AtanhOp,
+    AtanOp,
+    CoshOp,
+    CosOp,
+    ErfOp,
+    Expm1Op,
+    ExpOp,
+    Log1pOp,
+    LogOp,
+    SigmoidOp,
+    SinhOp,
+    SinOp,
+    TanhOp,
+    TanOp,
 )
 from .windows import ConvOp, ConvTransposeOp, FilterOp, PoolOp
 
