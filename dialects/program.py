@@ -5,14 +5,14 @@ from dataclasses import astuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
 from ..support.errors import ModelError
-from ..support.interface import Port, Quantization
+from ..support.interface import Form, Port, Quantization
 from . import syntax
-from .attributes import Param
+from .attributes import Param, ShapedType, TensorType
 from .base import Op, mentioned_symbols, node_name, shapes_of
 
 IR_VERSION = 1
@@ -52,12 +52,16 @@ def ports(main: FuncOp, side: str) -> list[Port]:
     """The "inputs" or the "outputs". Hand-written IR may leave them out, and gets numbered names."""
     rows = main.attributes.get(side)
     if not isinstance(rows, Param):
-        count = len(main.args if side == "inputs" else returned(main).operands)
-        return [Port(f"{side[:-1]}{position}") for position in range(count)]
+        types = [value.type for value in (main.args if side == "inputs" else returned(main).operands)]
+        return [Port(f"{side[:-1]}{position}", _form_of(kind)) for position, kind in enumerate(types)]
     return [
         Port(row) if isinstance(row, str) else Port(row[0], row[1], Quantization(*row[2]) if row[2] else None)
         for row in rows.data
     ]
+
+
+def _form_of(kind: Attribute) -> Form:
+    return "sequence" if isinstance(kind, ShapedType) and not isinstance(kind, TensorType) else "tensor"
 
 
 def input_symbols(main: FuncOp) -> list[str]:

@@ -25,9 +25,8 @@ from ...support.dtypes import I64, DType
 from ...support.sizes import Expr, Size
 from ..attributes import ShapedType, TensorType
 from ..base import SHORT_TYPES, expect, param
-from .op import Fault, NNOp, check_axis, nn_op, replaced
+from .op import Fault, NNOp, Requirement, check_axis, nn_op, replaced
 
-BAD_POSITION = "position {0} is outside a sequence of {1} elements"
 BAD_LENGTHS = "the lengths of the pieces must not be negative, and must add up to the size of the axis"
 UNEVEN_ELEMENTS = "the elements of the sequence cannot be joined, because their sizes differ"
 
@@ -75,9 +74,18 @@ def _check_positions(*positions: TensorType) -> None:
     expect(all(position == TensorType.of(I64) for position in positions), "a position must be an int64 scalar")
 
 
+def position_requirements(position: Size, length: Size, spare: int = 0) -> list[Requirement]:
+    """With a `spare` of 1, the position after the last element counts too."""
+    return [
+        Requirement(position, length - 1 + spare, "position {0} is outside the sequence, whose positions end at {1}"),
+        Requirement(-length, position, "position {1} is outside the sequence, whose positions start at {0}"),
+    ]
+
+
 def _resolved(position: Any, length: int, spare: int = 0) -> int:
-    if not -length <= position < length + spare:
-        raise Fault(BAD_POSITION.format(int(position), length))
+    for need in position_requirements(int(position), length, spare):
+        if need.fails:
+            raise Fault(need.explain())
     return int(position) + (length if position < 0 else 0)
 
 

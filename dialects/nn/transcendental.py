@@ -1,6 +1,6 @@
 """Element-wise exponentials, logarithms and trigonometry, which compiled code approximates.
 
-    %y = nn.exp %x : tensor<2x3xf32>
+%y = nn.exp %x : tensor<2x3xf32>
 """
 
 import math

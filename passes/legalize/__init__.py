@@ -9,8 +9,13 @@ from .narrow_types import LegalizeNarrowTypes
 from .nms import LegalizeNms
 from .pools import LegalizePools
 from .quantization import LegalizeQuantization
+from .sequences import LegalizeSequences
+from .unbind import LegalizeUnbind, RecognizeUnbind
 
 PASSES: tuple[ModulePass, ...] = (
+    RecognizeUnbind(),
+    LegalizeUnbind(),
+    LegalizeSequences(),
     LegalizeQuantization(),
     LegalizeAutopad(),
     LegalizePools(),

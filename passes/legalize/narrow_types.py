@@ -62,7 +62,8 @@ def _encode_float(x: nn.Value, to: DType) -> nn.Value:
     magnitude, dropped = abs(x), FRACTION_BITS - info.nmant
     bits = magnitude.bitcast(I32)
     if not info.nmant:  # only an exponent, which is float32's own: halves round up, and there is no sign and no zero
-        return select(x > 0, (bits + (1 << dropped - 1)) >> dropped, code(np.nan))
+        exponent = select(magnitude < 1.5 * float(info.smallest_normal), 0, (bits + (1 << dropped - 1)) >> dropped)
+        return select(x > 0, exponent, code(np.nan))
 
     rounded = (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped  # halves to even
     normal = rounded - ((EXPONENT_BIAS - 1 + info.minexp) << info.nmant)
@@ -81,7 +82,8 @@ def _encode(x: nn.Value, to: DType) -> nn.Value:
     if dtypes.is_integer(to):
         whole = x.clip(*dtypes.extremes(to)).cast(I8) if dtypes.is_float(x.dtype) else x
         return (whole.cast(U8) & ((1 << ml_dtypes.iinfo(to).bits) - 1)).bitcast(to)
-    single = _round_to_odd(x) if x.dtype == F64 and to != dtypes.BF16 else x.cast(F32)
+    inexact = x.dtype == F64 or (x.dtype.kind in "iu" and float(ml_dtypes.finfo(to).max) > 2 ** (FRACTION_BITS + 1))
+    single = _round_to_odd(x.cast(F64)) if inexact else x.cast(F32)
     return single.cast(to) if to in HALVES else _encode_float(single, to).cast(U8).bitcast(to)
 
 

@@ -3,7 +3,9 @@
 import numpy as np
 import targets
 from hypothesis import HealthCheck, settings
+from xdsl.builder import Builder
 from xdsl.ir import Block
+from xdsl.rewriter import InsertPoint
 
 import lowerdeck
 from lowerdeck.dialects import nn, program
@@ -38,7 +40,7 @@ def sequence(dtype, *shape):
 def module_of(build, *types: ShapedType):
     """`build` takes the graph and the inputs, and gives the outputs. Its ops come from the node 'subject'."""
     block = Block(arg_types=types)
-    graph = nn.Graph.at_end(block)
+    graph = nn.Graph(Builder(InsertPoint.at_end(block)), set(sizes.symbols_of([kind.shape for kind in types])))
     graph.at_node("subject")
     results = build(graph, *map(graph.wrap, block.args))
     results = [value.ssa for value in (results if isinstance(results, list | tuple) else [results])]

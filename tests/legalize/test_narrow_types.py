@@ -76,3 +76,8 @@ def test_halves_compute_in_float32_and_round_each_result(engine, dtype):
     x[7] = 32
     want = [np.array([5031], dtype), np.where(x > 1, 32, 0).astype(dtype), np.where(x > 1, x, -x), np.array([7])]
     assert_same(compile_on(engine, module_of(build, tensor(dtype, "n")))(x), want)
+
+
+def test_an_integer_rounds_to_bfloat16_once(engine):
+    just_above_a_tie = np.array([2**24 + 2**16 + 1], np.int32)
+    assert_same(cast_on(engine, just_above_a_tie, dtypes.BF16), [np.array([2**24 + 2**17], dtypes.BF16)])
