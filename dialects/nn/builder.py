@@ -10,6 +10,7 @@ import keyword
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...support import sizes
-from ...support.dtypes import BOOL, I64, DType
+from ...support.dtypes import BOOL, I64, DType, is_float
 from ...support.sizes import Expr, Shape, Size
 from .. import program
 from ..attributes import ShapedType, TensorType
@@ -40,7 +41,9 @@ class Graph:
         self.location: Any = None
         self._symbols = symbols
         self._numbers = itertools.count()
-        self._bound: dict[tuple[SSAValue, int], Expr] = {}
+        self._bound: dict[tuple[SSAValue | Expr, int], Expr] = {}
+        self.open_blocks: list[Block] = []  # those being built, which no op holds yet
+        self.counters: list[Expr] = []  # of the loops being built
 
     @staticmethod
     def at_end(block: Block) -> Graph:
@@ -63,9 +66,14 @@ class Graph:
         self._taken_symbols()  # while the whole module is still in reach
         outer, bound = self.builder.insertion_point, dict(self._bound)
         self.builder.insertion_point = InsertPoint.at_end(block)
+        self.open_blocks.append(block)
         try:
             yield
+        except Exception:
+            block.drop_all_references()  # the caller may go on without it
+            raise
         finally:
+            self.open_blocks.pop()
             self.builder.insertion_point, self._bound = outer, bound
 
     def insert(self, op: OpT) -> OpT:
@@ -173,7 +181,16 @@ class Graph:
         if (known := vector.known_sizes) is not None:
             return known.ravel().tolist()
         (count,) = sizes.static([vector.count])
-        return [self.bind_size(vector.reshape([count]).take(0, i), hint, signed) for i in range(count)]
+        return [self.bind_size(vector.element(i), hint, signed) for i in range(count)]
+
+    def named(self, size: Size, hint: str = "n") -> Size:
+        """A symbol that stands for a size which is not negative, so that what is built on it stays short."""
+        if isinstance(size, int) or sizes.symbol_name(size):
+            return size
+        if (size, 0) not in self._bound:
+            self._bound[size, 0] = symbol = self.fresh_symbol(hint)
+            self.insert(BindSizeOp.make([self.sizes(size).ssa], symbol=symbol))
+        return self._bound[size, 0]
 
     def require(self, low: Size, high: Size, message: str, equal: bool = False) -> None:
         """`low <= high` or `low == high`, checked now if it can be and else at run time."""
@@ -210,12 +227,35 @@ def _may_stretch(have: Size, want: Size) -> bool:
     return not (atom and atom.kind == "min" and want in atom.args and any(sizes.at_most(2, a) for a in atom.args))
 
 
+def _broadcast_size(parts: Iterable[Size]) -> Size:
+    """Sizes that are all either 1 or n broadcast to n: their maximum, unless one is 0."""
+    ordered = sorted(parts, key=str)
+    return reduce(sizes.maximum, ordered) * reduce(sizes.minimum, ordered, 1)
+
+
+def _broadcast_parts(size: Size) -> frozenset[Size]:
+    """The sizes that `size` is the broadcast of, so that broadcasting with one of them again changes nothing."""
+
+    def leaves(size: Size) -> Iterator[Size]:
+        atom = size.atom if isinstance(size, Expr) else None
+        return itertools.chain(*map(leaves, atom.args)) if atom and atom.kind == "min" else iter([size])
+
+    for atoms in sizes.terms_of(size):
+        for atom in atoms:
+            parts = frozenset(leaves(atom.as_size())) - {1}
+            if len(parts) > 1 and _broadcast_size(parts) == size:
+                return parts
+    return frozenset([size])
+
+
 def common_shape(*shapes: Shape) -> Shape:
     """numpy's broadcast of shapes whose open sizes may be 1."""
 
     def common(a: Size, b: Size) -> Size:
+        parts = _broadcast_parts(a) | _broadcast_parts(b)
         options = [have for have, other in ((a, b), (b, a)) if not _may_stretch(have, other)]
-        return simplest(options) if options else sizes.choose(sizes.is_equal(a, 1), b, a)
+        options = options or [size for size in (a, b) if _broadcast_parts(size) == parts]
+        return simplest(options) if options else _broadcast_size(parts)
 
     result = []
     for column in aligned(shapes):
@@ -362,6 +402,30 @@ class Value:
         """One position along an axis, which is dropped."""
         return self.slice(axis, position, 1).squeeze([axis])
 
+    def element(self, position: int) -> Value:
+        """One element in row-major order, from where it was made: it may be known though its neighbours are not."""
+        source, casts = self.ssa, []
+        while isinstance(op := source.owner, ReshapeOp | ConcatOp | ew.CastOp):
+            pieces = [self.graph.wrap(operand) for operand in op.operands]
+            if isinstance(op, ConcatOp) and (op.axis or not sizes.is_static([piece.count for piece in pieces])):
+                break
+            casts += [op.to] if isinstance(op, ew.CastOp) else []
+            while len(pieces) > 1 and position >= (skipped := sizes.static([pieces[0].count])[0]):
+                position, pieces = position - skipped, pieces[1:]
+            source = pieces[0].ssa
+        found = self.graph.wrap(source)
+        found = found.reshape([]) if (found.count, position) == (1, 0) else found.flatten().take(0, position)
+        for dtype in reversed(casts):
+            found = found.cast(dtype)
+        return found
+
+    def flatten(self) -> Value:
+        return self.reshape([self.count])
+
+    def widened(self) -> Value:
+        """Narrow floats as float32, for a formula that should round only once."""
+        return self.cast(np.float32) if is_float(self.dtype) and self.dtype.itemsize < 4 else self
+
     def flip(self, axis: int) -> Value:
         return self.slice(axis, self.shape[axis] - 1, self.shape[axis], -1)
 
@@ -380,8 +444,9 @@ class Value:
 
     def mean(self, axes: Iterable[int], keep: bool = True) -> Value:
         axes = sorted({self.axis(axis) for axis in axes})
-        wide = self.cast(np.float32) if self.dtype.itemsize < 4 and self.dtype.kind not in "iub" else self
-        return (wide.reduce("add", axes, keep) / sizes.product(self.shape[axis] for axis in axes)).cast(self.dtype)
+        return (self.widened().reduce("add", axes, keep) / sizes.product(self.shape[axis] for axis in axes)).cast(
+            self.dtype
+        )
 
     def as_condition(self) -> Value:
         """The one element, as a boolean scalar."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from xdsl.ir import Block, Region
@@ -52,16 +53,30 @@ def build_if(
     if condition.array is not None:
         return list(then() if condition.array else otherwise())
     blocks, branches = [Block(), Block()], []
-    for block, build in zip(blocks, (then, otherwise)):
-        with graph.inside(block):
-            branches.append(build())
-            graph.location = location
-            graph.insert(YieldOp.make([value.ssa for value in branches[-1]]))
-    expect(len(branches[0]) == len(branches[1]), "both branches must give the same number of values")
-    local, defines = _defined_in(blocks[0]) | _defined_in(blocks[1]), []
-    types = [_joined(graph, a.type, b.type, local, defines) for a, b in zip(*branches)]
+    try:
+        for block, build in zip(blocks, (then, otherwise)):
+            with graph.inside(block):
+                branches.append(build())
+                graph.location = location
+                graph.insert(YieldOp.make([value.ssa for value in branches[-1]]))
+        expect(len(branches[0]) == len(branches[1]), "both branches must give the same number of values")
+        local, defines = _defined_in(blocks[0]) | _defined_in(blocks[1]), []
+        types = [_joined(graph, a.type, b.type, local, defines) for a, b in zip(*branches)]
+    except Exception:
+        for block in blocks:  # the caller may go on without them
+            block.drop_all_references()
+        raise
     op = graph.insert(IfOp.make([condition.ssa], types, [Region(block) for block in blocks], defines=defines))
     return [graph.wrap(result) for result in op.results]
+
+
+@contextmanager
+def _counting(graph: Graph, counter: Expr) -> Iterator[None]:
+    graph.counters.append(counter)
+    try:
+        yield
+    finally:
+        graph.counters.pop()
 
 
 def build_loop(
@@ -76,12 +91,12 @@ def build_loop(
     types = [value.type for value in initial]
     while True:
         block = Block(arg_types=types)
-        with graph.inside(block):
+        with graph.inside(block), _counting(graph, counter):
             again, state, items = body(counter, [graph.wrap(argument) for argument in block.args])
+            expect(len(state) == len(types), f"the body gives {len(state)} values for a state of {len(types)}")
+            local = _defined_in(block) | {str(symbol) for symbol in (counter, *defines)}
+            settled = [_joined(graph, kind, value.type, local, defines) for kind, value in zip(types, state)]
         graph.location = location
-        expect(len(state) == len(types), f"the body gives {len(state)} values for a state of {len(types)}")
-        local = _defined_in(block) | {str(symbol) for symbol in (counter, *defines)}
-        settled = [_joined(graph, kind, value.type, local, defines) for kind, value in zip(types, state)]
         if settled == types:
             break
         types = settled

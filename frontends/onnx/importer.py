@@ -13,7 +13,8 @@ from xdsl.ir import Block
 from xdsl.traits import Pure
 
 from ...dialects import program
-from ...dialects.nn import Graph, Value
+from ...dialects.nn import Graph, TensorType, Value
+from ...support.dtypes import U64
 from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
 from ...support.sizes import Size
@@ -63,6 +64,7 @@ class ModelImporter:
         self._functions = {(registry.plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         self._ports: list[Port] = []
         self._converted = 0
+        self._calls: Value | None = None
 
     def run(self) -> ModuleOp:
         proto, outputs = self._proto.graph, self._output_names()
@@ -84,6 +86,9 @@ class ModelImporter:
             for name, value in zip(outputs, values)
         ]
         results = [value.ssa for value in values if value is not None]
+        if self._calls is not None:
+            ports.append(self._ports[-1])
+            results.append((self._calls + 1).ssa)
         module = program.build_module(self._block, results, inputs.ports, ports)
         _erase_unused(self._block)
         return module
@@ -100,9 +105,17 @@ class ModelImporter:
         if self._converted > limits.NODES:
             raise UnsupportedError(f"the model expands to more than {limits.NODES:,} nodes")
 
+    def draw_identity(self) -> list[Value]:
+        """uint64 scalars that differ for each node, each call of the model and each trip of the loops around."""
+        if self._calls is None:
+            self._calls = self.graph.wrap(self._block.insert_arg(TensorType.of(U64), len(self._block.args)))
+            self._ports.append(Port("random calls", "state"))
+        trips = [self.graph.lift(counter, U64) for counter in self.graph.counters]
+        return [self.graph.constant(self._converted, U64), self._calls, *trips]
+
     def needs_inputs(self, message: str, needed: Iterable[Value | Size]) -> LowerdeckError:
-        names = {argument: port.name for argument, port in zip(self._block.args, self._ports)}
-        found = deciding_inputs(needed, self._block, names)
+        names = {argument: port.name for argument, port in zip(self._block.args, self._ports) if port.form != "state"}
+        found = deciding_inputs(needed, [self._block, *self.graph.open_blocks], names)
         if found is None:
             way_out = "export the model with that as a constant, or store it as an initializer"
             return UnsupportedError(f"{message}, but the model computes that from its data", way_out)

@@ -11,8 +11,9 @@ from onnx import AttributeProto, GraphProto, NodeProto
 from ...dialects.nn import Value
 from ...support import dtypes, sizes
 from ...support.dtypes import DType
-from ...support.errors import LowerdeckError, ModelError, UnsupportedError
+from ...support.errors import LowerdeckError, ModelError, NeedsInputs, UnsupportedError
 from ...support.sizes import Size
+from . import limits
 from .tensors import element_type
 
 if TYPE_CHECKING:
@@ -97,7 +98,8 @@ class Node:
     def sizes_input(self, position: int, signed: bool = False) -> list[Size]:
         """An integer tensor's elements as sizes, which may be open. Unless `signed`, a negative one is a fault."""
         value = self._integer_input(position)
-        self.fixed(value.count, f"the length of '{self.input_name(position)}'")
+        length = self.fixed(value.count, f"the length of '{self.input_name(position)}'")
+        self.expect(length <= limits.UNROLLING, f"'{self.input_name(position)}' is too long, at {length} elements")
         return value.graph.bind_sizes(value, self.input_name(position), signed)
 
     def _integer_input(self, position: int) -> Value:
@@ -120,6 +122,15 @@ class Node:
     def specialize(self, cause: str, *needed: Value | Size) -> NoReturn:
         """Asks for the model inputs that decide `needed`, or refuses the node if the model's data decides it."""
         raise self._scope.model.needs_inputs(self._message(cause), needed)
+
+    def specialize_if_possible(self, cause: str, *needed: Value | Size) -> None:
+        """As `specialize`, but it returns if the model's data decides `needed`."""
+        if isinstance(error := self._scope.model.needs_inputs(self._message(cause), needed), NeedsInputs):
+            raise error
+
+    def draw_identity(self) -> list[Value]:
+        """For random operators: uint64 scalars that together never repeat."""
+        return self._scope.model.draw_identity()
 
     # Attributes
 

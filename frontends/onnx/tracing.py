@@ -14,11 +14,11 @@ from . import limits
 
 
 def deciding_inputs(
-    needed: Iterable[Value | Size], body: Block, names: Mapping[SSAValue, str]
+    needed: Iterable[Value | Size], blocks: Iterable[Block], names: Mapping[SSAValue, str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
     """The inputs whose shapes, and those whose values, fix `needed`. None if it varies with the model's data."""
     definers: dict[str, Operation] = {
-        symbol: op for op in body.walk() if isinstance(op, Op) for symbol in op.defined_symbols()
+        symbol: op for block in blocks for op in block.walk() if isinstance(op, Op) for symbol in op.defined_symbols()
     }
     pending: list[SSAValue | Operation | str] = []
     for item in needed:

@@ -1,0 +1,115 @@
+"""Activation functions, as formulas that fuse into their neighbours."""
+
+import math
+from collections.abc import Callable
+
+from ....dialects import nn
+from ....dialects.nn import Graph, Value
+from ....support import dtypes, sizes
+from ....support.dtypes import F64
+from ..node import Node
+from ..registry import converter
+
+
+def leaky_relu(x: Value, alpha: float | Value) -> Value:
+    return x.graph.select(x < 0, x * alpha, x)
+
+
+def elu(x: Value, alpha: float) -> Value:
+    return x.graph.select(x < 0, x.apply(nn.Expm1Op) * alpha, x)
+
+
+def thresholded_relu(x: Value, alpha: float) -> Value:
+    return x.graph.select(x > alpha, x, 0)
+
+
+def hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
+    return (x * alpha + beta).clip(0, 1)
+
+
+def softplus(x: Value) -> Value:
+    return x.maximum(0) + (-abs(x)).apply(nn.ExpOp).apply(nn.Log1pOp)
+
+
+def softsign(x: Value) -> Value:
+    return x / (abs(x) + 1)
+
+
+def swish(x: Value, alpha: float) -> Value:
+    return x * (x if alpha == 1 else x * alpha).apply(nn.SigmoidOp)
+
+
+def gelu(x: Value, approximate: bool) -> Value:
+    if approximate:
+        slope = math.sqrt(2 / math.pi)
+        return x * 0.5 * ((x * (x * x * (0.044715 * slope) + slope)).apply(nn.TanhOp) + 1)
+    return x * 0.5 * ((x * math.sqrt(0.5)).apply(nn.ErfOp) + 1)
+
+
+def _celu(x: Value, alpha: float) -> Value:
+    return x.maximum(0) + ((x / alpha).apply(nn.Expm1Op) * alpha).minimum(0)
+
+
+_FORMULAS: dict[str, Callable[[Value, Node], Value]] = {
+    "Celu": lambda x, node: _celu(x, node.real("alpha", 1.0)),
+    "Elu": lambda x, node: elu(x, node.real("alpha", 1.0)),
+    "Gelu": lambda x, node: gelu(x, node.choice("approximate", "none", "tanh") == "tanh"),
+    "HardSigmoid": lambda x, node: hard_sigmoid(x, node.real("alpha", 0.2), node.real("beta", 0.5)),
+    "HardSwish": lambda x, node: x * hard_sigmoid(x, 1 / 6, 0.5),
+    "LeakyRelu": lambda x, node: leaky_relu(x, node.real("alpha", 0.01)),
+    "Mish": lambda x, node: x * softplus(x).apply(nn.TanhOp),
+    "Selu": lambda x, node: elu(x, node.real("alpha", 1.67326319)) * node.real("gamma", 1.05070102),
+    "Softplus": lambda x, node: softplus(x),
+    "Softsign": lambda x, node: softsign(x),
+    "Swish": lambda x, node: swish(x, node.real("alpha", 1.0)),
+    "ThresholdedRelu": lambda x, node: thresholded_relu(x, node.real("alpha", 1.0)),
+}
+
+
+@converter(*_FORMULAS)
+def activation(graph: Graph, node: Node) -> Value:
+    x = node.input(0)
+    node.expect(dtypes.is_float(x.dtype), f"it takes floats, not {x.dtype}")
+    return _FORMULAS[node.op_type](x.widened(), node).cast(x.dtype)
+
+
+@converter("Relu")
+def relu(graph: Graph, node: Node) -> Value:
+    return node.input(0).maximum(0)
+
+
+@converter("PRelu")
+def parametric_relu(graph: Graph, node: Node) -> Value:
+    x, slope = node.input(0), node.input(1)
+    if node.opset < 7 and slope.rank == 1 and x.rank > 2:  # then, a slope for each channel
+        slope = slope.reshape([*slope.shape, *[1] * (x.rank - 2)])
+    return leaky_relu(x, slope)
+
+
+@converter("Shrink")
+def shrink(graph: Graph, node: Node) -> Value:
+    x, bias, threshold = node.input(0), node.real("bias", 0.0), node.real("lambd", 0.5)
+    wide = x.widened() if dtypes.is_float(x.dtype) else x.cast(F64)
+    return graph.select(wide < -threshold, wide + bias, graph.select(wide > threshold, wide - bias, 0)).cast(x.dtype)
+
+
+def _along_axis(node: Node, x: Value, axis: int) -> Value:
+    if node.op_type != "Hardmax":
+        return x.apply(nn.SoftmaxOp, axis=axis, log=node.op_type == "LogSoftmax")
+    best = x.apply(nn.ArgReduceOp, kind="max", axis=axis)
+    return x.graph.iota(x.shape[axis], axis, x.rank).equal(best).cast(x.dtype)
+
+
+@converter("Softmax", "LogSoftmax", "Hardmax", since=1)
+def softmax_over_trailing_axes(graph: Graph, node: Node) -> Value:
+    x = node.input(0)
+    axis = x.axis(node.integer("axis", min(1, x.rank - 1)))
+    if all(size == 1 for size in x.shape[axis + 1 :]):
+        return _along_axis(node, x, axis)
+    return _along_axis(node, x.reshape([*x.shape[:axis], sizes.product(x.shape[axis:])]), axis).reshape(x.shape)
+
+
+@converter("Softmax", "LogSoftmax", "Hardmax", since=13)
+def softmax(graph: Graph, node: Node) -> Value:
+    x = node.input(0)
+    return _along_axis(node, x, x.axis(node.integer("axis", -1)))

@@ -1,0 +1,166 @@
+"""Operators that keep every element, under another shape or in another order."""
+
+from ....dialects.nn import Graph, Value, common_shape
+from ....dialects.nn.op import replaced
+from ....support import sizes
+from ....support.dtypes import F64, I64
+from ....support.sizes import Size
+from .. import limits
+from ..node import Node
+from ..registry import converter
+
+
+@converter("Identity")
+def identity(graph: Graph, node: Node) -> list[Value | None]:
+    return [node.value(0)]
+
+
+@converter("Reshape", since=1)
+def reshape_with_attribute(graph: Graph, node: Node) -> Value:
+    return _reshape(node, node.input(0), graph.constant(node.integers("shape"), I64))
+
+
+@converter("Reshape", since=5)
+def reshape(graph: Graph, node: Node) -> Value:
+    return _reshape(node, node.input(0), node.input(1).cast(I64))
+
+
+def _reshape(node: Node, x: Value, target: Value) -> Value:
+    graph, zero_copies = x.graph, not node.flag("allowzero")
+    rank = node.fixed(target.count, "the length of the new shape")
+    node.expect(rank <= limits.RANK, f"the new shape has {rank} axes, and the limit is {limits.RANK}")
+    known = target.known_sizes
+    entries = [target.element(axis).known_sizes for axis in range(rank)] if known is None else known.reshape(-1, 1)
+    shape: list[Size] = []
+    resolved = None
+    for axis, entry in enumerate(entries):
+        size = None if entry is None else entry.item()
+        if size is None or not (isinstance(size, int) or sizes.at_most(0, size)):
+            resolved = _resolved_at_run_time(x, target.flatten(), zero_copies) if resolved is None else resolved
+            size = graph.bind_size(resolved.element(axis), node.input_name(1))
+        elif zero_copies and not sizes.at_most(1, size):
+            size = _copied_if_zero(node, x, axis, size)
+        shape.append(size)
+    node.expect(shape.count(-1) <= 1, "only one size of the new shape may be -1")
+    if -1 in shape:
+        others = [size for size in shape if size != -1]
+        own = [size for size in x.shape if size != 0] if 0 in others else x.shape  # zeros cancel, as open sizes do
+        shape[shape.index(-1)] = sizes.product(own) // sizes.product(size for size in others if size != 0)
+    return x.reshape(shape)
+
+
+def _copied_if_zero(node: Node, x: Value, axis: int, size: Size) -> Size:
+    if size == 0:
+        node.expect(axis < x.rank, f"a 0 in the new shape copies axis {axis}, which the input lacks")
+        return x.shape[axis]
+    if axis >= x.rank or size == x.shape[axis]:
+        return size
+    if sizes.symbols_of(size).isdisjoint(sizes.symbols_of(x.shape)):
+        return sizes.choose(sizes.minimum(size, 1), size, x.shape[axis])
+    # The model means its own size here. Keeping that as it is lets later sizes cancel.
+    message = "the model computed the size 0, which Reshape would read as 'keep this axis'"
+    x.graph.require(sizes.minimum(x.shape[axis], 1), size, message)
+    return size
+
+
+def _resolved_at_run_time(x: Value, target: Value, zero_copies: bool) -> Value:
+    """The new shape without its 0s and its -1."""
+    graph, (rank,) = x.graph, sizes.static(target.shape)
+    if zero_copies:
+        target = graph.select(target.equal(0), graph.sizes([*x.shape, *[-2] * rank][:rank]), target)
+    hole = target.equal(-1)
+    graph.require_all(hole.cast(I64).reduce("add", [0]) <= 1, "only one size of the new shape may be -1")
+    others = graph.select(hole, 1, target)
+    volume = others.maximum(1).cast(F64).reduce("mul", [0])
+    graph.require_all(volume <= 2.0**60, "the new shape is too large")
+    return graph.select(hole, graph.sizes(x.count) / others.reduce("mul", [0]).maximum(1), target)
+
+
+@converter("Flatten")
+def flatten(graph: Graph, node: Node) -> Value:
+    x, axis = node.input(0), node.integer("axis", 1)
+    node.expect(-x.rank <= axis <= x.rank, f"axis {axis} does not fit a tensor of rank {x.rank}")
+    return x.reshape([sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])])
+
+
+@converter("Squeeze")
+def squeeze(graph: Graph, node: Node) -> Value:
+    x = node.input(0)
+    if axes := node.integers("axes", None) if node.opset < 13 else node.constant_integers(1, []):
+        return x.squeeze(axes)
+    doubtful = [size for size in x.shape if not isinstance(size, int) and not sizes.at_most(2, size)]
+    for size in doubtful:
+        node.specialize_if_possible("it has no axes, so the input's sizes decide its rank", size)
+        message = "a size that depends on the data is 1, which would change the rank: give Squeeze its axes"
+        graph.require(sizes.is_equal(size, 1), 0, message)
+    return x.reshape(size for size in x.shape if size != 1)
+
+
+@converter("Unsqueeze")
+def unsqueeze(graph: Graph, node: Node) -> Value:
+    return node.input(0).unsqueeze(node.integers("axes") if node.opset < 13 else node.constant_integers(1))
+
+
+@converter("Transpose")
+def transpose(graph: Graph, node: Node) -> Value:
+    x = node.input(0)
+    return x.transpose(node.integers("perm", None) or range(x.rank)[::-1])
+
+
+@converter("Expand")
+def expand(graph: Graph, node: Node) -> Value:
+    x, target = node.input(0), tuple(node.sizes_input(1))
+    shape = common_shape(x.shape, target)
+    for want, have in zip(target[::-1], shape[::-1]):
+        if want not in (1, have):
+            graph.require(
+                sizes.choose(sizes.is_equal(want, 1), have, want), have, "{1} cannot expand to {0}", equal=True
+            )
+    return x.broadcast(shape)
+
+
+@converter("Tile", since=6)
+def tile(graph: Graph, node: Node) -> Value:
+    x, repeats = node.input(0), node.sizes_input(1)
+    node.expect(len(repeats) == x.rank, f"it has {len(repeats)} repeats for {x.rank} axes")
+    shape, apart, filled = [], [], []
+    for times, size in zip(repeats, x.shape):
+        shape.append(times * size)
+        apart += [size] if times == 1 or size == 1 else [1, size]
+        filled += [times * size] if times == 1 or size == 1 else [times, size]
+    return x.reshape(apart).broadcast(filled).reshape(shape)
+
+
+def _blocks(node: Node) -> tuple[Value, int, bool]:
+    x, block = node.input(0), node.integer("blocksize")
+    node.expect(x.rank == 4 and block >= 1, "it takes a tensor of rank 4 and a positive block size")
+    return x, block, node.choice("mode", "DCR", "CRD") == "CRD"
+
+
+@converter("DepthToSpace")
+def depth_to_space(graph: Graph, node: Node) -> Value:
+    x, block, channels_first = _blocks(node)
+    batch, depth, height, width = x.shape
+    channels = depth // (block * block)
+    if channels_first:
+        x = x.reshape([batch, channels, block, block, height, width]).transpose([0, 1, 4, 2, 5, 3])
+    else:
+        x = x.reshape([batch, block, block, channels, height, width]).transpose([0, 3, 4, 1, 5, 2])
+    return x.reshape([batch, channels, height * block, width * block])
+
+
+@converter("SpaceToDepth")
+def space_to_depth(graph: Graph, node: Node) -> Value:
+    x, block, channels_first = _blocks(node)
+    batch, channels, height, width = x.shape
+    x = x.reshape([batch, channels, height // block, block, width // block, block])
+    x = x.transpose([0, 1, 3, 5, 2, 4] if channels_first else [0, 3, 5, 1, 2, 4])
+    return x.reshape([batch, channels * block * block, height // block, width // block])
+
+
+@converter("Concat")
+def concat(graph: Graph, node: Node) -> Value:
+    pieces = [node.input(0), *node.inputs(1)]
+    axis = pieces[0].axis(node.integer("axis", 1) if node.opset < 4 else node.integer("axis"))
+    # Exporters start a list with an empty tensor whose other sizes mean nothing.
+    return graph.concat([x for x in pieces if replaced(x.shape, axis) == x.shape or x.shape[axis] != 0] or pieces, axis)
