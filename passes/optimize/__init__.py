@@ -1,5 +1,25 @@
 """The `optimize` phase: folding, simplification, layouts and convolution strategies."""
 
 from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-PASSES: tuple[ModulePass, ...] = ()
+from ..legalize.core import CheckCore
+from .batch_norm import FoldBatchNorm
+from .checks import PinChecks
+from .composites import RecognizeComposites
+from .layouts import AssignLayouts
+from .siblings import MergeSiblings
+from .simplify import Simplify
+
+PASSES: tuple[ModulePass, ...] = (
+    PinChecks(),
+    Simplify(),
+    CommonSubexpressionElimination(),
+    RecognizeComposites(),
+    AssignLayouts(),
+    Simplify(),
+    CommonSubexpressionElimination(),
+    FoldBatchNorm(),
+    MergeSiblings(),
+    CheckCore(),
+)

@@ -1,0 +1,146 @@
+"""Folds per-channel scales and shifts, which is what batch normalisation is by now, into constant weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from ...dialects import nn
+from ...dialects.nn import Value
+from ...support import dtypes
+from ..rewriting import PatternPass, replace
+from .rules import CONTRACTIONS, Rule, along_last_axis, may_be_rewritten
+
+# A larger shift may cancel most of its operand, and the digits that would be left are lost in a sum of products.
+SHIFT_LIMIT = 16
+
+
+@dataclass(frozen=True)
+class Affine:
+    """x * scale + shift, with one number or one for each channel."""
+
+    scale: np.ndarray
+    shift: np.ndarray
+
+    def then(self, other: "Affine") -> "Affine":
+        with np.errstate(all="ignore"):
+            return Affine(self.scale * other.scale, self.shift * other.scale + other.shift)
+
+    def fits(self, dtype: np.dtype) -> bool:
+        return bool((np.abs(np.concatenate([self.scale, self.shift])) <= np.finfo(dtype).max).all())
+
+
+IDENTITY = Affine(np.ones(1), np.zeros(1))
+
+
+def _as_affine(op: Operation, x: Value) -> Affine | None:
+    """The op as a function of its operand `x`."""
+    if not isinstance(op, nn.AddOp | nn.SubOp | nn.MulOp | nn.DivOp) or op.result.type != x.type:
+        return None
+    is_first = op.lhs is x.ssa
+    if (numbers := along_last_axis(x.graph.wrap(op.rhs if is_first else op.lhs), x)) is None:
+        return None
+    numbers = numbers.astype(np.float64)
+    if not np.isfinite(numbers).all():
+        return None
+    if isinstance(op, nn.AddOp):
+        return Affine(IDENTITY.scale, numbers)
+    if isinstance(op, nn.SubOp):
+        return Affine(IDENTITY.scale, -numbers) if is_first else Affine(-IDENTITY.scale, numbers)
+    if isinstance(op, nn.MulOp):
+        return Affine(numbers, IDENTITY.shift)
+    with np.errstate(all="ignore"):
+        return Affine(1 / numbers, IDENTITY.shift) if is_first else None
+
+
+def _scaled(weights: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
+    """None if a weight would overflow, or vanish and so turn an infinite input into NaN."""
+    if (scale == 1).all():
+        return weights
+    try:
+        with np.errstate(over="raise", under="raise", invalid="raise"):
+            return weights * scale.astype(weights.dtype)
+    except FloatingPointError:
+        return None
+
+
+def _foldable(weights: Value) -> np.ndarray | None:
+    return weights.array if weights.dtype in (dtypes.F32, dtypes.F64) and may_be_rewritten(weights) else None
+
+
+def _shifted(value: Value, shift: np.ndarray) -> Value:
+    return value + shift.astype(value.dtype) if shift.any() else value
+
+
+class FoldAffineAfter(RewritePattern):
+    """(conv(x, w) + b) * s + t → conv(x, w * s) + (b * s + t), and so for a matmul"""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, CONTRACTIONS):
+            return
+        graph = nn.Graph.before(op, rewriter)
+        x, weights = map(graph.wrap, op.operands)
+        if (array := _foldable(weights)) is None:
+            return
+        chain: list[Operation] = []
+        affine, value = IDENTITY, graph.wrap(op.result)
+        while user := value.ssa.get_user_of_unique_use():
+            step = _as_affine(user, value)
+            if step is None or user.parent is not op.parent or not affine.then(step).fits(value.dtype):
+                break
+            affine, value = affine.then(step), graph.wrap(user.results[0])
+            chain.append(user)
+        if not chain or (len(chain) == 1 and isinstance(chain[0], nn.AddOp)):
+            return
+        if (scaled := _scaled(array, affine.scale)) is None:
+            return
+        product = x.apply(type(op), graph.constant(scaled), **op.parameters)
+        graph.location = chain[-1].location
+        replace(chain.pop(), rewriter, _shifted(product, affine.shift))
+        for dead in [*reversed(chain), op]:
+            rewriter.erase(dead)
+
+
+class FoldAffineBefore(Rule):
+    """conv(x * s + t, w) → conv(x, w * s) + conv(t, w). Padding is not shifted, so with it only a scale folds."""
+
+    matches = CONTRACTIONS
+
+    def rewrite(self, op: nn.ConvOp | nn.MatmulOp, x: Value, weights: Value) -> Value | None:
+        if (array := _foldable(weights)) is None or not array.size or (isinstance(op, nn.MatmulOp) and array.ndim != 2):
+            return None
+        padded = isinstance(op, nn.ConvOp) and op.pads != "valid" and set(op.pads) != {(0, 0)}
+        affine, source = IDENTITY, x
+        while source.ssa.has_one_use() and isinstance(owner := source.ssa.owner, nn.BinaryOp):
+            inner = x.graph.wrap(owner.rhs if isinstance(owner.lhs.owner, nn.ConstantOp) else owner.lhs)
+            if (step := _as_affine(owner, inner)) is None or not (whole := step.then(affine)).fits(x.dtype):
+                break
+            if np.abs(whole.shift).max() > (0 if padded else SHIFT_LIMIT):
+                break
+            affine, source = whole, inner
+        # A normalisation applies its scale and shift as it writes, so copying the weights would gain nothing.
+        if source is x or isinstance(source.ssa.owner, nn.NormalizeOp) or source.shape[-1] != x.shape[-1]:
+            return None
+
+        groups, (inputs, outputs) = getattr(op, "groups", 1), array.shape[-2:]
+
+        def per_weight(numbers: np.ndarray) -> np.ndarray:
+            by_group = np.broadcast_to(numbers, groups * inputs).reshape(groups, inputs).T
+            return by_group if groups == 1 else np.repeat(by_group, outputs // groups, 1)
+
+        if not np.isfinite(array).all() or (scaled := _scaled(array, per_weight(affine.scale))) is None:
+            return None
+        taps = array.reshape(-1, inputs, outputs).sum(0, np.float64)
+        bias = Affine(IDENTITY.scale, (taps * per_weight(affine.shift)).sum(0))
+        if not bias.fits(x.dtype):
+            return None
+        return _shifted(source.apply(type(op), x.graph.constant(scaled), **op.parameters), bias.shift)
+
+
+@dataclass(frozen=True)
+class FoldBatchNorm(PatternPass):
+    """Folds per-channel scales and shifts around a convolution or a matmul into its weights and one bias."""
+
+    name = "fold-batch-norm"
+    patterns = (FoldAffineAfter(), FoldAffineBefore())

@@ -1,0 +1,92 @@
+"""The form that this phase's patterns take, and the questions that they ask of values."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.utils.exceptions import VerifyException
+
+from ...dialects import nn
+from ...dialects.nn import shape_of
+from ...support import dtypes
+
+CONTRACTIONS = (nn.ConvOp, nn.MatmulOp)
+
+
+class Rule(RewritePattern):
+    """Gives an op of one result another value. It may build ops and then give up: they are taken out again."""
+
+    matches: ClassVar[type | tuple[type, ...]]
+
+    def rewrite(self, op: Any, *operands: nn.Value) -> nn.Value | None:
+        raise NotImplementedError
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, self.matches):
+            return
+        graph, previous = nn.Graph.before(op), op.prev_op
+        try:
+            value = self.rewrite(op, *map(graph.wrap, op.operands))
+            value = None if value is None else value.reshape(shape_of(op.results[0]))
+        except VerifyException:  # the rewrite proved that the op always faults, which is for the run to report
+            value = None
+        for new in _built_since(previous, op):
+            if value is None:
+                new.detach()
+                new.erase()
+            else:
+                rewriter.handle_operation_insertion(new)
+        if value is not None:
+            rewriter.replace(op, [], [value.ssa])
+
+
+def _built_since(previous: Operation | None, op: Operation) -> list[Operation]:
+    """The last one first."""
+    built = []
+    while (before := op.prev_op) is not previous and before is not None:
+        built.append(op := before)
+    return built
+
+
+def operands_of(value: nn.Value, kind: type[Operation]) -> list[nn.Value]:
+    """Those of the op that gives the value. There are none unless it is of this kind."""
+    owner = value.ssa.owner
+    return [value.graph.wrap(operand) for operand in owner.operands] if isinstance(owner, kind) else []
+
+
+def either_way(value: nn.Value, kind: type[nn.BinaryOp]) -> Iterator[tuple[nn.Value, nn.Value]]:
+    """The operands of a commutative op, in both orders."""
+    if pair := operands_of(value, kind):
+        yield pair[0], pair[1]
+        yield pair[1], pair[0]
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """One element if all have the same bits, else without the axes that a broadcast has stretched."""
+    array = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    if array.size > 1:
+        bits = array.view(dtypes.unsigned_like(array.dtype))
+        if bits.flat[0] == bits.flat[-1] and (bits == bits.flat[0]).all():
+            return array[(slice(1),) * array.ndim]
+    return array
+
+
+def scalar(value: nn.Value) -> Any:
+    """The one element of a constant that has just one, as a Python number."""
+    array = value.array
+    return array.item() if array is not None and array.size == 1 else None
+
+
+def along_last_axis(value: nn.Value, result: nn.Value) -> np.ndarray | None:
+    """A constant as a vector of one element or of one for each channel, if it varies only along `result`'s channels."""
+    array = value.array
+    if array is None or array.ndim > result.rank or array.size not in (1, result.shape[-1]):
+        return None
+    return array.reshape(-1) if array.size and all(size == 1 for size in array.shape[:-1]) else None
+
+
+def may_be_rewritten(weights: nn.Value) -> bool:
+    """Whether it is a constant that can be replaced by a changed copy, without a large one being held twice."""
+    return weights.array is not None and (weights.ssa.has_one_use() or weights.array.size <= 1 << 16)

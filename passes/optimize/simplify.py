@@ -1,0 +1,65 @@
+"""Constant folding, and the pass that applies it together with the local simplifications."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
+
+from ...dialects import nn
+from ...dialects.nn.folding import fold
+from ...support import sizes
+from ..rewriting import PatternPass
+from . import arithmetic, movement
+
+
+class FoldConstants(RewritePattern):
+    """An op whose operands are constants, or whose result has no element, is a constant."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if (
+            not isinstance(op, nn.NNOp)
+            or len(op.results) != 1
+            or not isinstance(kind := op.results[0].type, nn.TensorType)
+        ):
+            return
+        if 0 in kind.shape and sizes.is_static(kind.shape):
+            rewriter.replace(op, nn.ConstantOp(np.zeros(sizes.static(kind.shape), kind.dtype)))
+        elif constants := fold(op):
+            rewriter.replace(op, constants)
+
+
+class DropSettledCheck(RewritePattern):
+    """A check or an assertion that always holds goes."""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if isinstance(op, nn.AssertOp):
+            known = nn.constant_array(op.condition)
+            if known is not None and known.all():
+                rewriter.erase(op)
+        elif isinstance(op, nn.CheckOp) and op.requirement.holds:
+            rewriter.erase(op)
+
+
+class InlineTakenBranch(RewritePattern):
+    """if true { a } else { b } → a"""
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, nn.IfOp) or op.defines or (known := nn.constant_array(op.condition)) is None:
+            return
+        region = op.then_region if known else op.else_region
+        end = nn.yielded(region)
+        if tuple(end.operand_types) == tuple(op.result_types):
+            values = list(end.operands)
+            rewriter.erase(end)
+            rewriter.inline_block(region.block, InsertPoint.before(op))
+            rewriter.replace(op, [], values)
+
+
+@dataclass(frozen=True)
+class Simplify(PatternPass):
+    """Folds constants, drops identities, merges chains of moves and casts, and moves pads into windows."""
+
+    name = "simplify"
+    patterns = (FoldConstants(), DropSettledCheck(), InlineTakenBranch(), *movement.RULES, *arithmetic.RULES)
