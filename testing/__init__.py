@@ -1,1 +1,6 @@
-"""Hypothesis strategies and checks for rewrites and lowerings."""
+"""Property tests for rewrites and lowerings: generated graphs, and checks that shrink what they find."""
+
+from .checks import assert_equivalent, check_pipeline, check_rewrite
+from .strategies import graphs, inputs, tensors
+
+__all__ = ["assert_equivalent", "check_pipeline", "check_rewrite", "graphs", "inputs", "tensors"]

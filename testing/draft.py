@@ -1,0 +1,204 @@
+"""A module under construction, and the choices that shape it.
+
+Every choice is a small number, where 0 means the simplest thing. So Hypothesis shrinks a graph by lowering numbers,
+and a seeded random generator can stand in for it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.builder import Builder
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ..dialects import nn, program
+from ..dialects.attributes import Param, ShapedType
+from ..dialects.nn import Value
+from ..passes.rewriting import remove_dead_ops
+from ..support import dtypes, sizes
+from ..support.dtypes import BOOL, F32, DType
+from ..support.interface import Port
+from ..support.sizes import Shape, Size
+from .values import RANGES_KEY, STYLES, make_array
+
+T = TypeVar("T")
+Choose = Callable[[int], int]  # gives a number below its argument
+Generator = Callable[["Draft"], Any]  # adds an op, and gives its result, a list of them, or None
+
+SYMBOLS = ("n", "m", "k")
+SIZES = (2, 3, 1, 4, 5, 2, 3, 1, 4, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70)
+SCALARS = (1, 2, 0, -1, 3, 0.5, -0.0, 4, 6, 0.1, -2.5, math.inf, -math.inf, math.nan)
+VOLUME = 3000  # about the most elements of an operand
+MAX_RANK = 5
+# The kinds of element types: floats, integers, booleans, and those that are only stored.
+FLOATS, INTEGERS, NUMBERS, COMPUTED, ANY = "f", "i", "fi", "fib", "fibs"
+
+
+def kind_of(dtype: DType) -> str:
+    return "s" if dtype in dtypes.STORAGE_ONLY else "b" if dtype == BOOL else "f" if dtypes.is_float(dtype) else "i"
+
+
+def volume(shape: Sequence[Size | None]) -> int:
+    typical = (
+        8 if size is None else sizes.substitute(size, dict.fromkeys(sizes.symbols_of(size), 8)) for size in shape
+    )
+    return math.prod(max(size, 1) for size in typical)
+
+
+def declarable(*shape: Size) -> bool:
+    """Whether an input can have these sizes."""
+    return all(isinstance(size, int) or str(size) in SYMBOLS for size in shape)
+
+
+class _Verbatim(nn.Graph):
+    """Folds nothing, since folding is among the things to test."""
+
+    def build_all(self, kind: type[nn.NNOp], /, *operands: Value, **parameters: Any) -> list[Value]:
+        return [*map(self.wrap, self.insert(kind(*(x.ssa for x in operands), **parameters)).results)]
+
+
+class Draft:
+    def __init__(
+        self, choose: Choose, generators: Sequence[Generator], element_types: Sequence[DType], open_sizes: bool
+    ) -> None:
+        self.choose, self.generators = choose, generators
+        self.element_types, self.open_sizes = element_types, open_sizes
+        self.block = Block()
+        self.graph: nn.Graph = _Verbatim(Builder(InsertPoint.at_end(self.block)), set(SYMBOLS))
+        self.values: list[Value] = []  # those that the next op may use
+        self.ranges: dict[SSAValue, tuple[Any, Any]] = {}
+        self.depth = 0
+
+    def one_of(self, options: Sequence[T]) -> T:
+        return options[self.choose(len(options))]
+
+    def between(self, low: int, high: int) -> int:
+        return low + self.choose(high - low + 1)
+
+    def one_in(self, count: int) -> bool:
+        return self.choose(count) == count - 1
+
+    def permutation(self, count: int) -> list[int]:
+        left = list(range(count))
+        return [left.pop(self.choose(len(left))) for _ in range(count)]
+
+    def dtype(self, kinds: str) -> DType:
+        """Mostly float32. Where none of the wanted element types will do, the plainest one that does."""
+        options = [dtype for dtype in self.element_types if kind_of(dtype) in kinds]
+        options = options or [next(dtype for dtype in (F32, dtypes.I32, BOOL) if kind_of(dtype) in kinds)]
+        if F32 in options and self.choose(2) == 0:
+            return F32
+        usual = [dtype for dtype in options if kind_of(dtype) != "s"]
+        return self.one_of(options if not usual or self.one_in(4) else usual)
+
+    def size(self, most: int = VOLUME, fixed: bool = False) -> Size:
+        if self.one_in(40):
+            return 0
+        if self.open_sizes and not fixed and most >= 8 and self.one_in(6):
+            return sizes.symbol(self.one_of(SYMBOLS))
+        return self.one_of([size for size in SIZES if size <= max(most, 2)])
+
+    def shape(self, rank: int, most: int = VOLUME) -> list[Size]:
+        shape: list[Size] = []
+        for left in reversed(range(rank)):
+            shape.insert(0, self.size(most // volume(shape) // 2**left))
+        return shape
+
+    def input(self, kind: ShapedType, within: tuple[Any, Any] | None = None) -> Value:
+        argument = self.block.insert_arg(kind, len(self.block.args))
+        if within is not None:
+            self.ranges[argument] = within
+        return self.graph.wrap(argument)
+
+    def constant(self, dtype: DType, shape: Sequence[Size], within: tuple[Any, Any] | None = None) -> Value:
+        if within is None and kind_of(dtype) in NUMBERS and (volume(shape) == 1 or self.one_in(12)):
+            whole = [x for x in SCALARS if isinstance(x, int) and x >= dtypes.extremes(dtype)[0]]
+            number = self.one_of(SCALARS if kind_of(dtype) == "f" else [*whole, *dtypes.extremes(dtype)])
+            return self.graph.constant(np.full(sizes.static(shape), number, dtype))
+        style = self.one_of([*STYLES[:3], *STYLES[1:]])
+        return self.graph.constant(make_array(dtype, sizes.static(shape), style, self.choose(100), within))
+
+    def leaf(self, dtype: DType, shape: Sequence[Size], within: tuple[Any, Any] | None = None) -> Value:
+        """A new constant or a new input."""
+        if sizes.is_static([shape, within]) and not self.one_in(3):
+            return self.constant(dtype, shape, within)
+        return self.input(nn.TensorType.of(dtype, shape), within)
+
+    def existing(self, fits: Callable[[Value], bool]) -> Value | None:
+        """Mostly the latest value that fits."""
+        options = [value for value in reversed(self.values) if fits(value)]
+        if not options or self.one_in(10):
+            return None
+        return self.one_of(options) if self.one_in(3) else options[0]
+
+    def tensor(
+        self, kinds: str = COMPUTED, ranks: Sequence[int] = range(MAX_RANK + 1), fits: Callable[[Any], bool] = bool
+    ) -> Value:
+        """An op's main operand: an earlier value, or else a new input. `fits` is asked about the shape."""
+
+        def suits(x: Value) -> bool:
+            plain = x.is_tensor and kind_of(x.dtype) in kinds and x.rank in ranks and volume(x.shape) <= VOLUME
+            return plain and (fits is bool or fits(x.shape))
+
+        if (found := self.existing(suits)) is not None:
+            return found
+        dtype, rank = self.dtype(kinds), self.one_of([*ranks, *(rank for rank in ranks if 2 <= rank <= 4)])
+        shape = self.shape(rank)
+        if fits is not bool and not fits(tuple(shape)):
+            shape = [size if isinstance(size, int) and size else 2 for size in shape]
+        if sizes.is_static(shape) and self.one_in(15):
+            return self.constant(dtype, shape)
+        self.values.append(self.input(nn.TensorType.of(dtype, shape)))
+        return self.values[-1]
+
+    def partner(self, dtype: DType, shape: Shape, within: tuple[Any, Any] | None = None) -> Value:
+        """A tensor that broadcasts to the shape."""
+
+        def suits(x: Value) -> bool:
+            stretches = all(have in (1, want) for have, want in zip(x.shape[::-1], shape[::-1]))
+            return x.is_tensor and x.dtype == dtype and x.rank <= len(shape) and stretches
+
+        options = [value for value in reversed(self.values) if suits(value)]
+        if options and within is None and self.one_in(3):
+            return self.one_of(options)
+        form = self.one_of(["scalar", "whole", "channels", "some"])
+        kept = {"scalar": (), "channels": shape[-1:]}.get(form, shape)
+        kept = [size if declarable(size) and not (form == "some" and self.one_in(2)) else 1 for size in kept]
+        return self.leaf(dtype, kept, within)
+
+    def step(self) -> None:
+        made = self.one_of(self.generators)(self)
+        self.values += [] if made is None else made if isinstance(made, list) else [made]
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For a region, whose values cannot be used after it."""
+        outer = list(self.values)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.values = outer
+
+    def module(self) -> ModuleOp:
+        """Its outputs are the values that nothing uses, and sometimes one more."""
+        made = list(dict.fromkeys(x.ssa for x in self.values if x.ssa.owner is not self.block))
+        extra = self.one_of(made) if made and self.one_in(5) else None
+        module = program.build_module(self.block, made, [], [])
+        remove_dead_ops(module)
+        outputs = [value for value in made if value.has_one_use() or value is extra]
+        main = program.main_function(module)
+        program.returned(main).operands = outputs
+        main.update_function_type()
+        for side, stem, values in (("inputs", "x", main.args), ("outputs", "y", outputs)):
+            forms = ["tensor" if isinstance(value.type, nn.TensorType) else "sequence" for value in values]
+            program.set_ports(main, side, [Port(f"{stem}{i}", form) for i, form in enumerate(forms)])  # pyright: ignore
+        rows = [(f"x{x.index}", *self.ranges[x]) for x in main.args if x in self.ranges]
+        if rows:
+            main.attributes[RANGES_KEY] = Param(tuple(rows))
+        return module

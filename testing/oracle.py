@@ -1,0 +1,169 @@
+"""Decides whether results are the interpreter's, but for rounding.
+
+No one tolerance can do that for a random graph: `floor(exp(x))` may differ by a whole unit, while `x + y` may not
+differ at all. So where results differ, the interpreter runs again many times, disturbing each op by as much as a
+correct implementation may, and an element is only held to the precision that it keeps through those runs.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ..backends.interpreter import Interpreter
+from ..dialects import nn
+from ..passes.interface import signature_of
+from ..runtime import CompiledModel
+from ..support import dtypes
+from ..support.errors import RunError
+from .values import Inputs
+
+DISTURBED_RUNS = 24
+MARGIN = 8  # times the largest change that disturbing the ops made
+ULPS = 4  # by which an approximated function may be off, and a sum relative to the magnitudes of its terms
+
+_ROUNDED = {nn.AddOp: np.add, nn.SubOp: np.subtract, nn.MulOp: np.multiply, nn.DivOp: np.divide, nn.SqrtOp: np.sqrt}
+_EXACT = (nn.NegOp, nn.AbsOp, nn.SignOp, nn.FloorOp, nn.CeilOp, nn.RoundOp, nn.RemOp, nn.ModOp, nn.CastOp)
+_MOVING = (nn.SelectOp, nn.BitcastOp)
+_SUMS = (nn.MatmulOp, nn.FilterOp, nn.PoolOp, nn.ReduceOp, nn.ScanOp)
+_COMPUTING = (nn.ElementwiseOp, nn.SoftmaxOp, nn.NormalizeOp, nn.ScatterOp, *_SUMS)
+
+
+def run_interpreted(module: ModuleOp, inputs: Inputs, interpreter: Interpreter | None = None) -> list[Any]:
+    """The outputs as a caller gets them, whether or not sequences have been flattened."""
+    model = CompiledModel(signature_of(module), lambda values: (interpreter or Interpreter()).run_main(module, values))
+    return model.run(inputs)
+
+
+class _Disturbed(Interpreter):
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.random = np.random.default_rng(seed)
+
+    def run_op(self, op: Operation, operands: list[Any]) -> Sequence[Any]:
+        dtype = nn.type_of(op.results[0]).dtype if isinstance(op, _COMPUTING) else dtypes.BOOL
+        if not dtypes.is_float(dtype) or dtype in dtypes.STORAGE_ONLY or isinstance(op, _MOVING):
+            return super().run_op(op, operands)
+        assert isinstance(op, nn.NNOp)
+        (result,) = super().run_op(op, operands)
+        with np.errstate(all="ignore"):
+            error, value = self.error(op, operands, result), result.astype(np.float64)
+            moved = np.where(np.isfinite(value) & (error != 0), value + error * self.signs(result), value)
+            if isinstance(op, (*_SUMS, nn.MinOp, nn.MaxOp, nn.SignOp, nn.ModOp, nn.ScatterOp)):
+                moved = np.where(moved == 0, 0.0 * self.signs(result), moved)  # the sign of their zero is open
+            moved = np.where((error == np.inf) & (self.signs(result) > 0), np.where(value == value, np.nan, 0), moved)
+            moved = moved.astype(dtype)
+            # So are the sign and the payload of a NaN.
+            bits = np.array(moved).view(dtypes.unsigned_like(dtype))
+            other = bits ^ bits.dtype.type(1 << 8 * dtype.itemsize - 1 | 1) | np.array(np.nan, dtype).view(bits.dtype)
+            return [np.where((moved != moved) & (self.signs(result) > 0), other, bits).view(dtype)]
+
+    def signs(self, like: np.ndarray) -> np.ndarray:
+        return self.random.integers(0, 2, like.shape) * 2.0 - 1
+
+    def evaluate(self, op: Any, operands: Sequence[np.ndarray]) -> np.ndarray:
+        parameters = {name: self.size(value) for name, value in op.parameters.items()}
+        return np.asarray(op.evaluate(*operands, **parameters))
+
+    def error(self, op: nn.NNOp, operands: list[np.ndarray], result: np.ndarray) -> Any:
+        """How far off each element may be. Where the order of the operations decides an overflow, infinitely far."""
+        kind = getattr(op, "kind", getattr(op, "combine", ""))
+        if isinstance(op, (*_EXACT, nn.MinOp, nn.MaxOp)) or kind in ("max", "min", "set"):
+            return 0.0
+        own, wide = ml_dtypes.finfo(result.dtype), np.finfo(np.promote_types(np.float32, f"f{max(result.itemsize, 2)}"))
+        size, ulps = np.nan_to_num(np.abs(result.astype(np.float64)), posinf=0), ULPS * float(wide.eps)
+        if function := _ROUNDED.get(type(op)):
+            exact = function(*(x.astype(np.float64).astype(np.longdouble) for x in operands)) == result.astype(
+                np.float64
+            )
+            return np.where(exact, 0, size * float(own.eps))
+        error = size * max(ulps, float(own.eps)) + float(wide.tiny) * (result == 0)
+        if isinstance(op, nn.ElementwiseOp):
+            return error
+        finite = [np.nan_to_num(np.abs(x.astype(np.float64)), posinf=0) for x in operands]
+        if isinstance(op, nn.ScatterOp):
+            return error
+        if isinstance(op, nn.SoftmaxOp):
+            reach = finite[0].max(op.axis, keepdims=True, initial=1)
+            return error + ulps * (reach if op.log else size * np.minimum(reach, 100))
+        if isinstance(op, nn.NormalizeOp):
+            jittered = operands[0].astype(np.float64) + ulps * finite[0] * self.signs(result)
+            error = error + ulps + np.nan_to_num(np.abs(self.evaluate(op, [jittered]) - result.astype(np.float64)))
+            return np.where((finite[0] ** 2).sum(op.axes, keepdims=True) > wide.max, np.inf, error)
+        if kind == "mul":
+            extremes = [self.evaluate(op, [bound(np.where(finite[0], finite[0], 1), 1)]) for bound in _BOUNDS]
+            count = self.evaluate(op, [np.full(finite[0].shape, 1 + ulps)]) - 1
+            return np.where((extremes[0] < wide.tiny) | (extremes[1] > wide.max), np.inf, error + size * count)
+        magnitude = np.nan_to_num(self.evaluate(op, finite), posinf=np.inf)
+        if isinstance(op, nn.FilterOp):  # padding may or may not be multiplied by a weight that is not finite
+            sound = np.isfinite(operands[1].astype(np.float64)).all(tuple(range(result.ndim - 1)))
+            magnitude = np.where(sound, magnitude, np.inf)
+        largest = magnitude**op.p if isinstance(op, nn.PoolOp) and kind == "lp" else magnitude
+        return np.where(largest > wide.max, np.inf, size * float(own.eps) + ulps * magnitude)
+
+
+_BOUNDS = (np.minimum, np.maximum)
+
+
+def _arrays(outputs: Sequence[Any]) -> Iterator[np.ndarray]:
+    for output in outputs:
+        yield from output if isinstance(output, list) else [] if output is None else [output]
+
+
+def _form(output: Any) -> Any:
+    if isinstance(output, list):
+        return [_form(item) for item in output]
+    return None if output is None else (output.dtype, output.shape)
+
+
+def _distance(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """0 where both are the same NaN or infinity, and infinite where only one is, or where integers differ."""
+    if not dtypes.is_float(want.dtype):
+        return np.where(got == want, 0, np.inf)
+    a, b = got.astype(np.float64), want.astype(np.float64)
+    same = (a == b) | ((a != a) & (b != b))
+    return np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def _allowance(want: np.ndarray) -> Any:
+    """What is rounding by any account."""
+    if not dtypes.is_float(want.dtype) or want.dtype in dtypes.STORAGE_ONLY:
+        return 0.0
+    info = ml_dtypes.finfo(want.dtype)
+    size = np.nan_to_num(np.abs(want.astype(np.float64)), posinf=0)
+    return size * float(info.eps) * (1 if want.itemsize < 4 else 16) + float(info.tiny)
+
+
+def first_difference(module: ModuleOp, inputs: Inputs, want: Sequence[Any], got: Sequence[Any]) -> int | None:
+    """The position of the first output that rounding cannot explain. `want` is what the interpreter gave."""
+    if len(got) != len(want):
+        return min(len(got), len(want))
+    disturbed: list[list[Any]] = []
+    with np.errstate(all="ignore"):
+        for position, (have, right) in enumerate(zip(got, want)):
+            if _agrees(have, right, []):
+                continue
+            try:
+                disturbed = disturbed or [run_interpreted(module, inputs, _Disturbed(i)) for i in range(DISTURBED_RUNS)]
+            except RunError:  # rounding decides whether it faults
+                return None
+            if not _agrees(have, right, [run[position] for run in disturbed]):
+                return position
+    return None
+
+
+def _agrees(got: Any, want: Any, variants: Sequence[Any]) -> bool:
+    if any(_form(variant) != _form(want) for variant in variants):
+        return True  # rounding decides its size
+    if _form(got) != _form(want):
+        return False
+    for have, right, *others in zip(*(_arrays([output]) for output in (got, want, *variants))):
+        allowed = _allowance(right)
+        for other in others:
+            allowed = np.maximum(allowed, MARGIN * _distance(other, right))
+        if (_distance(have, right) > allowed).any():
+            return False
+    return True

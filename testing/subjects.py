@@ -1,0 +1,115 @@
+"""The things that can be checked against the interpreter: a list of passes, and a whole compilation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from .. import api
+from ..backends.table import backend_for
+from ..driver import full_context
+from ..passes.pipeline import phase_index, phase_of, phase_passes, pipeline
+from ..passes.registry import Registry
+from ..passes.rewriting import as_passes
+from ..passes.running import blamed_on, run_pass
+from ..passes.target import SetTarget
+from ..support.errors import LowerdeckError, UnsupportedError
+from .counterexamples import Counterexample, Run
+from .oracle import first_difference, run_interpreted
+from .values import Inputs
+
+
+def passes_of(rewrite: Any) -> list[ModulePass]:
+    """A pass, a pattern, a list of them, or a pipeline as `lowerdeck-opt -p` takes it."""
+    if not isinstance(rewrite, str):
+        return as_passes(rewrite if isinstance(rewrite, list | tuple) else [rewrite])
+    steps = Registry().parse(rewrite)
+    return [one for step in steps for one in (phase_passes(step) if isinstance(step, str) else [step])]
+
+
+def _run_rewritten(module: ModuleOp, inputs: Inputs) -> list[Any]:
+    with blamed_on("interpreting the result"):
+        return run_interpreted(module, inputs)
+
+
+@dataclass
+class Rewriting:
+    passes: Sequence[ModulePass]
+    fired: bool = False  # whether they have changed any module so far
+
+    def rewritten(self, module: ModuleOp) -> ModuleOp:
+        result, context = module.clone(), full_context()
+        for step in self.passes:
+            run_pass(step, context, result, check=True)
+        return result
+
+    def __call__(self, module: ModuleOp) -> Run:
+        result = self.rewritten(module)
+        self.fired = self.fired or not result.is_structurally_equivalent(module)
+        return partial(_run_rewritten, result)
+
+    def explain(self, example: Counterexample) -> str:
+        return explain(example, self.passes) or example.describe("the rewrite")
+
+
+@dataclass
+class Compiling:
+    target: str
+    extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
+    threads: int = 1
+
+    def __call__(self, module: ModuleOp) -> Run:
+        passes: Any = self.extra
+        model = api.compile(module, self.target, threads=self.threads, passes=passes)
+
+        def run(inputs: Inputs) -> list[Any]:
+            model.reset()
+            return model.run(inputs)
+
+        return run
+
+    def explain(self, example: Counterexample) -> str:
+        done = phase_of(example.module)
+        extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
+        extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
+        last = max([backend_for(self.target).last_phase, *extra], key=phase_index)
+        passes = pipeline(SetTarget(self.target, threads=self.threads), done, last, extra)
+        return explain(example, passes, f"the {self.target} back end") or example.describe("the compilation")
+
+
+def explain(example: Counterexample, passes: Sequence[ModulePass], back_end: str | None = None) -> str | None:
+    """Runs the IR after each pass, and blames the first that fails or changes a result.
+
+    Where the IR cannot be interpreted, the blame is shared by the passes since it last could.
+    """
+    module, context, suspects = example.module.clone(), full_context(), []
+    inputs = example.inputs
+    want = None if inputs is None else run_interpreted(example.module, inputs)
+    for step in passes:
+        suspects.append(f"'{step.name}'")
+        try:
+            run_pass(step, context, module, check=True)
+        except LowerdeckError as error:
+            return Counterexample(example.module, error=error).describe(_named(suspects[-1:]))
+        if inputs is None or want is None:
+            continue
+        try:
+            got = _run_rewritten(module, inputs)
+        except UnsupportedError:
+            continue
+        except LowerdeckError as error:
+            return Counterexample(example.module, inputs, error).describe(_named(suspects), module)
+        if (position := first_difference(example.module, inputs, want, got)) is not None:
+            found = Counterexample(example.module, inputs, None, position, *([*x, None][position] for x in (want, got)))
+            return found.describe(_named(suspects), module)
+        suspects = []
+    if back_end is None:
+        return None
+    return example.describe(f"{_named(suspects)} or {back_end}" if suspects else back_end)
+
+
+def _named(suspects: Sequence[str]) -> str:
+    return f"the pass {suspects[0]}" if len(suspects) == 1 else f"one of the passes {', '.join(suspects)}"
