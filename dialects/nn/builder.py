@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import keyword
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -221,6 +222,8 @@ def _may_stretch(have: Size, want: Size) -> bool:
     """Whether `have` can be 1 while `want` is not."""
     if have == want or isinstance(have, int) or sizes.at_most(2, have):
         return False
+    if (have.terms.get((), 0) - 1) % math.gcd(*(factor for atoms, factor in have.terms.items() if atoms)):
+        return False  # such as 2 * n
     if name := sizes.symbol_name(have):
         return sizes.substitute(want, {name: 1}) != 1
     atom = have.atom

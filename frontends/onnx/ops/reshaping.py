@@ -38,7 +38,7 @@ def _reshape(node: Node, x: Value, target: Value) -> Value:
         if size is None or not (isinstance(size, int) or sizes.at_most(0, size)):
             resolved = _resolved_at_run_time(x, target.flatten(), zero_copies) if resolved is None else resolved
             size = graph.bind_size(resolved.element(axis), node.input_name(1))
-        elif zero_copies and not sizes.at_most(1, size):
+        elif zero_copies and sizes.at_most(0, size) and not sizes.at_most(1, size):
             size = _copied_if_zero(node, x, axis, size)
         shape.append(size)
     node.expect(shape.count(-1) <= 1, "only one size of the new shape may be -1")
