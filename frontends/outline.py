@@ -8,7 +8,6 @@ import numpy as np
 
 from ..runtime.signature import Signature, Slot
 from ..support.errors import LowerdeckError, ModelError
-from ..support.interface import Quantization
 from .options import ImportOptions
 from .sources import Source
 
@@ -31,7 +30,7 @@ class Outline:
     outputs: tuple[Slot, ...]
     optional: frozenset[str]  # the inputs that may be absent
     weights: Mapping[str, Slot]
-    nodes: tuple[Node, ...]
+    nodes: tuple[Node, ...]  # in an order in which they can run
 
     def signature(self, options: ImportOptions) -> Signature:
         inputs = [
@@ -51,7 +50,7 @@ def outline_of(source: Source) -> Outline:
         return _from_onnx(source) if source.format == "onnx" else _from_tflite(source)
     except LowerdeckError:
         raise
-    except Exception as error:  # the generated readers check nothing, and raise whatever they trip over
+    except Exception as error:  # nothing has checked the file yet
         raise ModelError(f"{source.label} is damaged, or is not a model", "download or export it again") from error
 
 
@@ -61,6 +60,8 @@ def _text(value: str | bytes | None) -> str:
 
 def _from_onnx(source: Source) -> Outline:
     import onnx
+
+    from .onnx.ordering import display_name, needed_in_order, stored_names, subgraphs, used_names
 
     def dtype_of(code: int) -> Any:
         known = code in onnx.helper.get_all_tensor_dtypes()
@@ -85,22 +86,20 @@ def _from_onnx(source: Source) -> Outline:
             note(tensor.name, tensor, tensor.dims)
         for sparse in graph.sparse_initializer:
             note(sparse.values.name, sparse.values, sparse.dims)
-        for node in graph.node:
-            if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
+        for node in needed_in_order(graph.node, [name for item in graph.node for name in item.output]):
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
                 note(node.output[0], node.attribute[0].t, node.attribute[0].t.dims)
-            subgraphs = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-            inner = tuple(item for subgraph in subgraphs for item in nodes(subgraph))
-            read = [*node.input, *(name for item in inner for name in item.inputs)]
-            read += [value.name for subgraph in subgraphs for value in subgraph.output]
+            inner = tuple(item for subgraph in subgraphs(node) for item in nodes(subgraph))
+            read = [*node.input, *sorted(used_names(node), key=_text)]
             inputs, outputs = (tuple(dict.fromkeys(_text(n) for n in names if n)) for names in (read, node.output))
             operator = ("" if node.domain in ("", "ai.onnx") else f"{_text(node.domain)}.") + _text(node.op_type)
-            yield Node(_text(node.name) or next(iter(outputs), operator), operator, inputs, outputs, inner)
+            yield Node(display_name(node), operator, inputs, outputs, inner)
 
     model = source.content if isinstance(source.content, onnx.ModelProto) else onnx.load_from_string(source.read())
     if not model.HasField("graph"):
         raise ValueError("there is no graph")
     graph = model.graph
-    given = {tensor.name for tensor in graph.initializer} | {item.values.name for item in graph.sparse_initializer}
+    given = stored_names(graph)
     inputs = [value for value in graph.input if value.name not in given]
     opsets = [f"opset {entry.version}" for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     producer = f"{_text(model.producer_name)} {_text(model.producer_version)}".strip()
@@ -115,50 +114,30 @@ def _from_onnx(source: Source) -> Outline:
 
 
 def _from_tflite(source: Source) -> Outline:
-    import tflite
+    from .tflite.entry import choose_entry
+    from .tflite.reading import read_model
 
-    data = source.read()
-    model: Any = tflite.Model.GetRootAs(data)
-    graph = model.Subgraphs(0)
-    types = {code: name.lower() for name, code in vars(tflite.TensorType).items() if name.isupper()}
-    operators = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
-    budget = len(data)
+    model = read_model(source.read(), source.label)
+    entry = choose_entry(model, ImportOptions(source.label))
+    main = model.subgraphs[entry.subgraph]
+    names = [tensor.name or f"tensor{index}" for index, tensor in enumerate(main.tensors)]
+    for name, index in (*entry.outputs, *entry.inputs):
+        names[index] = name
 
-    def items(table: Any, field: str) -> list[Any]:
-        nonlocal budget
-        count = getattr(table, f"{field}Length")()
-        if (budget := budget - count) < 0:
-            raise ValueError("the lists are longer than the file")
-        return [getattr(table, field)(position) for position in range(count)]
-
-    def slot(index: int, tensor: Any) -> Slot:
-        kind, given, quantization = types.get(tensor.Type(), ""), tensor.Quantization(), None
-        shape = tuple(n if n >= 0 else None for n in items(tensor, "ShapeSignature") or items(tensor, "Shape"))
-        if given is not None and given.ScaleLength() == given.ZeroPointLength() == 1 and "int" in kind:
-            quantization = Quantization((given.Scale(0),), (given.ZeroPoint(0),))
-        dtype = np.dtype(kind) if kind in np.sctypeDict else None
-        return Slot(_text(tensor.Name()) or f"tensor{index}", "tensor", dtype, shape, quantization)
-
-    def has_data(tensor: Any) -> bool:
-        buffer = model.Buffers(tensor.Buffer()) if tensor.Buffer() < model.BuffersLength() else None
-        return buffer is not None and bool(buffer.DataLength() or buffer.Size())
+    def slot(name: str, tensor: Any) -> Slot:
+        shape = tuple(None if axis in tensor.open_axes else size for axis, size in enumerate(tensor.shape))
+        return Slot(name, "tensor", tensor.dtype, shape, tensor.quantization)
 
     def node(operator: Any) -> Node:
-        code = codes[operator.OpcodeIndex()]
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
-        kind = _text(code.CustomCode()) or operators.get(number, f"operator {number}")
-        inputs, outputs = (
-            tuple(slots[i].name for i in items(operator, side) if i >= 0) for side in ("Inputs", "Outputs")
-        )
-        return Node(next(iter(outputs), kind), kind, inputs, outputs)
+        inputs, outputs = (tuple(names[i] for i in side if i >= 0) for side in (operator.inputs, operator.outputs))
+        name = (operator.outputs and main.tensors[operator.outputs[0]].name) or operator.kind
+        return Node(name, operator.kind, inputs, outputs)
 
-    tensors, codes = items(graph, "Tensors"), items(model, "OperatorCodes")
-    slots = [slot(index, tensor) for index, tensor in enumerate(tensors)]
     return Outline(
         "TFLite",
-        tuple(slots[index] for index in items(graph, "Inputs")),
-        tuple(slots[index] for index in items(graph, "Outputs")),
+        tuple(slot(name, main.tensors[index]) for name, index in entry.inputs),
+        tuple(slot(name, main.tensors[index]) for name, index in entry.outputs),
         frozenset(),
-        {item.name: item for item, tensor in zip(slots, tensors) if has_data(tensor)},
-        tuple(map(node, items(graph, "Operators"))),
+        {name: slot(name, tensor) for name, tensor in zip(names, main.tensors) if tensor.data is not None},
+        tuple(map(node, main.operators)),
     )
