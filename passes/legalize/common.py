@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...dialects import nn
 from ...support import dtypes
 from ...support.dtypes import DType
-from ...support.sizes import Expr, Size
+from ...support.sizes import Size
 
 NARROW = dtypes.HALVES | dtypes.STORAGE_ONLY
 
@@ -28,7 +28,7 @@ def check_at_run_time(graph: nn.Graph, *needs: nn.Requirement) -> None:
             graph.insert(nn.CheckOp.make(low=need.low, high=need.high, message=need.message, equal=need.equal))
 
 
-def define(graph: nn.Graph, symbol: Expr, value: nn.Value | Size) -> None:
+def define(graph: nn.Graph, symbol: Size, value: nn.Value | Size) -> None:
     """Gives a symbol its value, in place of the op that used to define it."""
     scalar = value.reshape([]) if isinstance(value, nn.Value) else graph.sizes(value)
     graph.insert(nn.BindSizeOp.make([scalar.ssa], symbol=symbol))

@@ -1,19 +1,18 @@
 """Builds small `nn` modules, and runs them before `legalize`, after it, and on the compiled targets."""
 
+import lowerdeck
 import numpy as np
 import targets
 from hypothesis import HealthCheck, settings
-from xdsl.builder import Builder
-from xdsl.ir import Block
-from xdsl.rewriter import InsertPoint
-
-import lowerdeck
 from lowerdeck.dialects import nn, program
 from lowerdeck.dialects.attributes import ShapedType, TensorType
 from lowerdeck.passes.pipeline import phase_passes
 from lowerdeck.passes.running import first_defect
 from lowerdeck.support import sizes
 from lowerdeck.support.interface import Port
+from xdsl.builder import Builder
+from xdsl.ir import Block
+from xdsl.rewriter import InsertPoint
 
 # "legalized" is the interpreter on what `legalize` leaves.
 ENGINES = ["legalized", *targets.TARGETS]

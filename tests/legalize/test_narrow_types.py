@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from legalizing import ENGINES, assert_same, compile_on, module_of, tensor
-
 from lowerdeck.dialects import nn
 from lowerdeck.support import dtypes
 

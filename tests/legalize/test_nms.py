@@ -2,11 +2,10 @@
 
 import math
 
+import lowerdeck
 import numpy as np
 import pytest
 from legalizing import ENGINES, assert_same, compile_on, legalized, module_of, tensor
-
-import lowerdeck
 from lowerdeck.dialects import nn
 from lowerdeck.support import sizes
 

@@ -1,12 +1,11 @@
 """Unbind and the sequence ops against Python's lists."""
 
+import lowerdeck
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from legalizing import ENGINES, assert_same, compile_on, examples, legalized, module_of, sequence, tensor
-
-import lowerdeck
 from lowerdeck.dialects import nn
 from lowerdeck.passes.legalize import RecognizeUnbind
 from lowerdeck.support import sizes

@@ -9,7 +9,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from legalizing import ENGINES, assert_same, compile_on, examples, legalized, module_of, tensor
-
 from lowerdeck.dialects import nn
 
 MODES = ("same_upper", "same_lower", "valid")
