@@ -152,7 +152,9 @@ def _has_only_tensors(main: FuncOp) -> bool:
     return all(port.form == "tensor" for port in program.ports(main, "inputs"))
 
 
-class _Recorder(Interpreter):
+class Recorder(Interpreter):
+    """Keeps every value that it computes."""
+
     def __init__(self) -> None:
         super().__init__()
         self.seen: dict[SSAValue, Any] = {}
@@ -168,7 +170,7 @@ def _smaller_modules(example: Counterexample) -> Iterator[tuple[ModuleOp, Inputs
     outputs, ports = program.returned(main).operands, program.ports(main, "inputs") + program.ports(main, "outputs")
     if any(port.form in ("state", "absent") for port in ports) or len(ports) != len(main.args) + len(outputs):
         return
-    recorder = _Recorder()
+    recorder = Recorder()
     if example.inputs is not None:
         run_interpreted(example.module, example.inputs, recorder)
     computed = [x for op in main.body.block.ops if not isinstance(op, nn.ConstantOp) for x in op.results]

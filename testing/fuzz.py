@@ -1,0 +1,87 @@
+"""Compiles random graphs for as long as it is told to, in another process, so that a crash is a finding too."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+
+from ..backends.table import backend_for
+from ..support.errors import InputError, LowerdeckError
+
+REFERENCES = ("interp", "onnxruntime")
+MAX_FAILURES = 10
+
+
+@dataclass(frozen=True)
+class Failure:
+    seed: int  # a run with this seed begins with the graph that failed
+    description: str
+
+
+@dataclass
+class Report:
+    graphs: int = 0  # those whose results were compared
+    skipped: int = 0  # those that the reference could not run
+    failures: list[Failure] = field(default_factory=list)
+
+
+def fuzz(
+    target: str = "cpu",
+    seconds: float = 60,
+    seed: int = 0,
+    against: str = "interp",
+    on_failure: Callable[[Failure], None] = lambda failure: None,
+) -> Report:
+    """Tries at least one graph, and stops early at the tenth failure. Each graph's seed is one more than the last's."""
+    backend_for(target)
+    if against not in REFERENCES:
+        raise InputError(f"{against!r} is not a reference", f"choose {' or '.join(REFERENCES)}")
+    if against == "onnxruntime" and not find_spec("onnxruntime"):
+        raise InputError("ONNX Runtime is not installed", "pip install onnxruntime")
+    if not isinstance(seed, int) or seed < 0:
+        raise InputError(f"the seed must be a whole number from 0 on, not {seed!r}")
+    report, deadline = Report(), time.monotonic() + seconds
+
+    def fail(description: str) -> None:
+        report.failures.append(Failure(seed, description))
+        on_failure(report.failures[-1])
+
+    while True:
+        # -P keeps the working folder off the path, where a folder of the user's could shadow a package.
+        command = [sys.executable, "-P", "-m", f"{__package__}.fuzz_worker", target, against, str(seed)]
+        with tempfile.TemporaryFile("w+") as errors, _started(command, errors) as worker:
+            assert worker.stdout is not None
+            running = None
+            try:
+                for line in worker.stdout:
+                    event, text = json.loads(line)
+                    running = text if event == "started" else None
+                    if event == "started":
+                        continue
+                    report.graphs += event != "skipped"
+                    report.skipped += event == "skipped"
+                    if event == "failed":
+                        fail(text)
+                    seed += 1
+                    if time.monotonic() >= deadline or len(report.failures) >= MAX_FAILURES:
+                        return report
+                worker.wait()
+            finally:
+                worker.kill()
+            errors.seek(0)
+            last_words = errors.read()[-1500:].strip()
+        if running is None:
+            raise LowerdeckError(f"the fuzzer's own process failed:\n{last_words}")
+        report.graphs += 1
+        fail(f"the process ended with status {worker.returncode}\n{last_words}\nIR:\n{running}")
+        seed += 1
+        if time.monotonic() >= deadline or len(report.failures) >= MAX_FAILURES:
+            return report
+
+
+def _started(command: list[str], errors: object) -> subprocess.Popen[str]:
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, text=True)  # pyright: ignore
