@@ -22,7 +22,7 @@ from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
 from .passes.running import PassError, blamed_on, run_pass, verify
 from .passes.target import TARGET_KEY, SetTarget, target_of
 from .runtime import CompiledModel, Model
-from .runtime.specializing import SpecializingModel
+from .runtime.specializing import Specialize, SpecializingModel
 from .support.errors import InputError, NeedsInputs
 from .support.targets import Cpu, host_cpu
 
@@ -42,9 +42,14 @@ class Compilation:
         backend_for(self.target)
         try:
             with paused_collector():
-                return self._build()
+                model = self._build()
         except NeedsInputs as need:
-            return self._specializing(need.with_traceback(None))
+            return SpecializingModel(
+                outline_of(self.source).signature(self.options), self._specializer(), need.with_traceback(None)
+            )
+        if model.signature.optional and not self.source.is_ir:
+            return SpecializingModel(model.signature, self._specializer(), model)
+        return model
 
     def imported(self) -> ModuleOp:
         installed_rewrites()  # plug-ins bring converters and ops too
@@ -105,9 +110,7 @@ class Compilation:
             command += ["--load", "FILE.py", "-p", ",".join(names)]
         return f"`{shlex.join(command)} --until schedule` verifies each pass, and saves the IR that one fails on"
 
-    def _specializing(self, need: NeedsInputs) -> Model:
-        outline = outline_of(self.source)
-        declared, optional = outline.signature(self.options), outline.optional - self.options.constants.keys()
+    def _specializer(self) -> Specialize:
         kept = replace(self, source=_snapshot(self.source))
 
         def specialize(shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]) -> Model:
@@ -116,7 +119,7 @@ class Compilation:
             with paused_collector():
                 return replace(kept, options=replace(kept.options, shapes=shapes, constants=constants))._build()
 
-        return SpecializingModel(declared, optional, need, specialize)
+        return specialize
 
 
 def _runs_here(cpu: Cpu) -> bool:

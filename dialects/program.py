@@ -17,6 +17,7 @@ from .base import Op, mentioned_symbols, node_name, shapes_of
 
 IR_VERSION = 1
 VERSION_KEY = "lowerdeck.version"
+OPTIONAL_KEY = "lowerdeck.optional"  # the inputs that the file lets be absent, and that this module takes as present
 
 
 def build_module(body: Block, results: Sequence[SSAValue], inputs: Sequence[Port], outputs: Sequence[Port]) -> ModuleOp:

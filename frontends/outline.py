@@ -42,7 +42,7 @@ class Outline:
         ]
         known = {slot.name: slot for slot in self.outputs}
         outputs = self.outputs if options.outputs is None else [known.get(name, Slot(name)) for name in options.outputs]
-        return Signature(tuple(inputs), tuple(outputs))
+        return Signature(tuple(inputs), tuple(outputs), optional=self.optional - options.constants.keys())
 
 
 def outline_of(source: Source) -> Outline:

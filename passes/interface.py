@@ -39,7 +39,8 @@ def signature_of(module: ModuleOp) -> Signature:
     before, after = ([(s.dtype, s.shape) for s in side if s.form == "state"] for side in slots)
     if before != after or any(not isinstance(size, int) for _, shape in before for size in shape or ()):
         raise ModelError("the state inputs and state outputs of the main function must have the same static types")
-    return Signature(slots[0], slots[1], packs)
+    optional = module.attributes.get(program.OPTIONAL_KEY)
+    return Signature(slots[0], slots[1], packs, frozenset(optional.data if isinstance(optional, Param) else ()))
 
 
 def _slots(ports: Sequence[program.Port], types: Sequence[Attribute], packed: bool, noted: dict) -> Iterator[Slot]:

@@ -40,7 +40,8 @@ def _loading_phases() -> Iterator[dict[str, type[ModulePass]]]:
 
 
 def own_passes() -> dict[str, type[ModulePass]]:
-    return {name: kind for found in _loading_phases() for name, kind in found.items()}
+    stock = _xdsl_passes()
+    return {name: kind for found in _loading_phases() for name, kind in found.items() if name not in stock}
 
 
 def _xdsl_passes() -> dict[str, Callable[[], type[ModulePass]]]:
@@ -85,8 +86,10 @@ def _specs(text: str) -> Sequence[ArgSpec]:
     try:
         return list(parse_pipeline(text.strip()))
     except ArgSpecParseError as error:
-        where = f"at character {error.token.span.start + 1} of the pipeline {text!r}"
-        raise InputError(f"{error.msg} ({where})", "write it as 'a,b{x=1 y=2}', with no space after a comma") from None
+        cause = str(error).strip().rpartition("\n")[2].strip()
+        raise InputError(
+            f"cannot read the pipeline {text!r}: {cause}", "write it as 'a,b{x=1 y=2}', with no space after a comma"
+        ) from None
 
 
 def _instance(kind: type[Rewrite], spec: ArgSpec) -> Rewrite:

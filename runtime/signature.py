@@ -26,6 +26,7 @@ class Signature:
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     packs_sequences: bool = False  # the executable has two tensors for each sequence, not a list
+    optional: frozenset[str] = frozenset()  # inputs that may be absent, which takes another executable
 
 
 def visible(slots: tuple[Slot, ...]) -> list[TensorInfo]:

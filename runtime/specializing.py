@@ -20,24 +20,24 @@ Specialize = Callable[[dict[str, tuple[int, ...]], dict[str, Any]], Model]
 
 
 class SpecializingModel(Model):
-    """`reason` says which inputs must be known. An `optional` one is specialised on whether it is there."""
+    """`first` is how compiling with no inputs in sight ended: with what must be known, or with a model that takes every
+    optional input as present.
+    """
 
-    def __init__(
-        self, declared: Signature, optional: frozenset[str], reason: NeedsInputs, specialize: Specialize
-    ) -> None:
+    def __init__(self, declared: Signature, specialize: Specialize, first: NeedsInputs | Model) -> None:
         super().__init__(declared)
-        self.reason = reason
-        self._optional, self._specialize = optional, specialize
-        self._by_shape, self._by_value = set(reason.shapes), set(reason.values)
-        self._cache: OrderedDict[Hashable, Model] = OrderedDict()
+        self.first, self._specialize = first, specialize
+        self._by_shape = set(first.shapes if isinstance(first, NeedsInputs) else ())
+        self._by_value = set(first.values if isinstance(first, NeedsInputs) else ())
+        self._cache: OrderedDict[Hashable, Model] = OrderedDict({((), ()): first} if isinstance(first, Model) else {})
         self._lock = threading.Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        binding.check_names(inputs, self._slots, self._optional)
+        binding.check_names(inputs, self._slots, self.signature.optional)
         symbols: binding.Symbols = {}
         values = {
             slot.name: None
-            if slot.name in self._optional and inputs.get(slot.name) is None
+            if slot.name in self.signature.optional and inputs.get(slot.name) is None
             else binding.checked(slot, inputs.get(slot.name), symbols)
             for slot in self._slots
         }

@@ -45,7 +45,7 @@ def cost_of(module: ModuleOp) -> Cost:
 
 
 def _never_exits(loop: nn.LoopOp) -> bool:
-    conditions = map(nn.constant_array, (loop.operands[0], nn.yielded(loop.body)[0]))
+    conditions = map(nn.constant_array, (loop.operands[0], nn.yielded(loop.body).operands[0]))
     return all(condition is not None and condition.all() for condition in conditions)
 
 

@@ -13,6 +13,7 @@ from xdsl.ir import Block
 from xdsl.traits import Pure
 
 from ...dialects import program
+from ...dialects.attributes import Param
 from ...dialects.nn import Graph, TensorType, Value
 from ...support.dtypes import U64
 from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
@@ -90,6 +91,8 @@ class ModelImporter:
             ports.append(self._ports[-1])
             results.append((self._calls + 1).ssa)
         module = program.build_module(self._block, results, inputs.ports, ports)
+        if inputs.optional:
+            module.attributes[program.OPTIONAL_KEY] = Param(inputs.optional)
         _erase_unused(self._block)
         return module
 

@@ -95,6 +95,7 @@ class Inputs:
                     f"there is no input '{name}'", f"the inputs are {', '.join(map(repr, names)) or 'none'}"
                 )
         free = [item for item in declared if item.name not in options.constants]
+        self.optional = tuple(item.name for item in free if item.is_optional)
         if unranked := tuple(item.name for item in free if item.shape is None and item.name not in options.shapes):
             message = f"no rank is declared for the input {', '.join(map(repr, unranked))}"
             raise NeedsInputs(message, "give the shape with shapes= or --shape", shapes=unranked)

@@ -21,17 +21,16 @@ OPEN_SIZE = 128  # for made-up inputs, on every open axis but the first
 
 
 def inputs_for(signature: Signature, flags: Namespace) -> dict[str, Any]:
-    slots = {slot.name: slot for slot in signature.inputs if slot.form in ("tensor", "sequence")}
     if flags.input:
-        return read_inputs(slots, flags.input, flags)
-    if slots:
-        inputs = random_inputs(list(slots.values()), flags.seed)
-        made = ", ".join(
-            f"{name}: {show_type(x.dtype, x.shape)}" for name, x in inputs.items() if not isinstance(x, list)
-        )
-        report("note", f"no --input was given, so the inputs are random{f' ({made})' if made else ''}")
-        return inputs
-    return {}
+        return read_inputs(_fed(signature), flags.input, flags)
+    if inputs := made_up_inputs(signature, flags.seed):
+        made = [f"{name}: {show_type(x.dtype, x.shape)}" for name, x in inputs.items() if not isinstance(x, list)]
+        report("note", "no --input was given, so the inputs are random" + (f" ({', '.join(made)})" if made else ""))
+    return inputs
+
+
+def _fed(signature: Signature) -> dict[str, Slot]:
+    return {slot.name: slot for slot in signature.inputs if slot.form in ("tensor", "sequence")}
 
 
 def read_inputs(slots: Mapping[str, Slot], given: Sequence[str], flags: Namespace) -> dict[str, Any]:
@@ -98,7 +97,7 @@ def _listed(names: Collection[str]) -> str:
     return ", ".join([*(f"'{name}'" for name in list(names)[:12]), *(["…"] if len(names) > 12 else [])]) or "no inputs"
 
 
-def random_inputs(slots: Sequence[Slot], seed: int) -> dict[str, Any]:
+def made_up_inputs(signature: Signature, seed: int = 0) -> dict[str, Any]:
     """Wide integers are 0 or 1, as they are often indices or masks."""
     rng, symbols = np.random.default_rng(seed), {}
 
@@ -122,4 +121,5 @@ def random_inputs(slots: Sequence[Slot], seed: int) -> dict[str, Any]:
                 f"the input '{slot.name}' is too large to make up: {show_type(slot.dtype, shape)}"
             ) from None
 
+    slots = _fed(signature).values()
     return {slot.name: [make(slot), make(slot)] if slot.form == "sequence" else make(slot) for slot in slots}

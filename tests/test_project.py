@@ -1,0 +1,93 @@
+"""Rules of the repository that no single feature's tests would notice."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+# Each part may import those of earlier layers. "" is the package itself.
+LAYERS = [
+    {"support"},
+    {"dialects", "runtime"},
+    {"frontends", "passes", "backends"},
+    {"extensions", "rewriting"},
+    {"driver"},
+    {"api"},
+    {"testing"},
+    {""},
+    {"tools"},
+    {"__main__"},
+]
+FOLDERS = sorted(path.parent for path in ROOT.glob("*/__init__.py"))
+SOURCES = sorted([*ROOT.glob("*.py"), *(path for folder in FOLDERS for path in folder.rglob("*.py"))])
+PEERS = ("onnxruntime", "ai_edge_litert", "openvino", "torch", "tensorflow", "onnx.reference")
+
+
+def part_of(path):
+    return path.relative_to(ROOT).parts[0].removesuffix(".py").replace("__init__", "")
+
+
+def imports_of(path):
+    package = ["lowerdeck", *path.relative_to(ROOT).parts[:-1]]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = [*(package[: len(package) + 1 - node.level] if node.level else []), *filter(None, [node.module])]
+            yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
+def test_imports_point_one_way():
+    layer = {part: position for position, parts in enumerate(LAYERS) for part in parts}
+    wrong = []
+    for path in SOURCES:
+        for name in imports_of(path):
+            own, other = part_of(path), name.split(".")[1] if name.startswith("lowerdeck.") else None
+            if other not in (None, own) and layer.get(other, layer[""]) >= layer[own]:
+                wrong.append(f"{path.relative_to(ROOT)} imports {name}")
+    assert wrong == []
+
+
+@pytest.mark.parametrize(
+    ("parts", "forbidden"),
+    [
+        (("support", "runtime"), ("xdsl",)),
+        (("support", "runtime", "dialects", "frontends", "passes", "backends"), PEERS),
+    ],
+    ids=["the runtime needs no xDSL", "the compiler leans on no other runtime"],
+)
+def test_forbidden_imports(parts, forbidden):
+    used = [(path, name) for path in SOURCES if part_of(path) in parts for name in imports_of(path)]
+    assert used and [(str(path), name) for path, name in used if name.startswith(forbidden)] == []
+
+
+def test_importing_lowerdeck_loads_no_compiler_and_starts_no_thread():
+    script = "import lowerdeck.tools.cli, sys, threading; print(threading.active_count(), *sys.modules)"
+    count, *modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert count == "1" and not {"xdsl", "onnx", "llvmlite", "pyopencl", "hypothesis"} & set(modules)
+
+
+def test_the_wheel_has_every_package():
+    found = {".".join(["lowerdeck", *path.relative_to(ROOT).parts[:-1]]) for path in SOURCES}
+    assert set(PROJECT["tool"]["setuptools"]["packages"]) == found
+
+
+def test_the_wheel_has_every_data_file():
+    patterns = PROJECT["tool"]["setuptools"]["package-data"]["*"]
+    files = [path for folder in FOLDERS for path in folder.rglob("*") if path.is_file()]
+    assert [path for path in files if not any(map(path.match, ["*.py", "*.pyc", *patterns]))] == []
+
+
+def test_the_version_is_the_same_everywhere():
+    import lowerdeck
+
+    assert lowerdeck.__version__ == PROJECT["project"]["version"]
+
+
+def test_source_files_are_short():
+    assert [path.name for path in SOURCES if path.read_bytes().count(b"\n") > 500] == []

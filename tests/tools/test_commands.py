@@ -1,0 +1,287 @@
+"""`lowerdeck run`, `bench`, `check`, `inspect` and `demo`, and the manners that they share."""
+
+import json
+import os
+import pty
+import re
+import shlex
+import signal
+import subprocess
+import sys
+
+import lowerdeck
+import numpy as np
+import pytest
+import small_models as models
+import targets
+from commands import command
+from lowerdeck.frontends.outline import Node
+from lowerdeck.tools import cli, peers
+from lowerdeck.tools.commands.check import first_divergence
+from lowerdeck.tools.comparing import Difference, compare
+
+FAULTS = """
+from lowerdeck.dialects import loop, simd
+from lowerdeck.rewriting import *
+
+class DropTanh(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.TanhOp, rewriter):
+        rewriter.replace(op, [], op.operands)
+"""
+FOREVER = """m (float x) => (float y) {
+    y = Loop("", always, x) <body = b (int64 i, bool go, float a) => (bool again, float next) {
+        again = Identity(go)
+        next = Sin(a)
+    }>
+}"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    models.saved(models.classifier(), tmp_path / "m.onnx")
+    np.save("x.npy", models.image(2))
+    (tmp_path / "faults.py").write_text(FAULTS)
+    return tmp_path
+
+
+def run(line, status=0):
+    result = command("lowerdeck", *shlex.split(line))
+    assert result.status == status and "a bug in" not in result.err, result.out + result.err
+    assert "\x1b" not in result.out + result.err and "\r" not in result.err
+    return result
+
+
+def report(line, status=0):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(run(f"{line} --json", status).out, parse_constant=refuse)
+
+
+def reference(*names):
+    return models.onnxruntime_outputs(models.classifier(), {"image": models.image(2)}, list(names))
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_run_saves_and_summarises(target):
+    (summary, _) = report(f"run m.onnx --target {target} -i x.npy --expose c1 --expose scores -o out.npz")["outputs"]
+    saved, wanted = np.load("out.npz"), reference("c1", "scores")
+    assert list(saved) == ["c1", "scores"]
+    for got, want in zip(saved.values(), wanted):
+        np.testing.assert_allclose(got, want, atol=1e-5)
+    statistics = [wanted[0].min(), wanted[0].mean(), wanted[0].max()]
+    np.testing.assert_allclose([summary[key] for key in ("min", "mean", "max")], statistics, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    ["a\nb\nc\nd\ne\n", '["a", "b", "c", "d", "e"]', json.dumps({"id2label": dict(zip("43210", "edcba"))})],
+)
+def test_top_classes(folder, labels):
+    (folder / "labels").write_text(labels)
+    line = "run m.onnx --target interp -i x.npy --labels labels --top 2"
+    want = [["abcde"[i] for i in np.argsort(-row)[:2]] for row in reference("scores")[0]]
+    assert [[item["label"] for item in row] for row in report(line)["outputs"][0]["top"]] == want
+    assert re.findall(r"(?m)  ([a-e])$", run(line).out) == want[0] + want[1]
+
+
+def test_labels_that_fit_no_output(folder):
+    (folder / "labels").write_text("a\nb\nc\nd\n")
+    assert "background" in run("run m.onnx --target interp --labels labels", 1).err
+
+
+def test_random_inputs_are_announced_and_seeded():
+    first, again, other = (run(f"run m.onnx --target interp --shape image=2x3x8x8 --seed {n}") for n in (1, 1, 2))
+    assert "random (image: float32[2, 3, 8, 8])" in first.err and first.out == again.out != other.out
+
+
+def test_a_constant_from_a_file():
+    np.save("w.npy", np.zeros((8, 5), np.float32))
+    (scores,) = report("run m.onnx --target interp --constant w3=w.npy")["outputs"]
+    np.testing.assert_allclose(scores["values"], [[0.2] * 5], rtol=1e-6)
+
+
+def test_odd_names_and_values_stay_harmless(folder):
+    model = models.from_text("m (float[2] x) => (float[2] y) { y = Log(x) }")
+    model.graph.node[0].output[0] = model.graph.output[0].name = "file\x1b[2J\n"
+    models.saved(model, folder / "odd.onnx")
+    (folder / "x.csv").write_text("0,-1")
+    line = "run odd.onnx --target interp -i x.csv -o out.npz"
+    assert run(line).out == "file\\x1b[2J\\n  float32[2]  [-inf, nan]\n"
+    assert report(line)["outputs"][0]["values"] == ["-inf", "nan"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "walk",
+        "run",
+        "run m.onnx --shape 1x3",
+        "run m.onnx --threads 0",
+        "run m.onnx -o out.csv",
+        "bench m.onnx --seconds nan",
+    ],
+)
+def test_wrong_usage_exits_with_2(line):
+    assert run(line, 2).err.startswith("usage: ")
+
+
+@pytest.mark.parametrize("name", ["run", "bench", "check", "inspect", "demo"])
+def test_an_error_is_one_paragraph(name):
+    result = run(f"{name} absent.onnx --json", 1)
+    assert (result.out, result.err) == ("", "error: cannot read absent.onnx: No such file or directory\n")
+
+
+@pytest.mark.parametrize("name", cli.COMMANDS)
+def test_help_has_examples_that_parse(name):
+    examples = run(f"{name} --help").out.partition("examples:")[2].strip().splitlines()
+    assert {cli.make_parser().parse_args(shlex.split(line)[1:]).command for line in examples} == {name}
+
+
+def test_version():
+    assert run("--version").out == command("lowerdeck-opt", "--version").out == f"lowerdeck {lowerdeck.__version__}\n"
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_a_terminal_shows_progress_and_ctrl_c_stops_an_endless_loop(folder, target):
+    models.saved(models.from_text(FOREVER, always=True), folder / "loop.onnx")
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "lowerdeck", "run", "loop.onnx", "--target", target, "-o", "out.npz"],
+        stderr=theirs,
+        env={**os.environ, "TERM": "xterm"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    os.close(theirs)
+    try:
+        shown = b""
+        while b"running" not in shown:
+            shown += os.read(ours, 1000)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+        assert os.read(ours, 10000).rstrip().endswith(b"interrupted") and not list(folder.glob("*out.npz*"))
+    finally:
+        process.kill()
+        os.close(ours)
+
+
+def test_a_closed_pipe_is_silent():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run(
+        [sys.executable, "-m", "lowerdeck", "inspect", "m.onnx"], stdout=writer, stderr=subprocess.PIPE
+    )
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_bench(target):
+    line = f"bench m.onnx --target {target} --seconds 0.01 --threads 1"
+    result = report(line)
+    ours, theirs = result["runtimes"]["lowerdeck"], result["runtimes"]["onnxruntime"]
+    assert ours["best"] <= ours["median"] <= ours["p90"] and ours["first_result"] > result["compile_seconds"]
+    assert result["speedup"] == theirs["median"] / ours["median"] and result["outputs_agree"]
+    assert "DIFFER" in run(f"{line} --load faults.py -p drop-tanh").out
+
+
+def test_without_a_peer(monkeypatch):
+    monkeypatch.setattr(peers, "find_spec", lambda name: None)
+    result = run("bench m.onnx --target interp --seconds 0")
+    assert "pip install onnxruntime" in result.err and "onnxruntime" not in result.out
+    assert "pip install onnxruntime" in run("check m.onnx --against onnxruntime", 1).err
+    assert "interpreter with itself" in run("check m.onnx --target interp", 1).err
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_check_passes(target):
+    result = report(f"check m.onnx --target {target}")
+    assert (result["ok"], result["against"], result["first_divergence"]) == (True, "onnxruntime", None)
+
+
+@pytest.mark.parametrize("against", ["interp", "onnxruntime"])
+def test_check_names_the_first_wrong_tensor(against):
+    line = f"check m.onnx -i x.npy --target interp --against {against} --load faults.py -p drop-tanh"
+    first = report(line, 1)["first_divergence"]
+    assert (first["name"], first["node"], first["operator"]) == ("squashed", "squash", "Tanh")
+    np.testing.assert_allclose(first["error"], np.abs(np.subtract(*reference("joined", "squashed"))).max(), rtol=1e-4)
+    assert "the first tensor that diverges is 'squashed'" in run(line, 1).out
+
+
+@pytest.mark.parametrize("culprit", [0, 1, 57, 198, 199])
+def test_the_search_bisects(culprit):
+    nodes, probed = [Node(f"n{i}", "Op", (f"t{i - 1}", f"t{i - 3}"), (f"t{i}",)) for i in range(200)], []
+
+    def probe(name):
+        probed.append(name)
+        if int(name[1:]) % 10 == 5:
+            raise lowerdeck.UnsupportedError("it cannot be exposed")
+        return Difference(int(name[1:]) < culprit, "")
+
+    assert first_divergence(nodes, {"t199": Difference(False, "")}, probe)["name"] == f"t{culprit}"
+    assert len(probed) < 16
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "ok"),
+    [
+        (np.float32([1000.5, np.nan, np.inf]), np.float32([1000, np.nan, np.inf]), True),
+        (np.float32([1002, 0]), np.float32([1000, 0]), False),
+        (np.float32([1, np.nan]), np.float32([1, 0]), False),
+        (np.float32([1, np.inf]), np.float32([1, -np.inf]), False),
+        (np.float32([np.inf, 2]), np.float32([np.inf, 1]), False),
+        (np.int8([127]), np.int8([126]), True),
+        (np.int8([127]), np.int8([-128]), False),
+        (np.int64([2**60 + 1]), np.int64([2**60]), False),
+        (np.array([True]), np.array([False]), False),
+        (np.float32([1]), np.float32([[1]]), False),
+        (np.float32([1]), np.float64([1]), False),
+        ([np.float32([1])], [np.float32([2])], False),
+        ([], [np.float32([1])], False),
+        (None, None, True),
+    ],
+    ids=range(14),
+)
+def test_what_counts_as_a_mismatch(got, want, ok):
+    assert compare(got, want).ok == ok
+
+
+def test_inspect_counts():
+    facts = report("inspect m.onnx")
+    assert facts["inputs"][0]["shape"] == ["batch", 3, 8, 8] and facts["operators"]["Conv"] == 2
+    assert facts["parameters"] == 216 + 8 + 576 + 40 and facts["parameter_bytes"] == 4 * facts["parameters"]
+    flops = 2 * (64 * 216 + 64 * 576 + 40)
+    assert facts["flops"] == {"count": flops, "exact": True, "assumed_sizes": {"batch": 1}}
+    assert report("inspect m.onnx --shape image=3x3x8x8")["flops"]["count"] == 3 * flops
+    assert "101.5 kFLOP with batch = 1" in run("inspect m.onnx").out
+
+
+@pytest.mark.parametrize(("trips", "flops"), [("five", (5 * 16, True)), ("n", (0, False))])
+def test_inspect_counts_the_trips_of_a_loop_if_it_can(folder, trips, flops):
+    text = """m (float[2, 2] x, int64 n) => (float y) {
+        y = Loop(TRIPS, "", x) <body = b (int64 i, bool go, float[2, 2] a) => (bool again, float[2, 2] next) {
+            again = Identity(go)
+            next = MatMul(a, a)
+        }>
+    }"""
+    models.saved(models.from_text(text.replace("TRIPS", trips), five=5), folder / "loop.onnx")
+    facts = report("inspect loop.onnx")
+    assert (facts["flops"]["count"], facts["flops"]["exact"]) == flops and facts["operators"]["MatMul"] == 1
+
+
+def test_inspect_lists_all_that_cannot_be_compiled(folder):
+    text = "m (float[2] x) => (float[2] y) { [one] a = my.ops.First(x) [two] y = my.ops.Second(a) }"
+    models.saved(text, folder / "odd.onnx")
+    out = run("inspect odd.onnx --html odd.html").out
+    assert re.search(r"(?s)x +float32\[2\].*cannot compile.*First.*'one'.*Second.*'two'", out)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_demo(folder, target):
+    out = run(f"demo --target {target}").out
+    assert "found 8 of the 8 shapes drawn, and 0 that are not there" in out and "import" in out
+    assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")
+    assert report(f"demo m.onnx --target {target}")["outputs"][0]["shape"] == [1, 5]
