@@ -1,0 +1,103 @@
+"""A TFLite file as plain data, with Python's own numbers and every index checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...dialects.base import expect
+from ...support import dtypes
+from ...support.dtypes import DType
+from ...support.errors import UnsupportedError
+from ...support.interface import Quantization
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    type_name: str  # as in the schema, such as "INT8"
+    dtype: DType | None  # of the value that holds it; None for strings, resources and their kin
+    shape: tuple[int, ...]  # with a placeholder for each open size
+    open_axes: tuple[int, ...]
+    has_rank: bool  # old files never say, so only an empty shape without it is in doubt
+    quantization: Quantization | None
+    data: np.ndarray | None
+    is_variable: bool
+    obstacle: str | None  # why it cannot be used
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type_name == "COMPLEX64"
+
+    @property
+    def is_quantized(self) -> bool:
+        """Converters leave scales on floats and on indices too, where they mean nothing."""
+        return self.quantization is not None and self.dtype in (dtypes.I8, dtypes.U8, dtypes.I16)
+
+    @property
+    def scales(self) -> np.ndarray:
+        """In float32, like the file's: LiteRT's results depend on where it multiplies them in that type."""
+        expect(self.quantization, f"the tensor '{self.name}' has no scale")
+        assert self.quantization
+        scales = np.array(self.quantization.scales, np.float32)
+        expect(np.isfinite(scales).all() and (scales >= 0).all(), f"a scale of '{self.name}' is negative or infinite")
+        return scales
+
+    @property
+    def scale(self) -> np.float32:
+        if len(scales := self.scales) > 1:
+            raise UnsupportedError(f"its tensor '{self.name}' has a scale for each channel", "quantise it per tensor")
+        return scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        points = set(self.quantization.zero_points) if self.quantization else {0}
+        if len(points) > 1:
+            raise UnsupportedError(f"its tensor '{self.name}' has a zero point for each channel")
+        (point,), (low, high) = points, self.limits
+        expect(low <= point <= high, f"the zero point {point} of '{self.name}' is outside its type")
+        return point
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        expect(self.dtype is not None and dtypes.is_integer(self.dtype), f"'{self.name}' must hold integers")
+        info = np.iinfo(self.dtype)  # pyright: ignore[reportArgumentType, reportCallIssue]
+        return info.min, info.max
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: str
+    is_custom: bool
+    inputs: tuple[int, ...]  # -1 is an omitted one
+    outputs: tuple[int, ...]
+    intermediates: tuple[int, ...]
+    options: dict[str, Any]
+    chosen: frozenset[str]  # the options that do not have their default
+    custom_options: bytes
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: list[Tensor]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    operators: list[Operator]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """An entry point, with names of its own for a subgraph's inputs and outputs."""
+
+    key: str
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Model:
+    subgraphs: list[Subgraph]
+    signatures: list[Signature]

@@ -1,0 +1,135 @@
+"""Operators that run subgraphs, and resource variables."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from ....dialects import nn
+from ....dialects.base import expect
+from ....dialects.nn import Graph, Value
+from ....support.errors import ModelError, UnsupportedError
+from ....support.sizes import Expr
+from ..node import Node
+from ..registry import converter, moves_data
+from ..state import Item, Resource
+
+
+def _items(node: Node, first: int = 0) -> list[Item]:
+    return [node.scope.read(node.tensor_index(position)) for position in range(first, node.input_count)]
+
+
+def _tensors(items: Sequence[Item]) -> list[Value]:
+    values = [item for item in items if isinstance(item, Value)]
+    if len(values) < len(items):
+        raise UnsupportedError("which variable it gives is only known at run time")
+    return values
+
+
+class _Carried:
+    """The variables that a region may change, which go in and out of it as values."""
+
+    def __init__(self, node: Node) -> None:
+        importer = node.scope.importer
+        self.state, self.before = importer.state, dict(importer.state.values)
+        self.keys: list[Hashable] = (
+            list(self.before) if importer.changes_state(node.operator, node.scope.subgraph) else []
+        )
+
+    def get(self) -> list[Value]:
+        return [self.state.values[key] for key in self.keys]
+
+    def set(self, values: Sequence[Value]) -> None:
+        self.state.values = self.before | dict(zip(self.keys, values))
+
+
+@moves_data("IF")
+def conditional(graph: Graph, node: Node) -> Sequence[Item]:
+    importer, condition, arguments = node.scope.importer, node.input(0).as_condition(), _items(node, 1)
+    then, otherwise = node.option("then_subgraph_index"), node.option("else_subgraph_index")
+    if condition.array is not None:
+        return importer.call(then if condition.array else otherwise, arguments)
+    carried = _Carried(node)
+
+    def branch(index: int) -> list[Value]:
+        carried.set([])
+        results = _tensors(importer.call(index, arguments))
+        return [*carried.get(), *results]
+
+    results = nn.build_if(graph, condition, lambda: branch(then), lambda: branch(otherwise))
+    carried.set(results)
+    return results[len(carried.keys) :]
+
+
+@moves_data("WHILE")
+def loop(graph: Graph, node: Node) -> Sequence[Item]:
+    """What the body hands on unchanged stays outside the loop, so that weights and sizes stay constant."""
+    importer, initial, carried = node.scope.importer, _items(node), _Carried(node)
+    test, body = node.option("cond_subgraph_index"), node.option("body_subgraph_index")
+    inner = importer.subgraph(body)
+    expect(len(inner.inputs) == len(inner.outputs) == len(initial), "its body must take and give all its values")
+    changing = [position for position, pair in enumerate(zip(inner.inputs, inner.outputs)) if pair[0] != pair[1]]
+
+    def merged(state: Sequence[Value]) -> list[Item]:
+        carried.set(state)
+        latest = dict(zip(changing, state[len(carried.keys) :]))
+        return [latest.get(position, item) for position, item in enumerate(initial)]
+
+    def tested(items: Sequence[Item]) -> tuple[Value, list[Value]]:
+        flags = _tensors(importer.call(test, items))
+        expect(len(flags) == 1, "its condition must give one value")
+        return flags[0], [*carried.get(), *_tensors([items[position] for position in changing])]
+
+    def trip(counter: Expr, state: list[Value]) -> tuple[Value, list[Value], list[Value]]:
+        return *tested(importer.call(body, merged(state))), []
+
+    return merged(nn.build_loop(graph, None, *tested(initial), trip)[0])
+
+
+@moves_data("STABLEHLO_COMPOSITE", limits="runs its decomposition")
+def composite(graph: Graph, node: Node) -> Sequence[Item]:
+    node.ignore("name", "composite_attributes", "composite_attributes_format", "version")
+    return node.scope.importer.call(node.option("decomposition_subgraph_index"), _items(node))
+
+
+@converter("CALL_ONCE", limits="in the main subgraph")
+def call_once(graph: Graph, node: Node) -> list[Value]:
+    """What the subgraph assigns is what the variables hold at the first call, and again after a reset."""
+    importer, index = node.scope.importer, node.option("init_subgraph_index")
+    state, before = importer.state, dict(importer.state.values)
+    if len(importer.active) > 1:
+        raise UnsupportedError("it is not in the main subgraph")
+    if index not in state.initializers:
+        state.initializers.add(index)
+        importer.call(index, [])
+    for key, value in list(state.values.items()):
+        if before.get(key) is not value:
+            if key in before or not isinstance(key, Resource):
+                raise UnsupportedError("it initialises a variable that is already in use")
+            state.keep(key, key.name, value)
+    return []
+
+
+@converter("VAR_HANDLE")
+def var_handle(graph: Graph, node: Node) -> Resource:
+    return Resource(node.option("container", None) or "", node.option("shared_name", None) or "")
+
+
+def _resource(node: Node) -> Resource:
+    handle = node.scope.read(node.tensor_index(0))
+    if not isinstance(handle, Resource):
+        raise ModelError("its first input is not a variable's handle")
+    return handle
+
+
+@moves_data("READ_VARIABLE", limits="the variable is initialised, and keeps its shape between calls")
+def read_variable(graph: Graph, node: Node) -> Value:
+    handle, values = _resource(node), node.scope.importer.state.values
+    if handle not in values:
+        raise UnsupportedError(f"the variable '{handle.name}' may be read before anything is assigned to it")
+    return values[handle]
+
+
+@moves_data("ASSIGN_VARIABLE")
+def assign_variable(graph: Graph, node: Node) -> list[Value]:
+    node.scope.importer.state.values[_resource(node)] = node.input(1)
+    return []

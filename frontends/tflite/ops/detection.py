@@ -1,0 +1,125 @@
+"""Non-maximum suppression, and the post-processing of SSD detectors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ....dialects import nn
+from ....dialects.base import expect
+from ....dialects.nn import Graph, Value
+from ....support import sizes
+from ....support.dtypes import F32, I32
+from ....support.sizes import Expr, Size
+from ..node import Node
+from ..registry import converter
+from ..results import real
+from .reductions import along_rows, largest_positions
+
+
+def _just_below(x: Value) -> Value:
+    """The float before x, which turns the op's `>` into `>=`. It avoids subnormals, which a device may flush."""
+    previous = (x.bitcast(I32) + x.graph.select(x < 0, x.graph.constant(1, I32), -1)).bitcast(F32)
+    return x.graph.select(x.equal(0), -np.finfo(F32).tiny, previous)
+
+
+def _suppressed(boxes: Value, scores: Value, limit: Size, overlap: Value, score: Value) -> tuple[Value, Value]:
+    """The class and the position of each box that is kept, from boxes [n, 4] and scores [classes, n]."""
+    graph = boxes.graph
+    operands = boxes.with_rank(3), scores.with_rank(3), graph.sizes(limit), overlap, score
+    rows = graph.build(nn.NmsOp, *operands, count=graph.fresh_symbol("detections"))
+    return rows.take(1, 1), rows.take(1, 2)
+
+
+def _filled(x: Value, length: Size) -> Value:
+    return x.pad([(0, length - x.shape[0]), *[(0, 0)] * (x.rank - 1)]).reshape([length, *x.shape[1:]])
+
+
+def _soft_suppressed(boxes: Value, scores: Value, limit: Size, scalars: list[Value]) -> tuple[Value, Value]:
+    """Each trip keeps the best box that is left, and lowers the others' scores by how much they overlap it."""
+    graph, (overlap, lowest, sigma) = boxes.graph, scalars
+    graph.require_all(sigma >= 0, "the sigma of soft NMS is negative")
+    a, b = boxes.slice(1, 0, 2), boxes.slice(1, 2, 2)
+    low, high, decay = a.minimum(b), a.maximum(b), graph.select(sigma > 0, -0.5 / sigma, 0)
+    areas, positions = (high - low).reduce("mul", [1], keep=False), graph.iota(boxes.shape[0])
+
+    def living(scores: Value) -> tuple[Value, list[Value]]:
+        return (scores > lowest).reduce("max", [0]), [graph.select(scores > lowest, scores, -np.inf)]
+
+    def trip(counter: Expr, state: list[Value]) -> tuple[Value, list[Value], list[Value]]:
+        best = state[0].apply(nn.ArgReduceOp, kind="max", axis=0).reshape([])
+        sides = (high.minimum(high.gather(best)) - low.maximum(low.gather(best))).maximum(0)
+        shared = sides.reduce("mul", [1], keep=False)
+        iou = graph.select(shared > 0, shared / (areas + areas.gather(best) - shared), 0)
+        lowered = state[0] * (decay * iou * iou).apply(nn.ExpOp)
+        gone = (iou >= overlap) | positions.equal(best)
+        return *living(graph.select(gone, -np.inf, lowered)), [best, state[0].gather(best)]
+
+    kept, kept_scores = nn.build_loop(graph, limit, *living(scores), trip)[1]
+    return kept, kept_scores
+
+
+@converter("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", limits="equal scores go by position")
+def non_max_suppression(graph: Graph, node: Node) -> list[Value]:
+    boxes, scores, limit = node.input(0, 2), node.input(1, 1), graph.bind_size(node.integer_input(2), "limit")
+    graph.require(0, limit, "the most boxes to keep cannot be {1}")
+    is_v5 = node.kind.endswith("V5")
+    scalars = [node.input(position).reshape([]) for position in range(3, 6 if is_v5 else 5)]
+    expect(all(value.dtype == F32 for value in (boxes, scores, *scalars)), "it takes float32")
+    if is_v5 and (scalars[2].array is None or scalars[2].array != 0):
+        kept, kept_scores = _soft_suppressed(boxes, scores, limit, scalars)
+    else:
+        kept = _suppressed(boxes, scores, limit, _just_below(scalars[0]), scalars[1])[1]
+        kept_scores = scores.gather(kept, clamp=True)
+    positions, count = _filled(kept.cast(I32), limit), graph.sizes(kept.shape[0], I32)
+    return [positions, _filled(kept_scores, limit), count] if is_v5 else [positions, count]
+
+
+def _attribute(node: Node, name: str, kind: type, default: Any = None) -> Any:
+    value = node.attributes.get(name, default)
+    expect(isinstance(value, int | float) and abs(value) < 2**31, f"its option '{name}' must be a number")
+    return kind(value)
+
+
+def _decoded_boxes(node: Node) -> Value:
+    """Corners, from offsets and log-sizes relative to anchors, which are centres and sizes."""
+    codes = real(node.input(0, 3).squeeze([0]).slice(1, 0, 4), node.input_tensor(0))
+    anchors = real(node.input(2, 2), node.input_tensor(2))
+    codes = codes / np.array([_attribute(node, f"{axis}_scale", float) for axis in "yxhw"], F32)
+    centers = codes.slice(1, 0, 2) * anchors.slice(1, 2, 2) + anchors.slice(1, 0, 2)
+    halves = codes.slice(1, 2, 2).apply(nn.ExpOp) * (anchors.slice(1, 2, 2) * 0.5)
+    return node.graph.concat([centers - halves, centers + halves], 1)
+
+
+@converter("TFLite_Detection_PostProcess", custom=True, quantized=True, limits="one image")
+def detection_post_process(graph: Graph, node: Node) -> list[Value]:
+    """Regular mode suppresses within each class. Fast mode does it once, by each box's best score."""
+    limit, per_box = _attribute(node, "max_detections", int), _attribute(node, "max_classes_per_detection", int)
+    classes, stored = _attribute(node, "num_classes", int), node.input(1, 3).squeeze([0])
+    expect(limit >= 0 and per_box >= 1 and classes >= 1, "its numbers of detections and of classes must be positive")
+    graph.require(stored.shape[1] - 1, classes, "there are scores for {0} classes and a background, not for {1}")
+    boxes, stored = _decoded_boxes(node), stored.slice(1, stored.shape[1] - classes, classes)
+    overlap, lowest = (graph.constant(_attribute(node, f"nms_{x}_threshold", float), F32) for x in ("iou", "score"))
+
+    def scores_of(values: Value) -> Value:
+        return real(values, node.input_tensor(1))
+
+    if _attribute(node, "use_regular_nms", bool, False):
+        per_class = min(_attribute(node, "detections_per_class", int, 100), limit)
+        labels, kept = _suppressed(boxes, scores_of(stored).transpose([1, 0]), per_class, overlap, _just_below(lowest))
+        scores, count = scores_of(stored.gather(kept, labels, clamp=True)), sizes.minimum(kept.shape[0], limit)
+        order = largest_positions(scores, count)
+        kept, labels, scores = (column.gather(order, clamp=True) for column in (kept, labels, scores))
+        found = [boxes.gather(kept, clamp=True), labels.cast(F32), scores]
+    else:
+        best = scores_of(stored.reduce("max", [1], keep=False))
+        kept = _suppressed(boxes, best, limit, overlap, _just_below(lowest))[1]
+        rows, count, listed = stored.gather(kept, clamp=True), kept.shape[0], min(per_box, classes)
+        labels = largest_positions(rows, listed)
+        corners = boxes.gather(kept, clamp=True).unsqueeze([1]).broadcast([count, listed, 4])
+        found = [
+            x.pad([(0, 0), (0, per_box - listed), (0, 0)][: x.rank]).reshape([count * per_box, *x.shape[2:]])
+            for x in (corners, labels.cast(F32), scores_of(along_rows(rows, labels)))
+        ]
+    return [*(_filled(x, limit * per_box).unsqueeze([0]) for x in found), graph.sizes([count]).cast(F32)]

@@ -1,0 +1,95 @@
+"""Operators that combine or order the elements along axes."""
+
+from __future__ import annotations
+
+from ....dialects import nn
+from ....dialects.base import expect
+from ....dialects.nn import Graph, Value
+from ....dialects.nn.quantization import split_scale
+from ....support import dtypes, sizes
+from ....support.dtypes import BOOL, F64, I32, I64
+from .. import fixed_point as fx
+from ..node import Node, Operand
+from ..registry import converter
+from ..results import requantized, saturated
+
+_EXTREMA = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
+
+
+def _reduced(node: Node) -> tuple[Operand, list[int], bool]:
+    """An axis may repeat, and a scalar takes any."""
+    x = node.operand(0)
+    axes = sorted({x.value.axis(axis) for axis in node.ints(1)}) if x.value.rank else []
+    return x, axes, node.option("keep_dims")
+
+
+@converter(*_EXTREMA, quantized=True)
+def extremum(graph: Graph, node: Node) -> Value:
+    x, axes, keep = _reduced(node)
+    return x.value.reduce(_EXTREMA[node.kind], axes, keep)
+
+
+@converter("REDUCE_PROD")
+def product(graph: Graph, node: Node) -> Value:
+    x, axes, keep = _reduced(node)
+    return x.value.reduce("mul", axes, keep)
+
+
+@converter("SUM", quantized=True)
+def total(graph: Graph, node: Node) -> Value:
+    (x, axes, keep), y = _reduced(node), node.output_tensor()
+    if not x.is_quantized:
+        return x.value.reduce("add", axes, keep)
+    return requantized(x.centered().reduce("add", axes, keep), F64.type(x.scale) / F64.type(y.scale), y)
+
+
+@converter("MEAN", quantized=True)
+def mean(graph: Graph, node: Node) -> Value:
+    (x, axes, keep), y = _reduced(node), node.output_tensor()
+    if dtypes.is_float(x.value.dtype):
+        return x.value.mean(axes, keep)
+    count = graph.sizes(sizes.maximum(sizes.product(x.value.shape[axis] for axis in axes), 1))
+    if not x.is_quantized:
+        return (x.value.cast(I64).reduce("add", axes, keep) / count).cast(x.dtype)
+    # The division is folded into the multiplier, which first grows by as many bits as the count has.
+    multiplier, shift = (int(part) for part in split_scale(F64.type(x.scale) / F64.type(y.scale)))
+    grown = fx.floor_log2(count).minimum(min(32, 31 + shift))
+    sums = x.centered().reduce("add", axes, keep).cast(I64)
+    return saturated(fx.multiply(sums, (multiplier << grown) / count, shift - grown), y)
+
+
+@converter("ARG_MAX", "ARG_MIN", quantized=True)
+def arg_extremum(graph: Graph, node: Node) -> Value:
+    node.ignore("output_type")
+    x = node.input(0)
+    x, axis = x.cast(I32) if x.dtype == BOOL else x, x.axis(node.integer(1))
+    return x.apply(nn.ArgReduceOp, kind=node.kind[4:].lower(), axis=axis).squeeze([axis]).cast(node.output_dtype())
+
+
+@converter("CUMSUM")
+def cumsum(graph: Graph, node: Node) -> Value:
+    x, reverse = node.input(0), node.option("reverse")
+    axis = x.axis(node.integer(1))
+    x = x.flip(axis) if reverse else x
+    if node.option("exclusive"):
+        x = x.pad([(int(other == axis), 0) for other in range(x.rank)]).slice(axis, 0, x.shape[axis])
+    sums = x.apply(nn.ScanOp, kind="add", axis=axis)
+    return sums.flip(axis) if reverse else sums
+
+
+def largest_positions(x: Value, count: sizes.Size) -> Value:
+    return x.apply(nn.SortOp, x.graph.constant(True), count=count, descending=True)
+
+
+def along_rows(x: Value, positions: Value) -> Value:
+    """The elements of each row at that row's positions."""
+    rows = [x.graph.iota(size, axis, x.rank) for axis, size in enumerate(x.shape[:-1])]
+    return x.gather(*rows, positions, clamp=True)
+
+
+@converter("TOPK_V2", quantized=True)
+def top_k(graph: Graph, node: Node) -> list[Value]:
+    x, counts = node.input(0), node.sizes(1)
+    expect(len(counts) == 1, "k must be one integer")
+    positions = largest_positions(x, counts[0])
+    return [along_rows(x, positions), positions.cast(node.output_dtype(1))]

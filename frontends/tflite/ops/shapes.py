@@ -1,0 +1,190 @@
+"""Operators that read shapes, make tensors from them, or rearrange a whole tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....dialects import nn
+from ....dialects.base import expect
+from ....dialects.nn import Graph, Value
+from ....support import dtypes, sizes
+from ....support.dtypes import F32, I32, I64, U8
+from ....support.errors import UnsupportedError
+from ....support.sizes import Size
+from ..model import Tensor
+from ..node import Node, Operand
+from ..registry import converter, moves_data
+from ..results import saturated
+
+
+def _resolved(graph: Graph, wanted: Sequence[Size], rest: Size, combine: str) -> list[Size]:
+    """A size of -1 stands for what the others leave of a product or of a sum."""
+    wild = [sizes.is_less(size, 0) for size in wanted]
+    graph.require(sizes.total(wild), 1, "only one size may be -1, but {0} are negative")
+    for size in wanted:
+        graph.require(-1, size, "a size cannot be {1}")
+    given = [sizes.choose(flag, int(combine == "product"), size) for flag, size in zip(wild, wanted)]
+    rest = sizes.floordiv(rest, sizes.product(given)) if combine == "product" else rest - sizes.total(given)
+    return [sizes.choose(flag, rest, size) for flag, size in zip(wild, wanted)]
+
+
+@moves_data("RESHAPE")
+def reshape(graph: Graph, node: Node) -> Value:
+    """Old files have the shape in the options, where [0] is a scalar."""
+    x, listed = node.input(0), node.option("new_shape", ())
+    if node.has_input(1) and node.input(1).rank == 1:
+        wanted = node.sizes(1, signed=True)
+    else:
+        wanted = [] if listed == (0,) else listed
+    return x.reshape(_resolved(graph, wanted, x.count, "product"))
+
+
+@moves_data("SQUEEZE")
+def squeeze(graph: Graph, node: Node) -> Value:
+    x, axes = node.input(0), node.option("squeeze_dims", ())
+    if not axes and not sizes.is_static(x.shape):
+        raise node.needs_shapes("the rank of its result depends on which open sizes are 1")
+    return x.squeeze(axes or [axis for axis, size in enumerate(x.shape) if size == 1])
+
+
+@moves_data("EXPAND_DIMS")
+def expand_dims(graph: Graph, node: Node) -> Value:
+    return node.input(0).unsqueeze([node.integer(1)])
+
+
+@moves_data("TRANSPOSE")
+def transpose(graph: Graph, node: Node) -> Value:
+    return node.input(0).transpose(node.ints(1))
+
+
+@moves_data("SHAPE")
+def shape(graph: Graph, node: Node) -> Value:
+    node.ignore("out_type")
+    expect(node.output_dtype() in (I32, I64), "a shape must be int32 or int64")
+    return graph.sizes(node.input(0).shape, node.output_dtype())
+
+
+@moves_data("RANK")
+def rank(graph: Graph, node: Node) -> Value:
+    return graph.constant(node.input(0).rank, I32)
+
+
+def _on_scale_of(piece: Operand, result: Tensor) -> Value:
+    """Only uint8 pieces may have scales of their own, and they are rescaled in float32."""
+    if not (piece.is_quantized and result.is_quantized) or piece.quantization == result.quantization:
+        return piece.value
+    if piece.dtype != U8:
+        raise UnsupportedError(f"'{piece.name}' is not quantised like the result", "put a QUANTIZE before it")
+    graph, scale = piece.value.graph, piece.scale * (1 / result.scale)
+    real = piece.value.cast(F32) * scale + -piece.zero_point * scale
+    steps = real.apply(nn.QuantizeOp, graph.constant(1, F32), graph.constant(0, dtypes.I16), rounding="half_away")
+    return saturated(steps.cast(I32), result)
+
+
+@moves_data("CONCATENATION")
+def concatenation(graph: Graph, node: Node) -> Value:
+    pieces = [_on_scale_of(node.operand(i), node.output_tensor()) for i in range(max(node.input_count, 1))]
+    return graph.concat([piece.with_rank(1) for piece in pieces], node.option("axis"))
+
+
+@moves_data("PACK")
+def pack(graph: Graph, node: Node) -> Value:
+    node.ignore("values_count")
+    return graph.stack(node.inputs(), node.option("axis"))
+
+
+@moves_data("UNPACK")
+def unpack(graph: Graph, node: Node) -> list[Value]:
+    node.ignore("num")
+    x, count = node.input(0), node.output_count
+    axis = x.axis(node.option("axis"))
+    graph.require(x.shape[axis], count, "an axis of size {0} cannot be unpacked into {1} tensors", equal=True)
+    return graph.build_all(nn.UnbindOp, x.reshape([*x.shape[:axis], count, *x.shape[axis + 1 :]]), axis=axis)
+
+
+def _pieces(x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
+    x.graph.require(sizes.total(lengths), x.shape[axis], "pieces of {0} in all do not make an axis of {1}", equal=True)
+    return [x.slice(axis, sizes.total(lengths[:position]), length) for position, length in enumerate(lengths)]
+
+
+@moves_data("SPLIT")
+def split(graph: Graph, node: Node) -> list[Value]:
+    node.ignore("num_splits")
+    x, count = node.input(1), node.output_count
+    axis = x.axis(node.integer(0))
+    return _pieces(x, axis, [sizes.floordiv(x.shape[axis], count)] * count)
+
+
+@moves_data("SPLIT_V")
+def split_v(graph: Graph, node: Node) -> list[Value]:
+    node.ignore("num_splits")
+    x = node.input(0)
+    axis = x.axis(node.integer(2))
+    return _pieces(x, axis, _resolved(graph, node.sizes(1, signed=True), x.shape[axis], "sum"))
+
+
+@moves_data("TILE")
+def tile(graph: Graph, node: Node) -> Value:
+    x, repeats = node.input(0), node.sizes(1)
+    expect(len(repeats) == x.rank, f"it needs a count for each of {x.rank} axes")
+    spread = x.unsqueeze(range(0, 2 * x.rank, 2)).broadcast(size for pair in zip(repeats, x.shape) for size in pair)
+    return spread.reshape(count * size for count, size in zip(repeats, x.shape))
+
+
+@moves_data("BROADCAST_TO")
+def broadcast_to(graph: Graph, node: Node) -> Value:
+    return node.input(0).broadcast(node.sizes(1))
+
+
+@converter("BROADCAST_ARGS")
+def broadcast_args(graph: Graph, node: Node) -> Value:
+    shapes = tuple(node.sizes(0)), tuple(node.sizes(1))
+    common = nn.common_shape(*shapes)
+    for have, want in (pair for shape in shapes for pair in zip(shape[::-1], common[::-1])):
+        stretched = sizes.choose(sizes.is_equal(have, 1), want, have)
+        graph.require(stretched, want, "sizes of {0} and {1} do not broadcast", equal=True)
+    return graph.sizes(common, node.input(0).dtype)
+
+
+@moves_data("FILL")
+def fill(graph: Graph, node: Node) -> Value:
+    return node.input(1).reshape([]).broadcast(node.sizes(0))
+
+
+@converter("ZEROS_LIKE")
+def zeros_like(graph: Graph, node: Node) -> Value:
+    x = node.input(0)
+    return graph.full(x.shape, 0, x.dtype)
+
+
+@converter("RANGE")
+def arange(graph: Graph, node: Node) -> Value:
+    start, limit, step = (node.input(position).reshape([]) for position in range(3))
+    graph.require_all(~step.equal(0), "the step of a range is zero")
+    if dtypes.is_float(step.dtype):
+        count = ((limit - start) / step).apply(nn.CeilOp).cast(I64)
+    else:
+        ahead, stride = (limit - start).cast(I64), abs(step.cast(I64)).maximum(1)
+        count = (graph.select(step < 0, -ahead, ahead) + stride - 1) / stride
+    return graph.iota(graph.bind_size(count.maximum(0), "length")).cast(step.dtype) * step + start
+
+
+def _block_size(node: Node) -> int:
+    expect(node.option("block_size") >= 1, "its block size must be positive")
+    return node.option("block_size")
+
+
+@moves_data("SPACE_TO_DEPTH")
+def space_to_depth(graph: Graph, node: Node) -> Value:
+    x, block = node.input(0, 4), _block_size(node)
+    batch, rows, columns, depth = x.shape[0], x.shape[1] // block, x.shape[2] // block, x.shape[3]
+    blocks = x.reshape([batch, rows, block, columns, block, depth]).transpose([0, 1, 3, 2, 4, 5])
+    return blocks.reshape([batch, rows, columns, block * block * depth])
+
+
+@moves_data("DEPTH_TO_SPACE")
+def depth_to_space(graph: Graph, node: Node) -> Value:
+    x, block = node.input(0, 4), _block_size(node)
+    (batch, rows, columns), depth = x.shape[:3], x.shape[3] // (block * block)
+    blocks = x.reshape([batch, rows, columns, block, block, depth]).transpose([0, 1, 3, 2, 4, 5])
+    return blocks.reshape([batch, rows * block, columns * block, depth])

@@ -1,0 +1,60 @@
+"""Which function converts which operator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ...dialects.nn import Graph
+from ...support.errors import InputError
+from .reading import OPERATOR_NAMES
+
+if TYPE_CHECKING:
+    from .node import Node
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Converter:
+    function: Callable[[Graph, Node], Any]
+    quantized: bool
+    complex: bool
+    limits: str
+
+
+CONVERTERS: dict[tuple[str, bool], Converter] = {}  # by the operator's name, and whether it is a custom one
+
+
+def converter(
+    *names: str, custom: bool = False, quantized: bool = False, complex: bool = False, limits: str = ""
+) -> Callable[[Function], Function]:
+    """Registers `convert(graph, node)`, which returns the operator's output, or a list of them.
+
+    Quantised and complex tensors are refused unless the converter says that it handles them. `limits` is for the table
+    of operators. A later registration replaces an earlier one.
+    """
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError("converter needs an operator's name", 'write @converter("MyOp", custom=True)')
+    if not custom and (unknown := set(names) - set(OPERATOR_NAMES.values())):
+        raise InputError(f"'{min(unknown)}' is not a builtin TFLite operator", "pass custom=True for a custom one")
+
+    def register(function: Function) -> Function:
+        CONVERTERS.update({(name, custom): Converter(function, quantized, complex, limits) for name in names})
+        return function
+
+    return register
+
+
+def moves_data(*names: str, limits: str = "") -> Callable[[Function], Function]:
+    """For an operator that copies elements without reading them, and so takes any type."""
+    return converter(*names, quantized=True, complex=True, limits=limits)
+
+
+def operator_table() -> str:
+    """The table in the docs."""
+    rows = ["| Operator | Quantised | Limits |", "| --- | --- | --- |"]
+    for (name, custom), entry in sorted(CONVERTERS.items(), key=lambda item: item[0][::-1]):
+        rows.append(f"| `{name}`{' (custom)' * custom} | {'yes' * entry.quantized} | {entry.limits} |")
+    return "\n".join(rows) + "\n"
