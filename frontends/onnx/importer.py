@@ -10,11 +10,10 @@ from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
-from xdsl.traits import Pure
 
 from ...dialects import program
 from ...dialects.attributes import Param
-from ...dialects.nn import Graph, TensorType, Value
+from ...dialects.nn import ConstantOp, Graph, NNOp, TensorType, Value
 from ...support.dtypes import U64
 from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
@@ -190,7 +189,8 @@ class ModelImporter:
 def _erase_unused(block: Block) -> None:
     """Folding leaves behind the constants and the shape arithmetic that it consumed."""
     for op in reversed(list(block.ops)):
-        if op.results and op.has_trait(Pure) and all(result.first_use is None for result in op.results):
+        is_pure = isinstance(op, NNOp | ConstantOp) and not op.defined_symbols()
+        if is_pure and all(result.first_use is None for result in op.results):
             block.erase_op(op)
         else:
             for region in op.regions:

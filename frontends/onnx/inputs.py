@@ -99,6 +99,9 @@ class Inputs:
         if unranked := tuple(item.name for item in free if item.shape is None and item.name not in options.shapes):
             message = f"no rank is declared for the input {', '.join(map(repr, unranked))}"
             raise NeedsInputs(message, "give the shape with shapes= or --shape", shapes=unranked)
+        if doubtful := tuple(item.name for item in free if item.is_optional and item.name not in options.shapes):
+            message = f"the input {', '.join(map(repr, doubtful))} may be absent"
+            raise NeedsInputs(message, "give its shape with shapes=, or None with constants=", shapes=doubtful)
         for item in declared:
             self.values[item.name] = self._pinned(item) if item.name in options.constants else self._argument(item)
 
@@ -125,7 +128,8 @@ class Inputs:
 
     def _argument(self, item: Declared) -> Value:
         shape: Any = item.shape
-        if item.name in self._options.shapes:
+        is_empty = item.is_sequence and shape and self._options.shapes.get(item.name) == ()  # no element shows a shape
+        if item.name in self._options.shapes and not is_empty:
             item.check(shape := self._options.shapes[item.name])
             shape = [None if size is None or size < 0 else size for size in shape]
         check_shape(tuple(dim if isinstance(dim, int) else 1 for dim in shape), item.dtype, f"the input '{item.name}'")

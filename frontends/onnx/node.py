@@ -182,6 +182,11 @@ class Node:
             raise self.unsupported(f"its {name} is {chosen!r}, which is not one of {', '.join(choices)}")
         return chosen
 
+    def only_default(self, name: str, default: int | float) -> None:
+        """For an attribute whose other values are not supported."""
+        if (self.integer(name, default) if isinstance(default, int) else self.real(name, default)) != default:
+            raise self.unsupported(f"lowerdeck handles its attribute '{name}' only with the value {default}")
+
     def dtype(self, name: str, default: Any = REQUIRED) -> DType:
         """An element type. 0 stands for the default."""
         code = self.integer(name, REQUIRED if default is REQUIRED else 0)

@@ -93,9 +93,19 @@ def shrink(graph: Graph, node: Node) -> Value:
     return graph.select(wide < -threshold, wide + bias, graph.select(wide > threshold, wide - bias, 0)).cast(x.dtype)
 
 
+def _log_softmax(x: Value, axis: int) -> Value:
+    """The largest term of the sum is 1, and stays out of it so that a near-certain class keeps its digits."""
+    shifted = x - x.reduce("max", [axis])
+    is_top = shifted.equal(0)
+    others = x.graph.select(is_top, 0, shifted.apply(nn.ExpOp)).reduce("add", [axis])
+    return shifted - (others + (is_top.cast(x.dtype).reduce("add", [axis]) - 1)).apply(nn.Log1pOp)
+
+
 def _along_axis(node: Node, x: Value, axis: int) -> Value:
-    if node.op_type != "Hardmax":
-        return x.apply(nn.SoftmaxOp, axis=axis, log=node.op_type == "LogSoftmax")
+    if node.op_type == "Softmax":
+        return x.apply(nn.SoftmaxOp, axis=axis)
+    if node.op_type == "LogSoftmax":
+        return _log_softmax(x.widened(), axis).cast(x.dtype)
     best = x.apply(nn.ArgReduceOp, kind="max", axis=axis)
     return x.graph.iota(x.shape[axis], axis, x.rank).equal(best).cast(x.dtype)
 

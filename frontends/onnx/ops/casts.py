@@ -49,7 +49,10 @@ def _cast(node: Node, to: DType) -> Value:
     if to not in dtypes.STORAGE_ONLY:
         return x.cast(to)
     if dtypes.is_integer(to):
-        return x.cast(I32).cast(to)  # these wrap around, even from a float
+        whole, (low, high) = x.cast(I32), dtypes.extremes(to)
+        if dtypes.is_float(x.dtype):  # out of range is undefined, and ONNX's own tests expect 0
+            whole = x.graph.select((whole >= low) & (whole <= high), whole, 0)
+        return whole.cast(to)
     x = x if x.dtype == F64 else x.cast(F32)
     if to == _EXPONENT_ONLY:
         return _to_exponent(x.cast(F32), rounding, saturate).bitcast(to)

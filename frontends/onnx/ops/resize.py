@@ -53,7 +53,6 @@ class Axis:
     size: Size
     new_size: Size
     scale: Value
-    length: Value  # the new size as the formulas see it, which a scale may leave fractional
     region: tuple[Value, Value] | None = None
 
     def whole_factor(self) -> int | None:
@@ -120,13 +119,12 @@ def _axes_from_scales(node: Node, x: Value, chosen: list[int], scales: Value) ->
         size, scale = x.shape[index], scales.element(position).cast(F32)
         node.expect(scale.array is None or 0 < scale.array < np.inf, "its scales must be positive")
         graph.require_all(scale > 0, "a scale must be positive")
-        length = scale * size
         ratio = None if scale.array is None else float(scale.array).as_integer_ratio()
         if ratio and max(ratio) <= 256:
             new_size = size * ratio[0] // ratio[1]
         else:
-            new_size = graph.bind_size(length.cast(I64), "resized")
-        axes.append(Axis(index, size, new_size, scale, length if node.opset >= 19 else graph.lift(new_size, F32)))
+            new_size = graph.bind_size((scale * size).cast(I64), "resized")
+        axes.append(Axis(index, size, new_size, scale))
     return axes
 
 
@@ -144,7 +142,7 @@ def _axes_from_sizes(node: Node, x: Value, chosen: list[int], policy: str) -> li
             [scale] * len(own),
             [graph.bind_size((scale * size + 0.5).cast(I64), "resized") for size in own],
         )
-    return [Axis(*axis, graph.lift(axis[2], F32)) for axis in zip(chosen, own, wanted, scales)]
+    return [Axis(*axis) for axis in zip(chosen, own, wanted, scales)]
 
 
 def _resize(x: Value, method: Method, axes: list[Axis]) -> Value:
@@ -185,10 +183,10 @@ def _source_positions(graph: Graph, method: Method, axis: Axis) -> Value:
         case "tf_half_pixel_for_nn":
             return (new + 0.5) / axis.scale
         case "align_corners":
-            return graph.select(many, new * last / (axis.length - 1), 0)
+            return graph.select(many, new * last / (axis.new_size - 1), 0)
         case "tf_crop_and_resize":
             start, end = axis.region or (graph.constant(0, F32), graph.constant(1, F32))
-            spread = start * last + new * (end - start) * last / (axis.length - 1)
+            spread = start * last + new * (end - start) * last / (axis.new_size - 1)
             return graph.select(many, spread, (start + end) * 0.5 * last)
     centred = (new + 0.5) / axis.scale - 0.5
     if method.transform == "half_pixel_symmetric":
