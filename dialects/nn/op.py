@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import traits_def
-from xdsl.traits import Pure
+from xdsl.traits import MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import dtypes, sizes
@@ -24,7 +24,10 @@ OPS: list[type[Op]] = []
 
 def nn_op(cls: type[OpT]) -> type[OpT]:
     """Defines an op and adds it to the dialect."""
-    OPS.append(op_definition(cls))
+    cls = op_definition(cls)
+    if cls.has_trait(MemoryWriteEffect):  # traits add up over base classes, and an op with an effect is not pure
+        cls.traits = traits_def(*(trait for trait in cls.traits if not isinstance(trait, Pure)))
+    OPS.append(cls)
     return cls
 
 

@@ -38,7 +38,11 @@ def split_padding(mode: str, windows: Size, stride: int, span: Size, length: Siz
     second pad is negative, which keeps the result's size a plain expression.
     """
     total = (windows - 1) * stride + span - length
-    before = (sizes.maximum(total, 0) + (mode != "same_upper")) // 2
+    before, least, most = (
+        (sizes.maximum(n, 0) + (mode != "same_upper")) // 2 for n in (total, span - stride, span - 1)
+    )
+    if least == most and sizes.at_most(span - stride, total) and sizes.at_most(total, span - 1):
+        before = least  # the same for every length, which the expression would not show
     return before, total - before
 
 

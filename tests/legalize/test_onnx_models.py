@@ -54,7 +54,8 @@ MODELS = {
         """(float[1,4,h,w] x, float[4,3,3,4] k) => (float[] a, float[] b, float[] c) {
             a = ConvTranspose <strides = [2, 3], auto_pad = "SAME_UPPER"> (x, k)
             b = ConvTranspose <strides = [2, 3], auto_pad = "SAME_LOWER", group = 2> (x, k)
-            c = ConvTranspose <strides = [3, 2], dilations = [2, 2], pads = [1, 0, 2, 1], output_padding = [1, 1]> (x, k)
+            c = ConvTranspose <strides = [3, 2], dilations = [2, 2], pads = [1, 0, 2, 1],
+                               output_padding = [1, 1]> (x, k)
         }""",
         [[floats(1, 4, 3, 5), floats(4, 3, 3, 4)]],
     ),
@@ -83,7 +84,8 @@ MODELS = {
         [[floats(2, 7), ints(3), ints([2, 0, 5])], [floats(2, 4), ints(9), ints([4])]],
     ),
     "sequences that are known one by one": (
-        """(float[6,2] x, float[n,2] y, int64 i) => (seq(float[]) d, float[] e, float[] f, float[] g, float[] h, int64 k)
+        """(float[6,2] x, float[n,2] y, int64 i)
+        => (seq(float[]) d, float[] e, float[] f, float[] g, float[] h, int64 k)
         <int64 four = {4}, int64 three = {3}, int64 back = {-1}, int32 first = {0}> {
             a = SplitToSequence(x, four)
             b = SequenceInsert(a, y, back)
@@ -101,13 +103,20 @@ MODELS = {
     ),
     "sequence map": (
         """(seq(float[n]) xs, seq(float[n]) ys, float[1] z) => (seq(float[]) sums, seq(int64[]) places) {
-            sums, places = SequenceMap(xs, ys, z) <body = each (float[n] x, float[n] y, float[1] w) => (float[] s, int64[] p) {
+            sums, places = SequenceMap(xs, ys, z) <body = each (float[n] x, float[n] y, float[1] w)
+            => (float[] s, int64[] p) {
                 s = Sum(x, y, w)
                 positive = Relu(x)
                 p = NonZero(positive)
             }>
         }""",
         [[[floats(3), floats(6)], [floats(3), floats(6)], floats(1)]],
+    ),
+    "only the shapes of a sequence's elements": (
+        """(seq(float[h,w]) xs) => (seq(int64[2]) shapes) {
+            shapes = SequenceMap(xs) <body = each (float[h,w] x) => (int64[2] shape) { shape = Shape(x) }>
+        }""",
+        [[[floats(3, 1), floats(0, 6)]]],
     ),
     "a list built in a loop": (
         """(float[n,3] x) => (float[] y) {
@@ -158,7 +167,8 @@ MODELS = {
     ),
     "nested loops with an early exit and state that grows": (
         """(float[n] x, int64 trips, float most) => (float[] grown, float[] totals) <bool yes = {1}> {
-            grown, totals = Loop(trips, yes, x) <body = outer (int64 i, bool go, float[] s) => (bool on, float[] t, float total) {
+            grown, totals = Loop(trips, yes, x) <body = outer (int64 i, bool go, float[] s)
+            => (bool on, float[] t, float total) {
                 scaled = Loop(i, yes, x) <body = inner (int64 j, bool go2, float[] u) => (bool on2, float[] v) {
                     on2 = Identity(go2)
                     v = Add(u, x)
