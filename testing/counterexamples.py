@@ -19,7 +19,7 @@ from ..runtime.binding import show_type
 from ..support import sizes
 from ..support.errors import LowerdeckError, RunError
 from ..support.interface import Port
-from .oracle import first_difference, run_interpreted
+from .oracle import Difference, first_difference, run_interpreted
 from .values import RANGES_KEY, Inputs
 
 Run = Callable[[Inputs], list[Any]]
@@ -32,22 +32,20 @@ SHOWN_LINES = 60
 @dataclass(frozen=True)
 class Counterexample:
     module: ModuleOp
-    inputs: Inputs | None = None  # None if the module could not even be prepared
-    error: LowerdeckError | None = None
-    position: int = 0
-    want: Any = None
-    got: Any = None
+    inputs: Inputs | None  # None if the module could not even be prepared
+    problem: Difference | LowerdeckError
 
     def describe(self, culprit: str, after: ModuleOp | None = None) -> str:
-        if self.error is None:
-            headline = f"{culprit} changes output {self.position}"
+        problem = self.problem
+        if isinstance(problem, Difference):
+            headline = f"{culprit} changes output {problem.position}: {problem.detail}"
         else:
-            headline = self.error.message if self.inputs is None else f"after {culprit}, {self.error.message}"
+            headline = problem.message if self.inputs is None else f"after {culprit}, {problem.message}"
         parts = [headline, _section("IR", _text(self.module))]
         parts += [] if after is None else [_section(f"IR after {culprit}", _text(after))]
         parts += [_section(f"input '{name}'", _shown(value)) for name, value in (self.inputs or {}).items()]
-        if self.error is None:
-            parts += [_section("expected", _shown(self.want)), _section("got", _shown(self.got))]
+        if isinstance(problem, Difference):
+            parts += [_section("expected", _shown(problem.want)), _section("got", _shown(problem.got))]
         return "\n".join(parts)
 
 
@@ -56,7 +54,12 @@ def _section(title: str, text: str) -> str:
 
 
 def _text(module: ModuleOp) -> str:
-    lines = str(program.main_function(module)).splitlines()
+    main = program.main_function(module).clone()
+    names = [port.name for port in program.ports(main, "inputs")]
+    for argument, name in zip(main.args, names) if len(names) == len(main.args) else ():
+        argument.name_hint = name if SSAValue.is_valid_name(name) else None
+    main.attributes.clear()
+    lines = str(main).splitlines()
     left_out = len(lines) - SHOWN_LINES
     return "\n".join(lines if left_out <= 0 else [*lines[:SHOWN_LINES], f"  // and {left_out} more lines"])
 
@@ -66,7 +69,8 @@ def _shown(value: Any) -> str:
         return "\n".join([f"a sequence of {len(value)}", *map(_shown, value)])
     if value is None:
         return "nothing"
-    text = np.array2string(np.asarray(value), threshold=100, max_line_width=110, separator=", ")
+    items = np.asarray(value) if value.size <= 12 else value.reshape(-1)  # nested brackets take many lines
+    text = np.array2string(items, threshold=64, edgeitems=8, max_line_width=110, separator=", ")
     return show_type(value.dtype, value.shape) + ("\n" if "\n" in text else " ") + text
 
 
@@ -79,7 +83,7 @@ def find(subject: Subject, module: ModuleOp, trials: Iterable[Inputs]) -> Counte
     try:
         run = subject(module)
     except LowerdeckError as error:
-        return Counterexample(module, error=error)
+        return Counterexample(module, None, error)
     fault, compared = None, False
     for inputs in trials:
         try:
@@ -92,9 +96,8 @@ def find(subject: Subject, module: ModuleOp, trials: Iterable[Inputs]) -> Counte
             got = run(inputs)
         except LowerdeckError as error:
             return Counterexample(module, inputs, error)
-        if (position := first_difference(module, inputs, want, got)) is not None:
-            want, got = ([*outputs, None][position] for outputs in (want, got))
-            return Counterexample(module, inputs, None, position, want, got)
+        if difference := first_difference(module, inputs, want, got):
+            return Counterexample(module, inputs, difference)
     if not compared:
         raise NothingCompared(fault)
     return None
@@ -109,7 +112,7 @@ def shrink(subject: Subject, example: Counterexample, seconds: float = SHRINK_SE
             found = find(subject, module, [] if inputs is None else [inputs])
         except NothingCompared:
             return None
-        return found if found and type(found.error) is type(example.error) else None
+        return found if found and type(found.problem) is type(example.problem) else None
 
     def descend(subject: Subject, simpler: Callable[[Counterexample], Iterator[tuple[ModuleOp, Any]]]) -> None:
         nonlocal example

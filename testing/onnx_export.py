@@ -17,10 +17,10 @@ from ..dialects.nn.windows import spans
 from ..support import sizes
 
 OPSET = 21
-_NAMESAKES = "Neg Abs Sign Floor Ceil Round Sqrt Exp Log Erf Sigmoid Sin Cos Tanh Atan Add Sub Mul Div Min Max"
+_NAMESAKES = "Neg Abs Sign Floor Ceil Round Sqrt Exp Log Erf Sin Cos Tanh Atan Add Sub Mul Div Min Max"
 _SAME = {f"nn.{name.lower()}": name for name in _NAMESAKES.split()} | {"nn.matmul": "MatMul", "nn.select": "Where"}
 _STRUCTURED = "reshape transpose broadcast slice pad concat gather reduce softmax normalize conv conv_transpose pool"
-EXPORTED_OPS = (*_SAME, *[f"nn.{name}" for name in _STRUCTURED.split()] * 3)
+EXPORTED_OPS = (*_SAME, "nn.sigmoid", *[f"nn.{name}" for name in _STRUCTURED.split()] * 3)
 
 
 class NotExportable(Exception):
@@ -97,6 +97,9 @@ class _Writer:
                 return self.node("Reduce" + {"add": "Sum", "mul": "Prod"}.get(op.kind, op.kind.title()), *x, op.axes)
             case nn.SoftmaxOp():
                 return self.node("LogSoftmax" if op.log else "Softmax", *x, axis=op.axis)
+            case nn.SigmoidOp():  # ONNX Runtime's own loses the digits of a small result
+                one = np.float32(1)
+                return self.node("Div", one, self.node("Add", one, self.node("Exp", self.node("Neg", *x))))
             case nn.NormalizeOp():
                 centred = self.node("Sub", *x, self.node("ReduceMean", *x, op.axes)) if op.center else x[0]
                 variance = self.node("ReduceMean", self.node("Mul", centred, centred), op.axes)

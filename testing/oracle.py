@@ -6,6 +6,7 @@ correct implementation may, and an element is only held to the precision that it
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
@@ -137,33 +138,45 @@ def _allowance(want: np.ndarray) -> Any:
     return size * float(info.eps) * (1 if want.itemsize < 4 else 16) + float(info.tiny)
 
 
-def first_difference(module: ModuleOp, inputs: Inputs, want: Sequence[Any], got: Sequence[Any]) -> int | None:
-    """The position of the first output that rounding cannot explain. `want` is what the interpreter gave."""
+@dataclass(frozen=True)
+class Difference:
+    position: int  # of the output
+    want: Any
+    got: Any
+    detail: str
+
+
+def first_difference(module: ModuleOp, inputs: Inputs, want: Sequence[Any], got: Sequence[Any]) -> Difference | None:
+    """In the first output that rounding cannot explain. `want` is what the interpreter gave."""
     if len(got) != len(want):
-        return min(len(got), len(want))
+        position = min(len(got), len(want))
+        return Difference(position, [*want, None][position], [*got, None][position], "the number of outputs differs")
     disturbed: list[list[Any]] = []
     with np.errstate(all="ignore"):
         for position, (have, right) in enumerate(zip(got, want)):
-            if _agrees(have, right, []):
+            if _mismatch(have, right, []) is None:
                 continue
             try:
                 disturbed = disturbed or [run_interpreted(module, inputs, _Disturbed(i)) for i in range(DISTURBED_RUNS)]
             except RunError:  # rounding decides whether it faults
                 return None
-            if not _agrees(have, right, [run[position] for run in disturbed]):
-                return position
+            if detail := _mismatch(have, right, [run[position] for run in disturbed]):
+                return Difference(position, right, have, detail)
     return None
 
 
-def _agrees(got: Any, want: Any, variants: Sequence[Any]) -> bool:
+def _mismatch(got: Any, want: Any, variants: Sequence[Any]) -> str | None:
     if any(_form(variant) != _form(want) for variant in variants):
-        return True  # rounding decides its size
+        return None  # rounding decides its size
     if _form(got) != _form(want):
-        return False
+        return "its type or its shape differs"
     for have, right, *others in zip(*(_arrays([output]) for output in (got, want, *variants))):
         allowed = _allowance(right)
         for other in others:
             allowed = np.maximum(allowed, MARGIN * _distance(other, right))
-        if (_distance(have, right) > allowed).any():
-            return False
-    return True
+        if (wrong := _distance(have, right) > allowed).any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            return (
+                f"{have[at]!s} in place of {right[at]!s} at {list(at)} ({wrong.sum()} of {wrong.size} elements differ)"
+            )
+    return None

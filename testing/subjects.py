@@ -93,7 +93,7 @@ def explain(example: Counterexample, passes: Sequence[ModulePass], back_end: str
         try:
             run_pass(step, context, module, check=True)
         except LowerdeckError as error:
-            return Counterexample(example.module, error=error).describe(_named(suspects[-1:]))
+            return Counterexample(example.module, None, error).describe(_named(suspects[-1:]))
         if inputs is None or want is None:
             continue
         try:
@@ -102,9 +102,8 @@ def explain(example: Counterexample, passes: Sequence[ModulePass], back_end: str
             continue
         except LowerdeckError as error:
             return Counterexample(example.module, inputs, error).describe(_named(suspects), module)
-        if (position := first_difference(example.module, inputs, want, got)) is not None:
-            found = Counterexample(example.module, inputs, None, position, *([*x, None][position] for x in (want, got)))
-            return found.describe(_named(suspects), module)
+        if difference := first_difference(example.module, inputs, want, got):
+            return Counterexample(example.module, inputs, difference).describe(_named(suspects), module)
         suspects = []
     if back_end is None:
         return None
