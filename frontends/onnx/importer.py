@@ -58,6 +58,7 @@ class ModelImporter:
 
     def __init__(self, proto: ModelProto, folder: Path | None, options: ImportOptions) -> None:
         self.label, self.reader = options.label, TensorReader(folder)
+        self.producer = proto.producer_name
         self._proto, self._options, self._block = proto, options, Block()
         self.graph = Graph.at_end(self._block)
         self._opsets = {"": 1} | functions.opsets_of(proto.opset_import)

@@ -32,7 +32,7 @@ class Node:
     def __init__(self, proto: NodeProto, scope: Scope, opset: int, name: str) -> None:
         self.op_type: str = proto.op_type
         self.name, self.opset = name, opset
-        self.proto, self._scope = proto, scope
+        self.proto, self._scope, self.producer = proto, scope, scope.model.producer
         self._input_names: list[str] = list(proto.input)
         self._attributes = scope.attributes_of(proto)
         self._unread: set[str | int] = {*self._attributes, *(i for i, name in enumerate(self._input_names) if name)}

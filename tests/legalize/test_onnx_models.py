@@ -133,6 +133,22 @@ MODELS = {
         }""",
         [[floats(1, 3)], [floats(5, 3)]],
     ),
+    "a loop that reads what earlier trips appended": (
+        """(float[n,3] x, int64 count) => (float[] y) <int64 zero = {0}, int64 last = {-1}> {
+            none = SequenceEmpty()
+            all = Loop(count, "", none) <body = step (int64 i, bool go, seq(float[]) s) => (bool on, seq(float[]) t) {
+                on = Identity(go)
+                row = Gather(x, i)
+                later = Greater(i, zero)
+                total = If(later) <then_branch = add () => (float[] a) { so_far = SequenceAt(s, last)
+                                                                         a = Add(so_far, row) },
+                                   else_branch = first () => (float[] b) { b = Identity(row) }>
+                t = SequenceInsert(s, total)
+            }>
+            y = ConcatFromSequence <axis = 0> (all)
+        }""",
+        [[floats(4, 3), ints(count)] for count in (1, 4)],
+    ),
     "sizes that depend on data": (
         """(float[n] x, int64[1] k) => (float[] a, float[] b, float[] c, int64[] d, float[] e)
         <float zero = {0}, int64 start = {0}, int64 step = {2}> {
@@ -226,6 +242,14 @@ def test_the_forms_that_exporters_write_are_recognised_as_unbind(pieces):
     )
     RecognizeUnbind().apply(None, module)
     assert [(op.name, op.parameters["axis"]) for op in module.walk() if isinstance(op, nn.NNOp)] == [("nn.unbind", 1)]
+
+
+@pytest.mark.parametrize(("producer", "shape"), [("", (1, 3)), ("pytorch", (3,))])
+def test_a_split_of_one_drops_the_axis_only_where_it_means_unbind(producer, shape):
+    node = "s = SplitToSequence <keepdims = 0> (x, one)"
+    proto = parsed(f"(float[n,3] x) => (seq(float[]) s) <int64 one = {{1}}> {{ {node} }}")
+    proto.producer_name = producer
+    assert [piece.shape for piece in compile_on("interp", proto)(floats(2, 3))] == [shape] * 2
 
 
 # The node, an input that faults, the cause, an input that does not and its result.

@@ -68,9 +68,7 @@ def _symbols_for(graph: Graph, shape: Sequence[Size | None]) -> list[Expr]:
 
 def _ranked_sequence(node: Node) -> Value:
     if isinstance((sequence := node.sequence(0)).type, nn.EmptySequenceType):
-        raise node.unsupported(
-            "its sequence is empty, so the rank of its result is unknown", "give it an element first"
-        )
+        raise node.invalid("its sequence has no element")
     return sequence
 
 
@@ -101,6 +99,9 @@ def _pieces(x: Value, axis: int, lengths: Value) -> Value:
 def split_to_sequence(graph: Graph, node: Node) -> Value:
     x, split, keep_axis = node.input(0), node.optional_input(1), node.flag("keepdims", True)
     axis = x.axis(node.integer("axis", 0))
+    # PyTorch writes `unbind` with a split of 1, and counts on ONNX Runtime to drop the axis all the same.
+    if node.producer == "pytorch" and not keep_axis and split is not None and not split.rank and split.array == 1:
+        split = None
     if split is None:  # only then does `keepdims` count
         return _unbound(x.unsqueeze([axis + 1]) if keep_axis else x, axis)
     node.expect(dtypes.is_integer(split.dtype) and split.rank <= 1, "its split must be an integer scalar or vector")
