@@ -18,8 +18,6 @@ from ..attributes import TensorType
 from ..base import expect, param
 from .builder import Value
 from .op import NNOp, Requirement, broadcast_requirements, broadcast_shape, nn_op, one_of, widened
-from .reductions import MatmulOp
-from .windows import FilterOp
 
 
 class QuantizationOp(NNOp):
@@ -157,7 +155,6 @@ def centered(stored: Value, zero_point: Any, dtype: Any = I16) -> Value:
     return stored.cast(dtype) - (zero_point.cast(dtype) if known is None else known.astype(dtype))
 
 
-def integer_product(kind: type[FilterOp | MatmulOp], a: Value, b: Value, **parameters: Any) -> Value:
-    """The int32 sums of a convolution or a matmul of centred operands."""
-    a, b = a.graph.align([a, b], spare=2) if kind is MatmulOp else (a, b)
-    return a.apply(kind, b, **parameters | {"accumulator": I32})
+def dequantized(stored: Value, scale: Value, zero_point: Value) -> Value:
+    """`nn.dequantize`, kept even for constants, so that `fold-quantization-pairs` still finds the integers."""
+    return stored.graph.wrap(stored.graph.insert(DequantizeOp(stored.ssa, scale.ssa, zero_point.ssa)).result)

@@ -9,6 +9,7 @@ from .narrow_types import LegalizeNarrowTypes
 from .nms import LegalizeNms
 from .pools import LegalizePools
 from .quantization import LegalizeQuantization
+from .quantization_pairs import FoldQuantizationPairs
 from .sequences import LegalizeSequences
 from .unbind import LegalizeUnbind, RecognizeUnbind
 
@@ -16,6 +17,7 @@ PASSES: tuple[ModulePass, ...] = (
     RecognizeUnbind(),
     LegalizeUnbind(),
     LegalizeSequences(),
+    FoldQuantizationPairs(),
     LegalizeQuantization(),
     LegalizeAutopad(),
     LegalizePools(),
