@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from itertools import groupby
 from typing import Any, ClassVar, TypeVar
 
@@ -50,7 +51,10 @@ class _Applier(RewritePattern):
     """
 
     def __init__(self, patterns: Sequence[RewritePattern], op_count: int) -> None:
-        self.patterns = patterns
+        # A pattern that names its `op_types` is not even called for other ops.
+        self.patterns_for = cache(
+            lambda kind: [p for p in patterns if issubclass(kind, getattr(p, "op_types", object))]
+        )
         self.limit = 500 + 4 * op_count
         self.generations: dict[int, int] = {}  # by id, so as not to keep erased weights alive
         self.recent: deque[RewritePattern] = deque(maxlen=100)
@@ -62,7 +66,7 @@ class _Applier(RewritePattern):
             rewriter.erase(op)
             return
         self.matched = op
-        for pattern in self.patterns:
+        for pattern in self.patterns_for(type(op)):
             pattern.match_and_rewrite(op, rewriter)
             if rewriter.has_done_action:
                 self.count(op, pattern)
@@ -143,19 +147,22 @@ def remove_dead_ops(root: Operation) -> None:
     """Like `dce`, but it also drops an op that defines symbols once nothing mentions them."""
     for region in root.regions:
         for block in region.blocks:
-            _sweep(block, set())
+            _sweep(block, set(), [])
 
 
-def _sweep(block: Block, needed: set[str]) -> None:
+def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:
+    """`needed` has the symbols of the ops that stay, but for those in `unread`: few ops define one, and so ask."""
     for op in reversed(list(block.ops)):
         defined = op.defined_symbols() if isinstance(op, Op) else ()
+        while defined and unread:
+            needed |= mentioned_symbols(unread.pop())
         removable = bool(op.results or defined) and (
             op.has_trait(Pure) or isinstance(op, nn.NNOp | nn.ControlOp | nn.BindSizeOp)
         )
         if removable and all(result.first_use is None for result in op.results) and needed.isdisjoint(defined):
             block.erase_op(op)
             continue
-        needed |= mentioned_symbols(op)
+        unread.append(op)
         for region in op.regions:
             for inner in region.blocks:
-                _sweep(inner, needed)
+                _sweep(inner, needed, unread)

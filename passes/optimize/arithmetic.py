@@ -8,7 +8,7 @@ import numpy as np
 
 from ...dialects import nn
 from ...dialects.nn import Value, shape_of
-from ...support import dtypes
+from ...support import dtypes, sizes
 from ...support.dtypes import BOOL, DType
 from .rules import CONTRACTIONS, Rule, compact, either_way, operands_of, scalar
 
@@ -26,7 +26,7 @@ def _all_ones(dtype: DType) -> int:
 class DropNeutralOperand(Rule):
     """x * 1 → x, max(x, -inf) → x, x | 0 → x and the like"""
 
-    matches = nn.BinaryOp
+    op_types = nn.BinaryOp
 
     def rewrite(self, op: nn.BinaryOp, a: Value, b: Value) -> Value | None:
         for x, other in [(a, b), (b, a)] if isinstance(op, COMMUTATIVE) else [(a, b)]:
@@ -58,7 +58,7 @@ class DropNeutralOperand(Rule):
 class AbsorbOperand(Rule):
     """x & 0 → 0, x | true → true, and for integers x * 0 → 0"""
 
-    matches = (nn.AndOp, nn.OrOp, nn.MulOp)
+    op_types = (nn.AndOp, nn.OrOp, nn.MulOp)
 
     def rewrite(self, op: nn.BinaryOp, a: Value, b: Value) -> Value | None:
         if dtypes.is_float(a.dtype):
@@ -70,7 +70,7 @@ class AbsorbOperand(Rule):
 class CombineConstants(Rule):
     """max(max(x, a), b) → max(x, max(a, b)), and so for the other ops that are associative without rounding"""
 
-    matches = COMMUTATIVE
+    op_types = COMMUTATIVE
 
     def rewrite(self, op: nn.BinaryOp, a: Value, b: Value) -> Value | None:
         inner, outer = (a, b) if b.array is not None else (b, a)
@@ -88,7 +88,7 @@ class CombineConstants(Rule):
 class CancelInvolution(Rule):
     """-(-x) → x, not(not(x)) → x"""
 
-    matches = (nn.NegOp, nn.NotOp)
+    op_types = (nn.NegOp, nn.NotOp)
 
     def rewrite(self, op: nn.UnaryOp, x: Value) -> Value | None:
         return next(iter(operands_of(x, type(op))), None)
@@ -97,7 +97,7 @@ class CancelInvolution(Rule):
 class DecideSelect(Rule):
     """select(true, a, b) → a, select(c, a, a) → a, select(not c, a, b) → select(c, b, a)"""
 
-    matches = nn.SelectOp
+    op_types = nn.SelectOp
 
     def rewrite(self, op: nn.SelectOp, condition: Value, a: Value, b: Value) -> Value | None:
         if (known := scalar(condition)) is not None or a.ssa is b.ssa:
@@ -108,7 +108,7 @@ class DecideSelect(Rule):
 class ExpandSmallPower(Rule):
     """pow(x, 3) → x * x * x, and so for 2, 4 and -1"""
 
-    matches = nn.PowOp
+    op_types = nn.PowOp
 
     def rewrite(self, op: nn.PowOp, x: Value, exponent: Value) -> Value | None:
         power = scalar(exponent)
@@ -125,7 +125,7 @@ class ExpandSmallPower(Rule):
 class MultiplyByExactReciprocal(Rule):
     """x / 8.0 → x * 0.125. Any other divisor stays, since a rounded reciprocal can move a result across a tie."""
 
-    matches = nn.DivOp
+    op_types = nn.DivOp
 
     def rewrite(self, op: nn.DivOp, x: Value, divisor: Value) -> Value | None:
         number = scalar(divisor)
@@ -149,7 +149,7 @@ def _holds_every_value(wide: DType, narrow: DType) -> bool:
 class MergeCasts(Rule):
     """cast(cast(x, wider), to) → cast(x, to), where the first cast loses nothing"""
 
-    matches = nn.CastOp
+    op_types = nn.CastOp
 
     def rewrite(self, op: nn.CastOp, x: Value) -> Value | None:
         if x.dtype == op.to:
@@ -168,7 +168,7 @@ class MergeCasts(Rule):
 class MergeBitcasts(Rule):
     """bitcast(bitcast(x, other), to) → bitcast(x, to)"""
 
-    matches = nn.BitcastOp
+    op_types = nn.BitcastOp
 
     def rewrite(self, op: nn.BitcastOp, x: Value) -> Value | None:
         return x if x.dtype == op.to else next((y.bitcast(op.to) for y in operands_of(x, nn.BitcastOp)), None)
@@ -177,7 +177,7 @@ class MergeBitcasts(Rule):
 class SinkBroadcast(Rule):
     """f(broadcast(x), y) → broadcast(f(x, y)). A constant that repeats itself counts as a broadcast."""
 
-    matches = nn.ElementwiseOp
+    op_types = nn.ElementwiseOp
 
     def rewrite(self, op: nn.ElementwiseOp, *operands: Value) -> Value | None:
         shape = shape_of(op.result)
@@ -202,7 +202,7 @@ class SinkBroadcast(Rule):
 class SinkReshape(Rule):
     """f(reshape(x), c) → reshape(f(x, c)), which puts `f` next to the op that computes `x`"""
 
-    matches = nn.ElementwiseOp
+    op_types = nn.ElementwiseOp
 
     def rewrite(self, op: nn.ElementwiseOp, *operands: Value) -> Value | None:
         shape = shape_of(op.result)
@@ -227,6 +227,30 @@ class SinkReshape(Rule):
         return None
 
 
+class SinkPad(Rule):
+    """f(pad(x, v), c) → pad(f(x, c), f(v, c)), which brings a quantised or a float16 pad to its convolution"""
+
+    op_types = nn.ElementwiseOp
+
+    def rewrite(self, op: nn.ElementwiseOp, *operands: Value) -> Value | None:
+        padded = next((x for x in operands if isinstance(x.ssa.owner, nn.PadOp)), None)
+        if padded is None or not padded.ssa.has_one_use() or padded.shape != shape_of(op.result):
+            return None
+        pad: Any = padded.ssa.owner
+        x, fill = operands_of(padded, nn.PadOp)
+        if pad.mode != "constant" or any(scalar(y) is None for y in (fill, *operands) if y is not padded):
+            return None
+        if not all(sizes.at_most(0, count) for pair in pad.pads for count in pair):
+            return None  # what is cropped away might fault
+
+        def applied(value: Value) -> Value:
+            moved = [value if y is padded else y.reshape([]) for y in operands]
+            return moved[0].apply(type(op), *moved[1:], **op.parameters)
+
+        new_fill = applied(fill)
+        return None if new_fill.array is None else applied(x).pad(pad.pads, new_fill)
+
+
 RULES = (
     DropNeutralOperand(),
     AbsorbOperand(),
@@ -239,4 +263,5 @@ RULES = (
     MergeBitcasts(),
     SinkBroadcast(),
     SinkReshape(),
+    SinkPad(),
 )

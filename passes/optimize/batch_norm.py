@@ -76,6 +76,8 @@ def _shifted(value: Value, shift: np.ndarray) -> Value:
 class FoldAffineAfter(RewritePattern):
     """(conv(x, w) + b) * s + t → conv(x, w * s) + (b * s + t), and so for a matmul"""
 
+    op_types = CONTRACTIONS
+
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if not isinstance(op, CONTRACTIONS):
             return
@@ -105,7 +107,7 @@ class FoldAffineAfter(RewritePattern):
 class FoldAffineBefore(Rule):
     """conv(x * s + t, w) → conv(x, w * s) + conv(t, w). Padding is not shifted, so with it only a scale folds."""
 
-    matches = CONTRACTIONS
+    op_types = CONTRACTIONS
 
     def rewrite(self, op: nn.ConvOp | nn.MatmulOp, x: Value, weights: Value) -> Value | None:
         if (array := _foldable(weights)) is None or not array.size or (isinstance(op, nn.MatmulOp) and array.ndim != 2):

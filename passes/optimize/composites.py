@@ -110,7 +110,7 @@ def _spread(value: Value | None) -> _Spread | None:
 class RecognizeNormalization(Rule):
     """(x - mean(x)) / sqrt(variance(x) + e) → normalize(x), and x / sqrt(mean(x * x) + e) → its RMS form"""
 
-    matches = (nn.DivOp, nn.MulOp)
+    op_types = (nn.DivOp, nn.MulOp)
 
     def rewrite(self, op: nn.BinaryOp, a: Value, b: Value) -> Value | None:
         for numerator, factor, power in [(a, b, 0.5)] if isinstance(op, nn.DivOp) else [(a, b, -0.5), (b, a, -0.5)]:
@@ -123,7 +123,7 @@ class RecognizeNormalization(Rule):
 class RecognizeDistributedNormalization(Rule):
     """x * m + (beta - mean(x) * m) with m = gamma / sqrt(variance(x) + e) → normalize(x) * gamma + beta"""
 
-    matches = nn.AddOp
+    op_types = nn.AddOp
 
     def rewrite(self, op: nn.AddOp, a: Value, b: Value) -> Value | None:
         for product, offset in ((a, b), (b, a)):
@@ -159,7 +159,7 @@ def _softmax(shifted: Value, total: Value, log: bool) -> Value | None:
 class RecognizeSoftmax(Rule):
     """exp(x - max(x)) / sum(exp(x - max(x))) → softmax(x), and so for its logarithm"""
 
-    matches = (nn.DivOp, nn.SubOp)
+    op_types = (nn.DivOp, nn.SubOp)
 
     def rewrite(self, op: nn.BinaryOp, a: Value, b: Value) -> Value | None:
         if isinstance(op, nn.DivOp):
@@ -170,7 +170,7 @@ class RecognizeSoftmax(Rule):
 class RecognizeSigmoid(Rule):
     """1 / (1 + exp(-x)) → sigmoid(x), and SiLU: x / (1 + exp(-x)) → x * sigmoid(x)"""
 
-    matches = nn.DivOp
+    op_types = nn.DivOp
 
     def rewrite(self, op: nn.DivOp, numerator: Value, denominator: Value) -> Value | None:
         for one, power in either_way(denominator, nn.AddOp):
@@ -187,7 +187,7 @@ class RecognizeSigmoid(Rule):
 class RecognizeGelu(Rule):
     """erf(x / sqrt(2)) → erf(x * sqrt(0.5))"""
 
-    matches = nn.ErfOp
+    op_types = nn.ErfOp
 
     def rewrite(self, op: nn.ErfOp, argument: Value) -> Value | None:
         pair = operands_of(argument, nn.DivOp)
@@ -213,7 +213,7 @@ def _is_relu6_of_shifted(value: Value) -> bool:
 class RecognizeHardSwish(Rule):
     """x * clip(x + 3, 0, 6) / 6 → x * clip(x + 3, 0, 6) * (1 / 6), and so for the hard sigmoid"""
 
-    matches = nn.DivOp
+    op_types = nn.DivOp
 
     def rewrite(self, op: nn.DivOp, a: Value, b: Value) -> Value | None:
         if scalar(b) != 6 or a.dtype not in WIDE_FLOATS:

@@ -35,7 +35,7 @@ def _summed(first: Sequence[Shape], second: Sequence[Shape]) -> list[Shape]:
 class MergeReshapes(Rule):
     """reshape(reshape(x)) → reshape(x), or x if the shape is its own"""
 
-    matches = nn.ReshapeOp
+    op_types = nn.ReshapeOp
 
     def rewrite(self, op: nn.ReshapeOp, x: Value) -> Value | None:
         return x if x.shape == op.shape else next(iter(operands_of(x, nn.ReshapeOp)), None)
@@ -44,7 +44,7 @@ class MergeReshapes(Rule):
 class MergeTransposes(Rule):
     """transpose(transpose(x, p), q) → transpose(x, [p[i] for i in q]), or a reshape if no element moves"""
 
-    matches = nn.TransposeOp
+    op_types = nn.TransposeOp
 
     def rewrite(self, op: nn.TransposeOp, x: Value) -> Value | None:
         if inner := producer(x.ssa, nn.TransposeOp):
@@ -56,7 +56,7 @@ class MergeTransposes(Rule):
 class MergeBroadcasts(Rule):
     """broadcast(broadcast(x)) → broadcast(x), or a reshape if nothing is repeated"""
 
-    matches = nn.BroadcastOp
+    op_types = nn.BroadcastOp
 
     def rewrite(self, op: nn.BroadcastOp, x: Value) -> Value | None:
         if (1,) * (len(op.shape) - x.rank) + x.shape == op.shape:
@@ -67,7 +67,7 @@ class MergeBroadcasts(Rule):
 class MergeSlices(Rule):
     """slice(slice(x)) → slice(x), or x if all of it is taken"""
 
-    matches = nn.SliceOp
+    op_types = nn.SliceOp
 
     def rewrite(self, op: nn.SliceOp, x: Value) -> Value | None:
         if inner := producer(x.ssa, nn.SliceOp):
@@ -80,7 +80,7 @@ class MergeSlices(Rule):
 class SliceOnePiece(Rule):
     """slice(concat(a, b)) → slice(b), where it takes nothing from the other pieces"""
 
-    matches = nn.SliceOp
+    op_types = nn.SliceOp
 
     def rewrite(self, op: nn.SliceOp, x: Value) -> Value | None:
         if not (concat := producer(x.ssa, nn.ConcatOp)):
@@ -97,7 +97,7 @@ class SliceOnePiece(Rule):
 class FlattenConcat(Rule):
     """concat(concat(a, b), empty, c) → concat(a, b, c)"""
 
-    matches = nn.ConcatOp
+    op_types = nn.ConcatOp
 
     def rewrite(self, op: nn.ConcatOp, *pieces: Value) -> Value | None:
         flat = []
@@ -114,7 +114,7 @@ class FlattenConcat(Rule):
 class RejoinSlices(Rule):
     """concat(x[:3], x[3:5]) → x[:5]"""
 
-    matches = nn.ConcatOp
+    op_types = nn.ConcatOp
 
     def rewrite(self, op: nn.ConcatOp, *pieces: Value) -> Value | None:
         if not (first := producer(pieces[0].ssa, nn.SliceOp)):
@@ -131,7 +131,7 @@ class RejoinSlices(Rule):
 class MergePads(Rule):
     """pad(pad(x, v), v) → pad(x, v), and a pad that only crops is a slice"""
 
-    matches = nn.PadOp
+    op_types = nn.PadOp
 
     def rewrite(self, op: nn.PadOp, x: Value, value: Value) -> Value | None:
         if all(sizes.at_most(count, 0) for pair in op.pads for count in pair):
@@ -147,7 +147,7 @@ class MergePads(Rule):
 class FoldPadIntoWindow(Rule):
     """conv(pad(x, 0)) → conv(x) with more padding, and so for a pool whose own padding has the same value"""
 
-    matches = (nn.ConvOp, nn.PoolOp)
+    op_types = (nn.ConvOp, nn.PoolOp)
 
     def rewrite(self, op: nn.ConvOp | nn.PoolOp, x: Value, *weights: Value) -> Value | None:
         pad = producer(x.ssa, nn.PadOp)
@@ -165,7 +165,7 @@ class FoldPadIntoWindow(Rule):
 class GatherByStride(Rule):
     """x[[1, 3, 5]] → a slice, and x[[0, 0, 1, 1]] (a nearest-neighbour resize) → a broadcast"""
 
-    matches = nn.GatherOp
+    op_types = nn.GatherOp
 
     def rewrite(self, op: nn.GatherOp, x: Value, index: Value, *more: Value) -> Value | None:
         length = x.shape[op.axis]
@@ -194,7 +194,7 @@ class GatherByStride(Rule):
 class DropTrivialReduction(Rule):
     """A reduction along axes of size 1 is its input, and a pool with a window of one element is a slice."""
 
-    matches = (nn.ReduceOp, nn.PoolOp)
+    op_types = (nn.ReduceOp, nn.PoolOp)
 
     def rewrite(self, op: nn.ReduceOp | nn.PoolOp, x: Value) -> Value | None:
         if isinstance(op, nn.ReduceOp):
@@ -207,7 +207,7 @@ class DropTrivialReduction(Rule):
 class FlattenInStoredOrder(Rule):
     """flatten(transpose(x)) @ w → flatten(x) @ w with its rows reordered, as before a classifier"""
 
-    matches = nn.MatmulOp
+    op_types = nn.MatmulOp
     LIMIT = 1 << 22  # beyond it, copying the weights costs more than many runs of the transpose
 
     def rewrite(self, op: nn.MatmulOp, rows: Value, weights: Value) -> Value | None:

@@ -18,13 +18,13 @@ CONTRACTIONS = (nn.ConvOp, nn.MatmulOp)
 class Rule(RewritePattern):
     """Gives an op of one result another value. It may build ops and then give up: they are taken out again."""
 
-    matches: ClassVar[type | tuple[type, ...]]
+    op_types: ClassVar[type | tuple[type, ...]]
 
     def rewrite(self, op: Any, *operands: nn.Value) -> nn.Value | None:
         raise NotImplementedError
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, self.matches):
+        if not isinstance(op, self.op_types):
             return
         graph, previous = nn.Graph.before(op), op.prev_op
         try:

@@ -13,9 +13,13 @@ from ...support import sizes
 from ..rewriting import PatternPass
 from . import arithmetic, movement
 
+_KNOWN = (nn.ConstantOp, nn.SizesOp)
+
 
 class FoldConstants(RewritePattern):
     """An op whose operands are constants, or whose result has no element, is a constant."""
+
+    op_types = nn.NNOp
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if (
@@ -26,12 +30,14 @@ class FoldConstants(RewritePattern):
             return
         if 0 in kind.shape and sizes.is_static(kind.shape):
             rewriter.replace(op, nn.ConstantOp(np.zeros(sizes.static(kind.shape), kind.dtype)))
-        elif constants := fold(op):
+        elif all(isinstance(x.owner, _KNOWN) for x in op.operands) and (constants := fold(op)):
             rewriter.replace(op, constants)
 
 
 class DropSettledCheck(RewritePattern):
     """A check or an assertion that always holds goes."""
+
+    op_types = (nn.AssertOp, nn.CheckOp)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if isinstance(op, nn.AssertOp):
@@ -44,6 +50,8 @@ class DropSettledCheck(RewritePattern):
 
 class InlineTakenBranch(RewritePattern):
     """if true { a } else { b } → a"""
+
+    op_types = nn.IfOp
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if not isinstance(op, nn.IfOp) or op.defines or (known := nn.constant_array(op.condition)) is None:

@@ -155,6 +155,22 @@ func.func @sinks_broadcast(%x: !nn.tensor<3xf32>) -> !nn.tensor<100x3xf32> {
 
 // -----
 
+// The pad of a quantised tensor is its zero point, which becomes the convolution's own zero.
+// CHECK-LABEL: @sinks_pad(
+// CHECK-NOT: nn.pad
+// CHECK: pads={{\[\[}}1, 1]]>
+func.func @sinks_pad(%x: !nn.tensor<1x4x2xi8>, %w: !nn.tensor<3x2x2xi16>) -> !nn.tensor<1x4x2xi16> {
+  %stored = nn.constant <i8 = [5]>
+  %zero_point = nn.constant <i16 = [5]>
+  %a = nn.pad %x, %stored <pads=[[0, 0], [1, 1], [0, 0]]> : tensor<1x6x2xi8>
+  %b = nn.cast %a <to=dtype("i16")> : tensor<1x6x2xi16>
+  %c = nn.sub %b, %zero_point : tensor<1x6x2xi16>
+  %y = nn.conv %c, %w <strides=[1], dilations=[1], pads=[[0, 0]]> : tensor<1x4x2xi16>
+  func.return %y : !nn.tensor<1x4x2xi16>
+}
+
+// -----
+
 // CHECK-LABEL: @sinks_reshape(
 // CHECK: nn.add %x, %bias : tensor<6x2xf32>
 // CHECK-NEXT: nn.reshape
