@@ -34,9 +34,16 @@ def coloured(text: str, code: int, stream: TextIO) -> str:
     return f"\x1b[{code}m{text}\x1b[0m" if is_terminal(stream) and not os.environ.get("NO_COLOR") else text
 
 
+def say(text: str, stream: TextIO | None = None) -> None:
+    """`print`, for while a progress line may be showing."""
+    if is_terminal(sys.stderr):
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    print(text, file=stream, flush=True)
+
+
 def report(kind: str, message: object) -> None:
     text = re.sub(r"\n\s*\n", "\n", printable(str(message), keep="\n"))
-    print(f"{coloured(f'{kind}:', 31 if kind == 'error' else 33, sys.stderr)} {text}", file=sys.stderr)
+    say(f"{coloured(f'{kind}:', 31 if kind == 'error' else 33, sys.stderr)} {text}", sys.stderr)
 
 
 def table(rows: Sequence[Sequence[Any]], right: Sequence[int] = (), indent: str = "  ") -> str:

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from ..passes.running import run_pass, verify_after
-from .terminal import coloured, is_terminal, table
+from .terminal import coloured, say, table
 
 
 class _SteadyPrinter(Printer):
@@ -66,8 +66,7 @@ class Tracer:
         self._say(table(rows, right=(0, 1)))
 
     def _say(self, *lines: str) -> None:
-        over_progress = "\r\x1b[K" if is_terminal(sys.stderr) else ""
-        print(over_progress + "\n".join(lines), file=sys.stderr)
+        say("\n".join(lines), sys.stderr)
 
 
 def _painted(line: str) -> str:

@@ -123,7 +123,7 @@ def no_output_for_labels(path: Path, count: int, summaries: Sequence[dict[str, A
 
 def write_outputs(path: Path, tensors: Sequence[tuple[str, TensorInfo, Any]]) -> None:
     """Not with `numpy.savez`, whose own keywords would clash with some names."""
-    arrays = {printable(name): value for name, _, value in tensors if isinstance(value, np.ndarray)}
+    arrays = {_entry_name(name): value for name, _, value in tensors if isinstance(value, np.ndarray)}
     if path.suffix.lower() == ".npy" and len(arrays) != 1:
         raise InputError(f"{path} can hold one array, but there are {len(arrays)}", "name an .npz file")
     with replacing(path) as file:
@@ -133,3 +133,8 @@ def write_outputs(path: Path, tensors: Sequence[tuple[str, TensorInfo, Any]]) ->
             for name, value in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                     np.save(entry, value)
+
+
+def _entry_name(name: str) -> str:
+    """An archive may be unpacked, so no entry may lead out of its folder."""
+    return "/".join("%2E%2E" if part == ".." else part for part in printable(name).split("/"))
