@@ -21,6 +21,7 @@ from .reductions import ReduceOp
 
 GROWTH_LIMIT = 1 << 18  # elements by which a folded result may outgrow its operands
 SYMBOLIC_LIMIT = 64  # elements in a tensor of size expressions
+LONGEST_FORMULA = 240  # characters in a size expression; past that, the run computes it step by step
 
 
 def run_op(op: NNOp, operands: Sequence[Any], parameters: dict[str, Any]) -> list[Any]:
@@ -72,7 +73,9 @@ def fold(op: NNOp) -> list[ConstantOp | SizesOp] | None:
     try:
         if len(arrays) < len(op.operands):
             values = _fold_symbolic(op) if len(types) == 1 and count <= SYMBOLIC_LIMIT else None
-            return None if values is None else [sizes_op(values, types[0].dtype)]
+            if values is None or any(len(str(size)) > LONGEST_FORMULA for size in values.flat):
+                return None
+            return [sizes_op(values, types[0].dtype)]
         if count > GROWTH_LIMIT + 2 * sum(array.size for array in arrays):
             return None
         return [ConstantOp(array) for array in run_op(op, arrays, parameters)]
@@ -94,7 +97,7 @@ def _where(safe: Callable[[Size, Size], bool], rule: Callable[[Size, Size], Size
 
 
 def _truncating_div(a: Size, b: Size) -> Size:
-    return sizes.maximum(a, 0) // b - sizes.maximum(-a, 0) // b
+    return sizes.maximum(a, 0) // b - (0 if sizes.at_most(1 - b, a) else sizes.maximum(-a, 0) // b)
 
 
 def _positive_divisor(a: Size, b: Size) -> bool:

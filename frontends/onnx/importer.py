@@ -6,10 +6,9 @@ import difflib
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import program
 from ...dialects.attributes import Param
@@ -21,6 +20,7 @@ from ...support.sizes import Size
 from ..options import ImportOptions
 from . import functions, limits, registry
 from .inputs import Inputs, replaced_initializer
+from .loading import Weights, load_model
 from .ordering import display_name, needed_in_order, subgraphs
 from .scope import Scope
 from .tensors import TensorReader
@@ -31,26 +31,13 @@ def import_onnx(source: Path | bytes | ModelProto, options: ImportOptions) -> Mo
     """Raises NeedsInputs if the module depends on the shapes or values of inputs that `options` leaves open."""
     try:
         folder = source.parent if isinstance(source, Path) else None
-        return ModelImporter(load_model(source), folder, options).run()
+        proto, weights = load_model(source)
+        return ModelImporter(proto, folder, options).run(weights)
     except LowerdeckError as error:
         if not error.message.startswith(f"{options.label}: "):
             error.message = f"{options.label}: {error.message}"
             error.args = (error.message, error.way_out)
         raise
-
-
-def load_model(source: Path | bytes | ModelProto) -> ModelProto:
-    """External data stays where it is."""
-    try:
-        data = source.read_bytes() if isinstance(source, Path) else source
-        model = data if isinstance(data, ModelProto) else ModelProto.FromString(data)
-    except OSError as error:
-        raise InputError(f"it cannot be read: {error.strerror}") from None
-    except (DecodeError, UnicodeDecodeError):
-        raise ModelError("it is not an ONNX model, or is cut short", "download or export it again") from None
-    if not model.graph.output:
-        raise ModelError("it is not an ONNX model, or its graph has no outputs", "download or export it again")
-    return model
 
 
 class ModelImporter:
@@ -67,11 +54,11 @@ class ModelImporter:
         self._converted = 0
         self._calls: Value | None = None
 
-    def run(self) -> ModuleOp:
+    def run(self, weights: Weights) -> ModuleOp:
         proto, outputs = self._proto.graph, self._output_names()
         self._check_operators(outputs)
         scope = Scope(self, self._opsets)
-        scope.store(proto)
+        scope.store(proto, weights)
         for name in self._options.constants.keys() & scope.names.keys():
             declared = next((value for value in proto.input if value.name == name), None)
             stored = scope.value(name)
@@ -117,7 +104,9 @@ class ModelImporter:
         return [self.graph.constant(self._converted, U64), self._calls, *trips]
 
     def needs_inputs(self, message: str, needed: Iterable[Value | Size]) -> LowerdeckError:
-        names = {argument: port.name for argument, port in zip(self._block.args, self._ports) if port.form != "state"}
+        names: dict[SSAValue, str] = {
+            argument: port.name for argument, port in zip(self._block.args, self._ports) if port.form != "state"
+        }
         found = deciding_inputs(needed, [self._block, *self.graph.open_blocks], names)
         if found is None:
             way_out = "export the model with that as a constant, or store it as an initializer"

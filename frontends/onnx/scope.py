@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, SparseTensorProto, TensorProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from xdsl.ir import Block
 from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.nn import Graph, Value
+from ...dialects.nn.folding import LONGEST_FORMULA
 from ...support.errors import LowerdeckError, ModelError, UnsupportedError
 from . import functions, limits, registry
+from .loading import Weights
 from .node import Node
 from .ordering import display_name, needed_in_order
 from .tensors import check_shape
@@ -34,7 +37,7 @@ class Scope:
     caller: str = ""  # the node whose body this is
     is_standard_body: bool = False  # its nodes mean nothing to the user, so they take the caller's name
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
-    names: dict[str, Value | TensorProto | SparseTensorProto | np.ndarray | None] = field(default_factory=dict)
+    names: dict[str, Value | Callable[[], np.ndarray] | np.ndarray | None] = field(default_factory=dict)
     _constants: dict[tuple[str, Block], Value] = field(default_factory=dict)
 
     def value(self, name: str) -> Value | None:
@@ -47,8 +50,7 @@ class Scope:
         if found is None or isinstance(found, Value):
             return found
         if not isinstance(found, np.ndarray):
-            read: Any = self.model.reader.read if isinstance(found, TensorProto) else self.model.reader.read_sparse
-            found = scope.names[name] = read(found)
+            found = scope.names[name] = found()
         # A stored tensor becomes an op where it is first used, which only that block can see.
         key = (name, self.model.graph.builder.insertion_point.block)
         if key not in scope._constants:
@@ -62,9 +64,12 @@ class Scope:
         )
         return {name: attribute for name, attribute in found if attribute is not None}
 
-    def store(self, graph: GraphProto) -> None:
-        self.names.update((tensor.name, tensor) for tensor in graph.initializer)
-        self.names.update((sparse.values.name, sparse) for sparse in graph.sparse_initializer)
+    def store(self, graph: GraphProto, weights: Weights) -> None:
+        """Each is read when it is first used."""
+        for position, tensor in enumerate(graph.initializer):
+            self.names[tensor.name] = partial(self.model.reader.read, tensor, weights.get(position))
+        for sparse in graph.sparse_initializer:
+            self.names[sparse.values.name] = partial(self.model.reader.read_sparse, sparse)
 
     def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value | None]:
         if self.depth > limits.NESTING:
@@ -77,7 +82,7 @@ class Scope:
 
     def call_subgraph(self, graph: GraphProto, arguments: Sequence[Value | None]) -> list[Value | None]:
         inner = replace(self, parent=self, depth=self.depth + 1, names={}, _constants={})
-        inner.store(graph)
+        inner.store(graph, {})
         names = [value.name for value in graph.input]
         if len(arguments) > len(names) or any(name not in inner.names for name in names[len(arguments) :]):
             raise ModelError(f"the subgraph '{graph.name}' takes {len(names)} inputs, not {len(arguments)}")
@@ -144,6 +149,9 @@ class Scope:
 
 def _checked(graph: Graph, value: Value, name: str) -> Value:
     check_shape(tuple(size if isinstance(size, int) else 1 for size in value.shape), value.dtype, f"'{name}'")
+    # A formula that doubled with each node would soon be too long to work with.
+    if any(len(str(size)) > LONGEST_FORMULA for size in value.shape):
+        return value.reshape(graph.named(size) if len(str(size)) > LONGEST_FORMULA else size for size in value.shape)
     return value
 
 

@@ -47,14 +47,15 @@ class TensorReader:
         self._folder = folder
         self._files: dict[str, memoryview] = {}
 
-    def read(self, tensor: TensorProto) -> np.ndarray:
+    def read(self, tensor: TensorProto, raw_data: np.ndarray | None = None) -> np.ndarray:
+        """`raw_data` is the field of that name, if it was cut out of the message."""
         dtype, shape, what = element_type(tensor.data_type), tuple(tensor.dims), f"the tensor '{tensor.name}'"
         check_shape(shape, dtype, what)
         count, bits = math.prod(shape), _bits(dtype)
         length = (count * bits + 7) // 8
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external(tensor, length, what)
-        elif not (data := tensor.raw_data) and count:
+        elif not len(data := tensor.raw_data if raw_data is None else raw_data) and count:
             try:
                 return numpy_helper.to_array(tensor)
             except (ValueError, TypeError, IndexError, OverflowError):
@@ -66,7 +67,7 @@ class TensorReader:
             return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little").view(dtype).reshape(shape)
         if dtype == BOOL:
             return np.frombuffer(data, np.uint8).astype(BOOL).reshape(shape)
-        return np.frombuffer(data, dtype).reshape(shape)
+        return np.require(np.frombuffer(data, dtype), requirements="A").reshape(shape)
 
     def read_sparse(self, sparse: SparseTensorProto) -> np.ndarray:
         values, indices, shape = self.read(sparse.values), self.read(sparse.indices), tuple(sparse.dims)

@@ -35,18 +35,47 @@ def _reshape(node: Node, x: Value, target: Value) -> Value:
     resolved = None
     for axis, entry in enumerate(entries):
         size = None if entry is None else entry.item()
-        if size is None or not (isinstance(size, int) or sizes.at_most(0, size)):
+        if size is None or not (isinstance(size, int) or sizes.at_most(0, size) or _grows_with(x, size)):
             resolved = _resolved_at_run_time(x, target.flatten(), zero_copies) if resolved is None else resolved
             size = graph.bind_size(resolved.element(axis), node.input_name(1))
-        elif zero_copies and sizes.at_most(0, size) and not sizes.at_most(1, size):
+        elif zero_copies and not sizes.at_most(size, -1) and not sizes.at_most(1, size):
             size = _copied_if_zero(node, x, axis, size)
         shape.append(size)
     node.expect(shape.count(-1) <= 1, "only one size of the new shape may be -1")
+    shape = _in_own_terms(x, shape)
     if -1 in shape:
         others = [size for size in shape if size != -1]
         own = [size for size in x.shape if size != 0] if 0 in others else x.shape  # zeros cancel, as open sizes do
         shape[shape.index(-1)] = sizes.product(own) // sizes.product(size for size in others if size != 0)
     return x.reshape(shape)
+
+
+def _grows_with(x: Value, size: Size) -> bool:
+    """Whether it is a formula such as `h - 2` in the input's own sizes, which means a size and never a -1."""
+    symbols = sizes.symbols_of(size)
+    return symbols <= sizes.symbols_of(x.shape) and sizes.substitute(size, dict.fromkeys(symbols, 1 << 20)) > 0
+
+
+def _in_own_terms(x: Value, shape: list[Size]) -> list[Size]:
+    """Exporters derive sizes anew, in other words. With the input's own formulas, later sizes are seen to be equal."""
+    count, symbols = x.count, sizes.symbols_of(x.shape)
+
+    def fits(candidate: list[Size]) -> bool:
+        product = sizes.product(size for size in candidate if size != -1)
+        return count % product == 0 if -1 in candidate else count == product
+
+    if sizes.is_static(shape) or not sizes.symbols_of(shape) <= symbols or fits(shape):
+        return shape
+    # Taking each symbol to be at least 1 drops the terms that only matter for an empty input.
+    up, down = ({name: sizes.symbol(name) + by for name in symbols} for by in (1, -1))
+    candidates = [list(sizes.substitute(sizes.substitute(tuple(shape), up), down))]
+    for axis, size in enumerate(shape):
+        if not isinstance(size, int) and -1 not in shape:
+            candidates.append(list(replaced(shape, axis, count // sizes.product(replaced(shape, axis)))))
+    chosen = next(filter(fits, candidates), shape)
+    for given, own in zip(shape, chosen):
+        x.graph.require(given, own, "the new shape has the size {0} where the input's elements need {1}", equal=True)
+    return chosen
 
 
 def _copied_if_zero(node: Node, x: Value, axis: int, size: Size) -> Size:

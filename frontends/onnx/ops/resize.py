@@ -11,7 +11,7 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.op import replaced
-from ....support import dtypes, sizes
+from ....support import dtypes
 from ....support.dtypes import F32, I32, I64
 from ....support.sizes import Size
 from ..node import Node

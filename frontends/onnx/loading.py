@@ -1,0 +1,93 @@
+"""Parses a file, with its large weights copied once and not three times over.
+
+Protobuf would copy the weights into its own memory and then out again. So they are cut out of the message first.
+"""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from ...support.errors import InputError, ModelError
+
+Buffer = bytes | mmap.mmap
+Weights = dict[int, np.ndarray]  # the raw data of the main graph's initializers, by their position
+
+_LARGE = 1 << 16
+_PATH = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and initializer.raw_data
+
+
+def load_model(source: Path | bytes | ModelProto) -> tuple[ModelProto, Weights]:
+    """External data stays where it is."""
+    splitter = _Splitter()
+    try:
+        if isinstance(source, Path):
+            with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                source = splitter.without_weights(data, 0, len(data))
+        elif not isinstance(source, ModelProto):
+            source = splitter.without_weights(source, 0, len(source))
+        model = source if isinstance(source, ModelProto) else ModelProto.FromString(source)
+    except OSError as error:
+        raise InputError(f"it cannot be read: {error.strerror}") from None
+    except (DecodeError, ValueError, IndexError):
+        raise ModelError("it is not an ONNX model, or is cut short", "download or export it again") from None
+    if not model.graph.output:
+        raise ModelError("it is not an ONNX model, or its graph has no outputs", "download or export it again")
+    return model, splitter.weights
+
+
+class _Splitter:
+    def __init__(self) -> None:
+        self.weights: Weights = {}
+        self._initializers = 0
+
+    def without_weights(self, data: Buffer, start: int, end: int, depth: int = 0) -> bytes:
+        if end - start < _LARGE and depth != 1:  # a graph's initializers must all be counted
+            return data[start:end]
+        pieces, copied = [], start
+        for number, begin, content, stop in _delimited_fields(data, start, end):
+            if number != _PATH[depth]:
+                continue
+            pieces.append(data[copied:begin])
+            copied = stop
+            if depth == 2:
+                self.weights[self._initializers] = np.frombuffer(data, np.uint8, stop - content, content).copy()
+                continue
+            inner = self.without_weights(data, content, stop, depth + 1)
+            pieces += [_varint(number << 3 | 2), _varint(len(inner)), inner]
+            self._initializers += depth == 1
+        return b"".join([*pieces, data[copied:end]])
+
+
+def _delimited_fields(data: Buffer, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """For each field that states its length: its number, and where it, its content and the next field begin."""
+    while position < end:
+        begin = position
+        key, position = _read_varint(data, position)
+        if key & 7 in (1, 5):
+            position += 8 if key & 7 == 1 else 4
+            continue
+        value, position = _read_varint(data, position)
+        if key < 8 or key & 7 not in (0, 2) or (key & 7 == 2 and position + value > end):
+            raise DecodeError
+        if key & 7 == 2:
+            yield key >> 3, begin, position, position + value
+            position += value
+
+
+def _read_varint(data: Buffer, position: int) -> tuple[int, int]:
+    value = 0
+    for length in range(10):
+        value |= (data[position + length] & 127) << 7 * length
+        if data[position + length] < 128:
+            return value, position + length + 1
+    raise DecodeError
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
