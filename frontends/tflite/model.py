@@ -38,7 +38,7 @@ class Tensor:
 
     @property
     def scales(self) -> np.ndarray:
-        """In float32, like the file's: LiteRT's results depend on where it multiplies them in that type."""
+        """In float32, like the file's."""
         expect(self.quantization, f"the tensor '{self.name}' has no scale")
         assert self.quantization
         scales = np.array(self.quantization.scales, np.float32)

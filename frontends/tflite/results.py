@@ -59,6 +59,11 @@ def stored_bounds(tensor: Tensor, bounds: Bounds) -> tuple[int, int]:
     return low, high
 
 
+def ratio(*scales: Any, over: Any) -> Any:
+    """The product of some scales over another. The file has float32, but LiteRT combines them in float64."""
+    return math.prod(np.asarray(scale, np.float64) for scale in scales) / np.asarray(over, np.float64)
+
+
 def rescaled(x: Value, scale: Any, dtype: Any = dtypes.I32, zero_point: int = 0, **parameters: Any) -> Value:
     """`nn.requantize` by constants, in the fixed point that TFLite uses for sums of this width."""
     scale = np.asarray(scale, np.float64)

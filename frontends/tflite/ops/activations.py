@@ -16,7 +16,7 @@ from .. import results, tables
 from ..model import Tensor
 from ..node import Node
 from ..registry import converter
-from ..results import requantized, rescaled, saturated
+from ..results import ratio, requantized, rescaled, saturated
 
 _BOUNDS = {"RELU": results.RELU, "RELU6": results.RELU6, "RELU_N1_TO_1": results.RELU_N1_TO_1, "RELU_0_TO_1": (0, 1)}
 
@@ -28,13 +28,13 @@ def relu(graph: Graph, node: Node) -> Value:
         return results.clamped(x.value, bounds)
     if x.quantization == y.quantization:
         return results.clamped(x.value, results.stored_bounds(y, bounds), y.limits)
-    return requantized(x.centered(), x.scale / y.scale, y, bounds)
+    return requantized(x.centered(), ratio(x.scale, over=y.scale), y, bounds)
 
 
 @converter("ABS", quantized=True)
 def absolute(graph: Graph, node: Node) -> Value:
     x, y = node.operand(0), node.output_tensor()
-    return requantized(abs(x.centered()), x.scale / y.scale, y) if x.is_quantized else abs(x.value)
+    return requantized(abs(x.centered()), ratio(x.scale, over=y.scale), y) if x.is_quantized else abs(x.value)
 
 
 @converter("LEAKY_RELU", quantized=True)
@@ -43,8 +43,10 @@ def leaky_relu(graph: Graph, node: Node) -> Value:
     if not x.is_quantized:
         return graph.select(x.value < 0, x.value * alpha, x.value)
     steps = x.centered()
-    leak = rescaled(steps, x.scale * abs(alpha) / y.scale)
-    return saturated(graph.select(steps < 0, -leak if alpha < 0 else leak, rescaled(steps, x.scale / y.scale)), y)
+    leak = rescaled(steps, ratio(x.scale, abs(alpha), over=y.scale))
+    return saturated(
+        graph.select(steps < 0, -leak if alpha < 0 else leak, rescaled(steps, ratio(x.scale, over=y.scale))), y
+    )
 
 
 @converter("PRELU", quantized=True)
@@ -53,8 +55,8 @@ def prelu(graph: Graph, node: Node) -> Value:
     if not x.is_quantized:
         return graph.select(x.value < 0, x.value * alpha.value, x.value)
     steps = x.centered()
-    leak = requantized(steps * alpha.centered(), x.scale * alpha.scale / y.scale, y)
-    return graph.select(steps < 0, leak, requantized(steps, x.scale / y.scale, y))
+    leak = requantized(steps * alpha.centered(), ratio(x.scale, alpha.scale, over=y.scale), y)
+    return graph.select(steps < 0, leak, requantized(steps, ratio(x.scale, over=y.scale), y))
 
 
 def _pointwise(node: Node, real: Callable[[Value], Value], table: Callable[[Tensor, Tensor], np.ndarray]) -> Value:

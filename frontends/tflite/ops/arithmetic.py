@@ -18,7 +18,7 @@ from ....support.errors import UnsupportedError
 from .. import fixed_point as fx
 from ..node import Node, Operand
 from ..registry import converter, moves_data
-from ..results import activated, fused_bounds, requantized, saturated
+from ..results import activated, fused_bounds, ratio, requantized, saturated
 from .spectra import complex_cast, complex_product
 
 _UNARY = {
@@ -83,9 +83,9 @@ def floor_div(graph: Graph, node: Node) -> Value:
     return (a / b).apply(nn.FloorOp) if dtypes.is_float(a.dtype) else (a - a % b) / b
 
 
-def _aligned(x: Operand, headroom: int, ratio: Any) -> Value:
-    """`(x - zero_point) << headroom`, times the ratio with fixed point's two roundings, all in 32 bits."""
-    multiplier, shift = (int(part) for part in split_scale(ratio))
+def _aligned(x: Operand, headroom: int, scale: Any) -> Value:
+    """`(x - zero_point) << headroom`, times the scale with fixed point's two roundings, all in 32 bits."""
+    multiplier, shift = (int(part) for part in split_scale(scale))
     steps = x.centered()
     if shift > 0 or (8 * x.value.dtype.itemsize + 1) + (31 - headroom) > 32:
         return fx.multiply(steps.cast(I64) << headroom, multiplier, shift).cast(I32)
@@ -140,7 +140,9 @@ def mul(graph: Graph, node: Node) -> Value:
         return activated(node, a.value * b.value)
     if a.dtype != result.dtype:
         raise UnsupportedError(f"it multiplies {a.dtype} into {result.dtype}")
-    return requantized(a.centered() * b.centered(), a.scale * b.scale / result.scale, result, fused_bounds(node))
+    return requantized(
+        a.centered() * b.centered(), ratio(a.scale, b.scale, over=result.scale), result, fused_bounds(node)
+    )
 
 
 @converter("DIV", quantized=True)
@@ -153,7 +155,7 @@ def div(graph: Graph, node: Node) -> Value:
     x = graph.select(y < 0, -x, x)
     inverse, power = fx.reciprocal(abs(y).maximum(1))
     headroom = 31 - fx.floor_log2((x ^ (x >> 63)) * 2 + 1)
-    multiplier, shift = split_scale(a.scale / (b.scale * result.scale))
+    multiplier, shift = split_scale(ratio(a.scale, over=F64.type(b.scale) * result.scale))
     steps = fx.multiply(fx.high_mul(x << headroom, inverse), multiplier, shift - power - headroom)
     return saturated(steps, result, fused_bounds(node))
 

@@ -13,14 +13,14 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.windows import explicit_pads, spans
 from ....support import sizes
-from ....support.dtypes import F64, I8, I16, I32, U8
+from ....support.dtypes import I8, I16, I32, U8
 from ....support.errors import UnsupportedError
 from ....support.sizes import Size
 from .. import products
 from ..node import Node, Operand
 from ..products import Product
 from ..registry import converter
-from ..results import activated, fused_bounds, requantized
+from ..results import activated, fused_bounds, ratio, requantized
 
 
 def _auto_pads(node: Node) -> str:
@@ -56,9 +56,8 @@ def _filtered(
         steps, image = products.symmetric_weights(weights), range(1, x.value.rank)
         return _biased(node, products.dynamic_range(x.value, steps, scales, product, image, asymmetric), bias)
     result = node.output_tensor()
-    scale = F64.type(x.scale * scales) if x.dtype == U8 else F64.type(x.scale) * scales.astype(F64)
     sums = products.integer_sums(x, weights, bias, product, axis, wide)
-    return requantized(sums, scale / F64.type(result.scale), result, fused_bounds(node))
+    return requantized(sums, ratio(x.scale, scales, over=result.scale), result, fused_bounds(node))
 
 
 @converter("CONV_2D", quantized=True)
@@ -146,7 +145,7 @@ def fully_connected(graph: Graph, node: Node) -> Value:
     x = x.holding(x.value.reshape([rows, depth]))
     if x.is_quantized:
         result = node.output_tensor()
-        scale = F64.type(x.scale) * products.channel_scales(weights, 0).astype(F64) / F64.type(result.scale)
+        scale = ratio(x.scale, products.channel_scales(weights, 0), over=result.scale)
         sums = products.integer_sums(x, weights, bias, products.by_rows, 0, wide)
         y = requantized(sums, scale, result, fused_bounds(node), rounding="half_away")
     else:
@@ -174,7 +173,7 @@ def batch_matmul(graph: Graph, node: Node) -> Value:
     if not a.is_quantized:
         return product(a.value, b.value, None)
     sums = products.integer_sums(a, b, None, product, columns, wide=a.dtype == I16)
-    return requantized(sums, F64.type(a.scale * b.scale) / F64.type(result.scale), result)
+    return requantized(sums, ratio(a.scale, b.scale, over=result.scale), result)
 
 
 def _pooled(node: Node, x: Value, kind: str) -> Value:

@@ -9,10 +9,10 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import round_half_away
 from ....support import dtypes
-from ....support.dtypes import F32, F64, I32
+from ....support.dtypes import F32, I32
 from ..node import Node
 from ..registry import converter, moves_data
-from ..results import parameters_of, real, requantized, saturated
+from ..results import parameters_of, ratio, real, requantized, saturated
 
 
 @converter("QUANTIZE", quantized=True)
@@ -22,7 +22,7 @@ def quantize(graph: Graph, node: Node) -> Value:
         return x.value.cast(F32).apply(nn.QuantizeOp, *parameters_of(graph, y), rounding="half_away")
     if x.scale == y.scale:
         return saturated(x.centered(), y)
-    return requantized(x.centered(), F64.type(x.scale) / F64.type(y.scale), y)
+    return requantized(x.centered(), ratio(x.scale, over=y.scale), y)
 
 
 @converter("DEQUANTIZE", quantized=True)

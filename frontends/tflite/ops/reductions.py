@@ -7,11 +7,11 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
 from ....support import dtypes, sizes
-from ....support.dtypes import BOOL, F64, I32, I64
+from ....support.dtypes import BOOL, I32, I64
 from .. import fixed_point as fx
 from ..node import Node, Operand
 from ..registry import converter
-from ..results import requantized, saturated
+from ..results import ratio, requantized, saturated
 
 _EXTREMA = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 
@@ -40,7 +40,7 @@ def total(graph: Graph, node: Node) -> Value:
     (x, axes, keep), y = _reduced(node), node.output_tensor()
     if not x.is_quantized:
         return x.value.reduce("add", axes, keep)
-    return requantized(x.centered().reduce("add", axes, keep), F64.type(x.scale) / F64.type(y.scale), y)
+    return requantized(x.centered().reduce("add", axes, keep), ratio(x.scale, over=y.scale), y)
 
 
 @converter("MEAN", quantized=True)
@@ -52,7 +52,7 @@ def mean(graph: Graph, node: Node) -> Value:
     if not x.is_quantized:
         return (x.value.cast(I64).reduce("add", axes, keep) / count).cast(x.dtype)
     # The division is folded into the multiplier, which first grows by as many bits as the count has.
-    multiplier, shift = (int(part) for part in split_scale(F64.type(x.scale) / F64.type(y.scale)))
+    multiplier, shift = (int(part) for part in split_scale(ratio(x.scale, over=y.scale)))
     grown = fx.floor_log2(count).minimum(min(32, 31 + shift))
     sums = x.centered().reduce("add", axes, keep).cast(I64)
     return saturated(fx.multiply(sums, (multiplier << grown) / count, shift - grown), y)
