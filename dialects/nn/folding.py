@@ -73,7 +73,7 @@ def fold(op: NNOp) -> list[ConstantOp | SizesOp] | None:
     try:
         if len(arrays) < len(op.operands):
             values = _fold_symbolic(op) if len(types) == 1 and count <= SYMBOLIC_LIMIT else None
-            if values is None or any(len(str(size)) > LONGEST_FORMULA for size in values.flat):
+            if values is None or not all(_is_manageable(size, types[0].dtype) for size in values.flat):
                 return None
             return [sizes_op(values, types[0].dtype)]
         if count > GROWTH_LIMIT + 2 * sum(array.size for array in arrays):
@@ -81,6 +81,12 @@ def fold(op: NNOp) -> list[ConstantOp | SizesOp] | None:
         return [ConstantOp(array) for array in run_op(op, arrays, parameters)]
     except Fault:
         return None
+
+
+def _is_manageable(size: Size, dtype: np.dtype) -> bool:
+    """Sizes do not wrap around as the tensor's integers would, so they must stay well inside the type."""
+    bound = 1 << (31 if dtype == I32 else 63 if isinstance(size, int) else 48)
+    return len(str(size)) <= LONGEST_FORMULA and all(-bound <= n < bound for n in sizes.terms_of(size).values())
 
 
 class _NotSymbolic(Exception):
