@@ -113,7 +113,7 @@ class Compilation:
     def _specializer(self) -> Specialize:
         kept = replace(self, source=_snapshot(self.source))
 
-        def specialize(shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]) -> Model:
+        def specialize(shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]) -> CompiledModel:
             constants = {**kept.options.constants, **constants}
             shapes = {name: shape for name, shape in {**shapes, **kept.options.shapes}.items() if name not in constants}
             with paused_collector():

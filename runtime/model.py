@@ -92,6 +92,18 @@ class CompiledModel(Model):
         with self._state_lock:
             self._state = [np.zeros(slot.shape, slot.dtype) for slot in slots]  # pyright: ignore
 
+    @property
+    def is_streaming(self) -> bool:
+        return bool(self._state)
+
+    def continue_from(self, other: "CompiledModel | None") -> None:
+        """Takes over the state of another variant of the same model. With none, it starts afresh."""
+        if other is None:
+            return self.reset()
+        if [(x.dtype, x.shape) for x in self._state] != [(x.dtype, x.shape) for x in other._state]:
+            raise InputError("these inputs need a state of another shape than the calls before", "call reset() first")
+        self._state = other._state
+
     def _check_and_run(self, inputs: Mapping[str, Any]) -> list[Any]:
         binding.check_names(inputs, self._slots)
         symbols: binding.Symbols = {}

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..support.errors import InputError, NeedsInputs, UnsupportedError
 from . import binding
-from .model import Model
+from .model import CompiledModel, Model
 from .signature import Signature
 
 CACHE_SIZE = 32
 
 # Compiles with these further shapes and constants, or raises NeedsInputs.
-Specialize = Callable[[dict[str, tuple[int, ...]], dict[str, Any]], Model]
+Specialize = Callable[[dict[str, tuple[int, ...]], dict[str, Any]], CompiledModel]
 
 
 class SpecializingModel(Model):
@@ -24,12 +24,15 @@ class SpecializingModel(Model):
     optional input as present.
     """
 
-    def __init__(self, declared: Signature, specialize: Specialize, first: NeedsInputs | Model) -> None:
+    def __init__(self, declared: Signature, specialize: Specialize, first: NeedsInputs | CompiledModel) -> None:
         super().__init__(declared)
         self.first, self._specialize = first, specialize
         self._by_shape = set(first.shapes if isinstance(first, NeedsInputs) else ())
         self._by_value = set(first.values if isinstance(first, NeedsInputs) else ())
-        self._cache: OrderedDict[Hashable, Model] = OrderedDict({((), ()): first} if isinstance(first, Model) else {})
+        self._cache: OrderedDict[Hashable, CompiledModel] = OrderedDict()
+        if isinstance(first, CompiledModel):
+            self._cache[(), ()] = first
+        self._streaming: CompiledModel | None = None  # the variant that holds the state
         self._lock = threading.Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -43,14 +46,18 @@ class SpecializingModel(Model):
         }
         with self._lock:
             model = self._model_for(values)
-        return model.run({info.name: values.get(info.name) for info in model.inputs})
+            feeds = {info.name: values.get(info.name) for info in model.inputs}
+            if model.is_streaming:
+                model.continue_from(self._streaming)
+                self._streaming = model
+                return model.run(feeds)
+        return model.run(feeds)
 
     def reset(self) -> None:
         with self._lock:
-            for model in self._cache.values():
-                model.reset()
+            self._streaming = None
 
-    def _model_for(self, values: Mapping[str, Any]) -> Model:
+    def _model_for(self, values: Mapping[str, Any]) -> CompiledModel:
         while True:
             constants = {name: x for name, x in values.items() if name in self._by_value or x is None}
             shapes = {name: _shape_of(name, values[name]) for name in sorted(self._by_shape - constants.keys())}

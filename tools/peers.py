@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -41,15 +42,15 @@ def peer_runner(
     outputs: Sequence[str] | None = None,
     plain: bool = False,
 ) -> Runner:
-    """A function that runs the model on these inputs, and has done so once. `plain` prefers accuracy to speed."""
+    """A function that runs the model on these inputs, whose first result is ready. `plain` avoids fast kernels."""
     try:
-        with _quiet():
+        with _quiet(), warnings.catch_warnings(action="ignore"):
             run = (_onnxruntime if source.format == "onnx" else _litert)(source, inputs, threads, outputs, plain)
             first = [run()]
     except Exception as error:  # they have no common base
         cause = " ".join(str(error).split())[:400]
         raise PeerError(f"{PEERS[source.format][0]} cannot run {source.label}: {cause}") from None
-    return (lambda: first[0]) if plain else run
+    return lambda: first.pop() if first else run()
 
 
 @contextmanager
@@ -94,16 +95,23 @@ def _litert(
 ) -> Runner:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    model: Any = Interpreter(
-        model_content=source.read(),
-        num_threads=threads,
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF if plain else OpResolverType.AUTO,
-        experimental_preserve_all_tensors=outputs is not None,
-    )
+    def load(kernels: Any) -> Any:
+        loaded = Interpreter(
+            model_content=source.read(),
+            num_threads=threads,
+            experimental_op_resolver_type=kernels,
+            experimental_preserve_all_tensors=outputs is not None,
+        )
+        for detail in loaded.get_input_details():
+            loaded.resize_tensor_input(detail["index"], inputs[detail["name"]].shape)
+        loaded.allocate_tensors()
+        return loaded
+
+    try:
+        model = load(OpResolverType.BUILTIN_REF if plain else OpResolverType.AUTO)
+    except RuntimeError:  # some custom operators exist only in the default delegate
+        model = load(OpResolverType.AUTO)
     feeds = {detail["index"]: inputs[detail["name"]] for detail in model.get_input_details()}
-    for index, array in feeds.items():
-        model.resize_tensor_input(index, array.shape)
-    model.allocate_tensors()
     indices = [detail["index"] for detail in model.get_output_details()]
     if outputs is not None:
         by_name = {detail["name"]: detail["index"] for detail in model.get_tensor_details()}

@@ -10,6 +10,7 @@ import small_models as models
 import targets
 from lowerdeck import InputError, RunError, driver
 from lowerdeck.runtime import CompiledModel, Signature, Slot, specializing
+from lowerdeck.support.errors import NeedsInputs
 
 A = np.arange(6, dtype=np.float32).reshape(2, 3)
 F32 = A.dtype
@@ -211,3 +212,15 @@ def test_the_least_recently_used_specialisation_goes(builds, monkeypatch):
 def test_importing_says_which_inputs_to_pin():
     with pytest.raises(lowerdeck.UnsupportedError, match="'axes' with constants="):
         lowerdeck.import_model(models.from_text(AXES))
+
+
+def test_state_follows_the_calls_from_one_specialisation_to_the_next():
+    def specialize(shapes, constants):
+        slots = (Slot("x", "tensor", F32, shapes["x"]), Slot("total", "state", F32, ()))
+        return CompiledModel(Signature(slots, slots), lambda arguments: [arguments[0].sum() + arguments[1]] * 2)
+
+    declared = Signature((Slot("x", dtype=F32),), (Slot("y"),))
+    model = specializing.SpecializingModel(declared, specialize, NeedsInputs("", shapes=("x",)))
+    assert [model(1), model([1, 1]), model(1)] == [1, 3, 4]
+    model.reset()
+    assert [model([1, 1]), model(1)] == [2, 3]

@@ -2,6 +2,8 @@
 
 import numpy as np
 import small_models
+from flatbuffers import flexbuffers
+from tflite_models import Net, T, const, noise, out, single
 
 _ONNX = [
     """m (float[n, 2, 6, 6] x) => (float y, int64 where) {
@@ -76,5 +78,59 @@ def onnx_seeds():
     return [model.SerializeToString() for model in models]
 
 
+def _quantized_classifier():
+    net, window = Net(), {"stride_w": 1, "stride_h": 1}
+    x = T(noise(1, 4, 4, 2, dtype="i1"), 0.1, 3, open_axes=(0,))
+    bias = const([1, 2], 0.01)
+    y = net.op("CONV_2D", [x, const(noise(2, 3, 3, 2, dtype="i1"), [0.1, 0.2]), bias], None, "Conv2D", **window)
+    filters = const(noise(1, 3, 3, 2, dtype="i1"), 0.1)
+    y = net.op("DEPTHWISE_CONV_2D", [y, filters, bias], None, "DepthwiseConv2D", depth_multiplier=1, **window)
+    y = net.op("ADD", [x, y], None, "Add", fused_activation_function=1)
+    y = net.op("AVERAGE_POOL_2D", [y], None, "Pool2D", filter_width=2, filter_height=2, **window)
+    y = net.op("MEAN", [y, [1, 2]], None, "Reducer")
+    y = net.op("FULLY_CONNECTED", [y, const(noise(2, 2, dtype="i1"), 0.1), bias], None, "FullyConnected")
+    y = net.op("SOFTMAX", [y], out("i1", 1 / 256, -128), "Softmax", beta=1.0)
+    return net.gives(net.op("DEQUANTIZE", [y], out()))
+
+
+def _movements():
+    net = Net()
+    y = net.op("PAD", [noise(1, 3, 4, 2), [[0, 0], [1, 0], [0, 2], [0, 0]]])
+    y = net.op("RESIZE_BILINEAR", [y, [4, 8]], None, "ResizeBilinear", half_pixel_centers=True)
+    y = net.op("SPACE_TO_DEPTH", [y], None, "SpaceToDepth", block_size=2)
+    y = net.op("TRANSPOSE", [net.op("RESHAPE", [y, [-1, 8]]), [1, 0]])
+    y = net.op("STRIDED_SLICE", [y, [0, 7], [8, 0], [2, -1]], None, "StridedSlice", end_mask=2)
+    y = net.op("CONCATENATION", net.op("SPLIT", [1, y], [out(), out()], "Split", num_splits=2), out(), "Concatenation")
+    y = net.op("TILE", [net.op("GATHER", [y, [0, 3]], None, "Gather"), [1, 2]])
+    return net.gives(*net.op("TOPK_V2", [y, 2], [out(), out("i4")]))
+
+
+def _counting_loop():
+    net = Net()
+    test, body = Net(net), Net(net)
+    count, _ = test.takes(out("i4", shape=[]), out(shape=[2]))
+    test.gives(test.op("LESS", [count, 3], out("?")))
+    count, value = body.takes(out("i4", shape=[]), out(shape=[2]))
+    body.gives(body.op("ADD", [count, 1]), body.op("TANH", [value]))
+    results = [out("i4", shape=[]), out(shape=[2])]
+    return net.gives(*net.op("WHILE", [0, noise(2)], results, "While", cond_subgraph_index=1, body_subgraph_index=2))
+
+
+def _streaming_lstm():
+    gates, biases = [const(noise(2, 2))] * 8, [const(noise(2))] * 4
+    state = [out(shape=[1, 2], variable=True) for _ in range(2)]
+    inputs = [noise(1, 3, 2), *gates, None, None, None, *biases, None, None, *state]
+    return single(
+        "UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, out(), "UnidirectionalSequenceLSTM", fused_activation_function=4
+    )
+
+
+def _detector():
+    options = {"max_detections": 2, "max_classes_per_detection": 1, "num_classes": 2, "nms_score_threshold": 0.1}
+    options |= {"nms_iou_threshold": 0.5, "y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0}
+    inputs = [noise(1, 3, 4), noise(1, 3, 3), const(noise(3, 4, low=0.1))]
+    return single("TFLite_Detection_PostProcess", inputs, [out() for _ in range(4)], custom=flexbuffers.Dumps(options))
+
+
 def tflite_seeds():
-    return []
+    return [make().bytes() for make in (_quantized_classifier, _movements, _counting_loop, _streaming_lstm, _detector)]

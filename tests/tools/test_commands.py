@@ -15,10 +15,15 @@ import pytest
 import small_models as models
 import targets
 from commands import command
+from lowerdeck.driver import Compilation
+from lowerdeck.frontends.options import ImportOptions
 from lowerdeck.frontends.outline import Node
-from lowerdeck.tools import cli, peers
+from lowerdeck.frontends.sources import open_source
+from lowerdeck.testing.fuzz import Failure, Report
+from lowerdeck.tools import cli, peers, references
 from lowerdeck.tools.commands.check import first_divergence
 from lowerdeck.tools.comparing import Difference, compare
+from tflite_models import Net, T, out
 
 FAULTS = """
 from lowerdeck.dialects import loop, simd
@@ -275,13 +280,54 @@ def test_inspect_counts_the_trips_of_a_loop_if_it_can(folder, trips, flops):
 def test_inspect_lists_all_that_cannot_be_compiled(folder):
     text = "m (float[2] x) => (float[2] y) { [one] a = my.ops.First(x) [two] y = my.ops.Second(a) }"
     models.saved(text, folder / "odd.onnx")
-    out = run("inspect odd.onnx --html odd.html").out
-    assert re.search(r"(?s)x +float32\[2\].*cannot compile.*First.*'one'.*Second.*'two'", out)
+    text = run("inspect odd.onnx --html odd.html").out
+    assert re.search(r"(?s)x +float32\[2\].*cannot compile.*First.*'one'.*Second.*'two'", text)
 
 
 @pytest.mark.parametrize("target", targets.TARGETS)
 def test_demo(folder, target):
-    out = run(f"demo --target {target}").out
-    assert "found 8 of the 8 shapes drawn, and 0 that are not there" in out and "import" in out
+    text = run(f"demo --target {target}").out
+    assert "found 8 of the 8 shapes drawn, and 0 that are not there" in text and "import" in text
     assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")
     assert report(f"demo m.onnx --target {target}")["outputs"][0]["shape"] == [1, 5]
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_the_commands_take_tflite(folder, target):
+    net = Net()
+    x = T(np.int8([[1, 2, 3]]), 0.5, 1, name="x")
+    real = net.op("DEQUANTIZE", [x], out(name="real", shape=[1, 3]))
+    squashed = net.op("TANH", [real], out(name="squashed", shape=[1, 3]))
+    (folder / "m.tflite").write_bytes(net.gives(net.op("MUL", [squashed, 2.0], out(name="y", shape=[1, 3]))).bytes())
+    (folder / "x.csv").write_text("1,2,3")
+    facts = report("inspect m.tflite")
+    assert facts["operators"] == {"DEQUANTIZE": 1, "MUL": 1, "TANH": 1} and facts["parameters"] == 1
+    assert facts["inputs"][0]["quantization"] == {"scales": [0.5], "zero_points": [1], "axis": None}
+    line = f"m.tflite --target {target} -i x.csv"
+    assert report(f"run {line} --expose real")["outputs"][0]["values"] == [[0, 0.5, 1]]
+    assert "litert" in report(f"bench {line} --seconds 0")["runtimes"] and report(f"check {line}")["ok"]
+    result = report(f"check {line} --load faults.py -p drop-tanh", 1)
+    assert (result["against"], result["first_divergence"]["name"]) == ("litert", "squashed")
+
+
+@pytest.mark.parametrize(("other_way", "error", "ok"), [(0.01, 0.015, True), (0.01, 0.03, False), (0.5, 0.03, False)])
+@pytest.mark.parametrize("quantizes", [True, False])
+def test_a_quantised_model_may_differ_as_its_reference_does(monkeypatch, other_way, error, ok, quantizes):
+    text = "m (float[1] x) => (float[1] y) <float s = {0.1}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
+    compilation = Compilation(open_source(models.from_text(text if quantizes else models.ADD)), ImportOptions())
+    monkeypatch.setattr(references, "_outputs", lambda *_, plain: [np.float32([1 + other_way * (not plain)])])
+    assert references.judge(compilation, "interp", {}, [np.float32([1 + error])])[0].ok == (ok and quantizes)
+
+
+def test_fuzz_reports_what_it_compared():
+    result = report("fuzz --target interp --seconds 0 --seed 3")
+    assert (result["seed"], result["graphs"] + result["skipped"], result["failures"]) == (3, 1, [])
+
+
+def test_fuzz_fails_with_the_command_that_repeats_it(monkeypatch):
+    def finds_one(target, seconds, seed, against, on_failure):
+        on_failure(failure := Failure(seed + 2, "it went wrong"))
+        return Report(3, 0, [failure])
+
+    monkeypatch.setattr("lowerdeck.tools.commands.fuzz.fuzz", finds_one)
+    assert re.match(r"it went wrong\nto repeat it: lowerdeck fuzz .* --seed 7 ", run("fuzz --seed 5", 1).out)

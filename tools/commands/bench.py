@@ -5,10 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from ...driver import Compilation
-from ..comparing import compare
 from ..compiling import compilation_of, compiled
 from ..data.feeding import inputs_for
 from ..peers import PEERS, PeerError, installed_peer, peer_runner
+from ..references import judge
 from ..terminal import duration, print_json, printable, progress, report, table
 from ..timing import measure, timed
 
@@ -27,7 +27,7 @@ def run(flags: Namespace) -> int:
     print(f"compiling took {duration(result['compile_seconds'])}")
     if result["speedup"] is not None:
         agreement = "agree" if result["outputs_agree"] else "DIFFER: see `lowerdeck check`"
-        print(f"lowerdeck runs at {result['speedup']:.2f}x the speed of {rows[1][0]}, and their outputs {agreement}")
+        print(f"lowerdeck runs at {result['speedup']:.3g}x the speed of {rows[1][0]}, and their outputs {agreement}")
     return 0
 
 
@@ -48,7 +48,7 @@ def benchmark(compilation: Compilation, flags: Namespace) -> dict[str, Any]:
                 runners[peer], ready[peer] = timed(
                     lambda: peer_runner(source, feeds, compilation.threads, options.outputs)
                 )
-                agree = compare(ours, peer_runner(source, feeds, outputs=options.outputs, plain=True)()).ok
+                agree = all(difference.ok for difference in judge(compilation, peer, inputs, ours))
         except PeerError as error:
             report("note", error)
         latencies = measure(runners, flags.seconds)

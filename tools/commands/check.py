@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from ...driver import Compilation
 from ...frontends.outline import Node, outline_of
-from ...support.errors import InputError, LowerdeckError
-from ..comparing import Difference, compare
+from ...support.errors import LowerdeckError
+from ..comparing import Difference
 from ..compiling import compilation_of, compiled
 from ..data.feeding import inputs_for
-from ..peers import PeerError, installed_peer, peer_runner, require_peer
+from ..peers import PeerError, installed_peer, require_peer
+from ..references import judge
 from ..terminal import print_json, printable, progress, report, table
 
 
@@ -26,21 +26,19 @@ def run(flags: Namespace) -> int:
     with progress("running") as show:
         got = model.run(inputs)
         try:
-            want = _reference(compilation, against, inputs)
+            differences = judge(compilation, against, inputs, got, flags.tolerance)
         except PeerError as error:
             if flags.against:
                 raise
             report("note", f"{error}; comparing with the interpreter instead")
-            want = _reference(compilation, against := "interp", inputs)
-        if len(got) != len(want):
-            raise LowerdeckError(f"the compiled model has {len(got)} outputs, but {against} gives {len(want)}")
-        outputs = [(info.name, compare(a, b, flags.tolerance)) for info, a, b in zip(model.outputs, got, want)]
+            differences = judge(compilation, against := "interp", inputs, got, flags.tolerance)
+        outputs = [(info.name, difference) for info, difference in zip(model.outputs, differences)]
         wrong = {name: difference for name, difference in outputs if not difference.ok}
 
         def probe(tensor: str) -> Difference:
             show(f"looking for the first tensor that diverges: {tensor}")
             cut = replace(compilation, options=replace(compilation.options, outputs=(tensor,)))
-            return compare(cut.model().run(inputs), _reference(cut, against, inputs), flags.tolerance)
+            return judge(cut, against, inputs, cut.model().run(inputs), flags.tolerance)[0]
 
         first = first_divergence(outline_of(source).nodes, wrong, probe) if wrong and not source.is_ir else None
     result = {"ok": not wrong, "target": compilation.target, "against": against, "first_divergence": first}
@@ -54,15 +52,6 @@ def run(flags: Namespace) -> int:
             print(printable(f"the first tensor that diverges is '{first['name']}', {origin}"))
             print(f"  {first['description']}")
     return int(bool(wrong))
-
-
-def _reference(compilation: Compilation, against: str, inputs: Mapping[str, Any]) -> list[Any]:
-    options = compilation.options
-    if against != "interp":
-        return peer_runner(compilation.source, {**options.constants, **inputs}, 1, options.outputs, plain=True)()
-    if compilation.target == "interp" and not compilation.extra:
-        raise InputError("this would compare the interpreter with itself", "choose another --target or --against")
-    return replace(compilation, target="interp", extra={}).model().run(inputs)
 
 
 def first_divergence(

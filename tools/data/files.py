@@ -100,7 +100,7 @@ def _is_shaped(value: Any) -> bool:
 
 def _shaped(path: Path, value: dict[str, Any]) -> np.ndarray:
     try:
-        return np.reshape(value["data"], value.get("dims", value.get("shape")))
+        return np.reshape(value["data"], value["dims" if "dims" in value else "shape"])
     except (TypeError, ValueError) as error:
         raise InputError(f"the data in {path} do not have the shape that it gives: {error}") from None
 

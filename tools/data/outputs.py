@@ -128,7 +128,7 @@ def write_outputs(path: Path, tensors: Sequence[tuple[str, TensorInfo, Any]]) ->
         raise InputError(f"{path} can hold one array, but there are {len(arrays)}", "name an .npz file")
     with replacing(path) as file:
         if path.suffix.lower() == ".npy":
-            return np.save(file, *arrays.values())
+            return np.save(file, next(iter(arrays.values())))
         with zipfile.ZipFile(file, "w") as archive:
             for name, value in arrays.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:

@@ -21,7 +21,7 @@ _LAYOUTS = {4: ("nchw", "nhwc"), 3: ("chw", "hwc", "nhw"), 2: ("hw",)}
 
 def picture_input(slot: Slot, file: DataFile, flags: Namespace) -> np.ndarray:
     layout = _layout(slot, flags.layout)
-    fixed = {axis: size for axis, size in zip(layout, slot.shape or ()) if isinstance(size, int)}
+    fixed: dict[str, Any] = {axis: size for axis, size in zip(layout, slot.shape or ()) if isinstance(size, int)}
     channels = fixed.get("c", 3 if "c" in layout else 1)
     image = _opened(file, _MODES[channels])
     image = _resized(image, (fixed.get("w", image.width), fixed.get("h", image.height)), flags.fit)
