@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 from .backends.table import backend_for
 from .extensions import full_context, installed_rewrites
 from .frontends.importing import import_source
+from .frontends.limits import check_tensors
 from .frontends.options import ImportOptions
 from .frontends.outline import outline_of
 from .frontends.sources import Source
@@ -56,6 +57,8 @@ class Compilation:
         is_ir = self.source.is_ir
         with blamed_on(f"importing {self.source.label}"):
             module = import_source(self.source, self.options, full_context() if is_ir else None)
+        if phase_of(module) == "import":  # later phases may hold windows and tiles that are never built
+            check_tensors(module, self.source.label)
         verify(module, self.source.label)
         if is_ir and self.options.shapes:
             with blamed_on(f"fixing the shapes of {self.source.label}"):

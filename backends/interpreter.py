@@ -1,5 +1,6 @@
 """Runs `nn` IR with numpy. It is the definition that every other target is tested against."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,7 +54,9 @@ class Interpreter:
                 results = self.run_op(op, [self.values[operand] for operand in op.operands])
             except Fault as fault:
                 raise node_fault(node_name(op), str(fault)) from None
-            except MemoryError:
+            except (MemoryError, ValueError) as error:
+                if isinstance(error, ValueError) and not re.search("too (large|big)", str(error)):
+                    raise  # that is how numpy says that a size overflows; anything else is a bug
                 raise node_fault(node_name(op), "there is not enough memory") from None
             self.values.update(zip(op.results, results, strict=True))
             for operand in op.operands:

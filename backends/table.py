@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ..runtime import Executable
-from ..support.errors import InputError
+from ..support.errors import InputError, RunError
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,10 @@ def _build_interpreted(module: ModuleOp, threads: int) -> Executable:
         return [owned(item) for item in value] if isinstance(value, list) else np.array(value, order="C")
 
     def run(arguments: Sequence[Any]) -> list[Any]:
-        return owned(interpret(module, arguments))
+        try:
+            return owned(interpret(module, arguments))
+        except MemoryError:
+            raise RunError("there is not enough memory for the outputs") from None
 
     return run
 

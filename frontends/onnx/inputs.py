@@ -16,9 +16,10 @@ from ...support.dtypes import DType
 from ...support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
 from ...support.sizes import Size
+from ..limits import check_shape
 from ..options import ImportOptions
 from .ordering import stored_names
-from .tensors import check_shape, element_type
+from .tensors import element_type
 
 # What exporters write for "any size". Two of these are not the same size.
 _NO_NAME = re.compile(r"\W*|-1|none|null|unk|unknown|dyn|dynamic|any", re.IGNORECASE)
@@ -132,7 +133,7 @@ class Inputs:
         if item.name in self._options.shapes and not is_empty:
             item.check(shape := self._options.shapes[item.name])
             shape = [None if size is None or size < 0 else size for size in shape]
-        check_shape(tuple(dim if isinstance(dim, int) else 1 for dim in shape), item.dtype, f"the input '{item.name}'")
+        check_shape(shape, item.dtype, f"the input '{item.name}'")
         if item.is_sequence:  # its elements may differ wherever no number is given
             kind = nn.SequenceType.of(item.dtype, [dim if isinstance(dim, int) else None for dim in shape])
         else:

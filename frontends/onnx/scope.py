@@ -15,11 +15,11 @@ from xdsl.utils.exceptions import VerifyException
 from ...dialects.nn import Graph, Value
 from ...dialects.nn.folding import LONGEST_FORMULA
 from ...support.errors import LowerdeckError, ModelError, UnsupportedError
+from ..limits import check_shape
 from . import functions, limits, registry
 from .loading import Weights
 from .node import Node
 from .ordering import display_name, needed_in_order
-from .tensors import check_shape
 
 if TYPE_CHECKING:
     from .importer import ModelImporter
@@ -148,7 +148,7 @@ class Scope:
 
 
 def _checked(graph: Graph, value: Value, name: str) -> Value:
-    check_shape(tuple(size if isinstance(size, int) else 1 for size in value.shape), value.dtype, f"'{name}'")
+    check_shape(value.shape, value.dtype, f"'{name}'")
     # A formula that doubled with each node would soon be too long to work with.
     if any(len(str(size)) > LONGEST_FORMULA for size in value.shape):
         return value.reshape(graph.named(size) if len(str(size)) > LONGEST_FORMULA else size for size in value.shape)

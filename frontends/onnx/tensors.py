@@ -13,6 +13,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from ...support import dtypes
 from ...support.dtypes import BOOL, DType
 from ...support.errors import ModelError, UnsupportedError
+from ..limits import check_shape
 from . import limits
 
 
@@ -23,15 +24,6 @@ def element_type(code: int) -> DType:
     if dtype not in dtypes.NAMES:
         raise UnsupportedError(f"tensors of type {TensorProto.DataType.Name(code).lower()} are not supported")
     return dtype
-
-
-def check_shape(shape: tuple[int, ...], dtype: DType, what: str, most_bytes: int = limits.TENSOR_BYTES) -> None:
-    if len(shape) > limits.RANK:
-        raise UnsupportedError(f"{what} has rank {len(shape)}, and the limit is {limits.RANK}")
-    if min(shape, default=0) < 0:
-        raise ModelError(f"{what} has a negative size: {list(shape)}")
-    if math.prod(size or 1 for size in shape) * dtype.itemsize > most_bytes:
-        raise UnsupportedError(f"{what} has the shape {list(shape)}, past the limit of {most_bytes >> 30} GiB")
 
 
 def _bits(dtype: DType) -> int:

@@ -15,6 +15,7 @@ from ...dialects.nn import Graph, Value
 from ...support import dtypes, sizes
 from ...support.errors import InputError, LowerdeckError, ModelError, UnsupportedError
 from ...support.interface import Port
+from ..limits import check_shape
 from ..options import ImportOptions
 from .entry import Entry, choose_entry, input_value
 from .model import Model, Operator, Subgraph, Tensor
@@ -58,6 +59,7 @@ class Importer:
         for subgraph in self.reachable([entry.subgraph]):
             for tensor in subgraph.tensors:
                 if tensor.is_variable and tensor.dtype is not None and tensor.data is None:
+                    check_shape(tensor.shape, tensor.dtype, f"the variable '{tensor.name}'")
                     start = tensor.zero_point if tensor.dtype == dtypes.I8 else 0
                     self.state.keep(tensor, tensor.name, self.graph.full(tensor.shape, start, tensor.dtype))
         for _, index in entry.outputs:

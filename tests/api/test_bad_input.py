@@ -11,6 +11,7 @@ import small_models as models
 import targets
 from commands import succeeding
 from lowerdeck.passes.pipeline import PHASES
+from tflite_models import T, out, single
 
 NAMES = [
     'a"b\\',
@@ -77,7 +78,7 @@ def test_names_stay_names_in_every_phase(name, tmp_path):
 
 def test_names_do_not_reach_the_file_system(tmp_path):
     source = models.saved(named_everywhere("../../up"), tmp_path / "m.onnx")
-    succeeding("lowerdeck", "run", source, "--target", "interp", "-o", tmp_path / "out.npz")
+    succeeding("lowerdeck", "run", source, "--target=interp", "--shape=../../up=2", "-o", tmp_path / "out.npz")
     (name,) = np.load(tmp_path / "out.npz")
     assert ".." not in name.split("/") and sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "out.npz"]
 
@@ -86,10 +87,10 @@ def test_names_do_not_reach_the_file_system(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("m (float[1000000, 1000000] x) => (float y) { y = Neg(x) }", "bytes|large"),
-        ("m () => (float y) <int64[2] s = {1000000, 1000000}> { y = ConstantOfShape(s) }", "bytes|large"),
+        ("m (float[1000000, 1000000] x) => (float y) { y = Neg(x) }", "past the limit"),
+        ("m () => (float y) <int64[2] s = {1000000, 1000000}> { y = ConstantOfShape(s) }", "past the limit"),
         ("m (float x) => (float y) { a = Add(x, y) y = Neg(a) }", "cycle"),
-        (f"m (float[{', '.join(['1'] * 100)}] x) => (float y) {{ y = Neg(x) }}", "rank|axes"),
+        (f"m (float[{', '.join(['1'] * 100)}] x) => (float y) {{ y = Neg(x) }}", "rank 100"),
     ],
     ids=["input", "constant", "cycle", "rank"],
 )
@@ -105,3 +106,17 @@ def test_a_failed_allocation_is_an_error_and_the_model_goes_on(target):
         with pytest.raises(lowerdeck.RunError, match=r"memory|large"):
             model(1, shape)
     assert model(1, [1, 2]).tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        single("ABS", [T(np.float32(0), shape=[10**6, 10**6])]).bytes(),
+        single("ABS", [out(shape=[2**31 - 1] * 3, variable=True)]).bytes(),
+        b"func.func @main(%x: !nn.tensor<1000000x1000000xf32>) { func.return }",
+    ],
+    ids=["tflite input", "tflite state", "ir"],
+)
+def test_the_limits_hold_in_every_format(source):
+    with pytest.raises(lowerdeck.UnsupportedError, match="past the limit"):
+        lowerdeck.compile(source, "interp")

@@ -5,7 +5,7 @@ from ....dialects.nn.op import replaced
 from ....support import sizes
 from ....support.dtypes import F64, I64
 from ....support.sizes import Size
-from .. import limits
+from ...limits import RANK
 from ..node import Node
 from ..registry import converter
 
@@ -28,7 +28,7 @@ def reshape(graph: Graph, node: Node) -> Value:
 def _reshape(node: Node, x: Value, target: Value) -> Value:
     graph, zero_copies = x.graph, not node.flag("allowzero")
     rank = node.fixed(target.count, "the length of the new shape")
-    node.expect(rank <= limits.RANK, f"the new shape has {rank} axes, and the limit is {limits.RANK}")
+    node.expect(rank <= RANK, f"the new shape has {rank} axes, and the limit is {RANK}")
     known = target.known_sizes
     entries = [target.element(axis).known_sizes for axis in range(rank)] if known is None else known.reshape(-1, 1)
     shape: list[Size] = []
