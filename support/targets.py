@@ -5,7 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from .dtypes import I8, U8, DType
+
 KINDS = ("cpu", "opencl", "interp")
+
+
+@dataclass(frozen=True)
+class Rates:
+    """What a machine gets through in some unit of time. The choice between ways to convolve rests on these."""
+
+    products: float  # multiply-adds
+    weights: float  # elements that stream in from memory
+    transforms: float  # elements through one of Winograd's transforms
+    lanes: int  # channels are computed in multiples of this
 
 
 @dataclass(frozen=True)
@@ -32,6 +44,12 @@ class Cpu:
     @property
     def registers(self) -> int:
         return 32 if self.has("avx512bw") or self.is_arm else 16
+
+    @property
+    def byte_dot(self) -> DType | None:
+        """The bytes that one instruction multiplies by int8 weights and sums in fours, if there is one."""
+        has_vnni = self.has("avx512vnni") if self.has("avx512bw") else self.has("avxvnni")
+        return U8 if has_vnni else I8 if self.has("dotprod") else None
 
     @property
     def l1_bytes(self) -> int:
@@ -80,3 +98,8 @@ class Target:
     @property
     def machine(self) -> Cpu:
         return host_cpu() if self.cpu == "host" else NAMED_CPUS[self.cpu]
+
+    @property
+    def rates(self) -> Rates:
+        lanes = self.machine.vector_bytes // 4
+        return Rates(products=min(2 * lanes, 20), weights=1.2, transforms=min(lanes / 4, 2.5), lanes=lanes)

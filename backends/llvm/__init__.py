@@ -1,1 +1,94 @@
-"""The CPU back end: scheduled IR becomes LLVM IR, then an object file."""
+"""Scheduled IR to native code, through llvmlite."""
+
+from __future__ import annotations
+
+from importlib import resources
+from string import Template
+
+from llvmlite import binding
+from xdsl.dialects.builtin import ModuleOp
+
+from ...dialects import host, nn, program
+from ...dialects.attributes import Param
+from ...passes.target import target_of
+from ...runtime.native import NativeProgram, Operand, aligned_bytes, target_machine
+from ...support.targets import Cpu
+from .entry import Entry
+from .kernel import emit_kernel
+
+_SLACK = 64  # after the arena and the weights
+_PAUSES = {
+    "x86": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
+    "arm": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
+}
+
+
+def _arena_bytes(module: ModuleOp) -> int:
+    planned = module.attributes.get(host.ARENA_KEY)
+    return (planned.data if isinstance(planned, Param) else 0) + _SLACK
+
+
+def _runtime(cpu: Cpu, prefix: str, arena_bytes: int) -> str:
+    declaration, pause = _PAUSES.get("x86" if cpu.is_x86 else "arm" if cpu.is_arm else "", ("", ""))
+    text = "\n".join(resources.files(__package__).joinpath(name).read_text() for name in ("runtime.ll", "threads.ll"))
+    clock = 6 if "apple" in cpu.triple else 1
+    filled = Template(text).substitute(prefix=prefix, arena_bytes=arena_bytes, pause=pause, monotonic_clock=clock)
+    return f"{filled}\n{declaration}"
+
+
+def _module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
+    cpu, declarations = target_of(module).machine, dict[str, str]()
+    entry = Entry(module, declarations, f"{prefix}_run")
+    kernels = [emit_kernel(kernel, cpu, declarations) for kernel in entry.kernels.values()]
+    bits = 8 * cpu.vector_bytes
+    attributes = [
+        f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}',
+        "attributes #1 = { nounwind }",
+        "!0 = !{}",
+    ]
+    runtime = _runtime(cpu, prefix, _arena_bytes(module))
+    parts = [f'target triple = "{cpu.triple}"', *kernels, entry.text, runtime, "\n".join(declarations.values())]
+    return "\n\n".join([*parts, "\n".join(attributes)]) + "\n", entry
+
+
+def _parsed(text: str) -> binding.ModuleRef:
+    """In a context of its own, whose types and constants go when the module does."""
+    parsed = binding.parse_assembly(text, binding.create_context())
+    parsed.verify()
+    return parsed
+
+
+def emit_llvm(module: ModuleOp) -> str:
+    return _module_text(module, "model")[0]
+
+
+def emit_assembly(module: ModuleOp) -> str:
+    with _parsed(emit_llvm(module)) as parsed:
+        return target_machine(target_of(module).machine).emit_assembly(parsed)
+
+
+def _operand(kind: nn.TensorType) -> Operand:
+    return Operand(kind.dtype, tuple(size if isinstance(size, int) else str(size) for size in kind.shape))
+
+
+def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
+    """The object defines `<prefix>_create`, `<prefix>_run` and `<prefix>_destroy`."""
+    cpu, main = target_of(module).machine, program.main_function(module)
+    text, entry = _module_text(module, prefix)
+    with _parsed(text) as parsed:
+        code = target_machine(cpu).emit_object(parsed)
+    weights = aligned_bytes(entry.weight_bytes + _SLACK)
+    for offset, array in entry.weights:
+        weights[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+    return NativeProgram(
+        cpu=cpu,
+        prefix=prefix,
+        code=code,
+        weights=weights,
+        arena_bytes=_arena_bytes(module),
+        inputs=tuple(_operand(nn.type_of(value)) for value in main.args),
+        outputs=tuple(_operand(nn.type_of(value)) for value in program.returned(main).operands),
+        symbols=tuple(entry.input_symbols),
+        faults=tuple(entry.faults),
+        launches=tuple(entry.launches),
+    )

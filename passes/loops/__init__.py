@@ -1,5 +1,21 @@
-"""The `loops` phase: tensor ops become index spaces with scalar bodies, which then fuse."""
+"""The `loops` phase: tensor ops become index spaces with scalar bodies, and those fuse."""
 
 from xdsl.passes import ModulePass
 
-PASSES: tuple[ModulePass, ...] = ()
+from . import elements, products, reductions, sequential
+from .checks import SpellOutChecks
+from .epilogues import FuseEpilogues
+from .fusion import FuseProducers
+from .legality import CheckLoops
+from .lowering import LowerToLoops, Site, lowering
+from .normalize import NormalizeLoops
+
+PASSES: tuple[ModulePass, ...] = (
+    SpellOutChecks(),
+    LowerToLoops(),
+    FuseProducers(),
+    FuseEpilogues(),
+    FuseProducers(into_loops=True),
+    NormalizeLoops(),
+    CheckLoops(),
+)

@@ -7,6 +7,7 @@ from ..legalize.core import CheckCore
 from .batch_norm import FoldBatchNorm
 from .checks import PinChecks
 from .composites import RecognizeComposites
+from .conv_strategies import ChooseConvStrategies
 from .layouts import AssignLayouts
 from .siblings import MergeSiblings
 from .simplify import Simplify
@@ -21,5 +22,6 @@ PASSES: tuple[ModulePass, ...] = (
     CommonSubexpressionElimination(),
     FoldBatchNorm(),
     MergeSiblings(),
+    ChooseConvStrategies(),
     CheckCore(),
 )

@@ -1,5 +1,10 @@
-"""The `schedule` phase: buffers, tiles, vectors and the memory plan."""
+"""The `schedule` phase for CPUs: maps become kernels of register tiles, and `main` becomes the host program."""
 
 from xdsl.passes import ModulePass
 
-PASSES: tuple[ModulePass, ...] = ()
+from .arena import PlanArena
+from .buffers import AssignBuffers
+from .outlining import CheckHost, OutlineKernels
+from .tiling import TileLoops
+
+PASSES: tuple[ModulePass, ...] = (TileLoops(), AssignBuffers(), OutlineKernels(), PlanArena(), CheckHost())

@@ -1,4 +1,4 @@
 """The targets that end-to-end tests run on."""
 
-COMPILED = ()
+COMPILED = ("cpu",)
 TARGETS = ("interp", *COMPILED)

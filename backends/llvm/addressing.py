@@ -1,0 +1,71 @@
+"""Size and index expressions as int64 arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...support import sizes
+from ...support.sizes import Atom, Size
+from .text import Function, Value, constant
+
+Lookup = Callable[[str], Value]
+_LIMIT = (1 << 63) - 1
+
+
+class Indexer:
+    """With `saturating`, a size too large for int64 stays too large instead of wrapping around."""
+
+    def __init__(self, function: Function, lookup: Lookup, saturating: bool = False) -> None:
+        self.function, self.lookup, self.saturating = function, lookup, saturating
+
+    def value(self, size: Size) -> Value:
+        terms, fixed = self._terms(size)
+        if fixed or not terms:
+            terms.append(constant(max(-_LIMIT, min(fixed, _LIMIT)), "i64"))
+        total = terms[0]
+        for term in terms[1:]:
+            total = self._apply("add", total, term)
+        return total
+
+    def pointer(self, base: str, element: str, offset: Size) -> tuple[str, int]:
+        """An address, and the number of elements that are still to be added to it."""
+        terms, fixed = self._terms(offset)
+        for term in terms:
+            base = self.function.pure(f"getelementptr {element}, ptr {base}, {term}")
+        return base, fixed
+
+    def _terms(self, size: Size) -> tuple[list[Value], int]:
+        """Those that change least often come first, so that their sums stay outside of loops."""
+        terms = []
+        for atoms, coefficient in sizes.terms_of(size).items():
+            if atoms:
+                factors = sorted(map(self._atom, atoms), key=lambda value: self.function.depth_of(value.name))
+                term = factors[0] if coefficient == 1 else self._apply("mul", factors[0], self.value(coefficient))
+                for factor in factors[1:]:
+                    term = self._apply("mul", term, factor)
+                terms.append(term)
+        terms.sort(key=lambda value: (value.width, self.function.depth_of(value.name), value.name))
+        return terms, sizes.terms_of(size).get((), 0)
+
+    def _apply(self, opcode: str, a: Value, b: Value) -> Value:
+        function, width = self.function, max(a.width, b.width)
+        a, b = function.splat(a, width), function.splat(b, width)
+        if self.saturating and opcode in ("add", "mul"):
+            scale = [constant(0, "i32")] if opcode == "mul" else []
+            return function.intrinsic("smul.fix.sat" if scale else "sadd.sat", a, b, *scale)
+        return function.intrinsic(opcode, a, b) if opcode in ("smin", "smax") else function.binary(opcode, a, b)
+
+    def _atom(self, atom: Atom) -> Value:
+        if not atom.args:
+            return self.lookup(atom.text)
+        a, b = map(self.value, atom.args)
+        if atom.kind in ("min", "max"):
+            return self._apply(f"s{atom.kind}", a, b)
+        if not isinstance(atom.args[1], int):
+            b = self._apply("smax", b, constant(1, "i64"))
+        if sizes.at_most(0, atom.args[0]):
+            quotient = self._apply("udiv", a, b)
+        else:  # for a negative number, floor(a / b) is ~(~a / b)
+            sign = self._apply("ashr", a, constant(63, "i64"))
+            quotient = self._apply("xor", self._apply("udiv", self._apply("xor", a, sign), b), sign)
+        return quotient if atom.kind == "//" else self._apply("sub", a, self._apply("mul", quotient, b))

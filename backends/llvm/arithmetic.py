@@ -1,0 +1,177 @@
+"""The instructions for each `simd` function, on one scalar or one vector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...support import dtypes
+from ...support.dtypes import BOOL, F16, I16, DType
+from ...support.targets import Cpu
+from .text import Function, Value, constant, element_type, mangled, vector_type
+
+_FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_FLOAT_OPCODES |= {"equal": "fcmp oeq", "less": "fcmp olt", "less_equal": "fcmp ole"}
+_FLOAT_INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "round": "rint", "sqrt": "sqrt"}
+
+
+def _filled(number: float, like: Value) -> Value:
+    return constant(number, like.element, like.width)
+
+
+def _is_constant(value: Value) -> bool:
+    return not value.name.startswith("%")
+
+
+def compute(code: Function, function: str, operands: Sequence[Value], source: DType, result: DType) -> Value:
+    if function == "select":
+        return code.select(*operands)
+    if function == "cast":
+        return _cast(code, operands[0], source, result)
+    if function == "bitcast":
+        same = operands[0].element == element_type(result)
+        return operands[0] if same else code.convert("bitcast", operands[0], element_type(result))
+    if dtypes.is_float(source):
+        return _float(code, function, *operands)
+    return _integer(code, function, dtypes.is_signed(source), *operands)
+
+
+def _float(code: Function, function: str, a: Value, b: Value | None = None) -> Value:
+    if function in _FLOAT_INTRINSICS:
+        return code.intrinsic(_FLOAT_INTRINSICS[function], a)
+    if function == "neg":
+        return a._replace(name=code.pure(f"fneg {a}"))
+    if function == "sign":
+        positive = code.select(code.binary("fcmp ogt", a, 0), _filled(1, a), code.binary("fadd", a, 0))
+        return code.select(code.binary("fcmp olt", a, 0), _filled(-1, a), positive)
+    if b is None:
+        return _library_call(code, function, [a])
+    if function in _FLOAT_OPCODES:
+        return code.binary(_FLOAT_OPCODES[function], a, b)
+    if function in ("min", "max"):
+        a, b = (b, a) if _is_constant(b) else (a, b)
+        chosen = code.select(code.binary("fcmp ogt" if function == "max" else "fcmp olt", a, b), a, b)
+        # That gives the second if either is NaN, so only a NaN in the first needs more.
+        is_number = _is_constant(a) and "0x7FF8" not in a.name and "0xFFF8" not in a.name
+        return chosen if is_number else code.select(code.binary("fcmp uno", a, a), a, chosen)
+    if function == "mod":
+        rest = _library_call(code, "fmod", [a, b])
+        differ = code.binary("xor", code.binary("fcmp olt", rest, 0), code.binary("fcmp olt", b, 0))
+        moved = code.select(differ, code.binary("fadd", rest, b), rest)
+        return code.select(code.binary("fcmp oeq", rest, 0), code.intrinsic("copysign", _filled(0, a), b), moved)
+    return _library_call(code, "fmod" if function == "rem" else function, [a, b])
+
+
+def _library_call(code: Function, function: str, operands: Sequence[Value]) -> Value:
+    """The C library's, for one lane after another."""
+    element, width = operands[0][:2]
+    name, lanes = function + "f" * (element == "float"), []
+    for lane in range(width or 1):
+        arguments = [code.lane(operand, lane) for operand in operands]
+        lanes.append(Value(element, 0, code.pure(code.call_text(name, element, arguments))))
+    return code.from_lanes(lanes, width) if width else lanes[0]
+
+
+def _integer(code: Function, function: str, signed: bool, a: Value, b: Value | None = None) -> Value:
+    sign, bits = "s" if signed else "u", int(a.element[1:])
+    if b is None:
+        if function == "abs":
+            return code.intrinsic("abs", a, constant(0, "i1")) if signed else a
+        if function == "sign":
+            return code.intrinsic(
+                f"{sign}min", code.intrinsic("smax", a, _filled(-1, a)) if signed else a, _filled(1, a)
+            )
+        return code.binary("sub", _filled(0, a), a) if function == "neg" else code.binary("xor", a, -1)
+    if function in ("equal", "less", "less_equal"):
+        return code.binary(
+            {"equal": "icmp eq", "less": f"icmp {sign}lt", "less_equal": f"icmp {sign}le"}[function], a, b
+        )
+    if function in ("min", "max"):
+        return (
+            code.binary("and" if function == "min" else "or", a, b)
+            if bits == 1
+            else code.intrinsic(sign + function, a, b)
+        )
+    if function == "shr" and signed:
+        return code.binary("ashr", a, code.intrinsic("umin", b, _filled(bits - 1, b)))
+    if function in ("shl", "shr"):
+        shifted = code.binary("shl" if function == "shl" else "lshr", a, b)
+        return code.select(code.binary("icmp ult", b, bits), shifted, _filled(0, a))
+    return _divide(code, function, sign, a, b) if function in ("div", "rem", "mod") else code.binary(function, a, b)
+
+
+def _divide(code: Function, function: str, sign: str, a: Value, b: Value) -> Value:
+    """Neither 0 nor -1 reaches the instruction, which would trap on them."""
+    negates = code.binary("icmp eq", b, -1) if sign == "s" else constant(0, "i1", b.width)
+    safe = code.select(code.binary("or", code.binary("icmp eq", b, 0), negates), _filled(1, b), b)
+    if function == "div":
+        return code.select(negates, code.binary("sub", _filled(0, a), a), code.binary(f"{sign}div", a, safe))
+    rest = code.binary(f"{sign}rem", a, safe)
+    if function == "rem" or sign == "u":
+        return rest
+    differ = code.binary(
+        "and", code.binary("icmp slt", code.binary("xor", rest, b), 0), code.binary("icmp ne", rest, 0)
+    )
+    return code.select(differ, code.binary("add", rest, b), rest)
+
+
+def _cast(code: Function, a: Value, source: DType, result: DType) -> Value:
+    element = element_type(result)
+    if source == F16:
+        return code.convert("fpext", code.convert("bitcast", a, "half"), element)
+    if result == F16:
+        return code.convert("bitcast", code.convert("fptrunc", a, "half"), element)
+    if result == BOOL:
+        return code.binary("fcmp une" if dtypes.is_float(source) else "icmp ne", a, 0)
+    if dtypes.is_float(source):
+        if not dtypes.is_float(result):
+            return _saturate(code, a, source, result)
+        return code.convert("fpext" if result.itemsize > source.itemsize else "fptrunc", a, element)
+    if dtypes.is_float(result):
+        return code.convert("sitofp" if dtypes.is_signed(source) else "uitofp", a, element)
+    if element == a.element:
+        return a
+    narrows = source != BOOL and result.itemsize < source.itemsize
+    return code.convert("trunc" if narrows else "sext" if dtypes.is_signed(source) else "zext", a, element)
+
+
+def _saturate(code: Function, a: Value, source: DType, result: DType) -> Value:
+    """Spelled out, since LLVM's own saturating conversion takes vectors a lane at a time on x86."""
+    (low, high), element = dtypes.extremes(result), element_type(result)
+    top = source.type(high)
+    top = float(top if int(top) <= high else np.nextafter(top, -math.inf))
+    number = code.select(code.binary("fcmp uno", a, a), _filled(0, a), a)
+    inside = _float(code, "min", _float(code, "max", number, _filled(low, a)), _filled(top, a))
+    if result.itemsize < 4:
+        return code.convert("trunc", code.convert("fptosi", inside, "i32"), element)
+    whole = code.convert("fptosi" if low else "fptoui", inside, element)
+    return whole if top == high else code.select(code.binary("fcmp ogt", a, top), _filled(high, whole), whole)
+
+
+def fold(code: Function, kind: str, a: Value, dtype: DType) -> Value:
+    """Halves the vector until one lane is left."""
+    while a.width > 1:
+        half = a.width // 2
+        halves = [code.shuffle(a, None, range(start, start + half)) for start in (0, half)]
+        a = compute(code, kind, halves, dtype, dtype)
+    return code.lane(a, 0)
+
+
+def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:
+    width, pairs = total.width, parts[0] == I16
+
+    def call(name: str, *arguments: Value) -> Value:
+        return total._replace(name=code.pure(code.call_text(name, total.type, arguments)))
+
+    def unpacked(value: Value, element: str, count: int) -> Value:
+        return Value(element, count, code.pure(f"bitcast {value} to {vector_type(element, count)}"))
+
+    if cpu.is_x86 and cpu.byte_dot is not None:
+        return call(f"llvm.x86.avx512.{'vpdpwssd' if pairs else 'vpdpbusd'}.{32 * width}", total, a, b)
+    if cpu.is_x86 and pairs:
+        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[width]
+        return code.binary("add", total, call(f"llvm.x86.{name}", *(unpacked(x, "i16", 2 * width) for x in (a, b))))
+    name = f"llvm.aarch64.neon.sdot.{mangled('i32', width)}.{mangled('i8', 4 * width)}"
+    return call(name, total, *(unpacked(x, "i8", 4 * width) for x in (a, b)))

@@ -1,0 +1,272 @@
+; What a model needs at run time: its context, a heap for buffers of open size, and a pool of threads.
+; Everything lives in the context, so that any number of them can run at once. Names after a dollar sign are filled in.
+
+%Context = type {
+  ptr,          ; 0: the arena
+  i64,          ; 1: how many threads may work, the caller's included
+  i64,          ; 2: how many do
+  ptr,          ; 3: null, or two int64 for each launch: the nanoseconds that it has taken, and how often it ran
+  ptr,          ; 4: null, or a function that returns non-zero to stop a loop
+  ptr,          ; 5: the first of all the blocks of the heap
+  ptr,          ; 6: the context itself, if it is ours to free
+  i64,          ; 7: non-zero once the workers must end
+  i64,          ; 8: non-zero while a worker sleeps
+  [6 x i64],
+  i64,          ; 10: how many tasks have been dealt, ever
+  [16 x i64],   ; 11: a pthread mutex
+  [16 x i64],   ; 12: a pthread condition
+  [64 x ptr],   ; 13: the free blocks of each size
+  [0 x %Slot]   ; 14: one for each thread
+}
+
+; On a cache line of its own, so that handing a thread its work moves one line.
+%Slot = type {
+  i64,          ; 0: the end of its range of tasks, above the next one in the low half
+  ptr,          ; 1: the kernel
+  ptr,          ; 2: the kernel's arguments
+  i64,          ; 3: how many tasks this thread has done, ever
+  ptr,          ; 4: the context
+  i64,          ; 5: its number
+  i64,          ; 6: its pthread
+  [9 x i64]
+}
+
+; The 64 bytes before each buffer of the heap.
+%Block = type {
+  ptr,          ; 0: the next of all blocks
+  ptr,          ; 1: the next free one of its size
+  i64           ; 2: the logarithm of its size
+}
+
+declare i32 @posix_memalign(ptr, i64, i64)
+declare void @free(ptr)
+declare i32 @madvise(ptr, i64, i32)
+declare i32 @clock_gettime(i32, ptr)
+declare i32 @sched_yield()
+declare i32 @pthread_create(ptr, ptr, ptr, ptr)
+declare i32 @pthread_join(i64, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+declare i64 @llvm.ctlz.i64(i64, i1)
+
+; Null if there is not enough memory. A large block asks for huge pages.
+define internal ptr @reserve(i64 %bytes) #1 {
+  %place = alloca ptr
+  %large = icmp uge i64 %bytes, 1048576
+  %raised = add i64 %bytes, 2097151
+  %pages = and i64 %raised, -2097152
+  %size = select i1 %large, i64 %pages, i64 %bytes
+  %alignment = select i1 %large, i64 2097152, i64 128
+  %status = call i32 @posix_memalign(ptr %place, i64 %alignment, i64 %size)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %none, label %found
+none:
+  ret ptr null
+found:
+  %memory = load ptr, ptr %place
+  br i1 %large, label %advise, label %done
+advise:
+  call i32 @madvise(ptr %memory, i64 %size, i32 14)
+  br label %done
+done:
+  ret ptr %memory
+}
+
+define internal i64 @now() #1 {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $monotonic_clock, ptr %time)
+  %seconds = load i64, ptr %time
+  %second_field = getelementptr i64, ptr %time, i64 1
+  %fraction = load i64, ptr %second_field
+  %whole = mul i64 %seconds, 1000000000
+  %nanoseconds = add i64 %whole, %fraction
+  ret i64 %nanoseconds
+}
+
+; `memory` is null, or the caller's own 64-byte aligned room for the context and the arena.
+define ptr @${prefix}_create(i32 %wanted, ptr %memory) #1 {
+entry:
+  %positive = icmp sgt i32 %wanted, 1
+  %wide = zext i32 %wanted to i64
+  %given = icmp ne ptr %memory, null
+  %ours = xor i1 %given, true
+  %several = and i1 %positive, %ours
+  %threads = select i1 %several, i64 %wide, i64 1
+  %end = getelementptr %Context, ptr null, i64 0, i32 14, i64 %threads
+  %header = ptrtoint ptr %end to i64
+  br i1 %given, label %prepare, label %obtain
+obtain:
+  %bytes = add i64 %header, $arena_bytes
+  %fresh = call ptr @reserve(i64 %bytes)
+  %missing = icmp eq ptr %fresh, null
+  br i1 %missing, label %none, label %prepare
+none:
+  ret ptr null
+prepare:
+  %context = phi ptr [ %memory, %entry ], [ %fresh, %obtain ]
+  %owned = phi ptr [ null, %entry ], [ %fresh, %obtain ]
+  call void @llvm.memset.p0.i64(ptr %context, i8 0, i64 %header, i1 false)
+  %arena = getelementptr i8, ptr %context, i64 %header
+  store ptr %arena, ptr %context
+  %threads_field = getelementptr %Context, ptr %context, i64 0, i32 1
+  store i64 %threads, ptr %threads_field
+  %owned_field = getelementptr %Context, ptr %context, i64 0, i32 6
+  store ptr %owned, ptr %owned_field
+  %mutex = getelementptr %Context, ptr %context, i64 0, i32 11
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  %condition = getelementptr %Context, ptr %context, i64 0, i32 12
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  ret ptr %context
+}
+
+define void @${prefix}_destroy(ptr %context) #1 {
+entry:
+  %absent = icmp eq ptr %context, null
+  br i1 %absent, label %done, label %stop
+stop:
+  %quit = getelementptr %Context, ptr %context, i64 0, i32 7
+  store atomic i64 1, ptr %quit seq_cst, align 8
+  call void @wake(ptr %context)
+  %working_field = getelementptr %Context, ptr %context, i64 0, i32 2
+  %working = load i64, ptr %working_field
+  %all = getelementptr %Context, ptr %context, i64 0, i32 5
+  %first = load ptr, ptr %all
+  br label %next_thread
+next_thread:
+  %number = phi i64 [ 1, %stop ], [ %following, %join ]
+  %more = icmp slt i64 %number, %working
+  br i1 %more, label %join, label %next_block
+join:
+  %handle_field = getelementptr %Context, ptr %context, i64 0, i32 14, i64 %number, i32 6
+  %handle = load i64, ptr %handle_field
+  call i32 @pthread_join(i64 %handle, ptr null)
+  %following = add i64 %number, 1
+  br label %next_thread
+next_block:
+  %block = phi ptr [ %first, %next_thread ], [ %later, %free_block ]
+  %last = icmp eq ptr %block, null
+  br i1 %last, label %free_context, label %free_block
+free_block:
+  %later = load ptr, ptr %block
+  call void @free(ptr %block)
+  br label %next_block
+free_context:
+  %owned_field = getelementptr %Context, ptr %context, i64 0, i32 6
+  %owned = load ptr, ptr %owned_field
+  call void @free(ptr %owned)
+  br label %done
+done:
+  ret void
+}
+
+; Takes back every block, which covers the outputs of the last run and whatever a fault left. Returns the arena.
+define internal ptr @begin_run(ptr %context) #1 {
+entry:
+  %all = getelementptr %Context, ptr %context, i64 0, i32 5
+  %first = load ptr, ptr %all
+  %unused = icmp eq ptr %first, null
+  br i1 %unused, label %done, label %clear
+clear:
+  %lists = getelementptr %Context, ptr %context, i64 0, i32 13
+  call void @llvm.memset.p0.i64(ptr %lists, i8 0, i64 512, i1 false)
+  br label %take
+take:
+  %block = phi ptr [ %first, %clear ], [ %later, %take ]
+  %buffer = getelementptr i8, ptr %block, i64 64
+  call void @release(ptr %context, ptr %buffer)
+  %later = load ptr, ptr %block
+  %last = icmp eq ptr %later, null
+  br i1 %last, label %done, label %take
+done:
+  %arena = load ptr, ptr %context
+  ret ptr %arena
+}
+
+; Blocks come in powers of two, and are kept for the next run. Null if there is not enough memory.
+define internal ptr @allocate(ptr %context, i64 %bytes) #1 {
+entry:
+  %absurd = icmp ugt i64 %bytes, 70368744177664
+  br i1 %absurd, label %none, label %look
+none:
+  ret ptr null
+look:
+  %below = add i64 %bytes, 127
+  %zeros = call i64 @llvm.ctlz.i64(i64 %below, i1 false)
+  %class = sub i64 64, %zeros
+  %list = getelementptr %Context, ptr %context, i64 0, i32 13, i64 %class
+  %kept = load ptr, ptr %list
+  %empty = icmp eq ptr %kept, null
+  br i1 %empty, label %obtain, label %reuse
+reuse:
+  %link = getelementptr %Block, ptr %kept, i64 0, i32 1
+  %rest = load ptr, ptr %link
+  store ptr %rest, ptr %list
+  %reused = getelementptr i8, ptr %kept, i64 64
+  ret ptr %reused
+obtain:
+  %size = shl i64 1, %class
+  %block = call ptr @reserve(i64 %size)
+  %missing = icmp eq ptr %block, null
+  br i1 %missing, label %none, label %record
+record:
+  %all = getelementptr %Context, ptr %context, i64 0, i32 5
+  %others = load ptr, ptr %all
+  store ptr %others, ptr %block
+  store ptr %block, ptr %all
+  %class_field = getelementptr %Block, ptr %block, i64 0, i32 2
+  store i64 %class, ptr %class_field
+  %buffer = getelementptr i8, ptr %block, i64 64
+  ret ptr %buffer
+}
+
+define internal void @release(ptr %context, ptr %buffer) #1 {
+  %block = getelementptr i8, ptr %buffer, i64 -64
+  %class_field = getelementptr %Block, ptr %block, i64 0, i32 2
+  %class = load i64, ptr %class_field
+  %list = getelementptr %Context, ptr %context, i64 0, i32 13, i64 %class
+  %others = load ptr, ptr %list
+  %link = getelementptr %Block, ptr %block, i64 0, i32 1
+  store ptr %others, ptr %link
+  store ptr %block, ptr %list
+  ret void
+}
+
+define internal ptr @grow(ptr %context, ptr %buffer, i64 %used, i64 %bytes) #1 {
+entry:
+  %block = getelementptr i8, ptr %buffer, i64 -64
+  %class_field = getelementptr %Block, ptr %block, i64 0, i32 2
+  %class = load i64, ptr %class_field
+  %size = shl i64 1, %class
+  %room = sub i64 %size, 128
+  %fits = icmp ule i64 %bytes, %room
+  br i1 %fits, label %done, label %obtain
+obtain:
+  %larger = call ptr @allocate(ptr %context, i64 %bytes)
+  %missing = icmp eq ptr %larger, null
+  br i1 %missing, label %done, label %move
+move:
+  call void @llvm.memcpy.p0.p0.i64(ptr %larger, ptr %buffer, i64 %used, i1 false)
+  call void @release(ptr %context, ptr %buffer)
+  br label %done
+done:
+  %result = phi ptr [ %buffer, %entry ], [ null, %obtain ], [ %larger, %move ]
+  ret ptr %result
+}
+
+define internal i32 @poll_caller(ptr %context) #1 {
+  %field = getelementptr %Context, ptr %context, i64 0, i32 4
+  %poll = load ptr, ptr %field
+  %absent = icmp eq ptr %poll, null
+  br i1 %absent, label %go_on, label %ask
+ask:
+  %answer = call i32 %poll()
+  ret i32 %answer
+go_on:
+  ret i32 0
+}

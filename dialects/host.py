@@ -1,0 +1,137 @@
+"""The host program: it allocates, launches kernels and checks, and computes on no tensor.
+
+Here a tensor is a buffer that launches write into. Constants, checks, sizes that come from data and control flow stay
+the `nn` ops that they were. A region that yields a buffer hands it on, and `nn.loop` takes over the buffers that it
+starts with; it also frees each condition once it has read it, unless that is a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Dialect
+from xdsl.irdl import irdl_attr_definition, operand_def, region_def, result_def, traits_def, var_operand_def
+from xdsl.traits import IsolatedFromAbove, MemoryWriteEffect, NoTerminator
+
+from ..support import sizes
+from ..support.sizes import Expr, Size
+from .attributes import ShapedType, TensorType
+from .base import SHORT_TYPES, Axes, Op, OpT, expect, op_definition, param
+from .simd import dtype_of
+
+OPS: list[type[Op]] = []
+ARENA_KEY = "lowerdeck.arena"  # on the module: the bytes that the buffers with an offset need
+
+
+def host_op(cls: type[OpT]) -> type[OpT]:
+    OPS.append(op_definition(cls))
+    return cls
+
+
+@irdl_attr_definition
+class BufferType(ShapedType):
+    """What a kernel knows of a tensor: its element type."""
+
+    name = "host.buffer"
+
+
+SHORT_TYPES["buffer"] = BufferType
+
+
+class EffectOp(Op):
+    traits = traits_def(MemoryWriteEffect())
+
+
+@host_op
+class AllocOp(EffectOp):
+    """An unwritten buffer: at `offset` bytes into the arena, or else from the heap until it is freed.
+
+    %y = host.alloc <offset=4096> : tensor<56x56x64xf32>
+    """
+
+    name = "host.alloc"
+    offset: int | None = param(None)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        expect(self.offset is None or sizes.is_static(self.result.type.shape), "the arena holds fixed sizes only")
+
+
+@host_op
+class OutputOp(EffectOp):
+    """The buffer that the caller gave for an output of fixed size."""
+
+    name = "host.output"
+    position: int = param()
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        expect(sizes.is_static(self.result.type.shape), "the caller allocates only outputs of fixed size")
+
+
+@host_op
+class FreeOp(EffectOp):
+    """Gives a buffer back to the heap."""
+
+    name = "host.free"
+    buffer = operand_def(TensorType)
+
+
+@host_op
+class GrowOp(EffectOp):
+    """Trades a buffer from the heap for a larger one that starts with the same elements, at amortised constant cost."""
+
+    name = "host.grow"
+    buffer = operand_def(TensorType)
+    result = result_def(TensorType)
+
+
+@host_op
+class CopyOp(EffectOp):
+    """Copies all of the first buffer to the start of the second."""
+
+    name = "host.copy"
+    source = operand_def(TensorType)
+    destination = operand_def(TensorType)
+
+    def verify_(self) -> None:
+        expect(dtype_of(self.source) == dtype_of(self.destination), "the element types must agree")
+
+
+@host_op
+class KernelOp(Op):
+    """A map on its own: the body's arguments are its buffers, and `sizes` are the symbols that it needs.
+
+    host.kernel (w0 < 2) <symbol="conv_3", sizes=[batch]> { ^bb0(%x: !host.buffer<f32>, …): … }
+    """
+
+    name = "host.kernel"
+    axes: Axes = param(())
+    symbol: str = param()
+    sizes: tuple[Expr, ...] = param(())
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), MemoryWriteEffect())
+
+    def local_symbols(self) -> Sequence[str]:
+        return [*super().local_symbols(), *map(str, self.sizes)]
+
+    def verify_(self) -> None:
+        expect(all(isinstance(kind, BufferType) for kind in self.body.block.arg_types), "the arguments are buffers")
+
+
+@host_op
+class LaunchOp(EffectOp):
+    """Runs a kernel at every point of its axes, and waits. The other parameters describe it to people and profiles.
+
+    host.launch %x, %w, %y <kernel="conv_3">
+    """
+
+    name = "host.launch"
+    buffers = var_operand_def(TensorType)
+    kernel: str = param()
+    strategy: str = param("")
+    nodes: tuple[str, ...] = param(())
+    operations: Size = param(0)
+
+
+DIALECT = Dialect("host", OPS, [BufferType])

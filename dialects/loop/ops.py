@@ -1,0 +1,328 @@
+"""Index spaces with scalar bodies. Bodies use the tensors and symbols around them, and compute with `simd` ops.
+
+Indices are expressions in the loop variables. Every index is inside its tensor, which checks before the map ensure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.irdl import (
+    operand_def,
+    opt_operand_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, NoTerminator, Pure, RecursiveMemoryEffect
+
+from ...support import dtypes, indices, sizes
+from ...support.sizes import Expr, Shape, Size
+from ..attributes import ShapedType, TensorType
+from ..base import Axes, Op, OpT, expect, op_definition, param
+from ..simd import REDUCTIONS, TileType, dtype_of, fits, tile_type
+
+OPS: list[type[Op]] = []
+
+
+def loop_op(cls: type[OpT]) -> type[OpT]:
+    OPS.append(op_definition(cls))
+    return cls
+
+
+@loop_op
+class YieldOp(Op):
+    """Ends the body of a `loop.reduce` or a `loop.for` with its values."""
+
+    name = "loop.yield"
+    values = var_operand_def(TileType)
+    traits = traits_def(IsTerminator(), Pure())
+
+
+def yielded(region: Region) -> Sequence[SSAValue]:
+    last = region.block.last_op
+    return last.operands if isinstance(last, YieldOp) else ()
+
+
+class NestOp(Op):
+    """An op that runs its body for each point of its axes."""
+
+    axes: Axes = param(())
+    body = region_def("single_block")
+
+    @property
+    def trips(self) -> Size:
+        return sizes.product(extent for _, extent in self.axes)
+
+    def verify_(self) -> None:
+        for variable, extent in self.axes:
+            expect(sizes.symbol_name(variable) and isinstance(extent, int | Expr), "an axis is 'name < extent'")
+
+
+@loop_op
+class MapOp(NestOp):
+    """One kernel: runs its body at every point, in any order or all at once. The body's arguments are the results.
+
+    A point may read back what it wrote itself, and two points that write one element write the same value. With an
+    operand, the first result starts with that tensor's elements, in row-major order.
+
+        %y = loop.map (i0 < 4) : tensor<4xf32> {
+        ^bb0(%out: !nn.tensor<4xf32>):
+          %v = loop.read %x[3 - i0] : f32
+          loop.write %out[i0], %v
+        }
+    """
+
+    name = "loop.map"
+    initial = opt_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    strategy: str = param("")  # how a convolution is computed, for people and profiles
+    nodes: tuple[str, ...] = param(())  # the nodes of the model that were fused into it
+    traits = traits_def(NoTerminator(), Pure())
+
+    def verify_(self) -> None:
+        super().verify_()
+        expect(tuple(self.body.block.arg_types) == tuple(self.result_types), "the body's arguments are the results")
+        if self.initial is not None:
+            expect(self.outputs and dtype_of(self.initial) == dtype_of(self.outputs[0]), "the operand starts a result")
+
+
+@loop_op
+class EachOp(NestOp):
+    """Runs its body at every point, in any order.
+
+    loop.each (i1 < n) { … }
+    """
+
+    name = "loop.each"
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+
+@loop_op
+class ReduceOp(NestOp):
+    """Combines what its body yields at every point, in any order. A product that feeds a sum need not be rounded.
+
+    %sum = loop.reduce (k0 < 64) <kind="add"> : f32 { … loop.yield %product }
+    """
+
+    name = "loop.reduce"
+    kind: str = param()
+    result = result_def(TileType)
+    traits = traits_def(RecursiveMemoryEffect())
+
+    def verify_(self) -> None:
+        super().verify_()
+        expect(self.kind in REDUCTIONS, f"the kind must be one of {REDUCTIONS}")
+        expect([value.type for value in yielded(self.body)] == [self.result.type], "the body yields one term")
+
+
+@loop_op
+class ForOp(NestOp):
+    """Runs its body in order from `start` on, handing what each trip yields to the next.
+
+    With `exits`, the first of these values is a boolean, and the loop ends as soon as it is false. `unroll` asks for
+    that many trips to be emitted in a row.
+
+        %total = loop.for %zero (k0 < n) : f32 { ^bb0(%sum: !simd.tile<f32>): … loop.yield %next }
+    """
+
+    name = "loop.for"
+    initial = var_operand_def(TileType)
+    outputs = var_result_def(TileType)
+    start: Size = param(0)
+    exits: bool = param(False)
+    unroll: int = param(1)
+    traits = traits_def(RecursiveMemoryEffect())
+
+    def verify_(self) -> None:
+        super().verify_()
+        expect(len(self.axes) == 1, "it has one axis")
+        types = tuple(self.result_types)
+        expect(tuple(self.body.block.arg_types) == types, "the body's arguments have the results' types")
+        for values in (self.initial, yielded(self.body)):
+            expect(len(values) == len(types) and all(map(fits, values, types)), "the carried values must fit")
+        expect(not self.exits or types[:1] == (tile_type(dtypes.BOOL),), "a loop exits on a boolean scalar")
+        trips = self.trips - self.start
+        whole = isinstance(trips, int) and trips % max(self.unroll, 1) == 0 and not self.exits
+        expect(self.unroll == 1 or (self.unroll > 1 and whole), "the unrolling must divide a fixed number of trips")
+
+
+@loop_op
+class WhenOp(Op):
+    """Runs its body if `low < high`.
+
+    loop.when <low=i0, high=n> { … }
+    """
+
+    name = "loop.when"
+    low: Size = param()
+    high: Size = param()
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+
+class NamingOp(Op):
+    """Brings in a variable below `extent`, for the ops after it."""
+
+    symbol: Expr = param()
+    extent: Size = param()
+    traits = traits_def(MemoryWriteEffect())  # its users name the symbol, which stock passes cannot see
+
+    def defined_symbols(self) -> Sequence[str]:
+        return [str(self.symbol)]
+
+    def verify_(self) -> None:
+        expect(sizes.symbol_name(self.symbol), "the symbol must be a bare name")
+
+
+@loop_op
+class LetOp(NamingOp):
+    """Makes an index of an integer that was computed. It is clamped, so that no data can lead outside a tensor.
+
+    loop.let %id <symbol=g0, extent=30522>
+    """
+
+    name = "loop.let"
+    value = operand_def(TileType)
+
+    def verify_(self) -> None:
+        super().verify_()
+        expect(dtype_of(self.value) in (dtypes.I32, dtypes.I64), "an index is an int32 or an int64")
+
+
+@loop_op
+class DefineOp(NamingOp):
+    """Names an index expression.
+
+    loop.define <symbol=i1, extent=7, value=u0 % 7>
+    """
+
+    name = "loop.define"
+    value: Size = param()
+
+
+class AccessOp(Op):
+    """An element of a tensor. With `shape`, the tensor is seen reshaped to it. A lone index is a row-major offset."""
+
+    tensor = operand_def(ShapedType)
+    index: tuple[Size, ...] = param(())
+    shape: Shape | None = param(None)
+
+    @property
+    def seen_shape(self) -> Shape:
+        kind: ShapedType = self.tensor.type  # pyright: ignore[reportAssignmentType]
+        return self.shape if self.shape is not None else (kind.count,) if len(self.index) == 1 else kind.shape
+
+    @property
+    def offset(self) -> Size:
+        return self.index[0] if len(self.index) == 1 else indices.flatten(self.index, self.seen_shape)
+
+    def verify_(self) -> None:
+        expect(len(self.index) == len(self.seen_shape), "the index must have an entry for each axis")
+        expect(all(isinstance(item, int | Expr) for item in self.index), "an index is made of sizes")
+        value = self.results[0] if self.results else self.operands[1]
+        expect(value.type == tile_type(dtype_of(self.tensor)), "the value must have the tensor's element type")
+
+
+@loop_op
+class ReadOp(AccessOp):
+    """One element.
+
+    %v = loop.read %x[i0, 2 * i1 + k0] : f32
+    """
+
+    name = "loop.read"
+    result = result_def(TileType)
+    traits = traits_def(MemoryReadEffect())
+
+
+@loop_op
+class WriteOp(AccessOp):
+    """Sets one element of a result of the map.
+
+    loop.write %out[i0, i1], %v
+    """
+
+    name = "loop.write"
+    tensor = operand_def(ShapedType)  # again, since xDSL puts a subclass's own operands first
+    value = operand_def(TileType)
+    traits = traits_def(MemoryWriteEffect())
+
+
+@loop_op
+class LocalOp(Op):
+    """Unwritten memory of a fixed size that belongs to one point of the map.
+
+    %tile = loop.local : tensor<384xf32>
+    """
+
+    name = "loop.local"
+    result = result_def(TensorType)
+    traits = traits_def(MemoryWriteEffect())  # two of them are not the same
+
+    def verify_(self) -> None:
+        expect(sizes.is_static(self.result.type.shape), "its size must be fixed")
+
+
+@loop_op
+class ViewOp(Op):
+    """The same elements under another shape, with no copy."""
+
+    name = "loop.view"
+    input = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        expect(dtype_of(self.input) == dtype_of(self.result), "the element type stays")
+
+
+@loop_op
+class JoinOp(Op):
+    """One tensor from results of maps that each wrote a part of it. They share its memory, so nothing is copied.
+
+    %both = loop.join %left, %right : tensor<8x24xf32>
+    """
+
+    name = "loop.join"
+    parts = var_operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        for part in self.parts:
+            expect(isinstance(part.owner, MapOp) and part.type == self.result.type, "each part is a map's result")
+            expect(sum(isinstance(use.operation, JoinOp) for use in part.uses) == 1, "a part is joined once")
+
+
+def enclosing(op: Operation) -> Iterator[Operation]:
+    """The ops around this one, from the inside out, as far as its map."""
+    while not isinstance(op, MapOp) and (parent := op.parent_op()) is not None:
+        yield (op := parent)
+
+
+def map_of(op: Operation) -> MapOp | None:
+    outermost = [op, *enclosing(op)][-1]
+    return outermost if isinstance(outermost, MapOp) else None
+
+
+def ranges_in(kernel: Operation) -> indices.Ranges:
+    """Every variable of a map. Their names are distinct."""
+    ranges = indices.Ranges()
+    for op in kernel.walk():
+        for axis in op.axes if isinstance(op, NestOp) else [(op.symbol, op.extent)] if isinstance(op, NamingOp) else ():
+            ranges.add(*axis)
+    return ranges
+
+
+def captured(kernel: Operation) -> list[SSAValue]:
+    """The tensors from outside that the op or its body uses."""
+    inside: set[SSAValue] = set()
+    used: dict[SSAValue, None] = {}
+    for op in kernel.walk():
+        used.update((value, None) for value in op.operands if value not in inside)
+        inside.update(op.results, *(block.args for region in op.regions for block in region.blocks))
+    return list(used)

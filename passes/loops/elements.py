@@ -1,0 +1,215 @@
+"""Lowerings in which each element of the result is a formula in a few elements of the operands."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import nn, simd
+from ...dialects.loop import Body, Scalar
+from ...dialects.nn.op import replaced
+from ...support import dtypes, sizes
+from ...support.sizes import Size
+from .lowering import Site, broadcast_index, lowering, read_broadcast
+
+_MULTIPLIED_POWERS = 4
+
+
+def apply_elementwise(body: Body, op: nn.ElementwiseOp, operands: Sequence[Scalar]) -> Scalar:
+    if isinstance(op, nn.PowOp):
+        return _power(body, *operands, nn.constant_array(op.rhs))
+    if isinstance(op, nn.CastOp):
+        return operands[0].cast(op.to)
+    return body.compute(op.name.removeprefix("nn."), *operands, to=op.parameters.get("to"))
+
+
+def _power(body: Body, base: Scalar, exponent: Scalar, known: np.ndarray | None) -> Scalar:
+    if known is not None and known.size == 1 and known.item() in range(1, _MULTIPLIED_POWERS + 1):
+        result = base
+        for _ in range(int(known.item()) - 1):
+            result = result * base
+        return result
+    if dtypes.is_float(base.dtype):
+        return body.compute("pow", base, exponent)
+    result, square = body.constant(1, base.dtype), base
+
+    def step(bit: Size, result: Scalar, square: Scalar) -> list[Scalar]:
+        return [((exponent >> bit) & 1).equals(1).select(result * square, result), square * square]
+
+    result = body.loop(8 * base.dtype.itemsize, step, [result, square])[0]
+    vanishes = (exponent < 0) & ~base.apply("abs").equals(1)
+    return vanishes.select(0, result)
+
+
+@lowering(nn.ElementwiseOp)
+def elementwise(op: nn.ElementwiseOp, site: Site) -> SSAValue | None:
+    if not op.name.startswith("nn.") or op.name[3:] not in simd.COMPUTE:
+        return None
+    return site.tabulate(
+        op.result.type, lambda body, i: apply_elementwise(body, op, [read_broadcast(body, x, i) for x in op.operands])
+    )
+
+
+@lowering(nn.IotaOp)
+def iota(op: nn.IotaOp, site: Site) -> SSAValue:
+    return site.tabulate(op.result.type, lambda body, i: body.index(i[0]))
+
+
+@lowering(nn.SizesOp)
+def size_table(op: nn.SizesOp, site: Site) -> SSAValue:
+    if len(op.values) == 1:
+        return site.tabulate(op.result.type, lambda body, i: body.index(op.values[0]).cast(op.dtype))
+    with site.map([], op.result.type) as body:
+        for position, value in enumerate(op.values):
+            body.write(body.outputs[0], [position], body.index(value).cast(op.dtype))
+    return site.results[0]
+
+
+@lowering(nn.ReshapeOp)
+def reshape(op: nn.ReshapeOp, site: Site) -> SSAValue:
+    return site.view(op.input, op.shape)
+
+
+@lowering(nn.TransposeOp)
+def transpose(op: nn.TransposeOp, site: Site) -> SSAValue:
+    return site.tabulate(op.result.type, lambda body, i: body.read(op.input, [i[at] for at in np.argsort(op.perm)]))
+
+
+@lowering(nn.BroadcastOp)
+def broadcast(op: nn.BroadcastOp, site: Site) -> SSAValue:
+    shape = nn.shape_of(op.input)
+
+    def element(body: Body, index: list[Size]) -> Scalar:
+        axes = zip(broadcast_index(index, shape), shape, op.shape[len(op.shape) - len(shape) :])
+        return body.read(op.input, [i if have == want else i * sizes.is_less(1, have) for i, have, want in axes])
+
+    return site.tabulate(op.result.type, element)
+
+
+@lowering(nn.SliceOp)
+def strided_slice(op: nn.SliceOp, site: Site) -> SSAValue:
+    return site.tabulate(
+        op.result.type, lambda body, i: body.read(op.input, [a + b * c for a, b, c in zip(op.starts, i, op.steps)])
+    )
+
+
+def _repeated(position: Size, size: Size, mode: str) -> Size:
+    if mode == "edge":
+        return sizes.maximum(sizes.minimum(position, size - 1), 0)
+    if mode == "wrap":
+        return position % size
+    period = 2 * size - (2 if mode == "reflect" else 0)
+    turned = position % period
+    return sizes.minimum(turned, sizes.maximum(period - turned - (mode == "symmetric"), 0))
+
+
+@lowering(nn.PadOp)
+def pad(op: nn.PadOp, site: Site) -> SSAValue:
+    if op.mode != "constant":
+
+        def element(body: Body, index: list[Size]) -> Scalar:
+            axes = zip(index, nn.shape_of(op.input), op.pads)
+            return body.read(op.input, [i if p == (0, 0) else _repeated(i - p[0], n, op.mode) for i, n, p in axes])
+
+        return site.tabulate(op.result.type, element)
+    grown, starts = padded(site, op.input, op.pads, op.value)
+    if grown.type == op.result.type and all(start == 0 for start in starts):
+        return grown
+    return site.tabulate(op.result.type, lambda body, i: body.read(grown, [a + b for a, b in zip(starts, i)]))
+
+
+def padded(site: Site, x: SSAValue, pads: Sequence[tuple[Size, Size]], fill: Any) -> tuple[SSAValue, list[Size]]:
+    """`x` in a frame of `fill`, a number or a scalar tensor, and where the padded tensor starts in that.
+
+    Nothing is cropped, so the start is not 0 where a pad is negative. The copy fuses into the producer of `x`, so
+    padding costs only the frame, and no kernel that reads it has to test an index.
+    """
+    inner, widths = nn.shape_of(x), [(sizes.maximum(a, 0), sizes.maximum(b, 0)) for a, b in pads]
+    starts = [low - before for (low, _), (before, _) in zip(widths, pads)]
+    if all(pair == (0, 0) for pair in widths):
+        return x, starts
+    kind = nn.type_of(x).with_shape(size + a + b for size, (a, b) in zip(inner, widths))
+    strategy, site.strategy = site.strategy, ""
+    with site.map(inner, kind) as body:
+        body.write(body.outputs[0], [i + a for i, (a, _) in zip(body.point, widths)], body.read(x, body.point))
+    middle = site.results[0]
+    last = max(axis for axis, pair in enumerate(widths) if pair != (0, 0))
+    run, (before, after) = sizes.product(kind.shape[last + 1 :]), widths[last]
+    rows = (*kind.shape[:last], kind.shape[last] * run)
+    site.strategy = "frame"
+    with site.map(kind.shape[:last], kind) as body:
+        value = body.read(fill, []) if isinstance(fill, SSAValue) else body.constant(fill, kind.dtype)
+
+        def fill_run(start: Size, count: Size) -> None:
+            if count != 0:
+                with body.each([count * run]) as (j,):
+                    body.write(body.outputs[0], [*body.point, start * run + j], value, rows)
+
+        margin: Size = 0  # negative in a row that is all frame
+        for i, size, (a, b) in zip(body.point, inner, widths):
+            for distance in ([i - a] if a != 0 else []) + ([a + size - 1 - i] if b != 0 else []):
+                margin = sizes.minimum(margin, distance)
+        with body.when(margin, 0):
+            fill_run(0, kind.shape[last])
+        with body.when(-1, margin):
+            fill_run(0, before)
+            fill_run(before + inner[last], after)
+    site.strategy = strategy
+    return site.join([site.results[0], middle]), starts
+
+
+def _pieces(op: nn.ConcatOp) -> list[SSAValue]:
+    """With those of inner concatenations, which would otherwise be copied twice."""
+    pieces: list[SSAValue] = []
+    for piece in op.inputs:
+        nested = isinstance(inner := piece.owner, nn.ConcatOp) and inner.axis == op.axis and piece.has_one_use()
+        pieces += _pieces(piece.owner) if nested else [piece]  # pyright: ignore[reportArgumentType]
+    return pieces
+
+
+@lowering(nn.ConcatOp)
+def concat(op: nn.ConcatOp, site: Site) -> SSAValue:
+    kind, pieces, parts, start = op.result.type, _pieces(op), [], 0
+    # The state of a loop that grows at its end is extended in place, so that appending costs only what is appended.
+    state = pieces[0].owner
+    appends = state is op.parent and isinstance(op.parent_op(), nn.LoopOp) and len(pieces) == 2
+    appends = appends and all(size == 1 for size in kind.shape[: op.axis])
+    for piece in pieces:
+        shape = nn.shape_of(piece)
+        if not appends or piece is not pieces[0] or start != 0:
+            with site.map(shape, kind, initial=pieces[0] if appends else None) as body:
+                moved = replaced(body.point, op.axis, body.point[op.axis] + start)
+                body.write(body.outputs[0], moved, body.read(piece, body.point))
+            parts.append(site.results[0])
+        start += shape[op.axis]
+    return parts[-1] if appends and parts else site.join(parts) if parts else pieces[0]
+
+
+def looked_up(body: Body, index: Scalar, size: Size, wraps: bool) -> Size:
+    if wraps:
+        index = index.cast(dtypes.I64) if not isinstance(size, int) or size >= 1 << 31 else index
+        index = (index < 0).select(index + size, index)
+    return body.let(index, size)
+
+
+def may_be_negative(index: SSAValue) -> bool:
+    known = nn.constant_array(index)
+    return not isinstance(index.owner, nn.IotaOp) and (known is None or bool((known < 0).any()))
+
+
+@lowering(nn.GatherOp)
+def gather(op: nn.GatherOp, site: Site) -> SSAValue:
+    shape = nn.shape_of(op.input)
+    end = op.result.type.rank - (len(shape) - op.axis - len(op.indices))
+
+    def element(body: Body, i: list[Size]) -> Scalar:
+        found = [
+            looked_up(
+                body, read_broadcast(body, index, i[op.axis : end]), size, not op.clamp and may_be_negative(index)
+            )
+            for index, size in zip(op.indices, shape[op.axis :])
+        ]
+        return body.read(op.input, [*i[: op.axis], *found, *i[end:]])
+
+    return site.tabulate(op.result.type, element)

@@ -1,0 +1,223 @@
+"""Consumer fusion: a map that reads each element of a result once runs where that element is written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import loop, nn
+from ...dialects.base import Op
+from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
+from ...support import indices, sizes
+from ...support.indices import Axes, Ranges
+from ...support.sizes import Size
+from .axes import Reindexing
+from .fusion import LARGEST_BODY, arithmetic, is_flat, maps_of, note_fused, reads_of
+
+
+@dataclass(frozen=True)
+class FuseEpilogues(ModulePass):
+    """Moves bias, activation, residual, requantisation and the copies of concat and pad into the map before them."""
+
+    name = "fuse-epilogues"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        order = {inner: position for position, inner in enumerate(_host_ops(op))}
+        for consumer in list(maps_of(op)):
+            if is_flat(consumer) and consumer.results:
+                _fuse_into_a_producer(consumer, order)
+        for kernel in list(maps_of(op)):
+            _drop_duplicate_results(kernel)
+
+
+def _host_ops(op: Operation) -> list[Operation]:
+    inner = [item for region in op.regions for item in region.ops] if not isinstance(op, MapOp) else []
+    return [op, *(nested for item in inner for nested in _host_ops(item))]
+
+
+@dataclass(frozen=True)
+class _Inverse:
+    """The consumer's variables in terms of the element that it reads, whose index is `digits` in their extents."""
+
+    digits: Axes
+    bindings: dict[str, Size]
+
+    def at(self, write: WriteOp, ranges: Ranges) -> dict[str, Size]:
+        index = ranges.regroup(write.index, write.seen_shape, tuple(extent for _, extent in self.digits))
+        values = {str(variable): item for (variable, _), item in zip(self.digits, index)}
+        return {name: ranges.simplify(sizes.substitute(value, values)) for name, value in self.bindings.items()}
+
+
+def _invert(consumer: MapOp, read: ReadOp) -> _Inverse | None:
+    ranges = loop.ranges_in(consumer)
+    linear = Reindexing([consumer.axes], [ranges.simplify(read.offset)], ranges)
+    linear.split()
+    offset, left, digits, step = linear.expressions[0], list(linear.nests[0]), [], 1
+    while digit := next((axis for axis in left if indices.stride(offset, axis[0]) == step), None):
+        left.remove(digit)
+        digits.insert(0, digit)
+        offset, step = offset - digit[0] * step, step * digit[1]
+    whole = not left and offset == 0 and step == nn.type_of(read.tensor).count and step != 0
+    return _Inverse(tuple(digits), linear.bindings) if whole else None
+
+
+def _writes(result: OpResult) -> list[WriteOp] | None:
+    """The writes of a result, if each element is written once and for all."""
+    kernel = result.op
+    assert isinstance(kernel, MapOp)
+    users = [use.operation for use in kernel.body.block.args[result.index].uses]
+    writes = [op for op in users if isinstance(op, WriteOp)]
+    looks_up = any(isinstance(op, loop.LetOp) for op in kernel.walk()) and not is_flat(kernel)
+    rewrites = looks_up and any(isinstance(op, loop.ForOp | loop.WhenOp) for op in kernel.walk())
+    return writes if len(writes) == len(users) and kernel.initial is None and not rewrites and writes else None
+
+
+def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int]) -> None:
+    reads = [op for op in consumer.body.ops if isinstance(op, ReadOp)]
+    owners = {read.tensor.owner for read in reads}
+    producers = [op for op in owners if isinstance(op, MapOp) and op.parent is consumer.parent]
+    for producer in sorted(producers, key=order.__getitem__, reverse=True):
+        own = [read for read in reads if read.tensor.owner is producer]
+        result = own[0].tensor
+        assert isinstance(result, OpResult)
+        if any((read.tensor, read.offset) != (result, own[0].offset) for read in own):
+            continue
+        writes, inverse = _writes(result), _invert(consumer, own[0])
+        if writes is None or inverse is None or any(isinstance(u.operation, loop.JoinOp) for u in result.uses):
+            continue
+        if arithmetic(producer) + len(writes) * arithmetic(consumer) > 2 * LARGEST_BODY:
+            continue
+        if _stays_contiguous(producer, consumer, writes[0], inverse) and _bring_together(producer, consumer, order):
+            _fuse(producer, consumer, result, writes, inverse, order)
+            return
+
+
+def _stays_contiguous(producer: MapOp, consumer: MapOp, write: WriteOp, inverse: _Inverse) -> bool:
+    """Whether the producer's innermost axis still runs through memory, at least for a vector at a time."""
+    ranges = loop.ranges_in(producer)
+    axes = [axis for op in loop.enclosing(write) if isinstance(op, loop.NestOp) for axis in op.axes]
+    lanes = next((axis for axis in axes if indices.stride(write.offset, axis[0]) == 1), None)
+    if lanes is None or sizes.at_most(lanes[1], 4):
+        return True
+    bindings = inverse.at(write, ranges)
+    for access in consumer.body.ops:
+        if isinstance(access, loop.AccessOp) and not isinstance(access.tensor.owner, nn.ConstantOp):
+            if not sizes.symbols_of(access.index) & loop.ranges_in(consumer).extents.keys() <= bindings.keys():
+                continue  # looked up, wherever it runs
+            linear = Reindexing([(lanes,)], [ranges.simplify(sizes.substitute(access.offset, bindings))], ranges)
+            linear.split(lambda variable, inner: sizes.split_multiples(inner, 16)[1] == 0)
+            if indices.stride(linear.expressions[0], linear.nests[0][-1][0]) not in (0, 1):
+                return False
+    return True
+
+
+def _bring_together(producer: MapOp, consumer: MapOp, order: dict[Operation, int]) -> bool:
+    """Moves the producer down to the consumer, or sees that the consumer can run at the producer's place."""
+    block, first, last = producer.parent, order[producer], order[consumer]
+    assert block is not None
+    users = (block.find_ancestor_op_in_block(use.operation) for result in producer.results for use in result.uses)
+    if all(user is not None and order[user] >= last for user in users):
+        producer.detach()
+        block.insert_op_before(producer, consumer)
+        order[producer] = last
+        return True
+    between = producer.next_op
+    while between is not None and between is not consumer:
+        if isinstance(between, nn.CheckOp) or (isinstance(between, Op) and between.defined_symbols()):
+            return False
+        between = between.next_op
+    late = [x.op for x in loop.captured(consumer) if isinstance(x, OpResult) and order[x.op] >= first]
+    if not all(op is producer or isinstance(op, nn.ConstantOp) for op in late):
+        return False
+    for constant in (op for op in late if op is not producer):
+        constant.detach()
+        block.insert_op_before(constant, producer)
+        order[constant] = first - 1
+    return True
+
+
+class _Epilogue(Copier):
+    source: SSAValue
+    written: Scalar
+
+    def copy_read(self, op: ReadOp) -> Scalar:
+        return self.written if op.tensor is self.source else super().copy_read(op)
+
+
+def _fuse(
+    producer: MapOp,
+    consumer: MapOp,
+    result: OpResult,
+    writes: list[WriteOp],
+    inverse: _Inverse,
+    order: dict[Operation, int],
+) -> None:
+    block, ranges = producer.body.block, loop.ranges_in(producer)
+    outputs = {old: block.insert_arg(old.type, len(block.args)) for old in consumer.body.block.args}
+    for write in writes:
+        assert write.parent is not None
+        epilogue = _Epilogue(body := Body(write.parent, write, ranges), inverse.at(write, ranges), outputs)
+        epilogue.source, epilogue.written = result, Scalar(body, write.value)
+        epilogue.copy_block(consumer.body.block)
+    note_fused(producer, producer, consumer)
+    consumer.detach()
+    consumer.body.block.drop_all_references()
+    fused = _with_results(producer, [*producer.results, *consumer.results])
+    order[fused] = order[producer]
+
+
+def _with_results(kernel: MapOp, results: list[OpResult]) -> MapOp:
+    """A map with this one's body, whose arguments stand for these results. Those that nothing uses go."""
+    block, kept = kernel.body.block, []
+    for argument, result in list(zip(block.args, results, strict=True)):
+        users = [use.operation for use in argument.uses]
+        if result.first_use is not None or not all(isinstance(op, WriteOp) for op in users):
+            kept.append(result)
+            continue
+        for write in users:
+            write.detach()
+            write.erase()
+        block.erase_arg(argument)
+    new = MapOp.make((), block.arg_types, [kernel.detach_region(kernel.body)], **kernel.parameters)
+    new.location = kernel.location
+    assert kernel.parent is not None
+    kernel.parent.insert_op_before(new, kernel)
+    for old, value in zip(kept, new.results):
+        old.replace_all_uses_with(value)
+    kernel.parent.erase_op(kernel)
+    return new
+
+
+def _drop_duplicate_results(kernel: MapOp) -> None:
+    """Where a value is written both on its own and into a concatenation or a frame, its readers take the second."""
+    if len(kernel.results) < 2 or kernel.initial is not None:
+        return
+    written = [(result, _writes(result)) for result in kernel.results]
+    for result, writes in written:
+        readers = reads_of(result)
+        for other, copies in written:
+            if other is result or writes is None or copies is None or not readers or other.first_use is None:
+                continue
+            shift = _translation(writes, copies)
+            if shift is None or any(r.seen_shape != writes[0].seen_shape for rs in readers.values() for r in rs):
+                continue
+            for read in (read for reads in readers.values() for read in reads):
+                read.index = tuple(a + b for a, b in zip(read.index, shift))
+                read.operands[0], read.shape = other, copies[0].shape
+            break
+    if any(result.first_use is None for result in kernel.results):
+        _with_results(kernel, list(kernel.results))
+
+
+def _translation(writes: list[WriteOp], copies: list[WriteOp]) -> tuple[int, ...] | None:
+    by_value = {copy.value: copy for copy in copies}
+    if len(writes) != len(copies) or any(write.value not in by_value for write in writes):
+        return None
+    pairs = [(write.index, by_value[write.value].index) for write in writes]
+    shifts = {tuple(b - a for a, b in zip(*pair)) if len(pair[0]) == len(pair[1]) else None for pair in pairs}
+    shift = shifts.pop()
+    return sizes.static(shift) if not shifts and shift is not None and sizes.is_static(shift) else None

@@ -1,0 +1,120 @@
+"""The table of lowerings from `nn` to maps, and what they build with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import loop, nn, program
+from ...dialects.attributes import TensorType
+from ...dialects.base import node_name
+from ...dialects.loop import MapBuilder, Scalar
+from ...support.sizes import Shape, Size
+from ...support.targets import Target
+from ..rewriting import remove_dead_ops
+from ..target import target_of
+
+OpT = TypeVar("OpT", bound=Operation)
+Rule = Callable[[Any, "Site"], SSAValue | Sequence[SSAValue] | None]
+_RULES: dict[type, Rule] = {}
+
+
+def lowering(*kinds: type[Operation]) -> Callable[[Rule], Rule]:
+    """Registers a function that takes an op and a `Site`, and returns the op's results, or None to leave it."""
+
+    def register(rule: Rule) -> Rule:
+        _RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
+
+
+class Site:
+    """The place of an op that is being lowered. New ops go before it, and take its location."""
+
+    def __init__(self, op: Operation, target: Target) -> None:
+        self.op, self.target = op, target
+        self.strategy = ""
+        self.results: Sequence[SSAValue] = ()  # of the last map
+
+    def insert(self, op: OpT) -> OpT:
+        assert self.op.parent is not None
+        op.location = self.op.location
+        self.op.parent.insert_op_before(op, self.op)
+        return op
+
+    def constant(self, array: np.ndarray) -> SSAValue:
+        return self.insert(nn.ConstantOp(array)).result
+
+    def view(self, tensor: SSAValue, shape: Sequence[Size]) -> SSAValue:
+        kind = nn.type_of(tensor).with_shape(shape)
+        source = tensor.owner.input if isinstance(tensor.owner, loop.ViewOp) else tensor
+        return source if source.type == kind else self.insert(loop.ViewOp.make([source], [kind])).result
+
+    @contextmanager
+    def map(self, extents: Sequence[Size], *types: TensorType, initial: SSAValue | None = None) -> Iterator[MapBuilder]:
+        yield (body := MapBuilder(extents, types))
+        nodes = (name,) if (name := node_name(self.op)) else ()
+        self.results = self.insert(body.finish(initial, strategy=self.strategy, nodes=nodes)).results
+
+    def tabulate(self, kind: TensorType, element: Callable[[MapBuilder, list[Size]], Scalar]) -> SSAValue:
+        """The tensor that has `element(body, index)` at each index."""
+        with self.map(kind.shape, kind) as body:
+            body.write(body.outputs[0], body.point, element(body, body.point))
+        return self.results[0]
+
+    def join(self, parts: Sequence[SSAValue]) -> SSAValue:
+        return self.insert(loop.JoinOp.make(parts, [parts[0].type])).result
+
+
+def broadcast_index(index: Sequence[Size], shape: Shape) -> list[Size]:
+    """Where a tensor of this shape is read when it broadcasts to the space of the index."""
+    return [0 if size == 1 else item for item, size in zip(index[len(index) - len(shape) :], shape)]
+
+
+def read_broadcast(body: loop.Body, tensor: SSAValue, index: Sequence[Size]) -> Scalar:
+    return body.read(tensor, broadcast_index(index, nn.shape_of(tensor)))
+
+
+@dataclass(frozen=True)
+class LowerToLoops(ModulePass):
+    """Replaces each `nn` op that computes on tensors with one or more maps."""
+
+    name = "lower-to-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _lower_block(program.main_function(op).body.block, target_of(op))
+        remove_dead_ops(op)
+
+
+def _lower_block(block: Block, target: Target) -> None:
+    # Users come first, so that a lowering sees its operands' producers as the `nn` ops that they are.
+    for op in reversed(list(block.ops)):
+        rule = next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)
+        if isinstance(op, nn.ControlOp):
+            for region in op.regions:
+                _lower_block(region.block, target)
+        elif isinstance(op, nn.NNOp | nn.ConstantOp) and all(result.first_use is None for result in op.results):
+            block.erase_op(op)
+        elif rule is not None and (made := rule(op, Site(op, target))) is not None:
+            for old, new in zip(op.results, [made] if isinstance(made, SSAValue) else made, strict=True):
+                old.replace_all_uses_with(new)
+            block.erase_op(op)
+    for op in block.ops:
+        if isinstance(op, loop.MapOp):
+            _read_through_views(op)
+
+
+def _read_through_views(kernel: loop.MapOp) -> None:
+    for op in kernel.walk():
+        while isinstance(op, loop.ReadOp) and isinstance(view := op.tensor.owner, loop.ViewOp):
+            op.shape = op.seen_shape if len(op.index) != 1 else None
+            op.operands[0] = view.input

@@ -1,0 +1,104 @@
+"""Puts maps in the one form that schedules read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ...dialects import loop, simd
+from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp
+from ...support import sizes
+from ...support.sizes import Expr, Size
+from ..rewriting import remove_dead_ops
+from .axes import Reindexing
+from .fusion import maps_of
+
+
+@dataclass(frozen=True)
+class NormalizeLoops(ModulePass):
+    """Flattens indices to offsets, splits axes to be rid of divisions, and merges axes that run on from each other."""
+
+    name = "normalize-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in list(maps_of(op)):
+            drop_unused_values(kernel.body.block)
+            replace_map(kernel, _normalized(kernel))
+        remove_dead_ops(op)
+
+
+def replace_map(old: MapOp, new: MapOp) -> None:
+    new.location = old.location
+    Rewriter.replace_op(old, new)
+
+
+def drop_unused_values(block: Block) -> None:
+    for op in reversed(list(block.ops)):
+        for region in op.regions:
+            drop_unused_values(region.block)
+        if op.results and not op.regions and op.results[0].first_use is None:
+            block.erase_op(op)
+
+
+def expressions_of(op: Operation) -> Sequence[Size]:
+    """What the op computes from the variables around it."""
+    match op:
+        case loop.AccessOp():
+            return [op.offset]
+        case simd.IndexOp():
+            return [op.value]
+        case loop.WhenOp():
+            return [op.low, op.high]
+        case loop.NestOp():
+            return [*(extent for _, extent in op.axes), getattr(op, "start", 0)]
+        case loop.NamingOp():
+            return [op.extent, op.value] if isinstance(op, loop.DefineOp) else [op.extent]
+    return ()
+
+
+def _normalized(kernel: MapOp) -> MapOp:
+    ranges = loop.ranges_in(kernel)
+    nests = [op for op in kernel.walk() if isinstance(op, MapOp | loop.ReduceOp | loop.EachOp)]
+    expressions = {ranges.simplify(size): None for op in kernel.walk() for size in expressions_of(op)}
+    plan = Reindexing([nest.axes for nest in nests], list(expressions), ranges)
+    # The innermost axis of a reduction's result will fill the vectors, so it is not cut into short pieces.
+    whole = kernel.axes[-1][0] if kernel.axes and any(isinstance(op, loop.ReduceOp) for op in nests) else None
+    plan.split(lambda variable, inner: variable != whole or sizes.split_multiples(inner, 16)[1] == 0)
+    plan.merge()
+    axes = dict(zip(nests, plan.nests))
+    body = MapBuilder([extent for _, extent in axes[kernel]], kernel.result_types)
+    copier = _Normalizer(body, {}, dict(zip(kernel.body.block.args, body.outputs)))
+    copier.plan, copier.axes = plan, axes
+    copier.bind(kernel, body.point)
+    if kernel.trips != 0:
+        copier.copy_block(kernel.body.block)
+    return body.finish(kernel.initial, strategy=kernel.strategy, nodes=kernel.nodes)
+
+
+class _Normalizer(Copier):
+    plan: Reindexing
+    axes: dict[loop.NestOp, list[tuple[Expr, Size]]]
+
+    def size(self, size: Size) -> Size:
+        return super().size(self.plan.ranges.simplify(size))
+
+    def extents(self, op: loop.NestOp) -> list[Size]:
+        return [self.size(extent) for _, extent in self.axes.get(op, op.axes)]
+
+    def bind(self, op: loop.NestOp, index: Sequence[Size]) -> None:
+        if op not in self.axes:
+            return super().bind(op, index)
+        values = {str(variable): item for (variable, _), item in zip(self.axes[op], index, strict=True)}
+        self.bindings |= {str(old): sizes.substitute(self.plan.bindings[str(old)], values) for old, _ in op.axes}
+
+    def copy_read(self, op: ReadOp) -> Scalar:
+        return self.body.read(self.tensor(op.tensor), [self.size(op.offset)])
+
+    def copy_write(self, op: WriteOp) -> None:
+        self.body.write(self.tensor(op.tensor), [self.size(op.offset)], self.values[op.value])

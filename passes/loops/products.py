@@ -1,0 +1,134 @@
+"""Lowerings of matrix products, convolutions and pools."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.loop import Body, Scalar, identity
+from ...dialects.nn.windows import spans
+from ...support import dtypes, indices, sizes
+from ...support.sizes import Size
+from . import winograd
+from .elements import padded
+from .integers import Factors, factors
+from .lowering import Site, broadcast_index, lowering
+from .reductions import position_of
+
+
+def _extended(site: Site, weights: SSAValue, axis: int, count: int) -> SSAValue:
+    array = nn.constant_array(weights)
+    assert array is not None
+    return site.constant(np.pad(array, [(0, count * (at == axis % array.ndim)) for at in range(array.ndim)]))
+
+
+@lowering(nn.MatmulOp)
+def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
+    kind, operands = op.result.type, factors(site, op.lhs, op.rhs, op.accumulator)
+    a, b = operands.x, operands.weights
+    if missing := -nn.shape_of(b)[-2] % operands.group:
+        a = padded(site, a, [*[(0, 0)] * (len(nn.shape_of(a)) - 1), (0, missing)], 0)[0]
+        b = _extended(site, b, -2, int(str(missing)))
+    correction = operands.correction((-2,))
+    corrections = None if correction is None else site.constant(correction)
+    site.strategy = "matmul"
+
+    def element(body: Body, index: list[Size]) -> Scalar:
+        *batch, m, n = index
+        left, right = (broadcast_index(batch, nn.shape_of(x)[:-2]) for x in (a, b))
+        term = lambda k: body.read(a, [*left, m, k]).cast(kind.dtype) * body.read(b, [*right, k, n]).cast(kind.dtype)
+        total = body.reduce("add", [nn.shape_of(b)[-2]], term)
+        return total if corrections is None else total + body.read(corrections, [*right, n])
+
+    return site.tabulate(kind, element)
+
+
+class Windows:
+    """A channels-last image with its padding, read through a window."""
+
+    def __init__(
+        self, site: Site, op: nn.ConvOp | nn.PoolOp, x: SSAValue, window: Sequence[Size], fill: float, channels: int = 0
+    ) -> None:
+        self.strides, self.dilations = op.strides, op.dilations
+        pads = [(0, 0)]
+        geometry = zip(nn.shape_of(x)[1:], op.result.type.shape[1:], op.strides, spans(tuple(window), op.dilations))
+        for (size, count, step, span), (before, _) in zip(geometry, op.pads):
+            after = (count - 1) * step + span - size - before  # pyright: ignore[reportOperatorIssue]
+            pads.append((before, after))  # pyright: ignore[reportArgumentType]
+        pads.append((0, channels))
+        # Few channels gain nothing from lying side by side, so such an image is padded in the layout that it has.
+        self.order: Sequence[int] = range(len(pads))
+        source = x.owner
+        if isinstance(source, nn.TransposeOp) and isinstance(op, nn.ConvOp) and op.groups == 1:
+            if dtypes.is_float(op.result.type.dtype) and sizes.at_most(nn.shape_of(x)[-1], 4):
+                x, self.order = source.input, np.argsort(source.perm).tolist()
+        self.image, self.starts = padded(site, x, [pads[axis] for axis in self.order], fill)
+
+    def positions(self, point: Sequence[Size], tap: Sequence[Size]) -> list[Size]:
+        return [o * step + k * gap for o, k, step, gap in zip(point, tap, self.strides, self.dilations)]
+
+    def read(self, body: Body, batch: Size, point: Sequence[Size], tap: Sequence[Size], channel: Size) -> Scalar:
+        index = [batch, *self.positions(point, tap), channel]
+        return body.read(self.image, [index[axis] + start for axis, start in zip(self.order, self.starts)])
+
+
+@lowering(nn.ConvOp)
+def conv(op: nn.ConvOp, site: Site) -> SSAValue:
+    site.strategy = op.strategy or "direct"
+    if site.strategy.startswith("winograd"):
+        return winograd.convolve(op, site)
+    kind, (*window, inputs, outputs) = op.result.type, nn.shape_of(op.weights)
+    operands = factors(site, op.input, op.weights, op.accumulator) if op.groups == 1 else Factors(op.input, op.weights)
+    weights, extra_channels = operands.weights, 0
+    # The terms that lie side by side must fill whole dot products: zero weights make up the rest.
+    adjacent = window[-1] if op.dilations[-1] == 1 else 1
+    if (adjacent * inputs) % operands.group:
+        assert isinstance(inputs, int) and isinstance(adjacent, int)
+        wider = next(extra for extra in range(4) if not (adjacent + extra) * inputs % operands.group)
+        if adjacent > 1 and wider * inputs <= -inputs % operands.group * adjacent:
+            weights = _extended(site, weights, -3, wider)
+        else:
+            weights = _extended(site, weights, -2, extra_channels := -inputs % operands.group)
+        *window, inputs, _ = nn.shape_of(weights)
+    windows = Windows(site, op, operands.x, window, operands.zero, extra_channels)
+    correction = operands.correction(tuple(range(kind.rank - 1)))
+    corrections = None if correction is None else site.constant(correction)
+    with site.map([*kind.shape[:-1], op.groups, outputs // op.groups], kind) as body:
+        batch, *point, group, member = body.point
+        output = group * (outputs // op.groups) + member
+
+        def term(*k: Size) -> Scalar:
+            seen = windows.read(body, batch, point, k[:-1], group * inputs + k[-1])
+            return seen.cast(kind.dtype) * body.read(weights, [*k, output]).cast(kind.dtype)
+
+        total = body.reduce("add", [*window, inputs], term)
+        total = total if corrections is None else total + body.read(corrections, [output])
+        body.write(body.outputs[0], [batch, *point, output], total)
+    return site.results[0]
+
+
+@lowering(nn.PoolOp)
+def pool(op: nn.PoolOp, site: Site) -> SSAValue:
+    window, image, how = op.window or (), nn.type_of(op.input), "add" if op.kind == "sum" else "max"
+    windows = Windows(site, op, op.input, window, identity(how, image.dtype))
+
+    def element(body: Body, index: list[Size]) -> Scalar:
+        batch, *point, channel = index
+        value = lambda *tap: windows.read(body, batch, point, tap, channel)
+        best = body.reduce(how, window, value)
+        if op.kind != "max_index":
+            return best
+        nowhere = identity("min", dtypes.I64)
+
+        def place(*tap: Size) -> Scalar:
+            inside = [p - pair[0] for p, pair in zip(windows.positions(point, tap), op.pads)]  # pyright: ignore
+            flat = body.index(indices.flatten(inside, image.shape[1:-1]))
+            for position, size in zip(inside, image.shape[1:]):
+                flat = ((body.index(position) >= 0) & (body.index(position) < size)).select(flat, nowhere)
+            return position_of(value(*tap), best, flat, "min")
+
+        first = body.reduce("min", window, place)
+        return first.equals(nowhere).select(-1, first)
+
+    return site.tabulate(op.result.type, element)

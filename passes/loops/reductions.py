@@ -1,0 +1,142 @@
+"""Lowerings of the ops that combine the elements along axes."""
+
+from collections.abc import Callable, Sequence
+
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.attributes import TensorType
+from ...dialects.loop import Body, Scalar, identity
+from ...support import dtypes, sizes
+from ...support.sizes import Shape, Size
+from .lowering import Site, lowering
+
+# A float32 sum of more terms than this is taken in blocks, whose rounding errors do not pile up.
+_LONG_SUM, _BLOCK = 1 << 14, 1 << 10
+
+
+class Rows:
+    """A tensor as rows: the map runs over the other axes, and `at` gives the index of an element of one row."""
+
+    def __init__(self, shape: Shape, axes: Sequence[int]) -> None:
+        self.axes = axes
+        self.outer = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        self.extents = [shape[axis] for axis in axes]
+
+    def at(self, point: Sequence[Size], inner: Sequence[Size]) -> list[Size]:
+        along = dict(zip(self.axes, inner))
+        return [along.get(axis, item) for axis, item in enumerate(point)]
+
+
+def summed(body: Body, extents: Sequence[Size], term: Callable[..., Scalar]) -> Scalar:
+    count = sizes.product(extents)
+    long = [axis for axis, extent in enumerate(extents) if extent != 1]
+    if isinstance(count, int) and count <= _LONG_SUM:
+        return body.reduce("add", extents, term)
+    if len(long) > 1:
+        cut = long[0] + 1
+        return body.reduce("add", extents[:cut], lambda *a: body.reduce("add", extents[cut:], lambda *b: term(*a, *b)))
+    if not isinstance(count, int):
+        return body.reduce("add", extents, term)
+
+    def block(start: Size, length: Size) -> Scalar:
+        return body.reduce("add", [length], lambda k: term(*(start + k if n != 1 else 0 for n in extents)))
+
+    total = body.reduce("add", [count // _BLOCK], lambda number: block(number * _BLOCK, _BLOCK))
+    return total + block(count - count % _BLOCK, count % _BLOCK) if count % _BLOCK else total
+
+
+@lowering(nn.ReduceOp)
+def reduce(op: nn.ReduceOp, site: Site) -> SSAValue:
+    rows = Rows(nn.shape_of(op.input), op.axes)
+
+    def element(body: Body, point: list[Size]) -> Scalar:
+        term = lambda *k: body.read(op.input, rows.at(point, k))
+        if op.kind == "add" and op.result.type.dtype == dtypes.F32:
+            return summed(body, rows.extents, term)
+        return body.reduce(op.kind, rows.extents, term)
+
+    return site.tabulate(op.result.type, element)
+
+
+@lowering(nn.AssertOp)
+def assert_all(op: nn.AssertOp, site: Site) -> list[SSAValue] | None:
+    """The host reads one boolean."""
+    if shape := nn.shape_of(op.condition):
+        every = lambda body, _: body.reduce("min", shape, lambda *k: body.read(op.condition, k))
+        site.insert(nn.AssertOp.make([site.tabulate(TensorType.of(dtypes.BOOL), every)], message=op.message))
+        return []
+    return None
+
+
+def position_of(value: Scalar, best: Scalar, position: Scalar, kind: str) -> Scalar:
+    """A term for the first ("min") or last ("max") position that holds the best value, which may be NaN."""
+    wins = value.equals(best) | value.is_nan() if dtypes.is_float(value.dtype) else value.equals(best)
+    return wins.select(position, identity(kind, position.dtype))
+
+
+@lowering(nn.ArgReduceOp)
+def arg_reduce(op: nn.ArgReduceOp, site: Site) -> SSAValue:
+    rows, end = Rows(nn.shape_of(op.input), [op.axis]), "max" if op.last else "min"
+    counter = dtypes.I32 if sizes.at_most(rows.extents[0], 2**31 - 1) else dtypes.I64
+
+    def element(body: Body, point: list[Size]) -> Scalar:
+        value = lambda k: body.read(op.input, rows.at(point, [k]))
+        best = body.reduce(op.kind, rows.extents, value)
+        found = body.reduce(end, rows.extents, lambda k: position_of(value(k), best, body.index(k).cast(counter), end))
+        return found.cast(dtypes.I64)
+
+    return site.tabulate(op.result.type, element)
+
+
+@lowering(nn.ScanOp)
+def scan(op: nn.ScanOp, site: Site) -> SSAValue:
+    rows, kind = Rows(nn.shape_of(op.input), [op.axis]), op.result.type
+    with site.map(rows.outer, kind) as body:
+
+        def step(k: Size, total: Scalar) -> list[Scalar]:
+            total = body.compute(op.kind, total, body.read(op.input, rows.at(body.point, [k])))
+            body.write(body.outputs[0], rows.at(body.point, [k]), total)
+            return [total]
+
+        body.loop(rows.extents[0], step, [body.constant(identity(op.kind, kind.dtype), kind.dtype)])
+    return site.results[0]
+
+
+@lowering(nn.SoftmaxOp)
+def softmax(op: nn.SoftmaxOp, site: Site) -> SSAValue:
+    rows = Rows(nn.shape_of(op.input), [op.axis])
+    short = sizes.at_most(rows.extents[0], 8)  # cheaper to compute again, which also lets its users fuse
+    with site.map(rows.outer, op.result.type) as body:
+        out, at = body.outputs[0], lambda k: rows.at(body.point, [k])
+        peak = body.reduce("max", rows.extents, lambda k: body.read(op.input, at(k)))
+        shifted = lambda k: body.read(op.input, at(k)) - peak
+
+        def term(k: Size) -> Scalar:
+            power = shifted(k).apply("exp")
+            if not op.log and not short:
+                body.write(out, at(k), power)
+            return power
+
+        total = body.reduce("add", rows.extents, term)
+        scale = total.apply("log") if op.log else 1 / total
+        with body.each(rows.extents) as (j,):
+            if op.log:
+                body.write(out, at(j), shifted(j) - scale)
+            else:
+                body.write(out, at(j), (shifted(j).apply("exp") if short else body.read(out, at(j))) * scale)
+    return site.results[0]
+
+
+@lowering(nn.NormalizeOp)
+def normalize(op: nn.NormalizeOp, site: Site) -> SSAValue:
+    rows = Rows(nn.shape_of(op.input), op.axes)
+    with site.map(rows.outer, op.result.type) as body:
+        value, count = lambda *k: body.read(op.input, rows.at(body.point, k)), sizes.product(rows.extents)
+        mean = summed(body, rows.extents, value) / count if op.center else None
+        centered = lambda *k: value(*k) if mean is None else value(*k) - mean
+        variance = summed(body, rows.extents, lambda *k: centered(*k) * centered(*k)) / count
+        scale = 1 / (variance + op.epsilon).apply("sqrt")
+        with body.each(rows.extents) as j:
+            body.write(body.outputs[0], rows.at(body.point, j), centered(*j) * scale)
+    return site.results[0]

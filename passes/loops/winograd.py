@@ -1,0 +1,108 @@
+"""Winograd's 3×3 convolution: tiles of m × m results from (m + 2)² products for each pair of channels, not 9m².
+
+The points are 0, ±p, … and infinity, which lets each pair of rows of a transform share its even and its odd half.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from ...dialects import nn
+from ...dialects.attributes import TensorType
+from ...dialects.loop import Scalar
+from ...support import sizes
+from ...support.sizes import Size
+from .elements import padded
+from .lowering import Site
+
+# For F(4×4), ±0.625 and ±1.5 lose about a third as much precision as the customary ±1 and ±2.
+_POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+
+
+@cache
+def transforms(m: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The matrices for the image, the filter and the result: y = result @ ((filter @ g) * (image @ d))."""
+    points = np.array([0.0, *(sign * p for p in _POINTS[m] for sign in (1, -1))])
+    others = [np.delete(points, at) for at in range(len(points))]
+    image = np.array([np.append(np.poly(rest)[::-1], 0) for rest in others] + [np.poly(points)[::-1]])
+    scales = np.array([np.prod(point - rest) for point, rest in zip(points, others)])
+    filters = np.vstack([np.vander(points, 3, increasing=True) / scales[:, None], [0, 0, 1]])
+    result = np.vstack([np.vander(points, m, increasing=True), np.eye(m)[-1]]).T
+    return image, filters, result
+
+
+def _combination(weights: Sequence[float], values: Sequence[Scalar]) -> Scalar:
+    terms = sorted(((w, v) for w, v in zip(weights, values) if w), key=lambda term: term[0] != 1)
+    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
+    for weight, value in terms[1:]:
+        total = total + value if weight == 1 else total - value if weight == -1 else value.fma(weight, total)
+    return total
+
+
+def _transform_image(m: int, values: Sequence[Scalar]) -> list[Scalar]:
+    matrix = transforms(m)[0]
+    result = [_combination(matrix[0], values)]
+    for row, point in zip(matrix[1:-1:2], _POINTS[m]):
+        even, odd = _combination(row[::2], values[::2]), _combination(row[1::2] / point, values[1::2])
+        result += [_combination((1, sign * point), (even, odd)) for sign in (1, -1)]
+    return [*result, _combination(matrix[-1], values)]
+
+
+def _transform_products(m: int, values: Sequence[Scalar]) -> list[Scalar]:
+    pairs = list(zip(values[1:-1:2], values[2:-1:2]))
+    halves = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    rows = transforms(m)[2]
+    return [
+        _combination([row[0], *row[1:-1:2], row[-1]], [values[0], *halves[power % 2], values[-1]])
+        for power, row in enumerate(rows)
+    ]
+
+
+def _transform_filters(m: int, weights: np.ndarray) -> np.ndarray:
+    matrix = transforms(m)[1]
+    both = np.kron(matrix, matrix).astype(weights.dtype)
+    return (both @ weights.reshape(9, -1)).reshape(len(both), *weights.shape[2:])
+
+
+def convolve(op: nn.ConvOp, site: Site) -> SSAValue:
+    m, kind, weights = int(site.strategy.removeprefix("winograd")), op.result.type, nn.constant_array(op.weights)
+    assert weights is not None and not isinstance(op.pads, str)
+    n, dtype, (batches, height, width, outputs), inputs = m + 2, kind.dtype, kind.shape, weights.shape[2]
+    grid = (batches, sizes.ceildiv(height, m), sizes.ceildiv(width, m))
+    sides = zip(op.pads, grid[1:], nn.shape_of(op.input)[1:])
+    pads = [(before, tiles * m + 2 - size - before) for (before, _), tiles, size in sides]
+    image, (_, top, left, _) = padded(site, op.input, [(0, 0), *pads, (0, 0)], 0)
+
+    with site.map([*grid, inputs], TensorType.of(dtype, [*grid, n * n, inputs])) as body:
+        batch, y, x, channel = body.point
+        half = body.local(dtype, (n, n))
+        with body.each([n]) as (j,):
+            column = [body.read(image, [batch, top + m * y + i, left + m * x + j, channel]) for i in range(n)]
+            for i, value in enumerate(_transform_image(m, column)):
+                body.write(half, [i, j], value)
+        with body.each([n]) as (i,):
+            for j, value in enumerate(_transform_image(m, [body.read(half, [i, j]) for j in range(n)])):
+                body.write(body.outputs[0], [batch, y, x, i * n + j, channel], value)
+    tiles, filters = site.results[0], site.constant(_transform_filters(m, weights))
+
+    with site.map([n * n, *grid, outputs], TensorType.of(dtype, [*grid, n * n, outputs])) as body:
+        point, *tile, output = body.point
+        term = lambda k: body.read(tiles, [*tile, point, k]) * body.read(filters, [point, k, output])
+        body.write(body.outputs[0], [*tile, point, output], body.reduce("add", [inputs], term))
+    products = site.results[0]
+
+    with site.map([*grid, outputs], kind) as body:
+        batch, y, x, channel = body.point
+        half = body.local(dtype, (m, n))
+        with body.each([n]) as (j,):
+            column = [body.read(products, [batch, y, x, i * n + j, channel]) for i in range(n)]
+            for i, value in enumerate(_transform_products(m, column)):
+                body.write(half, [i, j], value)
+        rows: Size = body.ranges.simplify(sizes.minimum(m, height - m * y))
+        with body.each([rows]) as (i,):
+            for j, value in enumerate(_transform_products(m, [body.read(half, [i, j]) for j in range(n)])):
+                with body.when(m * x + j, width):
+                    body.write(body.outputs[0], [batch, m * y + i, m * x + j, channel], value)
+    return site.results[0]

@@ -1,0 +1,116 @@
+"""The one table of ways to compute a convolution. Targets supply figures, never logic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import nn
+from ...dialects.base import node_name
+from ...support import dtypes, sizes
+from ...support.errors import InputError
+from ...support.targets import Rates
+from ..target import target_of
+
+_TYPICAL_SIDE = 56  # stands for an open height or width
+
+
+@dataclass(frozen=True)
+class Strategy:
+    name: str
+    priority: int  # of those that apply and pay, the highest is chosen
+    obstacle: Callable[[nn.ConvOp], str | None]  # why it does not apply
+    pays: Callable[[nn.ConvOp, Rates], bool] = lambda op, rates: True
+
+
+def _not_pointwise(op: nn.ConvOp) -> str | None:
+    if op.groups != 1:
+        return "it has groups"
+    return None if all(size == 1 for size in nn.shape_of(op.weights)[:-2]) else "its window is not 1×1"
+
+
+def _not_depthwise(op: nn.ConvOp) -> str | None:
+    return None if op.groups > 1 and nn.shape_of(op.weights)[-2] == 1 else "it is not one group for each input channel"
+
+
+def _not_winograd(op: nn.ConvOp) -> str | None:
+    reasons = {
+        "its window is not 3×3": nn.shape_of(op.weights)[:-2] != (3, 3),
+        "it has strides": set(op.strides) != {1},
+        "it is dilated": set(op.dilations) != {1},
+        "it has groups": op.groups != 1,
+        "it is not in floating point": not dtypes.is_float(op.result.type.dtype),
+        "its weights are not constant": nn.constant_array(op.weights) is None,
+        "its pads are not explicit": isinstance(op.pads, str),
+        "its weights are empty": nn.type_of(op.weights).count == 0,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
+    """Of Winograd with tiles of m × m, or for m = 1 of the direct way."""
+    typical = (1, _TYPICAL_SIDE, _TYPICAL_SIDE)
+    batch, height, width = (n if isinstance(n, int) else usual for n, usual in zip(op.result.type.shape, typical))
+    inputs, outputs = sizes.static(nn.shape_of(op.weights)[2:])
+    points = (m + 2) ** 2 * batch * math.ceil(height / m) * math.ceil(width / m)
+    filled = lambda channels: math.ceil(channels / rates.lanes) * rates.lanes
+    arithmetic = points * inputs * filled(outputs) / rates.products
+    streaming = (m + 2) ** 2 * inputs * outputs / rates.weights
+    transforms = 0 if m == 1 else points * (filled(inputs) + filled(outputs)) / rates.transforms
+    return max(arithmetic, streaming) + 0.2 * min(arithmetic, streaming) + transforms
+
+
+def _winograd(m: int, priority: int) -> Strategy:
+    def pays(op: nn.ConvOp, rates: Rates) -> bool:
+        # It mixes the pixels of a tile, so an infinite weight would spoil results that it never touches.
+        weights = nn.constant_array(op.weights)
+        costs = {tile: _cost(op, rates, tile) * (1 if tile == 1 else 1.1) for tile in (1, 2, 4)}
+        return min(costs, key=costs.__getitem__) == m and weights is not None and math.isfinite(weights.sum())
+
+    return Strategy(f"winograd{m}", priority, _not_winograd, pays)
+
+
+STRATEGIES = (
+    Strategy("direct", 0, lambda op: None),
+    _winograd(2, 10),
+    _winograd(4, 20),
+    Strategy("depthwise", 30, _not_depthwise),
+    Strategy("matmul", 40, _not_pointwise),
+)
+
+
+def applicable(op: nn.ConvOp) -> list[Strategy]:
+    return [strategy for strategy in STRATEGIES if strategy.obstacle(op) is None]
+
+
+def require_applicable(op: nn.ConvOp, name: str) -> None:
+    strategy = next((strategy for strategy in STRATEGIES if strategy.name == name), None)
+    if strategy is None:
+        raise InputError(f"'{name}' is not a strategy", f"choose one of {', '.join(s.name for s in STRATEGIES)}")
+    if obstacle := strategy.obstacle(op):
+        which = f"the convolution '{node_name(op)}'" if node_name(op) else "a convolution"
+        choices = ", ".join(other.name for other in applicable(op))
+        raise InputError(f"the strategy '{name}' does not apply to {which}: {obstacle}", f"choose one of {choices}")
+
+
+@dataclass(frozen=True)
+class ChooseConvStrategies(ModulePass):
+    """Marks each convolution that has no strategy yet with the best one, or with `force`."""
+
+    name = "choose-conv-strategies"
+    force: str = ""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rates = target_of(op).rates
+        for conv in (inner for inner in op.walk() if isinstance(inner, nn.ConvOp)):
+            if name := self.force or conv.strategy:
+                require_applicable(conv, name)
+            else:
+                paying = (strategy for strategy in applicable(conv) if strategy.pays(conv, rates))
+                name = max(paying, key=lambda strategy: strategy.priority).name
+            conv.strategy = name

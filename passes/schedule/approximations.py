@@ -1,0 +1,129 @@
+"""float32 functions as polynomials that vectorise, and conversions of 16-bit floats as bit arithmetic.
+
+The coefficients come from `benchmarks/fit_polynomials.py`. Each function is within 4 ulp over its whole domain, or
+within 2e-7 of the true value for `erf`, and keeps NaN and the infinities.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from ...dialects.loop import Scalar
+from ...support.dtypes import BF16, F16, F32, I32, U16, U32
+
+_LN2_HIGH = 0.693359375  # has so few bits that a multiple of it is exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then stands in the low bits
+
+_EXP = (0.4999923, 0.16667116, 0.04189027, 0.0083125075)
+_LOG = (0.3333386, -0.25001746, 0.19965366, -0.1656569, 0.1487743, -0.14349811, 0.089157306)
+_TANH = (-0.33333284, 0.13331491, -0.053743497, 0.020650588, -0.005717045)
+_ERF_NEAR = (1.1283792, -0.37612608, 0.112812914, -0.026222669)
+_ERF_FAR = (
+    -1.1283842,
+    -0.6365592,
+    -0.103059605,
+    0.019838387,
+    -0.00078978564,
+    -0.0008935475,
+    0.00026944836,
+    -2.696739e-05,
+)
+
+
+def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+    """Lowest power first."""
+    total = x.fma(coefficients[-1], coefficients[-2])
+    for coefficient in coefficients[-3::-1]:
+        total = total.fma(x, coefficient)
+    return total
+
+
+def _exp_parts(x: Scalar) -> tuple[Scalar, Scalar]:
+    """`m` and the bits of an integer `n`, with exp(x) = m · 2ⁿ. Only the low bits of `n` count."""
+    shifted = x.fma(1 / math.log(2), _ROUNDER)
+    whole = shifted - _ROUNDER
+    rest = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
+    return _polynomial(rest, (1.0, 1.0, *_EXP)), shifted.bitcast(I32)
+
+
+def _power_of_two(exponent: Scalar) -> Scalar:
+    return ((exponent + 127) << 23).bitcast(F32)
+
+
+def exp(x: Scalar) -> Scalar:
+    # Two factors reach both infinity and the subnormals. Results that round to zero skip the slow way there.
+    vanishes = x < -103.98
+    mantissa, exponent = _exp_parts(vanishes.select(0.0, x.min(89.0)))
+    half = exponent >> 1
+    return vanishes.select(0.0, mantissa * _power_of_two(half) * _power_of_two(exponent - half))
+
+
+def _bounded_exp(x: Scalar) -> Scalar:
+    """For x from -87 up to 88.7, where it becomes infinite."""
+    mantissa, exponent = _exp_parts(x)
+    return mantissa * _power_of_two(exponent)
+
+
+def sigmoid(x: Scalar) -> Scalar:
+    """Results below 2⁻¹²⁷ are zero."""
+    return 1 / (_bounded_exp((-x).max(-30.0).min(88.7)) + 1)
+
+
+def tanh(x: Scalar) -> Scalar:
+    size, square = x.apply("abs"), x * x
+    far = 1 - 2 / (_bounded_exp((size + size).min(30.0)) + 1)
+    near = (size * square).fma(_polynomial(square, _TANH), size)
+    return _with_sign((size < 0.625).select(near, far), x)
+
+
+def erf(x: Scalar) -> Scalar:
+    size = x.apply("abs").min(4.0)
+    far = 1 - _bounded_exp(size * _polynomial(size, _ERF_FAR))
+    return _with_sign((size < 0.25).select(size * _polynomial(x * x, _ERF_NEAR), far), x)
+
+
+def log(x: Scalar) -> Scalar:
+    tiny = x < 2.0**-126
+    bits = tiny.select(x * 2.0**23, x).bitcast(I32)
+    exponent = (bits - 0x3F3504F3) >> 23  # which leaves a mantissa between √½ and √2
+    rest = (bits - (exponent << 23)).bitcast(F32) - 1
+    whole = tiny.select(exponent - 23, exponent).cast(F32)
+    tail = (rest * rest).fma(_polynomial(rest, (-0.5, *_LOG)), whole * _LN2_LOW)
+    result = whole.fma(_LN2_HIGH, rest + tail)
+    special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(result, special)
+
+
+def _with_sign(size: Scalar, x: Scalar) -> Scalar:
+    return (size.bitcast(U32) | (x.bitcast(U32) & 0x80000000)).bitcast(F32)
+
+
+FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {f.__name__: f for f in (exp, sigmoid, tanh, erf, log)}
+
+
+def from_bfloat16(x: Scalar) -> Scalar:
+    return (x.bitcast(U16).cast(U32) << 16).bitcast(F32)
+
+
+def to_bfloat16(x: Scalar) -> Scalar:
+    bits = x.bitcast(U32)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return x.is_nan().select((bits >> 16) | 0x40, rounded).cast(U16).bitcast(BF16)
+
+
+def from_float16(x: Scalar) -> Scalar:
+    bits = x.bitcast(U16).cast(U32)
+    size = bits & 0x7FFF
+    normal = ((size << 13) + (size >= 0x7C00).select(x.body.constant(224 << 23, U32), 112 << 23)).bitcast(F32)
+    return _with_sign((size < 0x400).select(size.bitcast(I32).cast(F32) * 2.0**-24, normal), (bits << 16).bitcast(F32))
+
+
+def to_float16(x: Scalar) -> Scalar:
+    size = x.apply("abs")
+    bits = size.bitcast(U32)
+    normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
+    subnormal = (size + 0.5).bitcast(U32) - (126 << 23)  # the last bit of 0.5 is worth 2⁻²⁴
+    finite = (size < 2.0**-14).select(subnormal, normal.min(0x7C00))
+    return (x.is_nan().select(0x7E00, finite) | ((x.bitcast(U32) >> 16) & 0x8000)).cast(U16).bitcast(F16)

@@ -1,0 +1,154 @@
+"""Gives tensors buffers: allocated before their first write, and freed after their last use."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import host, loop, nn, program
+from ...support import sizes
+
+
+@dataclass(frozen=True)
+class AssignBuffers(ModulePass):
+    """Afterwards maps have no results: they write into buffers from `host.alloc` and `host.output`."""
+
+    name = "assign-buffers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        _Assigner(program.main_function(op).body.block, owns_arguments=False).run()
+
+
+def source_of(value: SSAValue) -> SSAValue:
+    while isinstance(value.owner, loop.ViewOp):
+        value = value.owner.input
+    return value
+
+
+class _Assigner:
+    """For one block, which frees every buffer that it owns, or else yields it."""
+
+    def __init__(self, block: Block, owns_arguments: bool) -> None:
+        self.block = block
+        self.owned: dict[SSAValue, None] = dict.fromkeys(block.args if owns_arguments else ())
+
+    def run(self) -> None:
+        for op in list(self.block.ops):
+            if isinstance(op, loop.MapOp):
+                self._give_buffers(op)
+            elif isinstance(op, loop.JoinOp):
+                op.result.replace_all_uses_with(op.parts[0])
+                self.block.erase_op(op)
+            elif isinstance(op, nn.ControlOp):
+                if isinstance(op, nn.LoopOp):
+                    self._hand_over(op, is_loop=True)
+                for region in op.regions:
+                    _Assigner(region.block, owns_arguments=True).run()
+                self.owned |= dict.fromkeys(op.results)
+            elif isinstance(op, nn.YieldOp):
+                self._hand_over(op, is_loop=isinstance(op.parent_op(), nn.LoopOp))
+            elif isinstance(op, ReturnOp):
+                self._return(op)
+        last_uses = {source_of(value): op for op in self.block.ops for value in loop.captured(op)}
+        for buffer in self.owned:
+            free = host.FreeOp.make([buffer])
+            last = last_uses.get(buffer, buffer.owner)
+            if isinstance(last, Block):
+                self.block.insert_op_before(free, next(iter(self.block.ops)))
+            else:
+                self.block.insert_op_after(free, last)
+
+    def _insert(self, op: Operation, before: Operation) -> Operation:
+        op.location = before.location
+        self.block.insert_op_before(op, before)
+        return op
+
+    def _allocate(self, kind: nn.TensorType, before: Operation) -> SSAValue:
+        buffer = self._insert(host.AllocOp.make((), [kind]), before).results[0]
+        self.owned[buffer] = None
+        return buffer
+
+    def _seen_as(self, buffer: SSAValue, kind: nn.TensorType, before: Operation) -> SSAValue:
+        return buffer if buffer.type == kind else self._insert(loop.ViewOp.make([buffer], [kind]), before).results[0]
+
+    def _give_buffers(self, kernel: loop.MapOp) -> None:
+        body = kernel.body.block
+        for position, (result, argument) in enumerate(list(zip(kernel.outputs, body.args))):
+            join = next((use.operation for use in result.uses if isinstance(use.operation, loop.JoinOp)), None)
+            placed = [part for part in join.operands if isinstance(part.owner, host.AllocOp)] if join else []
+            if placed:
+                buffer = placed[0]
+            elif position == 0 and kernel.initial is not None:
+                buffer = self._starting_with(kernel.initial, result.type, kernel)
+            else:
+                buffer = self._allocate(result.type, kernel)
+            result.replace_all_uses_with(buffer)
+            argument.replace_all_uses_with(buffer)
+            body.erase_arg(argument)
+        new = loop.MapOp.make((), (), [kernel.detach_region(kernel.body)], **kernel.parameters)
+        new.attributes = kernel.attributes
+        self._insert(new, kernel)
+        self.block.erase_op(kernel)
+
+    def _starting_with(self, initial: SSAValue, kind: nn.TensorType, kernel: loop.MapOp) -> SSAValue:
+        source = source_of(initial)
+        if source in self.owned and self._is_last_use(source, kernel):
+            if nn.type_of(initial).count == kind.count:
+                return self._seen_as(source, kind, kernel)
+            del self.owned[source]
+            grown = self._insert(host.GrowOp.make([source], [kind]), kernel).results[0]
+            self.owned[grown] = None
+            return grown
+        buffer = self._allocate(kind, kernel)
+        self._insert(host.CopyOp.make([initial, buffer]), kernel)
+        return buffer
+
+    def _is_last_use(self, buffer: SSAValue, op: Operation) -> bool:
+        """Whether nothing but this op's one operand needs the buffer's elements from here on."""
+        users = [user for user in _users(buffer) if not isinstance(user, loop.ViewOp)]
+        later, following = set(), op
+        while following is not None:
+            later.add(following)
+            following = following.next_op
+        return [user for user in users if self.block.find_ancestor_op_in_block(user) in later] == [op]
+
+    def _hand_over(self, op: Operation, is_loop: bool) -> None:
+        """Each operand becomes a buffer of its own, which this block no longer frees."""
+        for position, value in enumerate(op.operands):
+            source = source_of(value)
+            if is_loop and position == 0 and isinstance(source.owner, nn.ConstantOp):
+                continue
+            if source not in self.owned or not (isinstance(op, nn.YieldOp) or self._is_last_use(source, op)):
+                op.operands[position] = source = self._allocate(nn.type_of(value), op)
+                self._insert(host.CopyOp.make([value, source]), op)
+            del self.owned[source]
+
+    def _return(self, op: ReturnOp) -> None:
+        """Outputs of fixed size are written where the caller wants them. The others stay alive after the call."""
+        for position, value in enumerate(op.operands):
+            source, kind = source_of(value), nn.type_of(value)
+            if not sizes.is_static(kind.shape):
+                self.owned.pop(source, None)
+                continue
+            made = source.owner
+            if isinstance(made, host.AllocOp) and source in self.owned and sizes.is_static(made.result.type.shape):
+                output = self._insert(host.OutputOp.make((), [source.type], position=position), made)
+                source.replace_all_uses_with(output.results[0])
+                self.block.erase_op(made)
+                del self.owned[source]
+            else:
+                output = self._insert(host.OutputOp.make((), [kind], position=position), op)
+                self._insert(host.CopyOp.make([value, output.results[0]]), op)
+                op.operands[position] = output.results[0]
+
+
+def _users(buffer: SSAValue) -> Sequence[Operation]:
+    """Through views too."""
+    direct = [use.operation for use in buffer.uses]
+    return [*direct, *(user for op in direct if isinstance(op, loop.ViewOp) for user in _users(op.result))]

@@ -1,0 +1,143 @@
+"""What a schedule needs to know of a map: its accesses, its work and what it allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from xdsl.ir import Operation
+
+from ...dialects import loop, nn, simd
+from ...dialects.loop import MapOp
+from ...support import dtypes, indices, sizes
+from ...support.sizes import Expr, Size
+from ..loops.normalize import expressions_of
+
+_TYPICAL_SIZE = 256  # stands for an open size in estimates
+# Roughly, in instructions. Anything else counts as one.
+_COSTS = {
+    "exp": 14,
+    "log": 22,
+    "sigmoid": 18,
+    "tanh": 18,
+    "erf": 20,
+    "div": 4,
+    "sqrt": 6,
+    "pow": 40,
+    "mod": 30,
+    "rem": 30,
+}
+_COSTS |= dict.fromkeys(["sin", "cos", "tan", "atan", "atan2", "expm1", "log1p", "asin", "acos", "sinh", "cosh"], 60)
+
+
+def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:
+    return max(0, sizes.substitute(size, dict.fromkeys(sizes.symbols_of(size), typical)))
+
+
+def cost_of(op: Operation) -> int:
+    return _COSTS.get(op.FUNCTION, 1) if isinstance(op, simd.ComputeOp) else int(isinstance(op, simd.FmaOp))
+
+
+@dataclass(frozen=True)
+class Access:
+    op: loop.AccessOp
+    nests: tuple[loop.NestOp, ...]  # inside the map, outermost first
+    looked_up: frozenset[str]  # the variables that its data-dependent indices come from
+
+    @property
+    def offset(self) -> Size:
+        return self.op.offset
+
+    @property
+    def dtype(self) -> dtypes.DType:
+        return simd.dtype_of(self.op.tensor)
+
+    @property
+    def constant(self) -> np.ndarray | None:
+        return nn.constant_array(self.op.tensor)
+
+    @property
+    def is_write(self) -> bool:
+        return isinstance(self.op, loop.WriteOp)
+
+    @property
+    def is_reduced(self) -> bool:
+        return any(isinstance(nest, loop.ReduceOp) for nest in self.nests)
+
+    def stride(self, variable: Expr) -> Size | None:
+        return None if str(variable) in self.looked_up else indices.stride(self.offset, variable)
+
+    def varies_with(self, variable: Expr) -> bool:
+        return self.stride(variable) != 0
+
+
+class Survey:
+    def __init__(self, kernel: MapOp) -> None:
+        self.kernel, self.ranges = kernel, loop.ranges_in(kernel)
+        self.ops = list(kernel.body.walk())
+        self.nests = {op: self._nests_around(op) for op in self.ops}
+        self.accesses: list[Access] = []
+        self.control: set[str] = set()  # the variables that decide which ops run
+        self.has_data_control = False
+        sources: dict[object, frozenset[str]] = {}
+        for op in self.ops:
+            own = sizes.symbols_of(list(expressions_of(op)))
+            looked_up = frozenset().union(*(sources.get(name, ()) for name in own))
+            behind = own.union(
+                looked_up,
+                *(sources.get(value, self.ranges.extents) for value in op.operands[isinstance(op, loop.AccessOp) :]),
+            )
+            if isinstance(op, loop.AccessOp):
+                self.accesses.append(Access(op, self.nests[op], looked_up))
+            if isinstance(op, loop.NestOp | loop.WhenOp):
+                self.control |= own
+                self.has_data_control |= any(name in sources for name in own) or getattr(op, "exits", False)
+            elif isinstance(op, loop.NamingOp):
+                sources[str(op.symbol)] = behind
+            else:
+                sources.update(dict.fromkeys(op.results, behind))
+
+    @staticmethod
+    def _nests_around(op: Operation) -> tuple[loop.NestOp, ...]:
+        return tuple(nest for nest in list(loop.enclosing(op))[-2::-1] if isinstance(nest, loop.NestOp))
+
+    def most(self, size: Size) -> Size:
+        found = self.ranges.bounds(size)
+        return 1 if found is None else found[1]
+
+    def trips(self, op: Operation) -> Size:
+        """How often the op runs at most, for one point of the map."""
+        return sizes.product(self.most(extent) for nest in self.nests[op] for _, extent in nest.axes)
+
+    @cached_property
+    def operations(self) -> Size:
+        """The arithmetic in the whole map."""
+        counted = (op for op in self.ops if isinstance(op, simd.ComputeOp | simd.FmaOp | loop.YieldOp))
+        kept = (op for op in counted if getattr(op, "FUNCTION", "") not in ("cast", "bitcast"))
+        return self.kernel.trips * sizes.total(self.trips(op) * (1 + isinstance(op, simd.FmaOp)) for op in kept)
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """Whether running a point twice does no harm, so that the last tile may overlap the one before it."""
+        results = self.kernel.body.block.args
+        return self.kernel.initial is None and all(a.is_write or a.op.tensor not in results for a in self.accesses)
+
+    @cached_property
+    def has_locals(self) -> bool:
+        return any(isinstance(op, loop.LocalOp) for op in self.ops)
+
+    @cached_property
+    def element_bytes(self) -> int:
+        return simd.lane_bytes(simd.dtype_of(value) for op in self.ops for value in op.results)
+
+    @cached_property
+    def reduction(self) -> loop.ReduceOp | None:
+        """The only loop in the body, if that is a reduction."""
+        nests = [op for op in self.ops if op.regions]
+        return nests[0] if len(nests) == 1 and isinstance(nests[0], loop.ReduceOp) else None
+
+    def is_innermost(self, nest: Operation) -> bool:
+        """Whether the nest is a reduction or a parallel loop that has no control flow inside it."""
+        parallel = isinstance(nest, loop.ReduceOp | loop.EachOp)
+        return parallel and not any(op.regions or isinstance(op, loop.LocalOp) for op in nest.regions[0].ops)

@@ -1,0 +1,212 @@
+"""Loads a model's native code and calls it.
+
+The object has three functions, and no global state:
+
+    void *create(int32 threads, void *memory)       a context; `memory` is null or the caller's room for it
+    int32 run(context, weights, void **buffers, int64 *sizes)
+    void destroy(context)
+
+`buffers` has the inputs and then the outputs. The caller allocates each output of fixed shape. For the others `run`
+stores a pointer, which is good until the next run. `sizes` has two values that a fault shows, the open sizes of the
+inputs, and then the shapes of those other outputs. A status other than 0 is the number of a fault, from 1.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from string import Template
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import binding
+
+from ..support.dtypes import DType
+from ..support.errors import RunError, UnsupportedError, node_fault
+from ..support.targets import Cpu, host_cpu
+
+FIRST_SIZE = 2
+INTERRUPTED = 1  # the status
+CONTEXT_BYTES = 1024  # of a context with one thread, before its arena
+_PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
+
+
+class Operand(NamedTuple):
+    dtype: DType
+    shape: tuple[int | str, ...]
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+
+class Fault(NamedTuple):
+    node: str
+    message: str  # `{0}` and `{1}` stand for the first two sizes
+
+
+class Launch(NamedTuple):
+    kernel: str
+    strategy: str
+    nodes: tuple[str, ...]
+    operations: str  # this and the next are size expressions
+    bytes: str
+
+
+@dataclass(frozen=True)
+class NativeProgram:
+    cpu: Cpu
+    prefix: str  # of the three functions' names
+    code: bytes  # a relocatable object
+    weights: np.ndarray  # bytes, aligned to 64
+    arena_bytes: int
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    symbols: tuple[str, ...]  # the open sizes of the inputs
+    faults: tuple[Fault, ...]
+    launches: tuple[Launch, ...]
+
+
+def aligned_bytes(count: int) -> np.ndarray:
+    room = np.zeros(count + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:count]
+
+
+def new_target_machine(cpu: Cpu) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    target = binding.Target.from_triple(cpu.triple)
+    return target.create_target_machine(cpu.name, cpu.features, opt=2, reloc="pic", codemodel="small")
+
+
+target_machine = cache(new_target_machine)
+
+
+def _engine(text: str = "") -> binding.ExecutionEngine:
+    module = binding.parse_assembly(text, binding.create_context())
+    return binding.create_mcjit_compiler(module, new_target_machine(host_cpu()))  # it takes over the machine
+
+
+@cache
+def _python_call() -> tuple[Any, int, binding.ExecutionEngine]:
+    text = resources.files(__package__).joinpath("python_call.ll").read_text()
+    engine = _engine(Template(text).substitute(object_header=object.__basicsize__))
+    engine.finalize_object()
+    call = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)(
+        engine.get_function_address("call_model")
+    )
+    return call, engine.get_function_address("check_signals"), engine
+
+
+class _Code:
+    """The loaded object. Contexts keep it alive, since their threads run in it."""
+
+    def __init__(self, program: NativeProgram) -> None:
+        here = host_cpu()
+        lacking = sorted(set(program.cpu.features.split(",")) - set(here.features.split(",")) - {""})
+        if program.cpu.triple.split("-")[0] != here.triple.split("-")[0] or lacking:
+            needs = ", ".join(name[1:] for name in lacking[:4]) or program.cpu.triple
+            raise UnsupportedError(f"the model was compiled for a CPU with {needs}, unlike this one", "compile it here")
+        self.engine = engine = _engine()
+        engine.add_object_file(binding.ObjectFileRef.from_data(program.code))
+        engine.finalize_object()
+        address = lambda name: engine.get_function_address(f"{program.prefix}_{name}")
+        self.run = address("run")
+        self.create = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)(address("create"))
+        self.destroy = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address("destroy"))
+
+
+def _destroy(code: _Code, context: int, process: int) -> None:
+    if process == os.getpid():  # after a fork, its threads are not there to be joined
+        code.destroy(context)
+
+
+class _Context:
+    """What one call at a time needs: an arena, a heap, threads, and room for the arguments."""
+
+    def __init__(self, code: _Code, program: NativeProgram, threads: int) -> None:
+        self.address = code.create(threads, None)
+        if not self.address:
+            raise RunError(f"there is not enough memory for the model's {program.arena_bytes >> 20} MB of buffers")
+        weakref.finalize(self, _destroy, code, self.address, os.getpid())
+        self.fields = (ctypes.c_void_p * 5).from_address(self.address)
+        self.fields[_POLL_FIELD] = _python_call()[1]
+        ranks = sum(len(output.shape) for output in program.outputs)
+        self.buffers = (ctypes.c_void_p * (len(program.inputs) + len(program.outputs)))()
+        self.sizes = (ctypes.c_int64 * (FIRST_SIZE + len(program.symbols) + ranks))()
+        tables = map(ctypes.addressof, (self.buffers, self.sizes))
+        self.call = (ctypes.c_void_p * 5)(code.run, self.address, program.weights.ctypes.data, *tables)
+
+
+_EXECUTABLES: weakref.WeakSet[NativeExecutable] = weakref.WeakSet()
+
+
+def _forget_contexts() -> None:
+    for executable in _EXECUTABLES:
+        executable.idle.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_contexts)
+
+
+class NativeExecutable:
+    """Takes contiguous arrays of the right types and shapes. Calls may overlap: each has a context of its own."""
+
+    def __init__(self, program: NativeProgram, threads: int) -> None:
+        self.program, self.threads = program, threads
+        self.idle: list[_Context] = []
+        self._code, self._call = _Code(program), _python_call()[0]
+        self._made = [(output.shape if output.is_fixed else (0,), output.dtype) for output in program.outputs]
+        self._open_outputs = [at for at, output in enumerate(program.outputs) if not output.is_fixed]
+        places = {size: (at, axis) for at, kind in enumerate(program.inputs) for axis, size in enumerate(kind.shape)}
+        self._open_sizes = [(slot, *places[symbol]) for slot, symbol in enumerate(program.symbols, FIRST_SIZE)]
+        _EXECUTABLES.add(self)
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        try:
+            context = self.idle.pop()
+        except IndexError:
+            context = _Context(self._code, self.program, self.threads)
+        try:
+            outputs = [np.empty(*kind) for kind in self._made]
+            for slot, at, axis in self._open_sizes:
+                context.sizes[slot] = arguments[at].shape[axis]
+            if status := self._call(context.call, [*arguments, *outputs]):
+                node, message = self.program.faults[status - 1]
+                raise node_fault(
+                    node, message.replace("{0}", str(context.sizes[0])).replace("{1}", str(context.sizes[1]))
+                )
+            if self._open_outputs:
+                self._copy_open_outputs(context, outputs)
+            return outputs
+        except (MemoryError, ValueError):  # numpy's two ways to say that an array is too large
+            raise RunError("there is not enough memory for the outputs") from None
+        finally:
+            self.idle.append(context)
+
+    def _copy_open_outputs(self, context: _Context, outputs: list[np.ndarray]) -> None:
+        slot = FIRST_SIZE + len(self.program.symbols)
+        for at in self._open_outputs:
+            dtype, declared = self.program.outputs[at]
+            shape = context.sizes[slot : (slot := slot + len(declared))]
+            outputs[at] = output = np.empty(shape, dtype)
+            ctypes.memmove(output.ctypes.data, context.buffers[len(self.program.inputs) + at], output.nbytes)
+
+    def timed(self, arguments: Sequence[Any]) -> np.ndarray:
+        """For each launch, the nanoseconds that it took in one run and how often it ran. Not for concurrent use."""
+        times = np.zeros((len(self.program.launches), 2), np.int64)
+        if not self.idle:
+            self(arguments)
+        context = self.idle[-1]
+        context.fields[_PROFILE_FIELD] = times.ctypes.data
+        try:
+            self(arguments)
+        finally:
+            context.fields[_PROFILE_FIELD] = None
+        return times
