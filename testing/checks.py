@@ -93,13 +93,16 @@ class _Found(Exception):
     pass
 
 
+class _SmallEnough(BaseException):
+    """Ends the shrinking, for which Hypothesis has no budget. It would take an Exception for another failure."""
+
+
 def _check_graphs(subject: Rewriting | Compiling, graphs: Any, examples: int, seed: int) -> None:
     if not isinstance(graphs, st.SearchStrategy):
         raise InputError(f"expected a strategy of graphs, not {type(graphs).__name__}", "make one with graphs(ops=[…])")
     if not isinstance(examples, int) or examples < 1:
         raise InputError(f"examples must be a positive whole number, not {examples!r}")
     smallest: Counterexample | None = None
-    verdicts: dict[str, Counterexample | None] = {}  # since the first failure, by the IR's text
     budget = SHRINK_STEPS // (8 if isinstance(subject, Compiling) else 1)
 
     def examine(module: ModuleOp) -> Counterexample | None:
@@ -118,18 +121,14 @@ def _check_graphs(subject: Rewriting | Compiling, graphs: Any, examples: int, se
     )
     @hypothesis.given(graphs)
     def search(module: ModuleOp) -> None:
-        nonlocal smallest
-        if smallest is None:
-            example = examine(module)
-        elif (text := str(module)) in verdicts or len(verdicts) >= budget:
-            example = verdicts.get(text)
-        else:
-            example = verdicts[text] = examine(module)
-        if example:
-            smallest = verdicts[str(module)] = example
+        nonlocal smallest, budget
+        if smallest and (budget := budget - 1) < 0:
+            raise _SmallEnough
+        if example := examine(module):
+            smallest = example
             raise _Found
 
-    with suppress(_Found):
+    with suppress(_Found, _SmallEnough):
         search()
     if smallest:
         raise AssertionError(subject.explain(shrink(subject, smallest)))

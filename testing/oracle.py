@@ -6,6 +6,7 @@ correct implementation may, and an element is only held to the precision that it
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,21 +17,23 @@ from xdsl.ir import Operation
 
 from ..backends.interpreter import Interpreter
 from ..dialects import nn
+from ..dialects.custom import CustomOp
 from ..passes.interface import signature_of
 from ..runtime import CompiledModel
 from ..support import dtypes
 from ..support.errors import RunError
 from .values import Inputs
 
-DISTURBED_RUNS = 24
+DISTURBED_RUNS, REGROUPED_RUNS = 24, 8
 MARGIN = 8  # times the largest change that disturbing the ops made
+JUMP = 1 / 16  # a change from this size on is taken to be a step of `floor` or the like
 ULPS = 4  # by which an approximated function may be off, and a sum relative to the magnitudes of its terms
 
 _ROUNDED = {nn.AddOp: np.add, nn.SubOp: np.subtract, nn.MulOp: np.multiply, nn.DivOp: np.divide, nn.SqrtOp: np.sqrt}
 _EXACT = (nn.NegOp, nn.AbsOp, nn.SignOp, nn.FloorOp, nn.CeilOp, nn.RoundOp, nn.RemOp, nn.ModOp, nn.CastOp)
 _MOVING = (nn.SelectOp, nn.BitcastOp)
 _SUMS = (nn.MatmulOp, nn.FilterOp, nn.PoolOp, nn.ReduceOp, nn.ScanOp)
-_COMPUTING = (nn.ElementwiseOp, nn.SoftmaxOp, nn.NormalizeOp, nn.ScatterOp, *_SUMS)
+_COMPUTING = (CustomOp, nn.ElementwiseOp, nn.SoftmaxOp, nn.NormalizeOp, nn.ScatterOp, *_SUMS)
 
 
 def run_interpreted(module: ModuleOp, inputs: Inputs, interpreter: Interpreter | None = None) -> list[Any]:
@@ -40,12 +43,15 @@ def run_interpreted(module: ModuleOp, inputs: Inputs, interpreter: Interpreter |
 
 
 class _Disturbed(Interpreter):
-    def __init__(self, seed: int) -> None:
+    """With `regrouped`, even an exact sum is as uncertain as its terms, since a rewrite may round those."""
+
+    def __init__(self, seed: int, regrouped: bool = False) -> None:
         super().__init__()
+        self.regrouped = regrouped
         self.random = np.random.default_rng(seed)
 
     def run_op(self, op: Operation, operands: list[Any]) -> Sequence[Any]:
-        dtype = nn.type_of(op.results[0]).dtype if isinstance(op, _COMPUTING) else dtypes.BOOL
+        dtype = nn.type_of(op.results[0]).dtype if isinstance(op, _COMPUTING) and len(op.results) == 1 else dtypes.BOOL
         if not dtypes.is_float(dtype) or dtype in dtypes.STORAGE_ONLY or isinstance(op, _MOVING):
             return super().run_op(op, operands)
         assert isinstance(op, nn.NNOp)
@@ -76,17 +82,19 @@ class _Disturbed(Interpreter):
             return 0.0
         own, wide = ml_dtypes.finfo(result.dtype), np.finfo(np.promote_types(np.float32, f"f{max(result.itemsize, 2)}"))
         size, ulps = np.nan_to_num(np.abs(result.astype(np.float64)), posinf=0), ULPS * float(wide.eps)
+        if self.regrouped and isinstance(op, nn.AddOp | nn.SubOp):
+            return sum(np.nan_to_num(np.abs(x.astype(np.float64)), posinf=0) for x in operands) * float(own.eps)
         if function := _ROUNDED.get(type(op)):
             exact = function(*(x.astype(np.float64).astype(np.longdouble) for x in operands)) == result.astype(
                 np.float64
             )
             return np.where(exact, 0, size * float(own.eps))
         error = size * max(ulps, float(own.eps)) + float(wide.tiny) * (result == 0)
-        if isinstance(op, nn.ElementwiseOp):
+        if isinstance(op, nn.ElementwiseOp | nn.ScatterOp):
             return error
         finite = [np.nan_to_num(np.abs(x.astype(np.float64)), posinf=0) for x in operands]
-        if isinstance(op, nn.ScatterOp):
-            return error
+        if isinstance(op, CustomOp):  # nothing is known of its steps, but they pass through its operands
+            return error + ulps * max(x.max(initial=0) for x in [size, *finite])
         if isinstance(op, nn.SoftmaxOp):
             reach = finite[0].max(op.axis, keepdims=True, initial=1)
             return error + ulps * (reach if op.log else size * np.minimum(reach, 100))
@@ -152,28 +160,40 @@ def first_difference(module: ModuleOp, inputs: Inputs, want: Sequence[Any], got:
         position = min(len(got), len(want))
         return Difference(position, [*want, None][position], [*got, None][position], "the number of outputs differs")
     disturbed: list[list[Any]] = []
+    regrouped: list[list[Any]] = []
     with np.errstate(all="ignore"):
         for position, (have, right) in enumerate(zip(got, want)):
-            if _mismatch(have, right, []) is None:
+            if _mismatch(have, right) is None:
                 continue
             try:
                 disturbed = disturbed or [run_interpreted(module, inputs, _Disturbed(i)) for i in range(DISTURBED_RUNS)]
             except RunError:  # rounding decides whether it faults
                 return None
-            if detail := _mismatch(have, right, [run[position] for run in disturbed]):
+            variants = [run[position] for run in disturbed]
+            if _mismatch(have, right, variants) is None:
+                continue
+            with suppress(RunError):
+                while len(regrouped) < REGROUPED_RUNS:
+                    regrouped.append(run_interpreted(module, inputs, _Disturbed(len(regrouped), regrouped=True)))
+            if detail := _mismatch(have, right, variants, [run[position] for run in regrouped]):
                 return Difference(position, right, have, detail)
     return None
 
 
-def _mismatch(got: Any, want: Any, variants: Sequence[Any]) -> str | None:
+def _mismatch(got: Any, want: Any, variants: Sequence[Any] = (), regrouped: Sequence[Any] = ()) -> str | None:
+    """`regrouped` variants excuse only small changes: a jump in them comes from a tie that is really exact."""
     if any(_form(variant) != _form(want) for variant in variants):
         return None  # rounding decides its size
     if _form(got) != _form(want):
         return "its type or its shape differs"
-    for have, right, *others in zip(*(_arrays([output]) for output in (got, want, *variants))):
+    regrouped = [variant for variant in regrouped if _form(variant) == _form(want)]
+    for have, right, *others in zip(*(_arrays([output]) for output in (got, want, *variants, *regrouped))):
         allowed = _allowance(right)
-        for other in others:
-            allowed = np.maximum(allowed, MARGIN * _distance(other, right))
+        for number, other in enumerate(others):
+            moved = _distance(other, right)
+            allowed = np.maximum(
+                allowed, MARGIN * (moved if number < len(variants) else np.where(moved < JUMP, moved, 0))
+            )
         if (wrong := _distance(have, right) > allowed).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             return (

@@ -4,7 +4,8 @@ import numpy as np
 from lowerdeck.dialects import nn
 from lowerdeck.support import sizes
 from lowerdeck.support.dtypes import F32
-from lowerdeck.testing.draft import FLOATS
+from lowerdeck.testing.draft import FLOATS, kind_of
+from lowerdeck.testing.generators import GENERATORS
 from lowerdeck.testing.strategies import build_graph, drafted, generators_of
 
 
@@ -66,13 +67,8 @@ def siblings(d):
 
 
 def channels_first_layer(d):
-    """As the ONNX importer writes a convolution or a pool, perhaps after a pad."""
+    """As the ONNX importer writes a convolution or a pool."""
     x = d.tensor(FLOATS, [4, 3], lambda shape: isinstance(shape[1], int) and shape[1] > 0)
-    if d.one_in(3):
-        x = x.pad(
-            [(0, 0), (0, 0), *[(d.choose(3), d.between(-1, 2) if sizes.at_most(1, n) else 0) for n in x.shape[2:]]],
-            d.one_of([0, -np.inf]),
-        )
     x, ones = x.move_axis(1, -1), [1] * (x.rank - 2)
     if d.one_in(2):
         geometry = {"strides": ones, "dilations": ones, "pads": [(d.choose(2), d.choose(2))] * len(ones)}
@@ -96,6 +92,58 @@ def split_and_join(d):
     cut = sizes.minimum(x.shape[axis], d.choose(3))
     pieces = [x.slice(axis, 0, cut), x.slice(axis, cut, x.shape[axis] - cut)]
     return d.graph.concat(pieces[:: d.one_of([1, 1, -1])], axis)
+
+
+def with_scalars(d):
+    """The same op several times, with numbers that may be neutral or absorbing."""
+    x = d.tensor()
+    kinds = (nn.AddOp, nn.SubOp, nn.MulOp, nn.DivOp, nn.PowOp, nn.MinOp, nn.MaxOp, nn.AndOp, nn.OrOp, nn.XorOp)
+    kind = d.one_of([kind for kind in (*kinds, nn.NegOp, nn.NotOp) if kind_of(x.dtype) in kind.ACCEPTS])
+    for _ in range(d.between(1, 3)):
+        pair = [x] if issubclass(kind, nn.UnaryOp) else [x, d.constant(x.dtype, [1] * d.choose(2))]
+        x = d.graph.build(kind, *pair[:: d.one_of([1, 1, -1])])
+    return x
+
+
+def piece_of_concat(d):
+    joined = GENERATORS["nn.concat"](d)
+    axis = joined.ssa.owner.axis
+    start = sizes.minimum(joined.shape[axis], d.choose(5))
+    count = sizes.minimum(joined.shape[axis] - start, d.between(1, 3))
+    return joined.slice(axis, start + count - 1, count, -1) if d.one_in(3) else joined.slice(axis, start, count)
+
+
+def padded_window(d):
+    x = d.tensor(FLOATS, [3], has_channels)
+    crop = -1 if sizes.at_most(1, x.shape[1]) else 0
+    x = x.pad([(0, 0), (d.choose(3), d.between(crop, 2)), (0, d.one_of([0, 0, 0, 1]))], d.one_of([0, -np.inf, 1]))
+    x = d.one_of([lambda: x, lambda: x - 1, lambda: x.apply(nn.LogOp)])()
+    geometry = {"strides": [d.between(1, 2)], "dilations": [1], "pads": [(d.between(-1, 1), d.choose(2))]}
+    if d.one_in(2):
+        return x.apply(nn.PoolOp, kind=d.one_of(["max", "sum", "max_index"]), window=[2], **geometry)
+    return x.apply(nn.ConvOp, weights(d, [2, x.shape[2], 2]), **geometry)
+
+
+def quantized_layer(d):
+    """A product between dequantisations and a quantisation, as QDQ files have it."""
+
+    def real(stored):
+        zero_point = d.constant(stored.dtype, [], (0, 3))
+        return stored.apply(nn.DequantizeOp, d.graph.constant(d.one_of([0.5, 0.125]), F32), zero_point)
+
+    inner = d.between(1, 4)
+    x = real(d.input(nn.TensorType.of(d.one_of([np.int8, np.uint8]), [d.size(8), inner]), (0, 20)))
+    x = x.slice(0, 0, x.shape[0] // 2) if d.one_in(3) else x
+    y = x.apply(nn.MatmulOp, real(d.constant(np.dtype(np.int8), [inner, d.between(1, 3)], (-9, 9))))
+    y = y.maximum(0) if d.one_in(2) else y
+    return y.apply(nn.QuantizeOp, d.graph.constant(d.one_of([1, 4]), F32), d.constant(np.dtype(np.int8), [], (-5, 5)))
+
+
+def every_slice(d):
+    """What an exporter makes of `unbind`."""
+    x = d.tensor(FLOATS, [2, 3], lambda shape: shape[0] in (2, 3, 4))
+    x = x if x.shape[0] in (2, 3, 4) else d.input(nn.TensorType.of(F32, [2, *x.shape[1:]]))
+    return [x.take(0, position) for position in range(x.shape[0])]
 
 
 def normalization(d):

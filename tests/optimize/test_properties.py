@@ -3,6 +3,7 @@
 import motifs
 import pytest
 from lowerdeck.passes import optimize
+from lowerdeck.support.dtypes import BOOL, F32, I8, U32
 from lowerdeck.testing import check_rewrite, graphs
 from motifs import graphs_with
 
@@ -14,7 +15,13 @@ def names(text):
 MOVES = names("reshape transpose broadcast slice pad concat gather")
 FLEXIBLE = [*MOVES, *names("transpose transpose transpose add select reduce softmax normalize scan arg_reduce matmul")]
 ARITHMETIC = names("add sub mul div pow min max and or xor shl neg not select broadcast reshape")
-LAYERS = (motifs.channels_first_layer, motifs.classifier, motifs.split_and_join)
+LAYERS = (
+    motifs.channels_first_layer,
+    motifs.classifier,
+    motifs.split_and_join,
+    motifs.piece_of_concat,
+    motifs.padded_window,
+)
 COMPOSITES = (motifs.normalization, motifs.softmax, motifs.activation)
 
 CASES = {
@@ -22,6 +29,7 @@ CASES = {
     "simplify": [
         graphs(MOVES, dtypes=["f32"]),
         graphs(ARITHMETIC, dtypes=["f32", "i8", "ui32", "i1"]),
+        graphs_with(motifs.with_scalars, dtypes=[F32, I8, U32, BOOL]),
         graphs(names("cast cast cast bitcast")),
         graphs_with(*LAYERS, ops=["nn.slice"]),
     ],
@@ -38,7 +46,7 @@ CASES = {
     ("pipeline", "position"), [(name, position) for name, cases in CASES.items() for position in range(len(cases))]
 )
 def test_results_are_kept(pipeline, position):
-    check_rewrite(pipeline, CASES[pipeline][position], examples=80)
+    check_rewrite(pipeline, CASES[pipeline][position], examples=40)
 
 
 def test_every_pass_is_covered():

@@ -1,0 +1,140 @@
+"""The checks pass what is right, fail what is wrong, and say so briefly."""
+
+import lowerdeck
+import numpy as np
+import pytest
+from legalizing import module_of, tensor
+from lowerdeck.rewriting import Graph, RewritePattern, nn, replace
+from lowerdeck.testing import assert_equivalent, check_pipeline, check_rewrite, graphs
+
+F32 = np.float32
+
+
+def pattern(kind, rewrite, name="Attempt"):
+    """`rewrite` takes the op and its operands, and gives the new value or None."""
+
+    def match_and_rewrite(self, op, rewriter):
+        if isinstance(op, kind):
+            value = rewrite(op, *map(Graph.before(op, rewriter).wrap, op.operands))
+            if value is not None:
+                replace(op, rewriter, value)
+
+    return type(name, (RewritePattern,), {"match_and_rewrite": match_and_rewrite})()
+
+
+def merge_transposes(compose):
+    def rewrite(op, x):
+        inner = x.ssa.owner
+        return (
+            x.graph.wrap(inner.input).transpose(compose(inner.perm, op.perm)) if inner.__class__ is type(op) else None
+        )
+
+    return pattern(nn.TransposeOp, rewrite)
+
+
+def failure(check, *arguments, **options):
+    with pytest.raises(AssertionError) as raised:
+        check(*arguments, **options)
+    return str(raised.value)
+
+
+def test_a_right_pattern_passes():
+    check_rewrite(merge_transposes(lambda p, q: [p[i] for i in q]), graphs(["nn.transpose"]), examples=50)
+
+
+def test_a_wrong_pattern_gets_a_tiny_counterexample():
+    text = failure(check_rewrite, merge_transposes(lambda p, q: [q[i] for i in p]), graphs(["nn.transpose", "nn.exp"]))
+    before = text[: text.index("IR after")]
+    assert text.startswith("the pass 'attempt' changes output 0")
+    assert before.count("nn.transpose") == 2 and "nn.exp" not in before
+    assert all(title in text for title in ("input 'x0':", "expected:", "got:"))
+    assert len(text.splitlines()) < 45
+
+
+def test_a_pattern_that_never_fires_fails():
+    assert "never fired" in failure(check_rewrite, pattern(nn.ExpOp, lambda op, x: x), graphs(["nn.neg"]), examples=5)
+
+
+def test_a_large_module_is_cut_down_and_left_unchanged():
+    def long_chain(graph, x):
+        for step in range(60):
+            x = abs(x - 1) if step == 31 else -(x + 1)
+        return x, -x
+
+    module = module_of(long_chain, tensor(F32, "n", 3))
+    text = str(module)
+    message = failure(assert_equivalent, pattern(nn.AbsOp, lambda op, x: x), module)
+    assert "nn.abs" in message and "nn.neg" not in message and "float32[1, 3]" in message
+    assert str(module) == text
+
+
+@pytest.mark.parametrize(
+    ("build", "kind", "rewrite"),
+    [
+        (lambda graph, x: x - x, nn.SubOp, lambda op, a, b: a.graph.full(a.shape, 0, F32)),  # not for NaN
+        (lambda graph, x: x.apply(nn.RoundOp), nn.RoundOp, lambda op, x: (x + 0.5).apply(nn.FloorOp)),  # nor for ties
+        (lambda graph, x: x.apply(nn.ExpOp), nn.ExpOp, lambda op, x: x.apply(nn.Expm1Op) + 1.0001),
+        (lambda graph, x: x.reduce("max", [0]), nn.ReduceOp, lambda op, x: x.slice(0, 0, 1)),
+    ],
+)
+def test_small_and_rare_differences_are_found(build, kind, rewrite):
+    assert "changes output 0" in failure(assert_equivalent, pattern(kind, rewrite), module_of(build, tensor(F32, 40)))
+
+
+def test_rounding_is_no_difference_even_where_it_is_magnified():
+    def reciprocal(op, a, b):
+        return a * (1 / 49)
+
+    module = module_of(lambda graph, x: (x.apply(nn.SqrtOp) / 49).apply(nn.FloorOp), tensor(F32, 2))
+    near_whole = np.nextafter(np.array([49.0, 147.0], F32) ** 2, 0)
+    assert_equivalent(pattern(nn.DivOp, reciprocal), module, inputs={"x0": near_whole})
+
+    def distribute(op, a, b):
+        return None if a.ssa.owner.__class__ is not nn.AddOp else sum(a.graph.wrap(x) * b for x in a.ssa.owner.operands)
+
+    cancelling = module_of(lambda graph, x, y: (x + y) * 0.1, tensor(F32, 500), tensor(F32, 500))
+    assert_equivalent(pattern(nn.MulOp, distribute), cancelling)
+
+
+def test_a_pattern_that_raises_is_reported_with_its_ir():
+    def broken(op, x):
+        raise KeyError("oops")
+
+    text = failure(assert_equivalent, pattern(nn.NegOp, broken), module_of(lambda g, x: abs(-x), tensor(F32, 2)))
+    assert text.startswith("the pass 'attempt' failed at node 'subject': KeyError") and "nn.abs" not in text
+
+
+def test_a_new_fault_is_a_failure():
+    module = module_of(lambda graph, x: -x, tensor(np.int32, 20))
+    assert "divided by zero" in failure(assert_equivalent, pattern(nn.NegOp, lambda op, x: 0 - x + 0 / x), module)
+
+
+def test_a_module_that_always_faults_is_not_a_pass():
+    module = module_of(lambda graph, x: x / 0, tensor(np.int32, 2))
+    with pytest.raises(lowerdeck.InputError, match=r"ran on none of the inputs.*divided by zero"):
+        assert_equivalent("cse", module)
+
+
+def test_the_first_wrong_pass_of_a_pipeline_is_blamed():
+    module = module_of(lambda graph, x: abs(x).apply(nn.TanhOp), tensor(F32, 8))
+    first, second = pattern(nn.AbsOp, lambda op, x: x, "First"), pattern(nn.TanhOp, lambda op, x: x, "Second")
+    text = failure(check_pipeline, module, "interp", passes={"legalize": [first], "optimize": [second]})
+    assert text.startswith(("the pass 'first' changes", "the pass 'second' changes"))
+    assert ("nn.abs" in text) == ("'first'" in text)  # whichever half of the model was kept
+    check_pipeline(module, "interp", passes={"optimize": [pattern(nn.ExpOp, lambda op, x: x)]})
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda module: assert_equivalent(RewritePattern, module), "pass an instance"),
+        (lambda module: assert_equivalent("simplfy", module), "did you mean 'simplify'"),
+        (lambda module: assert_equivalent("cse", module, inputs={"y": 1.0}), "no input named 'y'"),
+        (lambda module: check_rewrite("cse", module), "expected a strategy"),
+        (lambda module: check_rewrite("cse", examples=0), "positive"),
+        (lambda module: check_pipeline(module, "tpu"), "not a target"),
+    ],
+)
+def test_misuse_is_refused(call, message):
+    with pytest.raises(lowerdeck.InputError, match=message):
+        call(module_of(lambda graph, x: -x, tensor(F32, 2)))
