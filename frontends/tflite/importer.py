@@ -58,7 +58,7 @@ class Importer:
         inputs, values = self.inputs(entry, tensors)
         for subgraph in self.reachable([entry.subgraph]):
             for tensor in subgraph.tensors:
-                if tensor.is_variable and tensor.dtype is not None and tensor.data is None:
+                if tensor.is_variable and tensor.dtype is not None and not tensor.obstacle:
                     check_shape(tensor.shape, tensor.dtype, f"the variable '{tensor.name}'")
                     start = tensor.zero_point if tensor.dtype == dtypes.I8 else 0
                     self.state.keep(tensor, tensor.name, self.graph.full(tensor.shape, start, tensor.dtype))

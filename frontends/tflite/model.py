@@ -33,7 +33,7 @@ class Tensor:
 
     @property
     def is_quantized(self) -> bool:
-        """Converters leave scales on floats and on indices too, where they mean nothing."""
+        """Converters leave scales on indices too, where they mean nothing."""
         return self.quantization is not None and self.dtype in (dtypes.I8, dtypes.U8, dtypes.I16)
 
     @property

@@ -6,16 +6,19 @@ import importlib
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from ...support import dtypes
 from ...support.errors import ModelError, UnsupportedError
 from ...support.interface import Quantization
+from .. import limits
 from .buffers import Level, densified, elements
 from .model import Model, Operator, Signature, Subgraph, Tensor
 
@@ -33,7 +36,10 @@ _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
 _DTYPES = {dtype.name.upper(): dtype for dtype in dtypes.NAMES if dtype not in dtypes.STORAGE_ONLY}
 _DTYPES |= {"INT4": dtypes.I8, "INT2": dtypes.I8, "UINT4": dtypes.U8}
 _DTYPES["COMPLEX64"] = dtypes.U64  # both parts in one element, so that the ops which move data need not know
-_EXTERNAL_BUFFER_FIELD = 10  # of Tensor; newer than the `tflite` package
+# These are newer than the `tflite` package.
+_EXTERNAL_BUFFER_FIELD = 10  # of Tensor
+_BLOCKWISE = 2  # of QuantizationDetails
+MAX_DENSE_BYTES = 1 << 31  # of a sparse tensor
 
 
 def read_model(data: bytes, label: str) -> Model:
@@ -82,7 +88,7 @@ def _view(kind: Any, table: Any) -> Any:
 def _option_values(kind: Any, table: Any) -> dict[str, Any]:
     view, values = _view(kind, table), {}
     for field in vars(kind):
-        if field[0].isupper() and not re.search(r"^(Init|GetRootAs)|(Identifier|AsNumpy|Length|IsNone)$", field):
+        if field[0].isupper() and not re.search(r"^(Init$|GetRootAs)|(Identifier|AsNumpy|Length|IsNone)$", field):
             value = _numbers(view, field) if hasattr(kind, f"{field}AsNumpy") else getattr(view, field)()
             values[re.sub(r"(?<!^)(?=[A-Z])", "_", field).lower()] = _text(value) if isinstance(value, bytes) else value
     return values
@@ -121,6 +127,24 @@ def _quantization(parameters: Any) -> Quantization | None:
         raise _Corrupt(f"a tensor has {len(scales)} scales and {len(points)} zero points")
     axis = parameters.QuantizedDimension() if len(scales) > 1 else None
     return Quantization(scales, points * (len(scales) // len(points)), axis)
+
+
+def _without_blocks(tensor: Tensor, parameters: Any, tensors: list[Tensor]) -> Tensor:
+    """Weights with a scale for each block of a row become floats. The scales are another tensor."""
+    if parameters is None or not parameters.DetailsType() or tensor.obstacle:
+        return tensor
+    details, stored = parameters.Details(), tensor.data
+    plain = parameters.DetailsType() == _BLOCKWISE and details is not None and not _has_field(details, 3)
+    if not plain or stored is None or stored.ndim != 2:
+        return replace(tensor, obstacle="is quantised in a custom way")
+    scale_index, zero_index, block = (details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
+    scales = tensors[_index(scale_index, len(tensors), f"the tensor '{tensor.name}'", "tensor")].data
+    if zero_index != -1:
+        return replace(tensor, obstacle="has a zero point for each block")
+    if scales is None or block < 1 or stored.shape[1] % block or scales.size * block != stored.size:
+        raise _Corrupt(f"the scales of the tensor '{tensor.name}' do not fit its blocks")
+    data = (stored.reshape(-1, block) * scales.reshape(-1, 1).astype(dtypes.F32)).reshape(stored.shape)
+    return replace(tensor, dtype=dtypes.F32, quantization=None, data=data.astype(dtypes.F32, copy=False))
 
 
 def _index_vector(code: int, table: Any) -> np.ndarray:
@@ -169,14 +193,16 @@ class _Reader:
 
     def code(self, code: Any) -> tuple[str, bool]:
         # Old files have only the 8-bit field. The package's own accessor trusts that one for every small code.
-        wide = code._tab.GetSlot(10, 0, flatbuffers.number_types.Int32Flags)
+        wide = code._tab.GetSlot(10, 0, Int32Flags)
         number = max(wide, code.DeprecatedBuiltinCode())
         if number == tflite.BuiltinOperator.CUSTOM:
             return _text(code.CustomCode()), True
         return OPERATOR_NAMES.get(number, f"builtin operator {number}"), False
 
     def subgraph(self, subgraph: Any) -> Subgraph:
-        tensors = [self.tensor(tensor) for tensor in self.tables(subgraph, "Tensors")]
+        tables = list(self.tables(subgraph, "Tensors"))
+        tensors = [self.tensor(table) for table in tables]
+        tensors = [_without_blocks(tensor, table.Quantization(), tensors) for tensor, table in zip(tensors, tables)]
         inputs, outputs = (
             tuple(_index(index, len(tensors), "a subgraph", "tensor") for index in _numbers(subgraph, side))
             for side in ("Inputs", "Outputs")
@@ -206,15 +232,17 @@ class _Reader:
         dtype, data, obstacle = _DTYPES.get(type_name), None, None
         if dtype is None:
             obstacle = f"has the type {type_name}"
-        elif parameters is not None and parameters.DetailsType():
-            obstacle = "is quantised in blocks or in a custom way"
+        elif len(shape) > limits.RANK:
+            obstacle = f"has more than {limits.RANK} axes"
+        elif tensor.IsVariable() and raw is not None and raw.any():
+            obstacle = "is a variable that has data"
         elif _has_field(tensor._tab, _EXTERNAL_BUFFER_FIELD):
             obstacle = "is stored in another file"
-        elif raw is not None and raw.size:
+        elif raw is not None and raw.size and not tensor.IsVariable():
             data = self.constant(tensor, name, raw, dtype, _PACKED_BITS.get(type_name), shape)
         elif type_name in _PACKED_BITS:
             obstacle = f"has the type {type_name} but is not a constant"
-        quantization = _quantization(parameters)
+        quantization = _quantization(parameters) if dtype is not None and dtypes.is_integer(dtype) else None
         if quantization and quantization.axis is not None and len(shape) == 1:  # old converters misnumber a bias's
             quantization = Quantization(quantization.scales, quantization.zero_points, 0)
         if quantization and quantization.axis is not None:
@@ -231,6 +259,7 @@ class _Reader:
         try:
             if (sparsity := tensor.Sparsity()) is None:
                 return elements(raw, dtype, bits, shape)
+            limits.check_shape(shape, dtype, f"{self.label}: the sparse tensor '{name}'", MAX_DENSE_BYTES)
             levels = [_level(metadata) for metadata in self.tables(sparsity, "DimMetadata")]
             order, block_map = _numbers(sparsity, "TraversalOrder"), _numbers(sparsity, "BlockMap")
             return densified(elements(raw, dtype, bits), shape, order, block_map, levels)

@@ -50,11 +50,3 @@ def converter(
 def moves_data(*names: str, limits: str = "") -> Callable[[Function], Function]:
     """For an operator that copies elements without reading them, and so takes any type."""
     return converter(*names, quantized=True, complex=True, limits=limits)
-
-
-def operator_table() -> str:
-    """The table in the docs."""
-    rows = ["| Operator | Quantised | Limits |", "| --- | --- | --- |"]
-    for (name, custom), entry in sorted(CONVERTERS.items(), key=lambda item: item[0][::-1]):
-        rows.append(f"| `{name}`{' (custom)' * custom} | {'yes' * entry.quantized} | {entry.limits} |")
-    return "\n".join(rows) + "\n"

@@ -112,5 +112,5 @@ def rsqrt8(x: Tensor, y: Tensor) -> np.ndarray:
     steps = np.maximum(every_value(x) - x.zero_point, 0)
     multiplier, shift = fx.inverse_sqrt(steps)
     fine = fx.multiply(np.ones_like(steps), multiplier, shift + 20)
-    multiplier, shift = split_scale(1 / np.float64(np.sqrt(x.scale) * y.scale))
+    multiplier, shift = split_scale(1 / (math.sqrt(x.scale) * float(y.scale)))
     return np.where(steps == 0, y.limits[1], fx.multiply(fine, multiplier, shift - 20) + y.zero_point)

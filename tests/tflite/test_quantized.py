@@ -1,7 +1,8 @@
-"""Each quantised operator beside LiteRT's reference kernels, bit for bit, over random scales, zero points and shapes."""
+"""Each quantised operator beside LiteRT's reference kernels, over random scales, zero points and shapes."""
 
 import zlib
 
+import lowerdeck
 import numpy as np
 import pytest
 import targets
@@ -146,15 +147,12 @@ def powers_of_two(draw, kind):
 
 @problem("DIV", ALL)
 def division(draw, kind):
-    a, b = pair(draw)
-    b.array[b.array == b.zero_point] ^= 1
-    result = draw.result(2)
-    # LiteRT shifts by more than 31 bits, which is undefined, where the quotient is well below one step.
-    tiny = (
-        np.abs(a.array - float(a.zero_point)) * a.scale
-        < 2 * np.abs(b.array - float(b.zero_point)) * b.scale * result.scale
-    )
-    a.array[tiny] = a.zero_point
+    """Where a quotient is below one step, LiteRT shifts by more than 31 bits, which is undefined."""
+    a, result = draw.tensor([900]), draw.result(2)
+    b = draw.tensor([900])
+    x, y = ((item.array - float(item.zero_point)) * item.scale for item in (a, b))
+    defined = (y != 0) & (np.abs(x) > 2 * np.abs(y) * result.scale)
+    a.array, b.array = a.array[defined], b.array[defined]
     return single(kind, [a, b], result, "Div", **draw.activation())
 
 
@@ -256,6 +254,12 @@ def reduction(draw, kind):
     return single(kind, [x, axes], result, "Reducer", keep_dims=draw.flag())
 
 
+@problem("REDUCE_PROD", SIGNED)
+def product(draw, kind):
+    x = draw.tensor([2, 50, draw.int(1, 2)], reach=1)
+    return single(kind, [x, [0, 2]], draw.result(1), "Reducer", keep_dims=draw.flag())
+
+
 @problem("RESIZE_BILINEAR", ALL)
 @problem("RESIZE_NEAREST_NEIGHBOR", ["i1"])
 def resize(draw, kind):
@@ -330,3 +334,31 @@ def dynamic_range(draw, kind):
 def test_matches_reference_kernels(make, kind, dtype, target):
     for attempt in range(DRAWS if target == "interp" else 1):
         check(make(Draw([attempt, zlib.crc32(f"{kind}{dtype}".encode())], dtype), kind), target)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_a_sum_on_the_edge_of_two_results(target):
+    """13049 rounds the other way if the scales are multiplied in float32."""
+    x, weights = (
+        T(np.arange(256, dtype="u1").reshape(1, 16, 16, 1), 0.023528477),
+        const(np.ones((1, 1, 1, 1), "u1"), 0.0053257793),
+    )
+    inputs = [x, weights, const([13000], x.scale * weights.scale)]
+    check(single("CONV_2D", inputs, like(x), "Conv2D", stride_h=1, stride_w=1), target)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_softmax_of_many_16_bit_pairs(target):
+    x = Draw(0, "i2").tensor([20000, 2])
+    check(single("SOFTMAX", [x], out("i2", 2.0**-15), "Softmax", beta=1.3), target)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_where_litert_is_undefined_the_answer_is_the_true_one(target):
+    a, b = (
+        T(np.array([-1, 0, 1, 100], "i1"), 1 / 64, name="a"),
+        T(np.array([100, 100, -100, 50], "i1"), 1 / 64, name="b"),
+    )
+    for kind, scale, want in [("DIV", 1 / 16, [0, 0, 0, 32]), ("MUL", 1e-35, [-128, 0, -128, 127])]:
+        net = single(kind, [a, b], out("i1", scale))
+        assert lowerdeck.compile(net.bytes(), target).run(net.feeds)[0].tolist() == want

@@ -116,11 +116,12 @@ def test_open_number_of_steps(target):
 @pytest.mark.parametrize("aux", ["none", "weighted", "backward input"])
 def test_bidirectional_lstm(aux, target):
     maker, merged = Maker("float"), aux == "none"
-    shape = (BATCH, STEPS, INPUTS) if merged else (STEPS, BATCH, INPUTS)
+    time_major = aux != "backward input"  # LiteRT reads past its state if it merges outputs batch by batch
+    shape = (STEPS, BATCH, INPUTS) if time_major else (BATCH, STEPS, INPUTS)
     inputs = [maker.input(*shape), *maker.lstm_weights(peepholes=True), *maker.lstm_weights(peepholes=True)]
     inputs += [*maker.lstm_state(), *maker.lstm_state(), None if merged else maker.input(*shape)]
     inputs += [maker.matrix(CELLS, INPUTS) if aux == "weighted" else None for _ in range(8)]
-    options = {"fused_activation_function": TANH, "merge_outputs": merged, "time_major": not merged}
+    options = {"fused_activation_function": TANH, "merge_outputs": merged, "time_major": time_major}
     outputs = [out()] if merged else [out(), out()]
     check(
         single("BIDIRECTIONAL_SEQUENCE_LSTM", inputs, outputs, "BidirectionalSequenceLSTM", **options), target, calls=2
@@ -154,7 +155,7 @@ def test_rnn(mode, target):
 def test_bidirectional_rnn(target):
     maker, options = Maker("float"), {"fused_activation_function": TANH, "time_major": True}
     inputs = [maker.input(STEPS, BATCH, INPUTS), *rnn_weights(maker), *rnn_weights(maker)]
-    inputs += [maker.input(STEPS, BATCH, 3), maker.matrix(CELLS, 3), maker.matrix(CELLS, 3)]
+    inputs += [maker.input(STEPS, BATCH, INPUTS), maker.matrix(CELLS, INPUTS), maker.matrix(CELLS, INPUTS)]
     check(
         single("BIDIRECTIONAL_SEQUENCE_RNN", inputs, [out(), out()], "BidirectionalSequenceRNN", **options),
         target,

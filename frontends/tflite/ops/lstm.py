@@ -166,6 +166,7 @@ def _integer_layer(layer: _Layer, x: Value) -> Value:
         return products.by_rows(centered(x, source.zero_point), weights.cast(I16), I32)
 
     def ratios(source: Tensor, offset: int) -> np.ndarray:
+        """Here LiteRT combines the scales in float32, as it does nowhere but in an LSTM."""
         matrices = [node.operand(position) for position in layer.each_gate(offset)]
         divisors = np.repeat(list(gate_scales.values()), [matrix.shape[0] for matrix in matrices])
         return products.row_scales(matrices) * source.scale / divisors

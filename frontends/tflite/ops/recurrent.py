@@ -12,7 +12,7 @@ from ....support.sizes import Expr
 from .. import products
 from ..node import Node
 from ..registry import converter
-from ..results import cell_activation, real, requantized, rescaled
+from ..results import cell_activation, ratio, real, requantized, rescaled
 
 # Takes one step's inputs, already times their weights, and the state. The new state's first entry is the output.
 Step = Callable[[Value, list[Value]], list[Value]]
@@ -105,7 +105,7 @@ def svdf(graph: Graph, node: Node) -> Value:
     node.ignore("asymmetric_quantize_inputs")
     if x.is_quantized:
         sums = products.integer_sums(x, features, None, products.by_rows, 0, wide=False)
-        newest = rescaled(sums, x.scale * features.scale / kept.scale, I16)
+        newest = rescaled(sums, ratio(x.scale, features.scale, over=kept.scale), I16)
     else:
         newest = times(node, x.value, 1)
     older = state_input(node, 4, [batch, filters, memory]).slice(2, 1, memory - 1)
@@ -117,4 +117,5 @@ def svdf(graph: Graph, node: Node) -> Value:
     if not x.is_quantized:
         return cell_activation(node, sums)
     node.ignore("fused_activation_function")  # the converter has folded RELU into the output's range
-    return requantized(sums, kept.scale * ages.scale / node.output_tensor().scale, node.output_tensor())
+    result = node.output_tensor()
+    return requantized(sums, ratio(kept.scale, ages.scale, over=result.scale), result)

@@ -11,7 +11,7 @@ from ....support.dtypes import BOOL, I32, I64
 from .. import fixed_point as fx
 from ..node import Node, Operand
 from ..registry import converter
-from ..results import ratio, requantized, saturated
+from ..results import ratio, requantized, rescaled, saturated
 
 _EXTREMA = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 
@@ -29,10 +29,24 @@ def extremum(graph: Graph, node: Node) -> Value:
     return x.value.reduce(_EXTREMA[node.kind], axes, keep)
 
 
-@converter("REDUCE_PROD")
+@converter("REDUCE_PROD", quantized=True)
 def product(graph: Graph, node: Node) -> Value:
-    x, axes, keep = _reduced(node)
-    return x.value.reduce("mul", axes, keep)
+    """Integers are multiplied in order, and each step takes an equal share of the change of scale."""
+    (x, axes, keep), y = _reduced(node), node.output_tensor()
+    if not x.is_quantized:
+        return x.value.reduce("mul", axes, keep)
+    shape, others = x.value.shape, [axis for axis in range(x.value.rank) if axis not in axes]
+    if not isinstance(count := sizes.product(shape[axis] for axis in axes), int):
+        raise node.needs_shapes("the number of its factors decides their scale")
+    expect(count, "a quantised product needs at least one factor")
+    factors = x.centered().cast(I64).transpose(axes + others).reshape([count, *(shape[axis] for axis in others)])
+    share = ratio(x.scale, over=float(y.scale) ** (1 / count))
+
+    def trip(counter: sizes.Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
+        return None, [rescaled(state[0] * factors.take(0, counter + 1), share).cast(I64)], []
+
+    result = requantized(nn.build_loop(graph, count - 1, None, [factors.take(0, 0)], trip)[0][0], share, y)
+    return result.unsqueeze(axes) if keep else result
 
 
 @converter("SUM", quantized=True)

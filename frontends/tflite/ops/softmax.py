@@ -56,7 +56,7 @@ def _tables16() -> tuple[np.ndarray, np.ndarray]:
 
 def _softmax16(graph: Graph, x: Operand, beta: float) -> Value:
     exp_table, inverse_table = _tables16()
-    scaled = fx.multiply(-np.arange(65536), *split_scale(float(x.scale * np.float32(beta)) / (10 / 65535)))
+    scaled = fx.multiply(-np.arange(65536), *split_scale(float(x.scale) * beta / (10 / 65535)))
     exps = graph.constant(exp_table[np.clip(scaled + 65535, 0, 65535)], I16).gather(_below_peak(x), clamp=True)
     total = exps.cast(I64).reduce("add", [-1]).maximum(1)
     power = fx.floor_log2(total)

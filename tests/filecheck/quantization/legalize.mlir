@@ -1,0 +1,36 @@
+// RUN: lowerdeck-opt %s --split-input-file -p legalize-quantization | filecheck %s
+
+// One 64-bit multiply-add holds both roundings and the zero point. With no negative result, no sign is needed.
+// CHECK-LABEL: @rectified
+// CHECK-NEXT: nn.cast %x <to=dtype("i64")>
+// CHECK-NEXT: <2xi64 = [1073741824, 1610612736]>
+// CHECK-NEXT: nn.mul
+// CHECK-NEXT: nn.constant
+// CHECK-NEXT: nn.add
+// CHECK-NEXT: <i64 = [31]>
+// CHECK-NEXT: nn.shr
+// CHECK-NEXT: <to=dtype("i32")>
+// CHECK-NEXT: <2xi32 = [1, 2]>
+// CHECK-NEXT: nn.shr
+// CHECK-NEXT: <i32 = [-128]>
+// CHECK-NEXT: nn.max
+// CHECK-NEXT: <i32 = [127]>
+// CHECK-NEXT: nn.min
+// CHECK-NEXT: <to=dtype("i8")>
+func.func @rectified(%x: !nn.tensor<4x2xi32>) -> !nn.tensor<4x2xi8> {
+  %scale = nn.constant <2xf64 = [0.25, 0.1875]>
+  %zero = nn.constant <i8 = [-128]>
+  %y = nn.requantize %x, %scale, %zero <rounding="fixed31"> : tensor<4x2xi8>
+  func.return %y : !nn.tensor<4x2xi8>
+}
+
+// -----
+
+// CHECK-LABEL: @symmetric
+// CHECK-NOT: nn.sub
+// CHECK: nn.mul {{.*}}, %scale : tensor<4xf32>
+func.func @symmetric(%x: !nn.tensor<4xi8>, %scale: !nn.tensor<f32>) -> !nn.tensor<4xf32> {
+  %zero = nn.constant <i8 = [0]>
+  %y = nn.dequantize %x, %scale, %zero : tensor<4xf32>
+  func.return %y : !nn.tensor<4xf32>
+}

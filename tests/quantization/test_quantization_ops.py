@@ -1,0 +1,100 @@
+"""The quantisation ops against formulas in Python's exact numbers, before and after they are spelled out."""
+
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+from legalizing import ENGINES, compile_on, module_of, tensor
+from lowerdeck.dialects import nn
+
+pytestmark = pytest.mark.parametrize("engine", ENGINES)
+
+
+def half_away(x):
+    return int(math.copysign(math.floor(abs(Fraction(x)) + Fraction(1, 2)), x))
+
+
+def fixed31(x, scale):
+    fraction, shift = math.frexp(scale)
+    multiplier = half_away(fraction * 2**31)
+    multiplier, shift = (multiplier // 2, shift + 1) if multiplier == 2**31 else (multiplier, shift)
+    shifted = ((x << max(shift, 0)) + 2**31) % 2**32 - 2**31
+    high = (shifted * multiplier + 2**30) >> 31
+    return 0 if shift < -31 else half_away(Fraction(high, 2 ** max(-shift, 0)))
+
+
+def fixed15(x, scale):
+    fraction, shift = math.frexp(scale)
+    short = min((half_away(fraction * 2**31) + 2**15) >> 16, 2**15 - 1)
+    return math.floor(x * short * Fraction(2) ** (shift - 15) + Fraction(1, 2))
+
+
+FORMULAS = {
+    "fixed31": fixed31,
+    "fixed15": fixed15,
+    "half_away": lambda x, scale: half_away(x * scale),
+    "half_even": lambda x, scale: round(x * scale),
+}
+
+
+def run(engine, kind, x, scale, zero_point, at_run_time=False, **parameters):
+    fed = [x, scale, zero_point] if at_run_time else [x]
+
+    def build(graph, *values):
+        return graph.build(kind, *values, *map(graph.constant, [x, scale, zero_point][len(values) :]), **parameters)
+
+    return compile_on(engine, module_of(build, *(tensor(array.dtype, *array.shape) for array in fed)))(*fed)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "scales", "zero_point", "limits", "at_run_time"),
+    [
+        ("fixed31", [0.25, 2**-9, 0.003, 0.31], np.int8(-7), None, False),
+        ("fixed31", [0.25, 2**-9, 0.003, 0.31], np.uint8(9), (9, 200), False),
+        ("fixed31", [0.4999999999, 2**-31, 3e-9, 1e-12], np.int8(100), None, False),
+        ("fixed31", [0.75, 1 - 2**-40, 3.3, 0.1], np.int16(0), None, False),
+        ("fixed31", [0.75, 1 - 2**-40, 1e-12, -0.1], np.int16(5), None, True),
+        ("fixed31", [0.99, 0.25], np.int32(1000), None, False),
+        ("fixed15", [0.25, 0.99999, 3e-5, 7.5], np.int16(0), (-100, 32767), False),
+        ("fixed15", [0.25, 0.99999, 3e-5, 7.5], np.int16(3), None, True),
+        ("half_away", [0.5, 0.003, 40.0], np.int8(3), None, False),
+        ("half_even", [0.5, 0.003, 40.0], np.uint8(3), (1, 250), True),
+    ],
+)
+def test_requantize(rounding, scales, zero_point, limits, at_run_time, engine):
+    rng = np.random.default_rng(0)
+    sums = [
+        *range(-300, 300),
+        2**31 - 1,
+        -(2**31),
+        *(rng.integers(-(2**31), 2**31, 600) >> np.arange(600) % 24).tolist(),
+    ]
+    x = np.array(sums, "i8" if rounding == "fixed15" else "i4")[:, None]
+    low, high = limits or (np.iinfo(zero_point.dtype).min, np.iinfo(zero_point.dtype).max)
+    want = [
+        [min(max(FORMULAS[rounding](item, scale) + int(zero_point), low), high) for scale in scales] for item in sums
+    ]
+    how = {"rounding": rounding, "limits": limits}
+    assert run(engine, nn.RequantizeOp, x, np.array(scales), np.array(zero_point), at_run_time, **how).tolist() == want
+
+
+@pytest.mark.parametrize("rounding", ["half_even", "half_away"])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, ml_dtypes.int4])
+def test_quantize(rounding, dtype, engine):
+    finite = np.array([*np.arange(-20, 20) / 4, 0.24999999, -0.24999999, 2**22 + 0.5, 1e30, -1e30], "f4")
+    low, high = ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max
+    want = [min(max(FORMULAS[rounding](float(item), 2) + 3, low), high) for item in finite]
+    x = np.append(finite, np.array([np.inf, -np.inf, np.nan], "f4"))
+    got = run(engine, nn.QuantizeOp, x, np.array(0.5, "f4"), np.array(3, dtype), rounding=rounding)
+    assert got.astype(int).tolist() == [*want, high, low, 3]
+
+
+def test_dequantize_per_axis(engine):
+    stored, scales, points = (
+        np.array([[0, 255], [7, 9]], "u1"),
+        np.array([[0.5], [2]], "f4"),
+        np.array([[255], [8]], "u1"),
+    )
+    assert run(engine, nn.DequantizeOp, stored, scales, points).tolist() == [[-127.5, 0], [-2, 2]]
