@@ -156,7 +156,10 @@ class Node:
         return self.attribute(name, AttributeProto.INT, default, lambda found: found.i)
 
     def flag(self, name: str, default: bool = False) -> bool:
-        return bool(self.integer(name, default))
+        """Runtimes disagree on what any other number means."""
+        value = self.integer(name, default)
+        self.expect(value in (0, 1), f"its attribute '{name}' must be 0 or 1, not {value}")
+        return bool(value)
 
     def integers(self, name: str, default: Any = REQUIRED) -> list[int]:
         return self.attribute(name, AttributeProto.INTS, default, lambda found: list(found.ints))

@@ -83,6 +83,26 @@ def test_state_that_changes_rank(step, target):
 
 
 @on_each_target
+def test_a_stack_with_no_trip_has_the_declared_sizes(target):
+    model = parsed("""m (float[5] x, int64 trips) => (float[] all) <int64[1] one = {1}> {
+        all = Loop(trips, "") <body = body (int64 i, bool go) => (bool on, float[1] item) {
+            on = Identity(go) start = Mul(i, one) end = Add(i, one) item = Slice(x, start, end)
+        }>
+    }""")
+    assert_matches_peer(model, *({"x": noise(5), "trips": np.array(n)} for n in (0, 3)), target=target)
+
+
+@on_each_target
+@pytest.mark.parametrize("open_axes", [(), (0,)])
+def test_a_recurrent_layer_with_no_step_keeps_its_state(open_axes, target):
+    start = noise(1, 2, 4)
+    model, feeds = one_node(
+        "RNN", fed(0, 2, 3, open_axes=open_axes), noise(1, 4, 3), noise(1, 4, 4), None, None, start, outputs=2
+    )
+    assert_close(lowerdeck.compile(model, target=target).run(feeds), [noise(0, 1, 2, 4), start])
+
+
+@on_each_target
 def test_scan_axes_and_directions(target):
     model = parsed("""m (float[3] start, float[3, n] x, float[n, 3] z) => (float[] last, float[] all) {
         last, all = Scan(start, x, z) <

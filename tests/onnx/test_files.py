@@ -146,6 +146,7 @@ DOUBLING = "\n".join(
         ("y = Add(x)", "", ModelError, "input 1 is missing"),
         ("y = Softmax<axis = 1.0>(x)", "", ModelError, "'axis' must be of type INT"),
         ("y = Softmax<axis = 3>(x)", "", ModelError, "axis 3 is not an axis"),
+        ("y = ArgMax<keepdims = 2>(x)", "", ModelError, "must be 0 or 1"),
         ("y = Relu(nowhere)", "", ModelError, "nothing defines the tensor 'nowhere'"),
         ("y = Add(x, z) z = Relu(y)", "", ModelError, "cycle"),
         ("y = Relu(x) y = Neg(x)", "", ModelError, "computed twice"),

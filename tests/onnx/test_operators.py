@@ -128,6 +128,7 @@ def others():
         yield case("Pad", CUBE, Fed([2, -1, -1, 2]), None, [0, 2], mode=mode, opset=19)
     yield case("DepthToSpace", IMAGE, blocksize=2, mode="CRD")
     yield case("Hardmax", CUBE, opset=11)
+    yield case("Hardmax", fed(2, 0, open_axes=(1,)))
     yield case("LogSoftmax", CUBE, axis=1, opset=11)
     yield case("Gather", CUBE, -2, axis=1)
     yield case("GatherElements", CUBE, Fed(-DIGITS[:6].reshape(2, 3, 2).astype(np.int32)), axis=1)

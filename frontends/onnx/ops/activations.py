@@ -106,7 +106,10 @@ def _along_axis(node: Node, x: Value, axis: int) -> Value:
         return x.apply(nn.SoftmaxOp, axis=axis)
     if node.op_type == "LogSoftmax":
         return _log_softmax(x.widened(), axis).cast(x.dtype)
-    best = x.apply(nn.ArgReduceOp, kind="max", axis=axis)
+    spare = 1 - sizes.minimum(x.shape[axis], 1)  # an empty axis has no maximum
+    best = x.pad([(0, spare if own == axis else 0) for own in range(x.rank)]).apply(
+        nn.ArgReduceOp, kind="max", axis=axis
+    )
     return x.graph.iota(x.shape[axis], axis, x.rank).equal(best).cast(x.dtype)
 
 

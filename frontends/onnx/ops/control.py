@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from onnx import ValueInfoProto
 from xdsl.utils.exceptions import VerifyException
 
 from ....dialects import nn
@@ -116,7 +117,26 @@ def loop(graph: Graph, node: Node) -> Sequence[Value | None]:
         condition, state, items = trip(len(unrolled), state)
         unrolled.append(items)
     stacks = [*([item.unsqueeze([0]) for item in items] for items in unrolled), *stacks]
-    return [*state, *(graph.concat(pieces, 0) for pieces in zip(*stacks))]
+    stacked = zip(zip(*stacks), node.graph_proto("body").output[1 + len(state) :])
+    return [*state, *(_as_declared_if_empty(graph.concat(pieces, 0), item) for pieces, item in stacked)]
+
+
+def _as_declared_if_empty(stack: Value, item: ValueInfoProto) -> Value:
+    """With no trip, only the file can tell the sizes that the body would have computed."""
+    (length, *shape), dims = stack.shape, item.type.tensor_type.shape.dim
+    if len(dims) != len(shape):
+        return stack
+    ran = sizes.minimum(length, 1)
+    known = [
+        own if isinstance(own, int) or dim.dim_value <= 0 else sizes.choose(ran, own, dim.dim_value)
+        for own, dim in zip(shape, dims)
+    ]
+    return stack.reshape([length, *known])
+
+
+def step_of(x: Value, position: Size) -> Value:
+    """One position along the first axis. If that is empty, the loop that asks never runs, but its body is built."""
+    return x.graph.full(x.shape[1:], 0, x.dtype) if x.shape[0] == 0 else x.take(0, position)
 
 
 def _goes_on(node: Node, left: Size | None, condition: Value | None, cause: str) -> bool:
@@ -139,7 +159,7 @@ def _scan(
         graph.require(x.shape[0], length, "the scanned inputs have the lengths {1} and {0}", equal=True)
 
     def trip(counter: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
-        items = [x.take(0, length - 1 - counter if back else counter) for x, back in zip(scanned, backward)]
+        items = [step_of(x, length - 1 - counter if back else counter) for x, back in zip(scanned, backward)]
         results = _present(body([*state, *items]))
         return None, results[: len(state)], results[len(state) :]
 
@@ -157,7 +177,7 @@ def scan_batches(graph: Graph, node: Node) -> list[Value]:
     inputs = node.inputs(1)
 
     def one_batch(counter: Expr, _: list[Value]) -> tuple[None, list[Value], list[Value]]:
-        state, scanned = _state_and_scanned(node, [x.take(0, counter) for x in inputs])
+        state, scanned = _state_and_scanned(node, [step_of(x, counter) for x in inputs])
         final, stacks = _scan(node, state, scanned, node.integers("directions", [0] * len(scanned)))
         return None, [], [*final, *stacks]
 

@@ -41,7 +41,8 @@ def gemm(graph: Graph, node: Node) -> Value:
         b.rank == 2 and (a.rank == 2 or node.opset >= 29), f"it takes matrices, not ranks {a.rank} and {b.rank}"
     )
     y = scaled(
-        numpy_matmul(node, swapped(a, node.flag("transA")), swapped(b, node.flag("transB"))), node.real("alpha", 1.0)
+        numpy_matmul(node, swapped(a, node.integer("transA", 0) != 0), swapped(b, node.integer("transB", 0) != 0)),
+        node.real("alpha", 1.0),
     )
     if addend is None or beta == 0:
         return y
@@ -56,6 +57,8 @@ def determinant(graph: Graph, node: Node) -> Value:
     node.expect(x.rank >= 2, "its input needs two axes")
     graph.require(x.shape[-2], x.shape[-1], "a matrix of {0} by {1} is not square", equal=True)
     size, batch = x.shape[-1], x.shape[:-2]
+    if size == 0:
+        return graph.full(batch, 1, x.dtype)
     rows = graph.iota(size, 0, 2)
 
     def eliminate(column: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:

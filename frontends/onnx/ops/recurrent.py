@@ -12,6 +12,7 @@ from ....support.sizes import Expr, Size
 from ..node import Node
 from ..registry import converter
 from . import activations
+from .control import step_of
 
 Activation = Callable[[Value], Value]
 
@@ -163,7 +164,7 @@ def _run(x: Value, initial: list[Value], step: Step, lengths: Value | None, back
 
     def trip(counter: Expr | int, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
         time = steps - 1 - counter if backward else counter
-        after = step(x.take(0, time), state)
+        after = step(step_of(x, time), state)
         output = after[0]
         if lengths is not None:
             active = lengths > time

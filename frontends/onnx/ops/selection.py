@@ -18,10 +18,8 @@ def non_max_suppression(graph: Graph, node: Node) -> Value:
     boxes, scores, limit, overlap, floor = node.input(0), node.input(1), scalar(2), scalar(3), scalar(4)
     limit = graph.constant(0, I64) if limit is None else limit.cast(I64)
     thresholds = [graph.constant(0, F32) if overlap is None else overlap, *([] if floor is None else [floor])]
-    center = node.integer("center_point_box", 0)
-    node.expect(center in (0, 1), "center_point_box must be 0 or 1")
     operands = [boxes, scores, limit, *(threshold.cast(scores.dtype) for threshold in thresholds)]
-    return graph.build(nn.NmsOp, *operands, count=graph.fresh_symbol("selected"), center=bool(center))
+    return graph.build(nn.NmsOp, *operands, count=graph.fresh_symbol("selected"), center=node.flag("center_point_box"))
 
 
 @converter("NonZero")
@@ -74,7 +72,9 @@ def unique(graph: Graph, node: Node) -> list[Value]:
         keys = rows.take(1, width - 1 - done).gather(state[0])
         return None, [state[0].gather(_sorted_positions(keys, length))], []
 
-    if width == 1:
+    if width == 0:
+        order = graph.iota(length)
+    elif width == 1:
         order = _sorted_positions(rows.flatten(), length).cast(I64)
     else:  # the sort is stable, so the first column, which comes last, decides most
         (order,), _ = nn.build_loop(graph, width, None, [graph.iota(length)], sort_by_column)
