@@ -109,6 +109,11 @@ class Node:
             self.graph.require(0, size, "a size cannot be negative, but is {1}")
         return found
 
+    def size(self, position: int) -> Size:
+        found = self.sizes(position)
+        expect(len(found) == 1, f"its input {position} must be one integer, not {len(found)}")
+        return found[0]
+
     def ints(self, position: int) -> list[int]:
         """An input that decides a rank or an axis, so that it must be known when compiling."""
         array = self.integer_input(position).array

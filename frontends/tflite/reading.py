@@ -119,8 +119,7 @@ def _options(operator: Any) -> tuple[dict[str, Any], frozenset[str]]:
 
 
 def _quantization(parameters: Any) -> Quantization | None:
-    scales = () if parameters is None else _numbers(parameters, "Scale")
-    if not any(scales):
+    if parameters is None or not any(scales := _numbers(parameters, "Scale")):
         return None
     points = _numbers(parameters, "ZeroPoint") or (0,)
     if len(points) not in (1, len(scales)):
@@ -134,8 +133,8 @@ def _without_blocks(tensor: Tensor, parameters: Any, tensors: list[Tensor]) -> T
     if parameters is None or not parameters.DetailsType() or tensor.obstacle:
         return tensor
     details, stored = parameters.Details(), tensor.data
-    plain = parameters.DetailsType() == _BLOCKWISE and details is not None and not _has_field(details, 3)
-    if not plain or stored is None or stored.ndim != 2:
+    by_blocks = parameters.DetailsType() == _BLOCKWISE
+    if not by_blocks or details is None or _has_field(details, 3) or stored is None or stored.ndim != 2:
         return replace(tensor, obstacle="is quantised in a custom way")
     scale_index, zero_index, block = (details.GetSlot(slot, 0, Int32Flags) for slot in (4, 6, 8))
     scales = tensors[_index(scale_index, len(tensors), f"the tensor '{tensor.name}'", "tensor")].data

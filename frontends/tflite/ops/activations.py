@@ -26,7 +26,7 @@ def relu(graph: Graph, node: Node) -> Value:
     x, y, bounds = node.operand(0), node.output_tensor(), _BOUNDS[node.kind]
     if not x.is_quantized:
         return results.clamped(x.value, bounds)
-    if x.quantization == y.quantization:
+    if (x.dtype, x.quantization) == (y.dtype, y.quantization):
         return results.clamped(x.value, results.stored_bounds(y, bounds), y.limits)
     return requantized(x.centered(), ratio(x.scale, over=y.scale), y, bounds)
 

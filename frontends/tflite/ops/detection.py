@@ -62,8 +62,7 @@ def _soft_suppressed(boxes: Value, scores: Value, limit: Size, scalars: list[Val
 
 @converter("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", limits="equal scores go by position")
 def non_max_suppression(graph: Graph, node: Node) -> list[Value]:
-    boxes, scores, limit = node.input(0, 2), node.input(1, 1), graph.bind_size(node.integer_input(2), "limit")
-    graph.require(0, limit, "the most boxes to keep cannot be {1}")
+    boxes, scores, limit = node.input(0, 2), node.input(1, 1), node.size(2)
     is_v5 = node.kind.endswith("V5")
     scalars = [node.input(position).reshape([]) for position in range(3, 6 if is_v5 else 5)]
     expect(all(value.dtype == F32 for value in (boxes, scores, *scalars)), "it takes float32")

@@ -100,7 +100,7 @@ def dynamic_update_slice(graph: Graph, node: Node) -> Value:
 
 @converter("ONE_HOT", quantized=True)
 def one_hot(graph: Graph, node: Node) -> Value:
-    index, depth = node.integer_input(0).cast(I64), graph.bind_size(node.integer_input(1), "depth")
+    index, depth = node.integer_input(0).cast(I64), node.size(1)
     axis = index.axis(node.option("axis"), extra=1)
     hot = index.unsqueeze([axis]).equal(graph.iota(depth, axis, index.rank + 1))
     return graph.select(hot, node.input(2).reshape([]), node.input(3).reshape([]))
@@ -157,7 +157,7 @@ def unsorted_segments(graph: Graph, node: Node) -> Value:
     x, index, combine = node.input(0), node.integer_input(1), _SEGMENTS[node.kind]
     expect(x.dtype != BOOL, "its data must be numbers")
     info = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-    count, empty = graph.bind_size(node.integer_input(2), "segments"), {"max": info.min, "min": info.max, "mul": 1}
+    count, empty = node.size(2), {"max": info.min, "min": info.max, "mul": 1}
     start = graph.full([count + 1, *x.shape[index.rank :]], empty.get(combine, 0), x.dtype)
     return start.apply(nn.ScatterOp, x, index.cast(I64).maximum(-1) + 1, axis=0, combine=combine).slice(0, 1, count)
 

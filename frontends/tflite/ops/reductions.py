@@ -103,7 +103,6 @@ def along_rows(x: Value, positions: Value) -> Value:
 
 @converter("TOPK_V2", quantized=True)
 def top_k(graph: Graph, node: Node) -> list[Value]:
-    x, counts = node.input(0), node.sizes(1)
-    expect(len(counts) == 1, "k must be one integer")
-    positions = largest_positions(x, counts[0])
+    x = node.input(0)
+    positions = largest_positions(x, node.size(1))
     return [along_rows(x, positions), positions.cast(node.output_dtype(1))]
