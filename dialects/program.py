@@ -11,12 +11,14 @@ from xdsl.utils.exceptions import VerifyException
 from ..support import sizes
 from ..support.errors import ModelError
 from ..support.interface import Form, Port, Quantization
+from ..support.targets import Target
 from . import syntax
 from .attributes import Param, ShapedType, TensorType
 from .base import Op, mentioned_symbols, node_name, shapes_of
 
 IR_VERSION = 1
 VERSION_KEY = "lowerdeck.version"
+TARGET_KEY = "lowerdeck.target"
 OPTIONAL_KEY = "lowerdeck.optional"  # the inputs that the file lets be absent, and that this module takes as present
 
 
@@ -27,6 +29,11 @@ def build_module(body: Block, results: Sequence[SSAValue], inputs: Sequence[Port
     set_ports(main, "inputs", inputs)
     set_ports(main, "outputs", outputs)
     return ModuleOp([main], {VERSION_KEY: Param(IR_VERSION)})
+
+
+def target_of(module: ModuleOp) -> Target:
+    stored = module.attributes.get(TARGET_KEY)
+    return Target(*stored.data) if isinstance(stored, Param) else Target()
 
 
 def main_function(module: ModuleOp) -> FuncOp:

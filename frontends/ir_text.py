@@ -1,15 +1,18 @@
 """IR as text, with its large weights in a file beside it."""
 
-from contextlib import nullcontext
+import re
+from contextlib import nullcontext, suppress
 from io import StringIO
 from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
+from xdsl.utils.lexer import Input, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from ..dialects import make_context
 from ..dialects.attributes import Array, Param, array_store
@@ -17,6 +20,26 @@ from ..dialects.program import IR_VERSION, VERSION_KEY
 from ..support.errors import ModelError
 from ..support.files import replacing
 from .weights import read_weights, weights_beside, write_weights
+
+
+class _Lexer(MLIRLexer):
+    """xDSL's own takes exponential time over a string that is never closed, and reads non-ASCII ones as bytes."""
+
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        token = super()._lex_string_literal(start_pos)
+        if token.kind is MLIRTokenKind.BYTES_LIT and isinstance(token.span, StringLiteral):
+            with suppress(UnicodeDecodeError):
+                token.span.bytes_contents.decode()
+                return Token(MLIRTokenKind.STRING_LIT, token.span)
+        return token
+
+
+class _Parser(Parser):
+    def __init__(self, context: Context, text: str, label: str) -> None:
+        super().__init__(context, "", label)
+        self._parser_state = ParserState(_Lexer(Input(text, label)))
 
 
 def module_text(module: Operation, generic: bool = False, locations: bool = False, weights: bool = False) -> str:
@@ -45,7 +68,7 @@ def read_module(data: bytes, label: str, context: Context | None = None, weights
         raise ModelError(f"{label} begins like IR, but is not UTF-8 text") from None
     with array_store(read_weights(weights)) if weights else nullcontext():
         try:
-            module = Parser(context or make_context(), text, label).parse_module()
+            module = _Parser(context or make_context(), text, label).parse_module()
         except ParseError as error:
             line = 1 + text.count("\n", 0, error.span.start)
             column = error.span.start - text.rfind("\n", 0, error.span.start)

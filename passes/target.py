@@ -7,15 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects.attributes import Param
+from ..dialects.program import TARGET_KEY, target_of
 from ..support.errors import InputError
 from ..support.targets import KINDS, NAMED_CPUS, Target
 
-TARGET_KEY = "lowerdeck.target"
-
-
-def target_of(module: ModuleOp) -> Target:
-    stored = module.attributes.get(TARGET_KEY)
-    return Target(*stored.data) if isinstance(stored, Param) else Target()
+__all__ = ["TARGET_KEY", "SetTarget", "target_of"]
 
 
 @dataclass(frozen=True)

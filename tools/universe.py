@@ -29,5 +29,5 @@ class TfliteFrontend(OnnxFrontend):
 UNIVERSE = Universe(
     all_dialects=dict(DIALECTS),
     all_passes={name: lambda kind=kind: kind for name, kind in own_passes().items()},
-    all_frontends={kind.name: lambda kind=kind: kind for kind in (OnnxFrontend, TfliteFrontend)},
+    all_frontends={"onnx": lambda: OnnxFrontend, "tflite": lambda: TfliteFrontend},
 )

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import host, nn, program
 from ...dialects.attributes import Param
-from ...passes.target import target_of
+from ...dialects.program import target_of
 from ...runtime.native import NativeProgram, Operand, aligned_bytes, target_machine
 from ...support.targets import Cpu
 from .entry import Entry

@@ -120,3 +120,8 @@ def test_a_failed_allocation_is_an_error_and_the_model_goes_on(target):
 def test_the_limits_hold_in_every_format(source):
     with pytest.raises(lowerdeck.UnsupportedError, match="past the limit"):
         lowerdeck.compile(source, "interp")
+
+
+def test_a_string_that_is_never_closed_does_not_hang_the_parser():
+    with pytest.raises(lowerdeck.ModelError, match="closing string"):
+        lowerdeck.compile(b'"builtin.module ' + b"x" * 200)

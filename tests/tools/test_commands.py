@@ -26,13 +26,22 @@ from lowerdeck.tools.comparing import Difference, compare
 from tflite_models import Net, T, out
 
 FAULTS = """
-from lowerdeck.dialects import loop, simd
+from lowerdeck.dialects import loop
 from lowerdeck.rewriting import *
 
 class DropTanh(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.TanhOp, rewriter):
         rewriter.replace(op, [], op.operands)
+
+class SkipLastTerm(ModulePass):
+    def apply(self, ctx, module):
+        for kernel in module.walk():
+            if isinstance(kernel, loop.MapOp) and {"conv2", "skip", "squash"} <= set(kernel.nodes):
+                for op in kernel.walk():
+                    if isinstance(op, loop.ReduceOp):
+                        *outer, (variable, extent) = op.axes
+                        op.axes = [*outer, (variable, extent - 1)]
 """
 FOREVER = """m (float x) => (float y) {
     y = Loop("", always, x) <body = b (int64 i, bool go, float a) => (bool again, float next) {
@@ -214,6 +223,14 @@ def test_check_names_the_first_wrong_tensor(against):
     assert (first["name"], first["node"], first["operator"]) == ("squashed", "squash", "Tanh")
     np.testing.assert_allclose(first["error"], np.abs(np.subtract(*reference("joined", "squashed"))).max(), rtol=1e-4)
     assert "the first tensor that diverges is 'squashed'" in run(line, 1).out
+
+
+@pytest.mark.parametrize("against", ["interp", "onnxruntime"])
+def test_check_finds_a_fault_that_exists_only_in_a_fused_kernel(against):
+    line = f"check m.onnx --against {against} --load faults.py -p loops,skip-last-term"
+    first = report(line, 1)["first_divergence"]
+    assert (first["name"], first["fused_with"]) == ("squashed", ["conv2", "skip"])
+    assert report(f"{line} --expose joined")["ok"]  # with that kernel gone, so is the fault
 
 
 @pytest.mark.parametrize("culprit", [0, 1, 57, 198, 199])

@@ -5,7 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...dialects import loop, nn, program
+from ...driver import Compilation
 from ...frontends.outline import Node, outline_of
+from ...passes.rewriting import producer, remove_dead_ops
 from ...support.errors import LowerdeckError
 from ..comparing import Difference
 from ..compiling import compilation_of, compiled
@@ -21,7 +28,13 @@ def run(flags: Namespace) -> int:
     against = flags.against or installed_peer(source) or "interp"
     if against != "interp":
         require_peer(against, source)
-    model, _ = compiled(compilation)
+    kernels: list[tuple[str, ...]] = []  # the nodes of each
+
+    def note_kernels(stage: str, module: ModuleOp | None) -> None:
+        if stage == "loops" and module is not None:
+            kernels[:] = [op.nodes for op in module.walk() if isinstance(op, loop.MapOp)]
+
+    model, _ = compiled(replace(compilation, on_stage=note_kernels))
     inputs = inputs_for(model.signature, flags)
     with progress("running") as show:
         got = model.run(inputs)
@@ -38,9 +51,12 @@ def run(flags: Namespace) -> int:
         def probe(tensor: str) -> Difference:
             show(f"looking for the first tensor that diverges: {tensor}")
             cut = replace(compilation, options=replace(compilation.options, outputs=(tensor,)))
-            return judge(cut, against, inputs, cut.model().run(inputs), flags.tolerance)[0]
+            return judge(cut, against, inputs, [_as_computed(cut, inputs)], flags.tolerance)[0]
 
         first = first_divergence(outline_of(source).nodes, wrong, probe) if wrong and not source.is_ir else None
+    if first:
+        together = (node for nodes in kernels if first["node"] in nodes for node in nodes)
+        first["fused_with"] = [node for node in dict.fromkeys(together) if node != first["node"]]
     result = {"ok": not wrong, "target": compilation.target, "against": against, "first_divergence": first}
     if flags.json:
         print_json({**result, "outputs": [{"name": name, **asdict(difference)} for name, difference in outputs]})
@@ -51,7 +67,35 @@ def run(flags: Namespace) -> int:
             origin = f"from node '{first['node']}' ({first['operator']})"
             print(printable(f"the first tensor that diverges is '{first['name']}', {origin}"))
             print(f"  {first['description']}")
+            if first["fused_with"]:
+                print(printable(f"  its kernel also computes {', '.join(map(repr, first['fused_with']))}"))
     return int(bool(wrong))
+
+
+def _as_computed(cut: Compilation, inputs: Mapping[str, Any]) -> Any:
+    """The one output, from the kernel that computes it in the whole model.
+
+    That is in the compiler's layout. A transpose back to the file's would fuse with the last ops and take them out of
+    their kernel, so it is left to numpy.
+    """
+    perms = []
+
+    class KeepLayout(ModulePass):
+        name = "keep-layout"
+
+        def apply(self, ctx: Context, op: ModuleOp) -> None:
+            main = program.main_function(op)
+            end = program.returned(main)
+            if transpose := producer(end.operands[0], nn.TransposeOp) if end.operands else None:
+                perms.append(transpose.perm)
+                end.operands[0] = transpose.input
+                main.update_function_type()
+                remove_dead_ops(op)
+
+    if cut.target != "interp":
+        cut = replace(cut, extra={**cut.extra, "optimize": [*cut.extra.get("optimize", ()), KeepLayout()]})
+    (value,) = cut.model().run(inputs)
+    return value.transpose(perms[-1]) if perms else value
 
 
 def first_divergence(
