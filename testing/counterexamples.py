@@ -173,6 +173,8 @@ def _smaller_modules(example: Counterexample) -> Iterator[tuple[ModuleOp, Inputs
     outputs, ports = program.returned(main).operands, program.ports(main, "inputs") + program.ports(main, "outputs")
     if any(port.form in ("state", "absent") for port in ports) or len(ports) != len(main.args) + len(outputs):
         return
+    if any(op.dialect_name() in ("loop", "host") for op in main.walk()):
+        return  # a value there may be a buffer that is only partly written
     recorder = Recorder()
     if example.inputs is not None:
         run_interpreted(example.module, example.inputs, recorder)

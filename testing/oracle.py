@@ -8,6 +8,7 @@ correct implementation may, and an element is only held to the precision that it
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -31,6 +32,7 @@ ULPS = 4  # by which an approximated function may be off, and a sum relative to 
 
 _ROUNDED = {nn.AddOp: np.add, nn.SubOp: np.subtract, nn.MulOp: np.multiply, nn.DivOp: np.divide, nn.SqrtOp: np.sqrt}
 _EXACT = (nn.NegOp, nn.AbsOp, nn.SignOp, nn.FloorOp, nn.CeilOp, nn.RoundOp, nn.RemOp, nn.ModOp, nn.CastOp)
+_BOUNDS = (np.minimum, np.maximum)
 _MOVING = (nn.SelectOp, nn.BitcastOp)
 _SUMS = (nn.MatmulOp, nn.FilterOp, nn.PoolOp, nn.ReduceOp, nn.ScanOp)
 _COMPUTING = (CustomOp, nn.ElementwiseOp, nn.SoftmaxOp, nn.NormalizeOp, nn.ScatterOp, *_SUMS)
@@ -42,6 +44,14 @@ def run_interpreted(module: ModuleOp, inputs: Inputs, interpreter: Interpreter |
     return model.run(inputs)
 
 
+def _blurred(scrambler: np.uint64, values: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
+    """For the sums and functions in kernels. Equal values move alike, since two points may write the same one."""
+    wide, info = values.astype(np.float64), np.finfo(values.dtype)
+    signs = (values.view(dtypes.unsigned_like(values.dtype)) * scrambler >> np.uint64(63)) * 2.0 - 1
+    error = ULPS * float(info.eps) * magnitudes + float(info.tiny)
+    return np.where(np.isfinite(wide) & np.isfinite(error), wide + signs * error, wide).astype(values.dtype)
+
+
 class _Disturbed(Interpreter):
     """With `regrouped`, even an exact sum is as uncertain as its terms, since a rewrite may round those."""
 
@@ -49,6 +59,7 @@ class _Disturbed(Interpreter):
         super().__init__()
         self.regrouped = regrouped
         self.random = np.random.default_rng(seed)
+        self.blur = partial(_blurred, self.random.integers(1 << 62, dtype=np.uint64) * np.uint64(2) + np.uint64(1))
 
     def run_op(self, op: Operation, operands: list[Any]) -> Sequence[Any]:
         dtype = nn.type_of(op.results[0]).dtype if isinstance(op, _COMPUTING) and len(op.results) == 1 else dtypes.BOOL
@@ -107,6 +118,9 @@ class _Disturbed(Interpreter):
             count = self.evaluate(op, [np.full(finite[0].shape, 1 + ulps)]) - 1
             return np.where((extremes[0] < wide.tiny) | (extremes[1] > wide.max), np.inf, error + size * count)
         magnitude = np.nan_to_num(self.evaluate(op, finite), posinf=np.inf)
+        if isinstance(op, nn.ConvOp) and _may_mix_pixels(op):
+            spread = finite[0].max((1, 2), keepdims=True, initial=0) @ finite[1].sum((0, 1))
+            magnitude = np.maximum(magnitude, spread)
         if isinstance(op, nn.FilterOp):  # padding may or may not be multiplied by a weight that is not finite
             sound = np.isfinite(operands[1].astype(np.float64)).all(tuple(range(result.ndim - 1)))
             magnitude = np.where(sound, magnitude, np.inf)
@@ -114,7 +128,9 @@ class _Disturbed(Interpreter):
         return np.where(largest > wide.max, np.inf, size * float(own.eps) + ulps * magnitude)
 
 
-_BOUNDS = (np.minimum, np.maximum)
+def _may_mix_pixels(op: nn.ConvOp) -> bool:
+    """Winograd's way rounds each result as coarsely as the largest of its neighbours."""
+    return nn.shape_of(op.weights)[:-2] == (3, 3) and {*op.strides, *op.dilations, op.groups} == {1}
 
 
 def _arrays(outputs: Sequence[Any]) -> Iterator[np.ndarray]:

@@ -8,23 +8,18 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..dialects import nn, program
-from ..dialects.attributes import ShapedType
-from ..dialects.base import node_name
-from ..dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
-from ..dialects.nn.detection import greedy_select
-from ..dialects.nn.folding import run_op
-from ..dialects.nn.op import Fault
-from ..support import sizes
-from ..support.errors import UnsupportedError, node_fault
+from ...dialects import nn, program
+from ...dialects.attributes import ShapedType
+from ...dialects.base import node_name
+from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
+from ...dialects.nn.detection import greedy_select
+from ...dialects.nn.folding import run_op
+from ...dialects.nn.op import Fault
+from ...support import sizes
+from ...support.errors import UnsupportedError, node_fault
 
 
-def interpret(module: ModuleOp, arguments: Sequence[Any]) -> list[Any]:
-    """The values that `main` returns. A sequence is a list of arrays."""
-    return Interpreter().run_main(module, arguments)
-
-
-class Interpreter:
+class GraphInterpreter:
     def __init__(self) -> None:
         self.values: dict[SSAValue, Any] = {}
         self.symbols: dict[str, int] = {}
@@ -104,12 +99,16 @@ class Interpreter:
                 raise UnsupportedError(f"the interpreter cannot run {op.name}")
         return []
 
-    def run_loop(self, op: nn.LoopOp, again: np.ndarray, state: list[Any]) -> list[Any]:
+    def goes_on(self, condition: SSAValue, value: Any) -> bool:
+        return bool(value)
+
+    def run_loop(self, op: nn.LoopOp, again: Any, state: list[Any]) -> list[Any]:
         done, trips = 0, self.size(op.trips)
         while True:
             self.bind(op.results, state, op.defined_symbols())
             self.symbols[str(op.counter)] = done
-            if not again or (trips is not None and done >= trips):
+            condition = nn.yielded(op.body).operands[0] if done else op.condition
+            if not self.goes_on(condition, again) or (trips is not None and done >= trips):
                 return state
             again, *state = self.run_block(op.body.block, state)
             done += 1

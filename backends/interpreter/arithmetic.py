@@ -1,0 +1,54 @@
+"""What the `simd` ops compute, on arrays of points × rows × lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...dialects import simd
+from ...dialects.nn.elementwise import DividingOp
+from ...support import dtypes
+from ...support.dtypes import BOOL, F32, F64, I32, DType
+
+# Takes results, and the magnitudes that their rounding errors are relative to. Gives other results that are as right.
+Blur = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+_APPROXIMATED = """exp expm1 log log1p erf sigmoid sin sinh asin asinh cos cosh acos acosh tan tanh atan atanh pow
+atan2""".split()  # noqa: SIM905
+
+
+def compute(op: simd.ComputeOp, operands: Sequence[np.ndarray], blur: Blur | None) -> np.ndarray:
+    dtype = op.result.type.dtype
+    if issubclass(op.MEANING, DividingOp) and dtypes.is_integer(dtype):
+        operands = [operands[0], np.where(operands[1] == 0, dtype.type(1), operands[1])]
+    parameters = {"to": dtype} if op.MEANING.PARAMETER_NAMES else {}
+    result = np.asarray(op.MEANING.evaluate(*operands, **parameters)).astype(dtype, copy=False)
+    is_inexact = op.FUNCTION in _APPROXIMATED and dtypes.is_float(dtype)
+    return blur(result, np.abs(result)) if blur and is_inexact else result
+
+
+def accumulator(dtype: DType) -> DType:
+    return F64 if dtype == F32 else dtype
+
+
+def accumulate(op: simd.AccumulateOp, a: np.ndarray, b: np.ndarray, addend: np.ndarray) -> np.ndarray:
+    if isinstance(op, simd.DotOp):
+        a, b = (np.ascontiguousarray(x)[..., None].view(kind).astype(I32) for x, kind in zip((a, b), op.parts))
+        return (a * b).sum(-1, I32) + addend
+    return (a.astype(accumulator(a.dtype)) * b + addend).astype(a.dtype)
+
+
+def fold(op: simd.FoldOp, tile: np.ndarray) -> np.ndarray:
+    lanes = np.broadcast_to(tile, (*tile.shape[:2], simd.tile_of(op.input)[1]))
+    return COMBINE[op.kind].reduce(lanes, 2, accumulator(tile.dtype), keepdims=True).astype(tile.dtype)
+
+
+def junk(dtype: DType, lanes: int) -> np.ndarray:
+    """For lanes that may hold any value: such as spoil whatever sum, maximum or minimum they get into."""
+    if dtype.kind == "f":
+        return np.full(lanes, np.nan, dtype)
+    if dtype == BOOL:
+        return np.arange(lanes) % 2 == 0
+    return np.random.default_rng(0).integers(0, 256, lanes * dtype.itemsize, np.uint8).view(dtype)
