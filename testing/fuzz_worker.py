@@ -12,9 +12,11 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
-from ..passes.pipeline import phase_passes
+from ..passes.pipeline import pipeline
+from ..passes.target import SetTarget
 from ..support import dtypes
 from ..support.errors import RunError
+from ..support.targets import NAMED_CPUS
 from .counterexamples import NothingCompared, Recorder, Run, find, shrink
 from .onnx_export import EXPORTED_OPS, NotExportable, export
 from .oracle import run_interpreted
@@ -22,6 +24,7 @@ from .strategies import ALL_TYPES, COMMON, build_graph, generators_of
 from .subjects import Compiling, Rewriting
 from .values import Inputs, trial_inputs
 
+CPUS = tuple(NAMED_CPUS)
 HANG_SECONDS = 180
 SHRINK_SECONDS = 10
 
@@ -37,9 +40,9 @@ def generate(seed: int, against: str) -> ModuleOp:
 
 
 def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:
-    """The interpreter itself is checked on what the phases before `loops` make of the graph."""
+    """The interpreter itself gets the scheduled graph, where it sees the stray reads that native code survives."""
     if target == "interp":
-        subject = Rewriting([*phase_passes("legalize"), *phase_passes("optimize")])
+        subject = Rewriting(pipeline(SetTarget("cpu", CPUS[seed % len(CPUS)], threads=1 + seed % 3)))
     else:
         subject = Compiling(target, threads=1 + seed % 3)
     example = find(subject, module, trial_inputs(module, 4, seed))

@@ -120,7 +120,8 @@ class _Disturbed(Interpreter):
         magnitude = np.nan_to_num(self.evaluate(op, finite), posinf=np.inf)
         if isinstance(op, nn.ConvOp) and _may_mix_pixels(op):
             spread = finite[0].max((1, 2), keepdims=True, initial=0) @ finite[1].sum((0, 1))
-            magnitude = np.maximum(magnitude, spread)
+            spoilt = ~np.isfinite(operands[0].astype(np.float64)).all((1, 2, 3), keepdims=True)
+            magnitude = np.where(spoilt, np.inf, np.maximum(magnitude, spread))
         if isinstance(op, nn.FilterOp):  # padding may or may not be multiplied by a weight that is not finite
             sound = np.isfinite(operands[1].astype(np.float64)).all(tuple(range(result.ndim - 1)))
             magnitude = np.where(sound, magnitude, np.inf)
@@ -129,7 +130,7 @@ class _Disturbed(Interpreter):
 
 
 def _may_mix_pixels(op: nn.ConvOp) -> bool:
-    """Winograd's way rounds each result as coarsely as the largest of its neighbours."""
+    """Winograd's way rounds each result as coarsely as the largest of its neighbours, and shares their NaN."""
     return nn.shape_of(op.weights)[:-2] == (3, 3) and {*op.strides, *op.dilations, op.groups} == {1}
 
 

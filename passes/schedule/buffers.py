@@ -131,7 +131,8 @@ class _Assigner:
 
     def _return(self, op: ReturnOp) -> None:
         """Outputs of fixed size are written where the caller wants them. The others stay alive after the call."""
-        for position, value in enumerate(op.operands):
+        for position in range(len(op.operands)):
+            value = op.operands[position]  # only now: an earlier output may have replaced the same buffer
             source, kind = source_of(value), nn.type_of(value)
             if not sizes.is_static(kind.shape):
                 self.owned.pop(source, None)
