@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 from .runtime import Model
+from .runtime.saving import load
 from .support.errors import InputError, LowerdeckError, ModelError, RunError, UnsupportedError
 from .support.interface import Quantization, TensorInfo
 
@@ -23,6 +24,7 @@ __all__ = [
     "UnsupportedError",
     "compile",
     "import_model",
+    "load",
     "rewriting",
     "testing",
 ]

@@ -1,6 +1,5 @@
 """`compile` and `import_model`: what callers may pass, and what they get."""
 
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,20 +8,21 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
+from .cache import Cache, Request, default_folder
 from .driver import Compilation
 from .frontends.importing import checked_options
 from .frontends.sources import open_source
 from .passes.rewriting import as_passes
 from .runtime import Model
-from .support.errors import InputError
+from .runtime.saving import checked_path
+from .support.targets import cpu_named
+from .support.threads import thread_count
 
 if TYPE_CHECKING:
     import onnx
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp"
 Rewrites: TypeAlias = Sequence[ModulePass | RewritePattern]
-
-MAX_THREADS = 1024
 
 
 def compile(
@@ -34,18 +34,26 @@ def compile(
     outputs: Sequence[str] | None = None,
     threads: int | None = None,
     passes: Rewrites | Mapping[str, Rewrites] | None = None,
+    cpu: str = "host",
+    cache: "bool | str | os.PathLike[str]" = False,
 ) -> Model:
     """Compiles an ONNX or TFLite model, or IR from any phase.
 
     `shapes` fixes inputs' open sizes, `constants` pins inputs or replaces initializers, and `outputs` names the
     tensors to return in place of the model's own. `threads=None` uses the cores that the process may run on.
     `passes` run on the imported module; a dict places each list after the phase that is its key.
+    `cpu` names the least processor that a saved or pickled model must run on. `cache` keeps the result for later
+    processes, in the user's cache folder or in the one given.
     """
     opened = open_source(source)
     options = checked_options(opened.label, shapes, constants, outputs)
     placed = passes if isinstance(passes, Mapping) else {None: () if passes is None else passes}
     extra = {phase: as_passes(rewrites) for phase, rewrites in placed.items()}
-    return Compilation(opened, options, target, thread_count(threads), extra).model()
+    compilation = Compilation(opened, options, target, thread_count(threads), extra, cpu=cpu_named(cpu))
+    if cache is False or any(extra.values()):
+        return compilation.model()
+    folder = default_folder() if cache is True else checked_path(cache, "cache is True, False or a folder")
+    return Cache(folder).model(Request(opened, options, target, compilation.threads, cpu), compilation.model)
 
 
 def import_model(
@@ -58,13 +66,3 @@ def import_model(
     """The model as a verified module of the `nn` dialect. The options are those of `compile`."""
     opened = open_source(source)
     return Compilation(opened, checked_options(opened.label, shapes, constants, outputs)).imported()
-
-
-def thread_count(threads: Any) -> int:
-    if threads is None:
-        return min(
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS
-        )
-    if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads must be None or a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-    return operator.index(threads)

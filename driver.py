@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -22,10 +22,15 @@ from .passes.interface import fix_shapes, signature_of
 from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
 from .passes.running import PassError, blamed_on, run_pass, verify
 from .passes.target import TARGET_KEY, SetTarget, target_of
-from .runtime import CompiledModel, Model
+from .runtime import CompiledModel, Model, Signature
 from .runtime.specializing import Specialize, SpecializingModel
 from .support.errors import InputError, NeedsInputs
-from .support.targets import Cpu, host_cpu
+
+Built = TypeVar("Built")
+
+
+def _unobserved(stage: str, module: ModuleOp | None) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,13 @@ class Compilation:
     # Users' passes, by the phase that they follow. Those under None come first, wherever the module is.
     extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
     # Told as each stage ends: a phase with its module, and last the back end with None.
-    on_stage: Callable[[str, ModuleOp | None], None] = lambda stage, module: None
+    on_stage: Callable[[str, ModuleOp | None], None] = _unobserved
+    cpu: str = "host"
 
     def model(self) -> Model:
         backend_for(self.target)
+        if self.cpu != "host" and self.target != "cpu":
+            raise InputError(f"a CPU can be named only for the target 'cpu', not for '{self.target}'")
         try:
             with paused_collector():
                 model = self._build()
@@ -79,31 +87,38 @@ class Compilation:
     def _target_for(self, module: ModuleOp) -> SetTarget:
         """From `optimize` on, a module is planned for its target and has to keep it."""
         if TARGET_KEY not in module.attributes or phase_index(phase_of(module)) < phase_index("optimize"):
-            return SetTarget(self.target, threads=self.threads)
+            return SetTarget(self.target, self.cpu, self.threads)
         with blamed_on(f"reading {TARGET_KEY}"):
             planned = target_of(module)
         if self.target not in (planned.kind, "interp"):
             raise InputError(f"{self.source.label} was lowered for the target '{planned.kind}', not '{self.target}'")
-        if self.target == "cpu" and not _runs_here(planned.machine):
+        if self.cpu not in ("host", planned.cpu):
+            raise InputError(f"{self.source.label} was lowered for the CPU '{planned.cpu}', not '{self.cpu}'")
+        if self.target == "cpu" and self.cpu == "host" and planned.machine.lacking_here():
             raise InputError(
                 f"{self.source.label} was lowered for the CPU '{planned.cpu}', whose code this machine cannot run",
                 "lower it again without --cpu",
             )
         return SetTarget(*astuple(planned))
 
-    def _build(self) -> CompiledModel:
+    def built(self, build: Callable[[ModuleOp], Built]) -> tuple[Signature, Built]:
+        """What `build` makes of the module, once that is lowered as far as the target needs."""
         backend, module = backend_for(self.target), self.imported()
         self.on_stage(phase_of(module), module)
         try:
             self.lower(module, backend.last_phase)
             signature = signature_of(module)
             with blamed_on(f"the {self.target} back end"):
-                executable = backend.build(module, self.threads)
+                result = build(module)
         except PassError as error:
             error.way_out = error.way_out or self._how_to_reproduce()
             raise
         self.on_stage("back end", None)
-        return CompiledModel(signature, executable)
+        return signature, result
+
+    def _build(self) -> CompiledModel:
+        signature, executable = self.built(lambda module: backend_for(self.target).build(module, self.threads))
+        return CompiledModel(signature, executable, self.source.name, self.threads)
 
     def _how_to_reproduce(self) -> str:
         command = ["lowerdeck-opt", str(self.source.path or "MODEL"), "--threads", str(self.threads)]
@@ -114,21 +129,13 @@ class Compilation:
         return f"`{shlex.join(command)} --until schedule` verifies each pass, and saves the IR that one fails on"
 
     def _specializer(self) -> Specialize:
-        kept = replace(self, source=_snapshot(self.source))
+        return replace(self, source=_snapshot(self.source), on_stage=_unobserved)._specialized  # which pickles
 
-        def specialize(shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]) -> CompiledModel:
-            constants = {**kept.options.constants, **constants}
-            shapes = {name: shape for name, shape in {**shapes, **kept.options.shapes}.items() if name not in constants}
-            with paused_collector():
-                return replace(kept, options=replace(kept.options, shapes=shapes, constants=constants))._build()
-
-        return specialize
-
-
-def _runs_here(cpu: Cpu) -> bool:
-    host = host_cpu()
-    features = [feature[1:] for feature in cpu.features.split(",") if feature.startswith("+")]
-    return (cpu.is_x86, cpu.is_arm) == (host.is_x86, host.is_arm) and all(map(host.has, features))
+    def _specialized(self, shapes: dict[str, tuple[int, ...]], constants: dict[str, Any]) -> CompiledModel:
+        constants = {**self.options.constants, **constants}
+        shapes = {name: shape for name, shape in {**shapes, **self.options.shapes}.items() if name not in constants}
+        with paused_collector():
+            return replace(self, options=replace(self.options, shapes=shapes, constants=constants))._build()
 
 
 def _snapshot(source: Source) -> Source:

@@ -17,6 +17,8 @@ from .weights import weights_beside
 
 def import_source(source: Source, options: ImportOptions, context: Context | None = None) -> ModuleOp:
     """A module of the caller's own, not yet verified."""
+    if source.format == "ldk":
+        raise InputError(f"{source.label} is already compiled", "open it with lowerdeck.load or `lowerdeck run`")
     if source.format == "onnx":
         from .onnx import import_onnx
 

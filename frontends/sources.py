@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from xdsl.dialects.builtin import ModuleOp
-
+from ..runtime.container import MAGIC
 from ..support.errors import InputError, ModelError
 from ..support.files import read_file
 
-Format = Literal["onnx", "tflite", "mlir", "module"]
+Format = Literal["onnx", "tflite", "mlir", "module", "ldk"]
 
 _HEAD = 4096
 _IR = re.compile(rb'(\xef\xbb\xbf)?\s*(//|"?(builtin\.module|module|func\.func|pdl\.pattern)\b|[%#!]\w+\s*=)')
@@ -44,6 +43,10 @@ class Source:
         return self.content if isinstance(self.content, Path) else None
 
     @property
+    def name(self) -> str:
+        return self.path.name if self.path else ""
+
+    @property
     def is_ir(self) -> bool:
         return self.format in ("mlir", "module")
 
@@ -54,7 +57,7 @@ class Source:
 def open_source(source: Any, label: str = "the model") -> Source:
     if isinstance(source, Source):
         return source
-    if isinstance(source, ModuleOp):
+    if "xdsl.dialects.builtin" in sys.modules and isinstance(source, sys.modules["xdsl.dialects.builtin"].ModuleOp):
         return Source("module", "the module", source)
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
@@ -77,6 +80,8 @@ def open_source(source: Any, label: str = "the model") -> Source:
 def _format_of(head: bytes, label: str) -> Format:
     if head[4:8] == b"TFL3":
         return "tflite"
+    if head.startswith(MAGIC[:4]):
+        return "ldk"
     if not head.strip():
         raise ModelError(f"{label} is empty", "download or export it again")
     if _IR.match(head):

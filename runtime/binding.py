@@ -83,8 +83,8 @@ def _as_array(slot: Slot, what: str, value: Any) -> np.ndarray:
     """Python's own numbers have no width, so they take the input's type if their values fit it."""
     refusal = InputError(f"{what} must be an array of {show_type(slot.dtype, slot.shape)}, not {type(value).__name__}")
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
+        array = _exported(value)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise InputError(refusal.message, str(error)) from None
     if array.dtype.kind in "OUS" and not isinstance(value, np.ndarray):
         raise refusal
@@ -97,6 +97,13 @@ def _as_array(slot: Slot, what: str, value: Any) -> np.ndarray:
     if not dtypes.is_float(slot.dtype) and not np.array_equal(converted, array):
         raise InputError(f"{what} has values that {slot.dtype} cannot hold")
     return converted
+
+
+def _exported(value: Any) -> np.ndarray:
+    """DLPack comes second, as it has no way to convert a type or to wait for a lazy value."""
+    if hasattr(value, "__array__") or not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    return np.from_dlpack(value)
 
 
 def _is_plain(value: Any) -> bool:

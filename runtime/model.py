@@ -1,6 +1,6 @@
 """The model that a caller holds: named inputs in, outputs out."""
 
-import threading
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from ..support import dtypes
 from ..support.errors import InputError, RunError
 from ..support.interface import TensorInfo
+from ..support.threads import Lock
 from . import binding
 from .signature import Signature, visible
 
@@ -39,6 +40,16 @@ class Model(ABC):
     def reset(self) -> None:
         """Clears the state of a streaming model."""
 
+    def save(self, path: "str | os.PathLike[str]") -> None:
+        """Writes an `.ldk` file for `lowerdeck.load`, whole or not at all. A streaming model's state is left out."""
+        from .saving import checked_path, saved_form
+
+        saved_form(self._only_variant()).write(checked_path(path, "save takes a path"))
+
+    @abstractmethod
+    def _only_variant(self) -> "CompiledModel":
+        """The one executable that stands for the model."""
+
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """`run` with the inputs by position or keyword. One output comes bare."""
         inputs = dict(zip(self._names, positional))
@@ -60,14 +71,16 @@ class Model(ABC):
 class CompiledModel(Model):
     """One executable, and the checks that stand between it and the caller."""
 
-    def __init__(self, signature: Signature, executable: Executable) -> None:
+    def __init__(
+        self, signature: Signature, executable: Executable, source_name: str = "", planned_threads: int = 1
+    ) -> None:
         super().__init__(signature)
-        self.executable = executable
+        self.executable, self.source_name, self.planned_threads = executable, source_name, planned_threads
         self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
-        self._state: list[np.ndarray] = []
-        self._state_lock = threading.Lock()
+        self.state: list[np.ndarray] = []
+        self._state_lock = Lock()
         self.reset()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -90,19 +103,30 @@ class CompiledModel(Model):
     def reset(self) -> None:
         slots = [slot for slot in self.signature.inputs if slot.form == "state"]
         with self._state_lock:
-            self._state = [np.zeros(slot.shape, slot.dtype) for slot in slots]  # pyright: ignore
+            try:
+                self.state = [np.zeros(slot.shape, slot.dtype) for slot in slots]  # pyright: ignore
+            except (MemoryError, ValueError):
+                raise RunError("there is not enough memory for the model's state") from None
+
+    def _only_variant(self) -> "CompiledModel":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .saving import saved_form, unpickled
+
+        return unpickled, (b"".join(saved_form(self).pieces()), self.state)
 
     @property
     def is_streaming(self) -> bool:
-        return bool(self._state)
+        return bool(self.state)
 
     def continue_from(self, other: "CompiledModel | None") -> None:
         """Takes over the state of another variant of the same model. With none, it starts afresh."""
         if other is None:
             return self.reset()
-        if [(x.dtype, x.shape) for x in self._state] != [(x.dtype, x.shape) for x in other._state]:
+        if [(x.dtype, x.shape) for x in self.state] != [(x.dtype, x.shape) for x in other.state]:
             raise InputError("these inputs need a state of another shape than the calls before", "call reset() first")
-        self._state = other._state
+        self.state = other.state
 
     def _check_and_run(self, inputs: Mapping[str, Any]) -> list[Any]:
         binding.check_names(inputs, self._slots)
@@ -115,14 +139,14 @@ class CompiledModel(Model):
             if all(array.dtype != dtypes.BOOL for array in values.values()):  # their values are checked too
                 self._accepted = tuple((s.name, values[s.name].dtype, values[s.name].shape) for s in self._slots)
             return self.executable([values[slot.name] for slot in self._slots])
-        if not self._state:
+        if not self.state:
             return self._run_ports(values)
         with self._state_lock:
             return self._run_ports(values)
 
     def _run_ports(self, values: Mapping[str, Any]) -> list[Any]:
         packs = self.signature.packs_sequences
-        arguments, old_state = [], iter(self._state)
+        arguments, old_state = [], iter(self.state)
         for slot in self.signature.inputs:
             if slot.form == "state":
                 arguments.append(next(old_state))
@@ -138,5 +162,5 @@ class CompiledModel(Model):
                 outputs.append(binding.unpack_sequence(next(results), next(results)))
             else:
                 outputs.append(None if slot.form == "absent" else next(results))
-        self._state = new_state
+        self.state = new_state
         return outputs

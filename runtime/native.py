@@ -33,6 +33,7 @@ from ..support.targets import Cpu, host_cpu
 FIRST_SIZE = 2
 INTERRUPTED = 1  # the status
 CONTEXT_BYTES = 1024  # of a context with one thread, before its arena
+_OBJECT_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
 _PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
 
 
@@ -70,32 +71,40 @@ class NativeProgram:
     symbols: tuple[str, ...]  # the open sizes of the inputs
     faults: tuple[Fault, ...]
     launches: tuple[Launch, ...]
+    # Enough for the buffers that are not in the arena, or None if that depends on the inputs.
+    heap_bytes: int | None = None
+
+    def check(self) -> None:
+        """Raises ValueError unless the parts of a program from a file fit together."""
+        shapes = [operand.shape for operand in (*self.inputs, *self.outputs)]
+        if any(isinstance(size, int) and size < 0 for shape in shapes for size in shape):
+            raise ValueError("a size is negative")
+        if set(self.symbols) != {size for kind in self.inputs for size in kind.shape if isinstance(size, str)}:
+            raise ValueError("its open sizes are not those of its inputs")
+        if not self.code.startswith(_OBJECT_MARKS) or not (self.prefix.isascii() and self.prefix.isidentifier()):
+            raise ValueError("its code is not an object file")
 
 
-def aligned_bytes(count: int) -> np.ndarray:
-    room = np.zeros(count + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:count]
-
-
-def new_target_machine(cpu: Cpu) -> binding.TargetMachine:
+def new_target_machine(cpu: Cpu, effort: int = 2) -> binding.TargetMachine:
+    """A processor's name would imply instructions beyond its features, so it is left to each function's `tune-cpu`."""
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    target = binding.Target.from_triple(cpu.triple)
-    return target.create_target_machine(cpu.name, cpu.features, opt=2, reloc="pic", codemodel="small")
+    target, least = binding.Target.from_triple(cpu.triple), "x86-64" if cpu.is_x86 else "generic"
+    return target.create_target_machine(least, cpu.features, opt=effort, reloc="pic", codemodel="small")
 
 
 target_machine = cache(new_target_machine)
 
 
-def _engine(text: str = "") -> binding.ExecutionEngine:
+def new_engine(text: str = "", effort: int = 0) -> binding.ExecutionEngine:
     module = binding.parse_assembly(text, binding.create_context())
-    return binding.create_mcjit_compiler(module, new_target_machine(host_cpu()))  # it takes over the machine
+    return binding.create_mcjit_compiler(module, new_target_machine(host_cpu(), effort))  # it takes over the machine
 
 
 @cache
 def _python_call() -> tuple[Any, int, binding.ExecutionEngine]:
     text = resources.files(__package__).joinpath("python_call.ll").read_text()
-    engine = _engine(Template(text).substitute(object_header=object.__basicsize__))
+    engine = new_engine(Template(text).substitute(object_header=object.__basicsize__))
     engine.finalize_object()
     call = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)(
         engine.get_function_address("call_model")
@@ -107,15 +116,17 @@ class _Code:
     """The loaded object. Contexts keep it alive, since their threads run in it."""
 
     def __init__(self, program: NativeProgram) -> None:
-        here = host_cpu()
-        lacking = sorted(set(program.cpu.features.split(",")) - set(here.features.split(",")) - {""})
-        if program.cpu.triple.split("-")[0] != here.triple.split("-")[0] or lacking:
-            needs = ", ".join(name[1:] for name in lacking[:4]) or program.cpu.triple
-            raise UnsupportedError(f"the model was compiled for a CPU with {needs}, unlike this one", "compile it here")
-        self.engine = engine = _engine()
+        if lacking := program.cpu.lacking_here():
+            raise UnsupportedError(
+                f"it is compiled for the CPU '{program.cpu.name}', and this one lacks {', '.join(lacking[:6]):.200}",
+                "compile it on this machine, or name an older processor with --cpu or cpu=",
+            )
+        self.engine = engine = new_engine()
         engine.add_object_file(binding.ObjectFileRef.from_data(program.code))
         engine.finalize_object()
         address = lambda name: engine.get_function_address(f"{program.prefix}_{name}")
+        if not all(map(address, ("create", "run", "destroy"))):
+            raise ValueError("its code lacks a function")
         self.run = address("run")
         self.create = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)(address("create"))
         self.destroy = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address("destroy"))
@@ -133,7 +144,8 @@ class _Context:
         self.address = code.create(threads, None)
         if not self.address:
             raise RunError(f"there is not enough memory for the model's {program.arena_bytes >> 20} MB of buffers")
-        weakref.finalize(self, _destroy, code, self.address, os.getpid())
+        # Not at exit, when a daemon thread may still be running in it.
+        weakref.finalize(self, _destroy, code, self.address, os.getpid()).atexit = False
         self.fields = (ctypes.c_void_p * 5).from_address(self.address)
         self.fields[_POLL_FIELD] = _python_call()[1]
         ranks = sum(len(output.shape) for output in program.outputs)
@@ -153,6 +165,8 @@ def _forget_contexts() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_contexts)
+    _llvm = binding.ffi.lib._lock._lock  # a child must not inherit it from a thread that is compiling
+    os.register_at_fork(before=_llvm.acquire, after_in_parent=_llvm.release, after_in_child=_llvm.release)
 
 
 class NativeExecutable:

@@ -1,6 +1,8 @@
 """What an executable takes and gives, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ..support.dtypes import DType
 from ..support.interface import Form, Quantization, TensorInfo
@@ -31,3 +33,29 @@ class Signature:
 
 def visible(slots: tuple[Slot, ...]) -> list[TensorInfo]:
     return [slot.info for slot in slots if slot.form != "state"]
+
+
+def operands_of(slot: Slot) -> int:
+    """How many of compiled code's tensors stand for it."""
+    return {"absent": 0, "sequence": 2}.get(slot.form, 1)
+
+
+def check_signature(signature: Signature, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    """Raises ValueError unless it describes code that has these operands, each with a `dtype` and a `shape`."""
+    for slots, operands in ((signature.inputs, inputs), (signature.outputs, outputs)):
+        if sum(map(operands_of, slots)) != len(operands):
+            raise ValueError("its inputs and outputs are not those of its code")
+        at = 0
+        for slot in slots:
+            if slot.form == "sequence":
+                fits = signature.packs_sequences and slot.dtype == operands[at].dtype
+            else:
+                fits = slot.form == "absent" or (slot.dtype, slot.shape) == (operands[at].dtype, operands[at].shape)
+            if not fits:
+                raise ValueError(f"the type of {slot.name!r} is not that of its code")
+            at += operands_of(slot)
+    before, after = (
+        [(s.dtype, s.shape) for s in side if s.form == "state"] for side in (signature.inputs, signature.outputs)
+    )
+    if before != after or not all(isinstance(size, int) and size >= 0 for _, shape in before for size in shape or ()):
+        raise ValueError("its state has no fixed type")

@@ -1,6 +1,5 @@
 """A model that cannot be typed until it sees some inputs: it compiles at the call, and keeps the result."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from copy import deepcopy
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..support.errors import InputError, NeedsInputs, UnsupportedError
+from ..support.threads import Lock
 from . import binding
 from .model import CompiledModel, Model
 from .signature import Signature
@@ -33,7 +33,7 @@ class SpecializingModel(Model):
         if isinstance(first, CompiledModel):
             self._cache[(), ()] = first
         self._streaming: CompiledModel | None = None  # the variant that holds the state
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         binding.check_names(inputs, self._slots, self.signature.optional)
@@ -57,6 +57,15 @@ class SpecializingModel(Model):
         with self._lock:
             self._streaming = None
 
+    def _only_variant(self) -> CompiledModel:
+        if isinstance(self.first, NeedsInputs):
+            raise pinning_error(self.first)
+        return self.first
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {**vars(self), "_cache": self._cache.copy()}
+
     def _model_for(self, values: Mapping[str, Any]) -> CompiledModel:
         while True:
             constants = {name: x for name, x in values.items() if name in self._by_value or x is None}
@@ -78,6 +87,16 @@ class SpecializingModel(Model):
             raise UnsupportedError(need.message, need.way_out) from None
         self._by_shape |= shapes
         self._by_value |= constants
+
+
+def pinning_error(need: NeedsInputs) -> UnsupportedError:
+    """For a model that must be compiled ahead of its inputs."""
+    wanted = (("shape", "shapes= or --shape", need.shapes), ("value", "constants= or --constant", need.values))
+    ways = [f"the {what} of {', '.join(map(repr, names))} with {how}" for what, how, names in wanted if names]
+    return UnsupportedError(
+        f"the model compiles only when it sees its inputs, so it cannot be written out: {need.message}",
+        f"pin {', and '.join(ways)}" if ways else need.way_out,
+    )
 
 
 def _shape_of(name: str, value: np.ndarray | list[np.ndarray]) -> tuple[int, ...]:

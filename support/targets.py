@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import re
+import sys
 from dataclasses import dataclass
 from functools import cache
 
 from .dtypes import I8, U8, DType
+from .errors import InputError
 
 KINDS = ("cpu", "opencl", "interp")
 
@@ -23,11 +27,18 @@ class Rates:
 @dataclass(frozen=True)
 class Cpu:
     triple: str
-    name: str  # as LLVM calls it
-    features: str  # LLVM's list, such as "+avx2,+fma"
+    name: str  # as LLVM calls it; it only tunes the code
+    features: str  # all that the code may use, as LLVM's list, such as "+avx2,+fma"
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
+
+    def lacking_here(self) -> list[str]:
+        """What its code needs and this machine does not have."""
+        host = host_cpu()
+        if _platform(self.triple) != _platform(host.triple):
+            return [self.triple]
+        return [feature[1:] for feature in self.features.split(",") if feature and not host.has(feature[1:])]
 
     @property
     def is_x86(self) -> bool:
@@ -61,12 +72,27 @@ class Cpu:
         return 1 << 20 if self.has("avx512bw") else 512 << 10
 
 
+def _platform(triple: str) -> tuple[str, bool]:
+    return triple.partition("-")[0], "linux" in triple
+
+
+# Kernels have no use for the others, and a saved model should not be refused for the want of one.
+_USEFUL = re.compile(r"s?sse[\d.]+|avx.*|popcnt|fma|f16c|bmi2?|lzcnt|movbe|neon|dotprod")
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+
+
 @cache
 def host_cpu() -> Cpu:
     from llvmlite import binding
 
-    features = ",".join(f"+{name}" for name, present in sorted(binding.get_host_cpu_features().items()) if present)
-    return Cpu(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    triple = binding.get_process_triple()
+    found = {name for name, present in binding.get_host_cpu_features().items() if present and _USEFUL.fullmatch(name)}
+    if triple.startswith(("aarch64", "arm64")):  # LLVM does not report these everywhere
+        has_dot = sys.platform == "darwin" or (
+            sys.platform == "linux" and ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP
+        )
+        found |= {"neon", "dotprod"} if has_dot else {"neon"}
+    return Cpu(triple, binding.get_host_cpu_name(), ",".join(f"+{name}" for name in sorted(found)))
 
 
 _V2 = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt"
@@ -80,11 +106,37 @@ NAMED_CPUS = {
         Cpu(_X86, "x86-64-v2", _V2),
         Cpu(_X86, "x86-64-v3", _V3),
         Cpu(_X86, "x86-64-v4", _V4),
-        Cpu(_X86, "cascadelake", f"{_V4},+avx512vnni"),
-        Cpu(_ARM, "cortex-a53", "+neon"),
-        Cpu(_ARM, "cortex-a76", "+neon,+dotprod"),
+        *(Cpu(_X86, name, _V3) for name in ("haswell", "skylake", "znver2", "znver3")),
+        Cpu(_X86, "alderlake", f"{_V3},+avxvnni"),
+        Cpu(_X86, "skylake-avx512", _V4),
+        *(
+            Cpu(_X86, name, f"{_V4},+avx512vnni")
+            for name in ("cascadelake", "icelake-server", "sapphirerapids", "znver4")
+        ),
+        *(Cpu(_ARM, name, "+neon") for name in ("cortex-a53", "cortex-a57", "cortex-a72")),
+        *(
+            Cpu(_ARM, name, "+neon,+dotprod")
+            for name in ("cortex-a55", "cortex-a76", "cortex-a78", "neoverse-n1", "neoverse-v1", "neoverse-v2")
+        ),
     )
 }
+_TRIPLE = re.compile(r"(x86_64|aarch64|arm64)(-unknown|-pc|-none)?(-linux(-gnu|-musl)?)?")
+
+
+def cpu_named(name: object, triple: str | None = None) -> str:
+    """The choice as `Target` takes it. A triple alone means the least processor of its kind."""
+    if name is not None and (not isinstance(name, str) or name not in ("host", *NAMED_CPUS)):
+        raise InputError(f"{name!r} is not a known CPU", f"choose one of host, {', '.join(NAMED_CPUS)}")
+    if triple is None:
+        return name or "host"
+    if not (parts := _TRIPLE.fullmatch(triple)):
+        raise InputError(f"lowerdeck cannot compile for '{triple}'", "choose x86_64-linux-gnu or aarch64-linux-gnu")
+    is_x86 = parts[1] == "x86_64"
+    name = name or ("x86-64" if is_x86 else "cortex-a53")
+    if Target(cpu=name).machine.is_x86 != is_x86:
+        choices = ", ".join(cpu.name for cpu in NAMED_CPUS.values() if cpu.is_x86 == is_x86)
+        raise InputError(f"the CPU '{name}' does not go with the triple '{triple}'", f"choose one of {choices}")
+    return name
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ LAYERS = [
     {"dialects", "runtime"},
     {"frontends", "passes", "backends"},
     {"extensions", "rewriting"},
-    {"driver"},
+    {"driver", "cache"},
     {"api"},
     {"testing"},
     {""},

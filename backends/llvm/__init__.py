@@ -11,7 +11,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import host, nn, program
 from ...dialects.attributes import Param
 from ...dialects.program import target_of
-from ...runtime.native import NativeProgram, Operand, aligned_bytes, target_machine
+from ...runtime.native import NativeProgram, Operand, target_machine
+from ...support.memory import aligned_bytes
 from ...support.targets import Cpu
 from .entry import Entry
 from .kernel import emit_kernel
@@ -41,8 +42,9 @@ def _module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     entry = Entry(module, declarations, f"{prefix}_run")
     kernels = [emit_kernel(kernel, cpu, declarations) for kernel in entry.kernels.values()]
     bits = 8 * cpu.vector_bytes
+    tuning = f'"tune-cpu"="{cpu.name}"'
     attributes = [
-        f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}',
+        f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" {tuning} }}',
         "attributes #1 = { nounwind }",
         "!0 = !{}",
     ]

@@ -1,0 +1,189 @@
+"""Keeps compiled models as `.ldk` files for later processes. A hit does not load the compiler.
+
+The cache is only ever a short cut: whatever goes wrong with it, the model is compiled.
+"""
+
+import hashlib
+import mmap
+import os
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .frontends.options import ImportOptions
+from .frontends.sources import Source
+from .runtime import CompiledModel, Model
+from .runtime.saving import open_saved, saved_form
+from .support.errors import LowerdeckError
+from .support.targets import Target
+
+MAX_BYTES, MAX_ENTRIES = 2 << 30, 500
+
+_DEPENDENCIES = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "onnx", "tflite")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.ldk")
+_DRAFT = re.compile(r"\.[0-9a-f]{12}\.part")  # as `support.files.replacing` names them
+_ABANDONED_SECONDS = 3600
+_LOCATION = re.compile(rb"\x0a\x08location(\x12[\x00-\x7f]|\x12[\x80-\xff][\x00-\x7f])?")  # of ONNX's external data
+
+
+class _Uncacheable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that the caller decides of a compilation."""
+
+    source: Source
+    options: ImportOptions
+    target: str
+    threads: int
+    cpu: str = "host"
+
+    def key(self) -> str:
+        if self.target != "cpu" or self.source.format in ("module", "ldk") or _is_extended():
+            raise _Uncacheable
+        options = self.options
+        constants = [(name, _value_digest(value)) for name, value in sorted(options.constants.items())]
+        facts = (self.target, self.threads, Target(cpu=self.cpu).machine, sorted(options.shapes.items()), constants)
+        return _digest(repr((_compiler(), _source_digests(self.source), facts, options.outputs)).encode())
+
+
+def default_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    return Path(base if os.path.isabs(base) else os.path.expanduser(usual), "lowerdeck")
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Entries appear whole and are checked as they are read, so processes need no lock."""
+
+    folder: Path
+
+    def model(self, request: Request, compile: Callable[[], Model]) -> Model:
+        try:
+            path = self._entry(request)
+        except (_Uncacheable, OSError, ValueError, LowerdeckError):
+            return compile()
+        with suppress(LowerdeckError):
+            saved, label = open_saved(path)
+            with suppress(OSError):
+                os.utime(path)
+            found = saved.model(label, request.threads)
+            found.source_name = request.source.name
+            return found
+        model = compile()
+        with suppress(_Uncacheable, OSError, ValueError, LowerdeckError):
+            if isinstance(model, CompiledModel) and path == self._entry(request):  # the file may have changed meanwhile
+                self._store(model, path)
+        return model
+
+    def _entry(self, request: Request) -> Path:
+        key = request.key()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = self.folder.stat()
+        if os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o002):
+            raise _Uncacheable  # others could put their code in it
+        return self.folder / f"{key}.ldk"
+
+    def _store(self, model: CompiledModel, path: Path) -> None:
+        saved = saved_form(model)
+        if (size := sum(map(len, saved.pieces()))) <= MAX_BYTES:
+            self._make_room(size)
+            saved.write(path, is_durable=False)
+
+    def _make_room(self, size: int) -> None:
+        """Those that were used longest ago go. Files that are not the cache's own stay."""
+        entries = []
+        for path in self.folder.iterdir():
+            with suppress(OSError):
+                status = path.stat()
+                if _ENTRY.fullmatch(path.name):
+                    entries.append((status.st_mtime_ns, status.st_size, path))
+                elif _DRAFT.fullmatch(path.name) and status.st_mtime < time.time() - _ABANDONED_SECONDS:
+                    path.unlink()
+        for count, (_, length, path) in enumerate(sorted(entries, reverse=True), 2):
+            if (size := size + length) > MAX_BYTES or count > MAX_ENTRIES:
+                with suppress(OSError):
+                    path.unlink()
+
+
+def _digest(data: Any) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _value_digest(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return str(value.dtype), value.shape, _digest(value.tobytes())
+    return None if value is None else [_value_digest(item) for item in value]
+
+
+def _source_digests(source: Source) -> list[str]:
+    """IR needs no more than its text, which has the digests of the weights beside it."""
+    if source.path is None:
+        return [_digest(source.content if isinstance(source.content, bytes) else _serialized(source.content))]
+    with open(source.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        digests, names = [_digest(data)], sorted(set(_external_files(data))) if source.format == "onnx" else []
+    for name in names:
+        if not (path := source.path.parent / name).is_file():
+            raise _Uncacheable
+        with open(path, "rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests
+
+
+def _serialized(proto: Any) -> bytes:
+    try:
+        return proto.SerializeToString()
+    except Exception:  # past protobuf's 2 GB, each of its implementations raises something else
+        raise _Uncacheable from None
+
+
+def _external_files(data: Any) -> Iterator[str]:
+    for end, field in [(match.end(), match[1]) for match in _LOCATION.finditer(data)]:
+        if field is None:  # a tensor of that name, or an unusual encoding
+            raise _Uncacheable
+        length = field[1] & 127 | (field[2] << 7 if field[2:] else 0)
+        yield os.fsdecode(data[end : end + length])
+
+
+@cache
+def _compiler() -> list[tuple[str, int, int]]:
+    """The files themselves, since a checkout changes while its version stays."""
+    root, paths = Path(__file__).parent, []
+    for folder, inner, names in os.walk(root):
+        inner[:] = sorted(name for name in inner if os.path.exists(os.path.join(folder, name, "__init__.py")))
+        paths += [os.path.join(folder, name) for name in sorted(names) if name.endswith((".py", ".ll", ".cl"))]
+    paths += [spec.origin for spec in map(find_spec, _DEPENDENCIES) if spec and spec.origin]
+    return [(path, (status := os.stat(path)).st_size, status.st_mtime_ns) for path in paths]
+
+
+@cache
+def _has_plugins() -> bool:
+    return bool(entry_points(group="lowerdeck.plugins"))
+
+
+def _is_extended() -> bool:
+    """Whether users' converters or ops could take part. Their code may do anything, so no key covers it."""
+
+    def table(module: str, name: str) -> Any:
+        return getattr(sys.modules.get(f"{__package__}.{module}"), name, {})
+
+    tflite = table("frontends.tflite.registry", "CONVERTERS").values()
+    return bool(
+        table("frontends.onnx.registry", "_CUSTOM")
+        or table("dialects.custom", "CUSTOM_OPS")
+        or any(not getattr(item.function, "__module__", "").startswith(f"{__package__}.") for item in tflite)
+        or _has_plugins()
+    )

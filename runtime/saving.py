@@ -1,0 +1,128 @@
+"""A compiled model as an `.ldk` file or as a pickle, which holds the same bytes."""
+
+import io
+import os
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ..support.errors import InputError, RunError, UnsupportedError
+from ..support.files import read_file, replacing
+from ..support.threads import MAX_THREADS, thread_count
+from . import container, records
+from .model import CompiledModel, Model
+from .signature import Signature, check_signature
+
+# For each target that can be saved: its module here, the record that is saved, and the executable that takes one.
+# The record has `inputs`, `outputs` and a method `check`. The executable has the attributes `program` and `threads`.
+_TARGETS = {"cpu": ("native", "NativeProgram", "NativeExecutable")}
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a file holds."""
+
+    target: str
+    source: str  # the name of the file that it was compiled from, or ""
+    threads: int  # how many it was planned for
+    signature: Signature
+    program: Any
+
+    def pieces(self) -> list[Any]:
+        sections: list[Any] = []
+        return container.pieces_of(records.encoded(self, sections), sections)
+
+    def write(self, path: Path, is_durable: bool = True) -> None:
+        with replacing(path) as file:
+            file.writelines(self.pieces())
+            if is_durable and os.path.isfile(file.name):  # or a power cut could leave the name on an empty file
+                file.flush()
+                os.fsync(file.fileno())
+
+    def model(self, label: str, threads: int | None = None) -> CompiledModel:
+        count = min(self.threads, thread_count(None)) if threads is None else threads
+        try:
+            executable = _classes(self.target)[1](self.program, count)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{label} cannot run here: {error.message}", error.way_out) from None
+        except ValueError as error:
+            raise container.damaged(label, error) from None
+        return CompiledModel(self.signature, executable, self.source, self.threads)
+
+
+def _classes(target: str) -> tuple[Any, Any]:
+    module, program, executable = _TARGETS[target]
+    loaded = import_module(f".{module}", __package__)
+    return getattr(loaded, program), getattr(loaded, executable)
+
+
+def saved_form(model: CompiledModel) -> Saved:
+    executable: Any = model.executable
+    for target, (_, _, name) in _TARGETS.items():
+        if type(executable).__name__ == name:
+            return Saved(target, model.source_name, model.planned_threads, model.signature, executable.program)
+    raise UnsupportedError(
+        "an interpreted model has no code to save or to pickle", f"compile it for {' or '.join(_TARGETS)}"
+    )
+
+
+def read_saved(file: BinaryIO, label: str) -> Saved:
+    try:
+        description, sections = container.read(file, label)
+        fields = {"target": str, "source": str, "threads": int, "signature": Signature}
+        if description.keys() != {*fields, "program"}:
+            raise ValueError("its description is not that of the format")
+        head = {name: records.decoded(kind, description[name], sections) for name, kind in fields.items()}
+        if head["target"] not in _TARGETS:
+            raise UnsupportedError(f"{label} is for the unknown target {head['target']!r:.40}", "upgrade lowerdeck")
+        saved = Saved(**head, program=records.decoded(_classes(head["target"])[0], description["program"], sections))
+        if not 1 <= saved.threads <= MAX_THREADS:
+            raise ValueError(f"it is planned for {saved.threads} threads")
+        saved.program.check()
+        check_signature(saved.signature, saved.program.inputs, saved.program.outputs)
+    except ValueError as error:
+        raise container.damaged(label, error) from None
+    except MemoryError:
+        raise RunError(f"there is not enough memory to load {label}") from None
+    return saved
+
+
+def open_saved(source: Any) -> tuple[Saved, str]:
+    """With the name that errors give it."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return read_saved(io.BytesIO(source), "the model"), "the model"
+    path = checked_path(source, "load takes a path or bytes")
+    if not os.path.isfile(path):  # a pipe has no length to ask for
+        return read_saved(io.BytesIO(read_file(path)), str(path)), str(path)
+    try:
+        with open(path, "rb") as file:
+            return read_saved(file, str(path)), str(path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def checked_path(path: Any, expectation: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{expectation}, not {type(path).__name__}")
+    if "\0" in (text := os.fsdecode(path)):
+        raise InputError(f"{text!r:.300} is not a valid path")
+    return Path(text)
+
+
+def load(source: "str | os.PathLike[str] | bytes", *, threads: int | None = None) -> Model:
+    """Opens a model that `save` or `lowerdeck compile` wrote. The file holds native code: trust it like a program.
+
+    `threads=None` uses as many as it was compiled for, or the cores that the process may run on if those are fewer.
+    """
+    count = None if threads is None else thread_count(threads)
+    saved, label = open_saved(source)
+    return saved.model(label, count)
+
+
+def unpickled(content: bytes, state: list[np.ndarray]) -> CompiledModel:
+    model = read_saved(io.BytesIO(content), "the pickled model").model("the pickled model")
+    model.state = [np.array(array, order="C") for array in state]
+    return model
