@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect
 from xdsl.irdl import irdl_attr_definition, operand_def, region_def, result_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, MemoryWriteEffect, NoTerminator
@@ -17,6 +18,7 @@ from ..support import sizes
 from ..support.sizes import Expr, Size
 from .attributes import ShapedType, TensorType
 from .base import SHORT_TYPES, Axes, Op, OpT, expect, op_definition, param
+from .program import check_block
 from .simd import dtype_of
 
 OPS: list[type[Op]] = []
@@ -117,6 +119,7 @@ class KernelOp(Op):
 
     def verify_(self) -> None:
         expect(all(isinstance(kind, BufferType) for kind in self.body.block.arg_types), "the arguments are buffers")
+        check_block(self.body.block, set(), set(self.local_symbols()))
 
 
 @host_op
@@ -132,6 +135,15 @@ class LaunchOp(EffectOp):
     strategy: str = param("")
     nodes: tuple[str, ...] = param(())
     operations: Size = param(0)
+
+    def verify_(self) -> None:
+        module = self.get_toplevel_object()
+        siblings = module.ops if isinstance(module, ModuleOp) else ()
+        kernel = next((op for op in siblings if getattr(op, "symbol", None) == self.kernel), None)
+        expect(kernel, f"there is no kernel named '{self.kernel}'")
+        assert kernel is not None
+        wanted = [dtype_of(argument) for argument in kernel.regions[0].block.args]
+        expect([*map(dtype_of, self.buffers)] == wanted, "the buffers must be those that the kernel takes")
 
 
 DIALECT = Dialect("host", OPS, [BufferType])

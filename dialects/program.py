@@ -82,24 +82,25 @@ def all_symbols(root: Operation) -> set[str]:
     return {name for op in root.walk() for name in mentioned_symbols(op)}
 
 
+def check_block(block: Block, values: set[SSAValue], symbols: set[str]) -> None:
+    """Given what is defined around it."""
+    values = values | set(block.args)
+    for op in block.ops:
+        where = f"{op.name} of node '{node_name(op)}'" if node_name(op) else op.name
+        if not values.issuperset(op.operands):
+            raise VerifyException(f"{where} uses a value before its definition")
+        symbols.update(op.defined_symbols() if isinstance(op, Op) else ())
+        inside = symbols.union(op.local_symbols()) if isinstance(op, Op) and op.local_symbols() else symbols
+        if unknown := mentioned_symbols(op) - inside:
+            raise VerifyException(f"{where} uses the size '{min(unknown)}', which nothing before it defines")
+        for region in op.regions:
+            for inner in region.blocks:
+                check_block(inner, values, set(inside))
+        values.update(op.results)
+
+
 def check_scopes(main: FuncOp) -> None:
     """Values and symbols are defined before they are used, which xDSL's `verify` does not check."""
-
-    def check(block: Block, values: set[SSAValue], symbols: set[str]) -> None:
-        values = values | set(block.args)
-        for op in block.ops:
-            where = f"{op.name} of node '{node_name(op)}'" if node_name(op) else op.name
-            if not values.issuperset(op.operands):
-                raise VerifyException(f"{where} uses a value before its definition")
-            symbols.update(op.defined_symbols() if isinstance(op, Op) else ())
-            inside = symbols.union(op.local_symbols()) if isinstance(op, Op) and op.local_symbols() else symbols
-            if unknown := mentioned_symbols(op) - inside:
-                raise VerifyException(f"{where} uses the size '{min(unknown)}', which nothing before it defines")
-            for region in op.regions:
-                for inner in region.blocks:
-                    check(inner, values, set(inside))
-            values.update(op.results)
-
     if any(isinstance(size, sizes.Expr) and not sizes.symbol_name(size) for s in shapes_of(main.args) for size in s):
         raise VerifyException("an input's size must be a number or a bare symbol")
-    check(main.body.block, set(), set(input_symbols(main)))
+    check_block(main.body.block, set(), set(input_symbols(main)))

@@ -233,6 +233,12 @@ class LoadOp(MemoryOp):
     result = result_def(TileType)
     traits = traits_def(MemoryReadEffect())
 
+    def verify_(self) -> None:
+        super().verify_()
+        held, wanted = dtype_of(self.buffer), self.result.type.dtype
+        packs = dtypes.is_integer(held) and dtypes.is_integer(wanted) and wanted.itemsize > held.itemsize
+        expect(held == wanted or packs, "the result must have the buffer's element type, or be a wider integer")
+
 
 @simd_op
 class StoreOp(MemoryOp):

@@ -29,12 +29,11 @@ class Ranges:
         lows, highs = [], []
         for atoms, coefficient in size.terms.items():
             low = high = 1
+            scaled = len(atoms) > 1 and not all(atom.symbols.isdisjoint(self.extents) for atom in atoms)
             for atom in atoms:
                 found = self._atom_bounds(atom)
-                varies = found is not None and found[0] != found[1]
-                if found is None or (len(atoms) > 1 and varies and not sizes.at_most(0, found[0])):
+                if found is None or (scaled and not sizes.at_most(0, found[0])):
                     return None
-                # A size that multiplies a variable is a stride, and where one is negative no loop runs.
                 low, high = low * found[0], high * found[1]
             lows.append(coefficient * (low if coefficient > 0 else high))
             highs.append(coefficient * (high if coefficient > 0 else low))

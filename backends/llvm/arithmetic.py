@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,7 +55,7 @@ def _float(code: Function, function: str, a: Value, b: Value | None = None) -> V
         a, b = (b, a) if _is_constant(b) else (a, b)
         chosen = code.select(code.binary("fcmp ogt" if function == "max" else "fcmp olt", a, b), a, b)
         # That gives the second if either is NaN, so only a NaN in the first needs more.
-        is_number = _is_constant(a) and "0x7FF8" not in a.name and "0xFFF8" not in a.name
+        is_number = _is_constant(a) and not re.search("0x[7F]FF(?!0{13})", a.name)
         return chosen if is_number else code.select(code.binary("fcmp uno", a, a), a, chosen)
     if function == "mod":
         rest = _library_call(code, "fmod", [a, b])

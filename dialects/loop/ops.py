@@ -88,6 +88,9 @@ class MapOp(NestOp):
         expect(tuple(self.body.block.arg_types) == tuple(self.result_types), "the body's arguments are the results")
         if self.initial is not None:
             expect(self.outputs and dtype_of(self.initial) == dtype_of(self.outputs[0]), "the operand starts a result")
+        extents: dict[Expr, Size] = {}
+        for variable, extent in _variables_in(self):
+            expect(extents.setdefault(variable, extent) == extent, f"two of its variables are named {variable}")
 
 
 @loop_op
@@ -309,13 +312,14 @@ def map_of(op: Operation) -> MapOp | None:
     return outermost if isinstance(outermost, MapOp) else None
 
 
+def _variables_in(kernel: Operation) -> Iterator[tuple[Expr, Size]]:
+    for op in kernel.walk():
+        yield from op.axes if isinstance(op, NestOp) else [(op.symbol, op.extent)] if isinstance(op, NamingOp) else ()
+
+
 def ranges_in(kernel: Operation) -> indices.Ranges:
     """Every variable of a map. Their names are distinct."""
-    ranges = indices.Ranges()
-    for op in kernel.walk():
-        for axis in op.axes if isinstance(op, NestOp) else [(op.symbol, op.extent)] if isinstance(op, NamingOp) else ():
-            ranges.add(*axis)
-    return ranges
+    return indices.Ranges(_variables_in(kernel))
 
 
 def captured(kernel: Operation) -> list[SSAValue]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,13 +11,15 @@ from typing import Any, TypeVar
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, program
 from ...dialects.attributes import TensorType
-from ...dialects.base import node_name
+from ...dialects.base import Op, node_name
 from ...dialects.loop import MapBuilder, Scalar
+from ...support.errors import UnsupportedError
 from ...support.sizes import Shape, Size
 from ...support.targets import Target
 from ..rewriting import remove_dead_ops
@@ -91,8 +94,20 @@ class LowerToLoops(ModulePass):
     name = "lower-to-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        _lower_block(program.main_function(op).body.block, target_of(op))
+        main = program.main_function(op)
+        _refuse_variable_names(main)
+        _lower_block(main.body.block, target_of(op))
         remove_dead_ops(op)
+
+
+def _refuse_variable_names(main: FuncOp) -> None:
+    """The importers never choose such a name for a size, but IR that was written by hand may."""
+    defined = [
+        name for op in main.walk() if isinstance(op, Op) and not loop.map_of(op) for name in op.defined_symbols()
+    ]
+    for name in (*program.input_symbols(main), *defined):
+        if re.fullmatch(r"[a-z]\d+|_.*|row|lane", name):
+            raise UnsupportedError(f"the size '{name}' is named like an index of a kernel", f"call it 'size_{name}'")
 
 
 def _lower_block(block: Block, target: Target) -> None:
