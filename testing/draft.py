@@ -33,6 +33,7 @@ Generator = Callable[["Draft"], Any]  # adds an op, and gives its result, a list
 
 SYMBOLS = ("n", "m", "k")
 SIZES = (2, 3, 1, 4, 5, 2, 3, 1, 4, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70)
+LARGE_SIZES = (12, 13, 14, 15, 19, 28, 31, 32, 48, 56, 65, 96, 100, 128, 130, 257, 515, 1100)  # for tiles and threads
 SCALARS = (1, 2, 0, -1, 3, 0.5, -0.0, 4, 6, 0.1, -2.5, math.inf, -math.inf, math.nan)
 VOLUME = 3000  # about the most elements of an operand
 MAX_RANK = 5
@@ -65,10 +66,16 @@ class _Verbatim(nn.Graph):
 
 class Draft:
     def __init__(
-        self, choose: Choose, generators: Sequence[Generator], element_types: Sequence[DType], open_sizes: bool
+        self,
+        choose: Choose,
+        generators: Sequence[Generator],
+        element_types: Sequence[DType],
+        open_sizes: bool,
+        room: int = VOLUME,
     ) -> None:
         self.choose, self.generators = choose, generators
         self.element_types, self.open_sizes = element_types, open_sizes
+        self.room, self.sizes = room, SIZES + LARGE_SIZES * (room > VOLUME)
         self.block = Block()
         self.graph: nn.Graph = _Verbatim(Builder(InsertPoint.at_end(self.block)), set(SYMBOLS))
         self.values: list[Value] = []  # those that the next op may use
@@ -97,15 +104,16 @@ class Draft:
         usual = [dtype for dtype in options if kind_of(dtype) != "s"]
         return self.one_of(options if not usual or self.one_in(4) else usual)
 
-    def size(self, most: int = VOLUME, fixed: bool = False) -> Size:
+    def size(self, most: int, fixed: bool = False) -> Size:
         if self.one_in(40):
             return 0
         if self.open_sizes and not fixed and most >= 8 and self.one_in(6):
             return sizes.symbol(self.one_of(SYMBOLS))
-        return self.one_of([size for size in SIZES if size <= max(most, 2)])
+        return self.one_of([size for size in self.sizes if size <= max(most, 2)])
 
-    def shape(self, rank: int, most: int = VOLUME) -> list[Size]:
+    def shape(self, rank: int, most: int | None = None) -> list[Size]:
         shape: list[Size] = []
+        most = self.room if most is None else most
         for left in reversed(range(rank)):
             shape.insert(0, self.size(most // volume(shape) // 2**left))
         return shape
@@ -143,7 +151,7 @@ class Draft:
         """An op's main operand: an earlier value, or else a new input. `fits` is asked about the shape."""
 
         def suits(x: Value) -> bool:
-            plain = x.is_tensor and kind_of(x.dtype) in kinds and x.rank in ranks and volume(x.shape) <= VOLUME
+            plain = x.is_tensor and kind_of(x.dtype) in kinds and x.rank in ranks and volume(x.shape) <= self.room
             return plain and (fits is bool or fits(x.shape))
 
         if (found := self.existing(suits)) is not None:

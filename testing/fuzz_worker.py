@@ -18,6 +18,7 @@ from ..support import dtypes
 from ..support.errors import RunError
 from ..support.targets import NAMED_CPUS
 from .counterexamples import NothingCompared, Recorder, Run, find, shrink
+from .draft import VOLUME
 from .onnx_export import EXPORTED_OPS, NotExportable, export
 from .oracle import run_interpreted
 from .strategies import ALL_TYPES, COMMON, build_graph, generators_of
@@ -25,6 +26,7 @@ from .subjects import Compiling, Rewriting
 from .values import Inputs, trial_inputs
 
 CPUS = tuple(NAMED_CPUS)
+LARGE = 100_000  # elements: enough for whole tiles, cache blocks and several threads
 HANG_SECONDS = 180
 SHRINK_SECONDS = 10
 
@@ -36,7 +38,10 @@ def generate(seed: int, against: str) -> ModuleOp:
         return build_graph(chance.randrange, generators_of(EXPORTED_OPS), max_ops, [dtypes.F32], open_sizes=False)
     # A few kinds of ops at a time meet each other far more often than all of them together would.
     ops = chance.choice([None, None, COMMON, chance.sample(COMMON, 4)])
-    return build_graph(chance.randrange, generators_of(ops), max_ops, chance.choice([ALL_TYPES, [dtypes.F32]]))
+    types = chance.choice([ALL_TYPES, [dtypes.F32], [dtypes.F32], [dtypes.I8, dtypes.U8, dtypes.I16, dtypes.I32]])
+    return build_graph(
+        chance.randrange, generators_of(ops), max_ops, types, room=chance.choice([VOLUME, VOLUME, LARGE])
+    )
 
 
 def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:
@@ -44,7 +49,9 @@ def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:
     if target == "interp":
         subject = Rewriting(pipeline(SetTarget("cpu", CPUS[seed % len(CPUS)], threads=1 + seed % 3)))
     else:
-        subject = Compiling(target, threads=1 + seed % 3)
+        runnable = [name for name, cpu in NAMED_CPUS.items() if target == "cpu" and not cpu.lacking_here()]
+        cpu = runnable[seed // 2 % len(runnable)] if runnable and seed % 2 else "host"
+        subject = Compiling(target, threads=1 + seed % 3, cpu=cpu)
     example = find(subject, module, trial_inputs(module, 4, seed))
     return example and subject.explain(shrink(subject, example, SHRINK_SECONDS))
 

@@ -13,7 +13,7 @@ from ..dialects.nn.windows import AUTO_PADS
 from ..support import dtypes, sizes
 from ..support.dtypes import BOOL, F32, F64, I8, I16, I32, I64, U8, DType
 from ..support.sizes import Shape, Size
-from .draft import ANY, COMPUTED, FLOATS, MAX_RANK, NUMBERS, VOLUME, Draft, Generator, declarable, kind_of, volume
+from .draft import ANY, COMPUTED, FLOATS, MAX_RANK, NUMBERS, Draft, Generator, declarable, kind_of, volume
 
 GENERATORS: dict[str, Generator] = {}
 SOME_AXES = range(1, MAX_RANK + 1)
@@ -122,9 +122,9 @@ def broadcast(d: Draft) -> Value:
     shape = [*[1] * d.choose(min(3, MAX_RANK + 1 - x.rank)), *x.shape]
     for axis, size in enumerate(shape):
         if size == 1:
-            shape[axis] = d.size(VOLUME // volume(shape), fixed=True)
+            shape[axis] = d.size(d.room // volume(shape), fixed=True)
     if known := [size for size in x.shape if not isinstance(size, int)]:
-        shape[0] = d.one_of([shape[0], *known]) if len(shape) > x.rank and volume(x.shape) < VOLUME / 8 else shape[0]
+        shape[0] = d.one_of([shape[0], *known]) if len(shape) > x.rank and volume(x.shape) < d.room / 8 else shape[0]
     return x.apply(nn.BroadcastOp, shape=shape)
 
 
@@ -161,9 +161,9 @@ def concat(d: Draft) -> Value:
     axis, pieces = x.rank - 1 - d.choose(x.rank), [x]
     others = replaced(x.shape, axis)
     for _ in range(d.one_of([1, 1, 2, 3, 0])):
-        alike = [y for y in alike_tensors(d, x) if replaced(y.shape, axis) == others and volume(y.shape) <= VOLUME]
+        alike = [y for y in alike_tensors(d, x) if replaced(y.shape, axis) == others and volume(y.shape) <= d.room]
         if declarable(*others) and not d.one_in(2):
-            alike = [d.leaf(x.dtype, replaced(x.shape, axis, d.size(VOLUME // volume(others))))]
+            alike = [d.leaf(x.dtype, replaced(x.shape, axis, d.size(d.room // volume(others))))]
         pieces.insert(d.choose(len(pieces) + 1), d.one_of(alike or [x]))
     return d.graph.build(nn.ConcatOp, *pieces, axis=axis)
 
@@ -177,7 +177,7 @@ def _indices(d: Draft, x: Value, clamp: bool = False) -> tuple[int, list[Value]]
     axis = d.choose(x.rank)
     lengths = x.shape[axis : axis + d.one_of([1, 1, 1, 2, 3])]
     rest = (*x.shape[:axis], *x.shape[axis + len(lengths) :])
-    shape = d.shape(d.one_of([1, 0, 1, 2][: MAX_RANK - len(rest) + 1]), VOLUME // volume(rest))
+    shape = d.shape(d.one_of([1, 0, 1, 2][: MAX_RANK - len(rest) + 1]), d.room // volume(rest))
     if len(lengths) == 1 and isinstance(lengths[0], int) and d.one_in(4):  # as a slice or a resize would have them
         positions = np.arange(lengths[0])[:: d.one_of([1, 2, -1])]
         return axis, [d.graph.constant(np.repeat(positions, d.between(1, 2)))]
@@ -252,7 +252,7 @@ def _accumulator(d: Draft, dtype: DType) -> DType | None:
 def matmul(d: Draft) -> Value:
     x = d.tensor(NUMBERS, range(2, MAX_RANK + 1), lambda shape: declarable(*shape[-2:]))
     batch = [size if declarable(size) and d.one_in(2) else 1 for size in x.shape[:-2]] if d.one_in(2) else []
-    new = d.size(4 * VOLUME // volume(x.shape[:-2]) // max(volume([size]) for size in x.shape[-2:]))
+    new = d.size(4 * d.room // volume(x.shape[:-2]) // max(volume([size]) for size in x.shape[-2:]))
     if d.one_in(5):
         operands = [d.leaf(x.dtype, [*batch, new, x.shape[-2]]), x]
     else:
@@ -283,7 +283,7 @@ def conv(d: Draft, kind: type[nn.FilterOp]) -> Value:
     channels: Any = x.shape[-1]
     groups = d.one_of([1, 1, max(channels, 1), *(count for count in (2, 3) if channels % count == 0)])
     window, geometry = _geometry(d, x.shape[1:-1])
-    most = (4 if kind is nn.ConvOp else 1) * VOLUME // volume(x.shape[:-1]) // groups
+    most = (4 if kind is nn.ConvOp else 1) * d.room // volume(x.shape[:-1]) // groups
     outputs = groups * (d.one_of([1, 1, 2]) if groups == channels > 1 else d.size(most, fixed=True))
     weights = d.leaf(x.dtype, [*window, channels // groups, outputs])
     return x.apply(kind, weights, groups=groups, accumulator=_accumulator(d, x.dtype), **geometry)
@@ -307,7 +307,7 @@ def _scale(d: Draft, dtype: DType, shape: Shape, low: float, high: float) -> Val
 
 
 def _typed(d: Draft, *choices: DType) -> Value:
-    found = d.existing(lambda x: x.is_tensor and x.dtype in choices and volume(x.shape) <= VOLUME)
+    found = d.existing(lambda x: x.is_tensor and x.dtype in choices and volume(x.shape) <= d.room)
     return d.input(nn.TensorType.of(d.one_of(choices), d.shape(d.choose(4)))) if found is None else found
 
 

@@ -69,7 +69,8 @@ class _Disturbed(Interpreter):
         (result,) = super().run_op(op, operands)
         with np.errstate(all="ignore"):
             error, value = self.error(op, operands, result), result.astype(np.float64)
-            moved = np.where(np.isfinite(value) & (error != 0), value + error * self.signs(result), value)
+            change = error * self.signs(result) * self.random.uniform(0.6, 1, result.shape)
+            moved = np.where(np.isfinite(value) & (error != 0), value + change, value)
             if isinstance(op, (*_SUMS, nn.MinOp, nn.MaxOp, nn.SignOp, nn.ModOp, nn.ScatterOp)):
                 moved = np.where(moved == 0, 0.0 * self.signs(result), moved)  # the sign of their zero is open
             moved = np.where((error == np.inf) & (self.signs(result) > 0), np.where(value == value, np.nan, 0), moved)

@@ -13,7 +13,7 @@ from ..support import dtypes as element_types
 from ..support.dtypes import DType
 from ..support.errors import InputError
 from . import structures  # noqa: F401 (it registers its generators)
-from .draft import Choose, Draft, Generator
+from .draft import VOLUME, Choose, Draft, Generator
 from .generators import GENERATORS
 from .values import OPEN_SIZES, STYLES, Inputs, make_array, make_inputs
 
@@ -57,8 +57,9 @@ def build_graph(
     max_ops: int,
     dtypes: Sequence[DType] = ALL_TYPES,
     open_sizes: bool = True,
+    room: int = VOLUME,
 ) -> ModuleOp:
-    draft = Draft(choose, generators, dtypes, open_sizes)
+    draft = Draft(choose, generators, dtypes, open_sizes, room)
     draft.step()
     for _ in range(max_ops - 1):
         if not choose(max_ops):  # asked before each op, so that shrinking can take out any one of them

@@ -10,7 +10,7 @@ from ..dialects.nn.op import replaced
 from ..support import sizes
 from ..support.dtypes import BOOL, F32, I32, I64
 from ..support.sizes import Expr
-from .draft import COMPUTED, FLOATS, MAX_RANK, VOLUME, Draft, volume
+from .draft import COMPUTED, FLOATS, MAX_RANK, Draft, volume
 from .generators import SOME_AXES, alike_tensors, generates
 
 MAX_DEPTH = 2
@@ -21,7 +21,7 @@ def _derived(d: Draft, x: Value) -> Value:
     d.values.append(x)
     for _ in range(d.between(1, 3) if d.depth <= MAX_DEPTH - d.choose(2) else 0):
         d.step()
-    return next((y for y in alike_tensors(d, x) if volume(y.shape) <= VOLUME), x)
+    return next((y for y in alike_tensors(d, x) if volume(y.shape) <= d.room), x)
 
 
 @generates(nn.IfOp, nn.YieldOp)
@@ -115,7 +115,7 @@ def _sequence(d: Draft, varying: int | None = None) -> Value:
     def suits(s: Value) -> bool:
         shape: Any = s.shape
         even = varying is None or None not in replaced(shape, varying)
-        return isinstance(s.type, nn.SequenceType) and even and s.rank < MAX_RANK and volume(shape) <= VOLUME
+        return isinstance(s.type, nn.SequenceType) and even and s.rank < MAX_RANK and volume(shape) <= d.room
 
     if (found := d.existing(suits)) is not None:
         return found

@@ -60,10 +60,11 @@ class Compiling:
     target: str
     extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
     threads: int = 1
+    cpu: str = "host"
 
     def __call__(self, module: ModuleOp) -> Run:
         passes: Any = self.extra
-        model = api.compile(module, self.target, threads=self.threads, passes=passes)
+        model = api.compile(module, self.target, threads=self.threads, passes=passes, cpu=self.cpu)
 
         def run(inputs: Inputs) -> list[Any]:
             model.reset()
@@ -76,8 +77,9 @@ class Compiling:
         extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
         extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
         last = max([backend_for(self.target).last_phase, *extra], key=phase_index)
-        passes = pipeline(SetTarget(self.target, threads=self.threads), done, last, extra)
-        return explain(example, passes, f"the {self.target} back end") or example.describe("the compilation")
+        passes = pipeline(SetTarget(self.target, self.cpu, self.threads), done, last, extra)
+        text = explain(example, passes, f"the {self.target} back end") or example.describe("the compilation")
+        return f"{text}\ncompiled with cpu={self.cpu!r}, threads={self.threads}"
 
 
 def explain(example: Counterexample, passes: Sequence[ModulePass], back_end: str | None = None) -> str | None:
