@@ -42,7 +42,7 @@ class Graph:
         self.location: Any = None
         self._symbols = symbols
         self._numbers = itertools.count()
-        self._bound: dict[tuple[SSAValue | Expr, int], Expr] = {}
+        self._bound: dict[tuple[SSAValue | Expr, bool], Size] = {}
         self.open_blocks: list[Block] = []  # those being built, which no op holds yet
         self.counters: list[Expr] = []  # of the loops being built
 
@@ -169,13 +169,20 @@ class Graph:
         """An integer scalar as a size. Unless `signed`, a negative one is a fault; if so, it saturates at ±2^47."""
         if (known := scalar.known_sizes) is not None:
             return known.item()
-        offset = SIZE_LIMIT // 2 if signed else 0  # symbols are never negative
-        if (scalar.ssa, offset) not in self._bound:
+        if (scalar.ssa, signed) not in self._bound:
             value = scalar.reshape([]).cast(I64)
-            value = value.clip(-offset, offset) + offset if signed else value
-            self._bound[scalar.ssa, offset] = symbol = self.fresh_symbol(hint)
-            self.insert(BindSizeOp.make([value.ssa], symbol=symbol))
-        return self._bound[scalar.ssa, offset] - offset
+            if signed:  # symbols are never negative, and an offset would overflow in products
+                value = value.clip(-SIZE_LIMIT // 2, SIZE_LIMIT // 2)
+                size = self._bind(value.maximum(0), hint) - self._bind((-value).maximum(0), f"minus_{hint}")
+            else:
+                size = self._bind(value, hint)
+            self._bound[scalar.ssa, signed] = size
+        return self._bound[scalar.ssa, signed]
+
+    def _bind(self, value: Value, hint: str) -> Expr:
+        symbol = self.fresh_symbol(hint)
+        self.insert(BindSizeOp.make([value.ssa], symbol=symbol))
+        return symbol
 
     def bind_sizes(self, vector: Value, hint: str = "n", signed: bool = False) -> list[Size]:
         """The elements of an integer tensor of static shape, as sizes."""
@@ -188,10 +195,9 @@ class Graph:
         """A symbol that stands for a size which is not negative, so that what is built on it stays short."""
         if isinstance(size, int) or sizes.symbol_name(size):
             return size
-        if (size, 0) not in self._bound:
-            self._bound[size, 0] = symbol = self.fresh_symbol(hint)
-            self.insert(BindSizeOp.make([self.sizes(size).ssa], symbol=symbol))
-        return self._bound[size, 0]
+        if (size, False) not in self._bound:
+            self._bound[size, False] = self._bind(self.sizes(size), hint)
+        return self._bound[size, False]
 
     def require(self, low: Size, high: Size, message: str, equal: bool = False) -> None:
         """`low <= high` or `low == high`, checked now if it can be and else at run time."""

@@ -9,8 +9,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
+from ....dialects.nn.constants import SIZE_LIMIT
 from ....support import sizes
-from ....support.dtypes import BOOL
+from ....support.dtypes import BOOL, I64
 from ....support.errors import LowerdeckError, ModelError, NeedsInputs
 from ....support.sizes import Expr, Size
 from .. import limits
@@ -79,7 +80,9 @@ def conditional(graph: Graph, node: Node) -> Sequence[Value | None]:
 def loop(graph: Graph, node: Node) -> Sequence[Value | None]:
     body, declared = node.subgraph("body"), node.graph_proto("body").input
     count, given = node.optional_input(0), node.optional_input(1)
-    trips = None if count is None else graph.bind_size(count, "trips", signed=True)
+    if count is not None and count.known_sizes is None:
+        count = count.cast(I64).clip(0, SIZE_LIMIT)
+    trips = None if count is None else graph.bind_size(count, "trips")
     state = [node.value(position) for position in range(2, node.input_count)]
     node.expect(len(declared) >= 2, "its body must take the trip's number and the condition")
     shapes = [[1] * min(len(value.type.tensor_type.shape.dim), 1) for value in declared[:2]]

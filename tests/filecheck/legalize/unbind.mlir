@@ -32,6 +32,7 @@ func.func @open_length(%x: !nn.tensor<3x{n}xf32>) -> (!nn.tensor<3xf32>, !nn.ten
 // CHECK-LABEL: @static_length_read_at_run_time
 // CHECK-NOT: nn.slice
 // CHECK: nn.bind_size {{.*}} <symbol=position>
+// CHECK: nn.bind_size {{.*}} <symbol=minus_position>
 // CHECK-NEXT: nn.check
 // CHECK-NEXT: nn.check
 // CHECK-NEXT: nn.slice %x <starts=[0, {{.*}}position
