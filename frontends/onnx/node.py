@@ -33,6 +33,7 @@ class Node:
         self.op_type: str = proto.op_type
         self.name, self.opset = name, opset
         self.proto, self._scope, self.producer = proto, scope, scope.model.producer
+        self.in_standard_body = scope.is_standard_body
         self._input_names: list[str] = list(proto.input)
         self._attributes = scope.attributes_of(proto)
         self._unread: set[str | int] = {*self._attributes, *(i for i, name in enumerate(self._input_names) if name)}

@@ -82,7 +82,7 @@ def _copied_if_zero(node: Node, x: Value, axis: int, size: Size) -> Size:
     if size == 0:
         node.expect(axis < x.rank, f"a 0 in the new shape copies axis {axis}, which the input lacks")
         return x.shape[axis]
-    if axis >= x.rank or size == x.shape[axis]:
+    if axis >= x.rank or size == x.shape[axis] or node.in_standard_body:  # the operator has no such rule
         return size
     if sizes.symbols_of(size).isdisjoint(sizes.symbols_of(x.shape)):
         return sizes.choose(sizes.minimum(size, 1), size, x.shape[axis])
