@@ -35,7 +35,7 @@ def write_page(
     show: Callable[[str], None],
 ) -> None:
     """Lowers `module`, if there is one, and keeps the IR of each phase that it gets through."""
-    nodes = outline.nodes if outline else _nodes_of(module)
+    nodes = [node for node in outline.nodes if node.operator != "Constant"] if outline else _nodes_of(module)
     signature = signature_of(module) if module is not None else outline.signature(compilation.options)  # pyright: ignore
     flops = cost_of(module).by_node if module is not None else {}
     rows = [_row(slot.name, "input", (), [slot.name], show_type(slot.dtype, slot.shape)) for slot in signature.inputs]

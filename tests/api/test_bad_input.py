@@ -45,7 +45,8 @@ def test_the_mutation_harness_notices_failures(statement, verdict):
     script = f"""
 import mutations, os
 def compile(*arguments, **options):
-    {statement}
+    if options:  # which only the workers give
+        {statement}
 mutations.lowerdeck.compile, mutations.COMPILE_SECONDS = compile, 0.05
 raise SystemExit(mutations.main())"""
     command = [sys.executable, "-c", script, "--count", "2", "--formats", "onnx"]

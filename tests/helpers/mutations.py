@@ -189,6 +189,7 @@ def main():
     parser.add_argument("--target", default="interp")
     parser.add_argument("--save", type=Path, help="write the first mutation to this file")
     flags = parser.parse_args()
+    lowerdeck.compile(onnx_seeds()[0], flags.target)  # loads the compiler once, for all the workers
     for form in flags.formats:
         seeds(form, flags.target)
     if flags.save:
