@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from xdsl.builder import Builder
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...support import sizes
@@ -27,11 +27,14 @@ from ..attributes import ShapedType, TensorType
 from ..base import OpT, expect, node_location
 from . import elementwise as ew
 from .constants import SIZE_LIMIT, AssertOp, BindSizeOp, CheckOp, ConstantOp, IotaOp, constant_array
-from .folding import fold, known_sizes, object_array, sizes_op
+from .folding import SYMBOLIC_LIMIT, fold, known_sizes, object_array, sizes_op
 from .indexing import GatherOp, ScatterOp
-from .movement import BroadcastOp, ConcatOp, PadOp, ReshapeOp, SliceOp, TransposeOp
+from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, ReshapeOp, SliceOp, TransposeOp
 from .op import NNOp, Requirement, aligned, replaced, simplest
 from .reductions import MatmulOp, ReduceOp, ScanOp
+
+# Bytes that one graph may spend on folded constants, beyond 8 for each byte that it is given. They are all kept alive.
+FOLDING_ALLOWANCE = 1 << 28
 
 
 class Graph:
@@ -43,6 +46,7 @@ class Graph:
         self._symbols = symbols
         self._numbers = itertools.count()
         self._bound: dict[tuple[SSAValue | Expr, bool], Size] = {}
+        self._allowance = FOLDING_ALLOWANCE
         self.open_blocks: list[Block] = []  # those being built, which no op holds yet
         self.counters: list[Expr] = []  # of the loops being built
 
@@ -88,9 +92,14 @@ class Graph:
     def build_all(self, kind: type[NNOp], /, *operands: Value, **parameters: Any) -> list[Value]:
         """The op's results. A shape rule that is broken raises xDSL's VerifyException."""
         op = kind(*(operand.ssa for operand in operands), **parameters)
-        if (constants := fold(op)) is None:
+        is_view = isinstance(op, MovementOp)
+        may_fold = self._allowance > 0 or is_view or all(_is_small(x.type) for x in op.results)
+        if not may_fold or (constants := fold(op)) is None:
             return [self.wrap(result) for result in self.insert(op).results]
         op.erase()
+        self._allowance -= (
+            0 if is_view else sum(made.array.nbytes for made in constants if isinstance(made, ConstantOp))
+        )
         return [self.wrap(self.insert(constant).result) for constant in constants]
 
     def build(self, kind: type[NNOp], /, *operands: Value, **parameters: Any) -> Value:
@@ -99,7 +108,9 @@ class Graph:
 
     def constant(self, value: Any, dtype: Any = None) -> Value:
         with np.errstate(over="ignore"):
-            return self.wrap(self.insert(ConstantOp(np.asarray(value, dtype))).result)
+            array = np.asarray(value, dtype)
+        self._allowance += 8 * array.nbytes
+        return self.wrap(self.insert(ConstantOp(array)).result)
 
     def sizes(self, values: Size | Sequence[Size], dtype: DType = I64) -> Value:
         """A scalar or a vector of sizes, as a tensor."""
@@ -222,6 +233,10 @@ class Graph:
         return self.build(ScatterOp, self.full([count + 1], 0, I64), self.iota(length), slots, axis=0).slice(
             0, 0, count
         )
+
+
+def _is_small(kind: Attribute) -> bool:
+    return isinstance(kind, TensorType) and isinstance(kind.count, int) and kind.count <= SYMBOLIC_LIMIT
 
 
 def _may_stretch(have: Size, want: Size) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,11 +16,14 @@ from ...support.sizes import Size
 from ..attributes import TensorType
 from . import elementwise as ew
 from .constants import ConstantOp, SizesOp, constant_array
-from .movement import ConcatOp
+from .movement import ConcatOp, PadOp
 from .op import Fault, NNOp
-from .reductions import ReduceOp
+from .reductions import MatmulOp, ReduceOp
+from .windows import FilterOp, PoolOp
 
 GROWTH_LIMIT = 1 << 18  # elements by which a folded result may outgrow its operands
+GROWN_LIMIT = 1 << 26  # elements in a folded result that is larger than each operand
+WORK_LIMIT = 1 << 31  # multiply-adds in a folded product or window
 SYMBOLIC_LIMIT = 64  # elements in a tensor of size expressions
 LONGEST_FORMULA = 240  # characters in a size expression; past that, the run computes it step by step
 
@@ -76,11 +80,28 @@ def fold(op: NNOp) -> list[ConstantOp | SizesOp] | None:
             if values is None or not all(_is_manageable(size, types[0].dtype) for size in values.flat):
                 return None
             return [sizes_op(values, types[0].dtype)]
-        if count > GROWTH_LIMIT + 2 * sum(array.size for array in arrays):
+        if not _is_affordable(op, count, arrays):
             return None
         return [ConstantOp(array) for array in run_op(op, arrays, parameters)]
-    except Fault:
+    except (Fault, MemoryError):
         return None
+
+
+def _is_affordable(op: NNOp, count: int, arrays: Sequence[np.ndarray]) -> bool:
+    """A few bytes of a file must not cost the compiler gigabytes or minutes."""
+    given = [array.size for array in arrays]
+    if count > GROWTH_LIMIT + 2 * sum(given) or count > max([GROWN_LIMIT, *given]):
+        return False
+    if isinstance(op, MatmulOp):
+        return count * arrays[0].shape[-1] <= WORK_LIMIT
+    if not isinstance(op, FilterOp | PoolOp | PadOp):
+        return True
+    # These are evaluated on a padded copy, one position of the window at a time.
+    window = arrays[1].shape[:-1] if isinstance(op, FilterOp) else getattr(op, "window", None) or ()
+    pads = [0] if isinstance(op.pads, str) else [sum(map(abs, pair)) for pair in sizes.substitute(op.pads, {})]
+    step = max((1, *getattr(op, "strides", ()), *getattr(op, "dilations", ())))
+    only_grows = isinstance(op, PadOp) and all(min(pair) >= 0 for pair in sizes.substitute(op.pads, {}))
+    return only_grows or (max([step, *pads]) <= 64 and math.prod(window) * max(count, given[0], 1 << 16) <= WORK_LIMIT)
 
 
 def _is_manageable(size: Size, dtype: np.dtype) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.base import Op, mentioned_symbols, shapes_of
-from ...dialects.nn import SequenceLengthOp, TensorType, Value
+from ...dialects.nn import IfOp, SequenceLengthOp, TensorType, Value, yielded
 from ...support import sizes
 from ...support.sizes import Size
 from . import limits
@@ -34,7 +34,9 @@ def deciding_inputs(
             if not owners and item not in definers:
                 return None
             shapes.update(owners)
-            pending += [] if owners else [definers[item]]
+            pending += [] if owners else _deciding_symbol(definers[item])
+        elif isinstance(item, IfOp):  # it is inlined once its condition is known
+            pending += [item.condition, *(value for region in item.regions for value in yielded(region).operands)]
         elif isinstance(item, Operation):
             if item.regions or isinstance(item, SequenceLengthOp):  # these never fold
                 return None
@@ -46,6 +48,12 @@ def deciding_inputs(
         else:
             return None
     return (tuple(sorted(shapes - values)), tuple(sorted(values))) if shapes or values else None
+
+
+def _deciding_symbol(op: Operation) -> list[SSAValue | Operation | str]:
+    if not isinstance(op, IfOp):
+        return [op]
+    return [op.condition, *sizes.symbols_of([shapes_of(yielded(region).operands) for region in op.regions])]
 
 
 def _is_setting(value: SSAValue) -> bool:

@@ -23,6 +23,18 @@ def test_branches_of_different_rank_are_chosen_by_shape(target):
     assert_matches_peer(parsed(SQUEEZE_IF_ONE), {"x": noise(1, 3)}, {"x": noise(2, 3)}, target=target)
 
 
+@on_each_target
+def test_an_axis_that_a_branch_chooses_by_shape(target):
+    model = parsed("""m (float[n, 3] x) => (float[] y) <int64[1] one = {1}, int64[1] zero = {0}> {
+        rows = Shape<end = 1>(x)
+        single = Equal(rows, one)
+        axis = If(single) <then_branch = a () => (int64[1] p) { p = Identity(one) },
+            else_branch = b () => (int64[1] q) { q = Identity(zero) }>
+        y = ReduceSum(x, axis)
+    }""")
+    assert_matches_peer(model, {"x": noise(1, 3)}, {"x": noise(2, 3)}, target=target)
+
+
 def test_importing_such_a_model_says_what_to_pin():
     with pytest.raises(lowerdeck.UnsupportedError, match="pin 'x' with shapes="):
         lowerdeck.import_model(parsed(SQUEEZE_IF_ONE))

@@ -80,6 +80,19 @@ def chain(inputs, step, count):
     return parsed(f"m ({inputs}) => (float[] x{count}) <int64[1] one = {{1}}, int64[1] less = {{-1}}> {{ {lines} }}")
 
 
+def test_constants_that_keep_doubling_are_left_to_the_run():
+    step = "n{i} = Neg(x{i}) x{j} = Concat<axis = 0>(x{i}, n{i})"
+    model = chain("", step, 34)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(1, np.int8), "x0"))
+    constants = [op.array for op in lowerdeck.import_model(model).walk() if op.name == "nn.constant"]
+    assert 0 < sum(array.nbytes for array in constants) <= 2**28
+
+
+def test_a_huge_window_over_a_constant_is_left_to_the_run():
+    model, _ = one_node("MaxPool", noise(1, 1, 1), kernel_shape=[2**30], pads=[2**29, 2**29])
+    assert "nn.pool" in op_names(model)
+
+
 def test_ten_thousand_nodes_in_reverse_order():
     step = "s{i} = Shape(x{i}) t{i} = Add(s{i}, one) u{i} = Sub(t{i}, one) x{j} = Reshape(x{i}, u{i})"
     model = chain("float[n] x0", step, 2500)
