@@ -9,7 +9,8 @@ from xdsl.dialects.func import Func
 from xdsl.ir import Dialect
 
 DIALECTS: dict[str, Callable[[], Dialect]] = {
-    name: lambda name=name: import_module(f".{name}", __name__).DIALECT for name in ("nn", "simd", "loop", "host")
+    name: lambda name=name: import_module(f".{name}", __name__).DIALECT
+    for name in ("nn", "simd", "loop", "host", "device")
 }
 
 

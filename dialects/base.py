@@ -8,6 +8,7 @@ Every part is optional, and a parameter that has its default is not printed.
 from __future__ import annotations
 
 import ast
+from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -35,7 +36,13 @@ def param(default: Any = _REQUIRED) -> Any:
     return prop_def(Param, default_value=None if default is _REQUIRED else Param(default))
 
 
-class Op(IRDLOperation):
+class _PlainChecks(ABCMeta):
+    """No op is a virtual subclass, and `isinstance` is several times faster for not asking."""
+
+    __instancecheck__ = type.__instancecheck__
+
+
+class Op(IRDLOperation, metaclass=_PlainChecks):
     PARAMETER_NAMES: ClassVar[tuple[str, ...]] = ()
 
     @classmethod

@@ -135,6 +135,7 @@ class LaunchOp(EffectOp):
     strategy: str = param("")
     nodes: tuple[str, ...] = param(())
     operations: Size = param(0)
+    traffic: Size = param(0)  # the bytes that it touches, if that may be less than all of its buffers
 
     def verify_(self) -> None:
         module = self.get_toplevel_object()

@@ -1,10 +1,11 @@
 """Loads a model's native code and calls it.
 
-The object has three functions, and no global state:
+The object has four functions, and no global state:
 
     void *create(int32 threads, void *memory)       a context; `memory` is null or the caller's room for it
     int32 run(context, weights, void **buffers, int64 *sizes)
     void destroy(context)
+    void lend(context, void *memory, int64 bytes)   room for the heap of a context in the caller's memory
 
 `buffers` has the inputs and then the outputs. The caller allocates each output of fixed shape. For the others `run`
 stores a pointer, which is good until the next run. `sizes` has two values that a fault shows, the open sizes of the
@@ -32,6 +33,7 @@ from ..support.targets import Cpu, host_cpu
 
 FIRST_SIZE = 2
 INTERRUPTED = 1  # the status
+NO_MEMORY = "there is not enough memory"  # the message of a fault
 CONTEXT_BYTES = 1024  # of a context with one thread, before its arena
 _OBJECT_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
 _PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
@@ -57,12 +59,13 @@ class Launch(NamedTuple):
     nodes: tuple[str, ...]
     operations: str  # this and the next are size expressions
     bytes: str
+    arithmetic: str = "f32"  # or the integers of its dot products, "i8" or "i16"
 
 
 @dataclass(frozen=True)
 class NativeProgram:
     cpu: Cpu
-    prefix: str  # of the three functions' names
+    prefix: str  # of the functions' names
     code: bytes  # a relocatable object
     weights: np.ndarray  # bytes, aligned to 64
     arena_bytes: int

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,7 @@ class Ranges:
         return found is not None and sizes.at_most(0, found[0])
 
     def simplify(self, size: Size) -> Size:
-        if isinstance(size, int) or not any(self.compound_atoms(size, nested=False)):
+        if isinstance(size, int) or not size.has_compounds or not any(self.compound_atoms(size, nested=False)):
             return size
         return _recombined(sizes.rebuild(size, self._simplify_atom), self)
 
@@ -147,6 +148,7 @@ def flatten(index: Sequence[Size], shape: Shape) -> Size:
     return offset
 
 
+@lru_cache(maxsize=1 << 14)
 def stride(size: Size, variable: Expr | str) -> Size | None:
     """How much the expression grows when the variable does by one, if that is the same everywhere."""
     name = str(variable)

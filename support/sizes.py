@@ -16,6 +16,7 @@ from typing import Any, TypeAlias, cast
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
+_NONE: frozenset[str] = frozenset()
 
 
 class Atom:
@@ -47,11 +48,13 @@ class Atom:
 class Expr:
     """A sum of terms, each a coefficient times a product of atoms. Build one with `symbol` and operators."""
 
-    __slots__ = ("_hash", "_text", "symbols", "terms")
+    __slots__ = ("_hash", "_text", "has_compounds", "names", "symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self.symbols: frozenset[str] = frozenset().union(*[atom.symbols for atoms in terms for atom in atoms])
+        self.names = sorted(self.symbols)
+        self.has_compounds = any(atom.args for atoms in terms for atom in atoms)
         self._hash = hash(frozenset(terms.items()))
         self._text = ""
 
@@ -91,21 +94,10 @@ class Expr:
         return parse, (str(self),)
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        return self if other == 0 else total((self, other))
+        return _sum(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        if other == 1:
-            return self
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
-                atoms = tuple(sorted(left + right)) if left and right else left or right
-                terms[atoms] = terms.get(atoms, 0) + a * b
-        return from_terms(terms)
+        return _product(self, other) if isinstance(other, _SIZES) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -132,7 +124,29 @@ class Expr:
         return mod(other, self)
 
 
-@lru_cache(maxsize=4096)
+_SIZES = (int, Expr)
+# Kernels use the same few names for their variables, so the same sums and products come up again and again.
+_remembered = lru_cache(maxsize=1 << 14)
+
+
+@_remembered
+def _sum(a: Expr, b: Size) -> Size:
+    return a if b == 0 else total((a, b))
+
+
+@_remembered
+def _product(a: Expr, b: Size) -> Size:
+    if b == 1:
+        return a
+    terms: dict[Monomial, int] = {}
+    for left, x in a.terms.items():
+        for right, y in terms_of(b).items():
+            atoms = tuple(sorted(left + right)) if left and right else left or right
+            terms[atoms] = terms.get(atoms, 0) + x * y
+    return from_terms(terms)
+
+
+@_remembered
 def symbol(name: str) -> Expr:
     return Atom("symbol", (), name).as_size()
 
@@ -147,9 +161,9 @@ def symbols_of(value: object) -> frozenset[str]:
     """The symbols in a size, or in any nest of tuples and lists."""
     if isinstance(value, Expr):
         return value.symbols
-    if isinstance(value, tuple | list):
-        return frozenset().union(*[symbols_of(item) for item in value])
-    return frozenset()
+    if isinstance(value, (tuple, list)):
+        return _NONE.union(*[symbols_of(item) for item in value if type(item) is not int])
+    return _NONE
 
 
 def is_static(value: object) -> bool:
@@ -188,6 +202,7 @@ def ceildiv(a: Size, b: Size) -> Size:
     return floordiv(a + b - 1, b)
 
 
+@_remembered
 def split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
     """`(q, r)` with `size == q * divisor + r`, where `r` has the terms that the divisor does not divide."""
     if len(terms_of(divisor)) != 1:
@@ -326,8 +341,14 @@ def substitute(value: Any, bindings: Mapping[str, Size]) -> Any:
     """Replaces symbols, all at once, in a size or in any nest of tuples."""
     if isinstance(value, tuple):
         return tuple(substitute(item, bindings) for item in value)
-    if not isinstance(value, Expr) or value.symbols.isdisjoint(bindings):
+    if not isinstance(value, Expr) or bindings.keys().isdisjoint(value.symbols):
         return value
+    return _substituted(value, tuple([bindings.get(name) for name in value.names]))
+
+
+@_remembered
+def _substituted(value: Expr, replacements: tuple[Size | None, ...]) -> Size:
+    bindings = {name: size for name, size in zip(value.names, replacements) if size is not None}
 
     def atom_value(atom: Atom) -> Size:
         if atom.symbols.isdisjoint(bindings):

@@ -8,6 +8,7 @@ import sys
 from dataclasses import dataclass
 from functools import cache
 
+from .devices import PROFILES, Device, Limits
 from .dtypes import I8, U8, DType
 from .errors import InputError
 
@@ -146,6 +147,14 @@ class Target:
     kind: str = "cpu"
     cpu: str = "host"  # or one of NAMED_CPUS
     threads: int = 1  # how many the schedule plans for; the code is right with any number
+    device: str = ""  # the OpenCL device to run on, as the user named it
+    profile: str = ""  # one of PROFILES; without, the one that asks the least of a GPU
+    limits: tuple[int, ...] = ()  # the fields of `Limits`; without, those that are usual for the profile
+
+    @property
+    def gpu(self) -> Device:
+        profile = PROFILES[self.profile or "mobile"]
+        return Device(profile, Limits(*self.limits) if self.limits else profile.usual)
 
     @property
     def machine(self) -> Cpu:
@@ -153,5 +162,7 @@ class Target:
 
     @property
     def rates(self) -> Rates:
+        if self.kind == "opencl":
+            return Rates(*self.gpu.profile.rates)
         lanes = self.machine.vector_bytes // 4
         return Rates(products=min(2 * lanes, 20), weights=1.2, transforms=min(lanes / 4, 2.5), lanes=lanes)

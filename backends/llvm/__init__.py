@@ -15,6 +15,7 @@ from ...runtime.native import NativeProgram, Operand, target_machine
 from ...support.memory import aligned_bytes
 from ...support.targets import Cpu
 from .entry import Entry
+from .heap import heap_bytes
 from .kernel import emit_kernel
 
 _SLACK = 64  # after the arena and the weights
@@ -37,7 +38,7 @@ def _runtime(cpu: Cpu, prefix: str, arena_bytes: int) -> str:
     return f"{filled}\n{declaration}"
 
 
-def _module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
+def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     cpu, declarations = target_of(module).machine, dict[str, str]()
     entry = Entry(module, declarations, f"{prefix}_run")
     kernels = [emit_kernel(kernel, cpu, declarations) for kernel in entry.kernels.values()]
@@ -45,7 +46,7 @@ def _module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     tuning = f'"tune-cpu"="{cpu.name}"'
     attributes = [
         f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" {tuning} }}',
-        "attributes #1 = { nounwind }",
+        f"attributes #1 = {{ nounwind {tuning} }}",
         "!0 = !{}",
     ]
     runtime = _runtime(cpu, prefix, _arena_bytes(module))
@@ -61,7 +62,7 @@ def _parsed(text: str) -> binding.ModuleRef:
 
 
 def emit_llvm(module: ModuleOp) -> str:
-    return _module_text(module, "model")[0]
+    return module_text(module, "model")[0]
 
 
 def emit_assembly(module: ModuleOp) -> str:
@@ -74,9 +75,12 @@ def _operand(kind: nn.TensorType) -> Operand:
 
 
 def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
-    """The object defines `<prefix>_create`, `<prefix>_run` and `<prefix>_destroy`."""
+    """The object defines `<prefix>_create`, `<prefix>_run` and the rest of the native contract."""
+    return program_from(module, prefix, *module_text(module, prefix))
+
+
+def program_from(module: ModuleOp, prefix: str, text: str, entry: Entry) -> NativeProgram:
     cpu, main = target_of(module).machine, program.main_function(module)
-    text, entry = _module_text(module, prefix)
     with _parsed(text) as parsed:
         code = target_machine(cpu).emit_object(parsed)
     weights = aligned_bytes(entry.weight_bytes + _SLACK)
@@ -93,4 +97,5 @@ def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
         symbols=tuple(entry.input_symbols),
         faults=tuple(entry.faults),
         launches=tuple(entry.launches),
+        heap_bytes=heap_bytes(module),
     )

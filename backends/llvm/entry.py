@@ -1,4 +1,4 @@
-"""The host program as the function `i32 run(context, weights, buffers, sizes)`. `runtime/native.py` has the contract."""
+"""The host program as the function `i32 run(context, weights, buffers, sizes)`. The contract: `runtime/native.py`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import host, loop, nn, program
+from ...dialects import host, loop, nn, program, simd
 from ...dialects.base import node_name
 from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
-from ...runtime.native import FIRST_SIZE, INTERRUPTED, Fault, Launch
+from ...runtime.native import FIRST_SIZE, INTERRUPTED, NO_MEMORY, Fault, Launch
 from ...support import sizes
 from ...support.errors import UnsupportedError
 from ...support.sizes import Size
@@ -26,6 +26,10 @@ _CONTEXT = "ptr %context"
 
 def _pointer(name: str) -> Value:
     return Value("ptr", 0, name)
+
+
+def _arithmetic(kernel: host.KernelOp) -> str:
+    return next((f"i{8 * op.parts[0].itemsize}" for op in kernel.walk() if isinstance(op, simd.DotOp)), "f32")
 
 
 class Entry:
@@ -94,7 +98,7 @@ class Entry:
         old = f"{self.buffers[op.buffer]}, {self._bytes(op.buffer)}, " if isinstance(op, host.GrowOp) else ""
         call = f"call ptr @{'grow' if old else 'allocate'}({_CONTEXT}, {old}{self._bytes(op.result)})"
         buffer = _pointer(self.code.assign(call))
-        self._require(self.code.binary("icmp ne", buffer, _pointer("null")), op, "there is not enough memory")
+        self._require(self.code.binary("icmp ne", buffer, _pointer("null")), op, NO_MEMORY)
         return buffer
 
     def _constant(self, op: nn.ConstantOp) -> Value:
@@ -161,7 +165,8 @@ class Entry:
             f"call void @launch({_CONTEXT}, ptr @{op.kernel}, ptr {self.arguments}, {tasks}, i64 {len(self.launches)})"
         )
         touched = sizes.total(nn.type_of(b).count * nn.type_of(b).dtype.itemsize for b in op.buffers)
-        self.launches.append(Launch(op.kernel, op.strategy, op.nodes, str(op.operations), str(touched)))
+        work = str(op.operations), str(touched if op.traffic == 0 else op.traffic)
+        self.launches.append(Launch(op.kernel, op.strategy, op.nodes, *work, _arithmetic(kernel)))
 
     def _state(self, op: nn.ControlOp, values: Sequence[SSAValue]) -> list[Value]:
         """The buffers, and then the sizes that the op defines."""

@@ -30,7 +30,9 @@ class _Emitter:
     def __init__(self, kernel: host.KernelOp, cpu: Cpu, code: Function) -> None:
         self.kernel, self.cpu, self.code = kernel, cpu, code
         ops = list(kernel.body.walk())
-        self.written = {op.buffer for op in ops if isinstance(op, simd.StoreOp)}
+        # For each buffer that is written: how many stores there have been, and the loads that must precede the next.
+        self.versions = {op.buffer: 0 for op in ops if isinstance(op, simd.StoreOp)}
+        self.waiting: dict[SSAValue, list[tuple[Pieces, object]]] = {}
         wide = [
             dtype_of(v) for op in ops for v in op.results if isinstance(v.type, simd.TileType) and tile_of(v)[1] > 1
         ]
@@ -92,6 +94,8 @@ class _Emitter:
 
     def _op(self, op: Operation) -> None:
         code = self.code
+        if self.waiting and (op.regions or isinstance(op, simd.StoreOp)):
+            self._load_before_stores(op)
         match op:
             case simd.ComputeOp() | simd.AccumulateOp() | simd.FoldOp():
                 operands = [self.values[value] for value in op.operands]
@@ -111,12 +115,12 @@ class _Emitter:
                 place.element = memory_type(op.result.type.dtype)
                 place.parts = op.result.type.dtype.itemsize // place.dtype.itemsize
                 self.values[op.result] = Pieces(code, place.tile, place.load)
-                if op.buffer in self.written:
-                    self._force(op.result)
-                else:
-                    place.depth = code.depth
+                place.depth, place.version = code.depth, self.versions.get(op.buffer)
+                if op.buffer in self.versions:
+                    self.waiting.setdefault(op.buffer, []).append((self.values[op.result], code.scopes[-1]))
             case simd.StoreOp():
                 self._place(op, op.tile, op.count).store(self.values[op.value].at, chunks(op.tile[1], self.native))
+                self.versions[op.buffer] += 1
             case simd.PrefetchOp():
                 hints = [constant(number, "i32") for number in (0, 2, 1)]  # to read, into the second level, as data
                 address = Value("ptr", 0, self._place(op, (1, 1), None).pointer(0, 0))
@@ -138,6 +142,12 @@ class _Emitter:
                 self.values.update(zip(op.results, self._for(op)))
             case _:
                 raise UnsupportedError(f"{op.name} in the kernel '{self.kernel.symbol}' is not scheduled for a CPU")
+
+    def _load_before_stores(self, op: Operation) -> None:
+        for buffer in dict.fromkeys(inner.buffer for inner in op.walk() if isinstance(inner, simd.StoreOp)):
+            for pieces, scope in self.waiting.pop(buffer, ()):
+                for at in places(pieces.tile, self.native) if any(scope is s for s in self.code.scopes) else ():
+                    pieces.own(*at)
 
     def _force(self, value: SSAValue) -> None:
         self.chain[value] = 0

@@ -38,7 +38,8 @@ class Place:
         self.lane_step = None if looked_up[1] > 1 else indices.stride(offset, LANE)
         self.row_step = None if looked_up[0] > 1 else indices.stride(offset, ROW)
         self.parts = 1  # how many of the buffer's elements make one of the tile's
-        self.depth: int | None = None  # if nothing writes the buffer, the scope that loads may wait in
+        self.depth = 0  # of the scope that loads belong to, whenever they come to be emitted
+        self.version: int | None = None  # if the kernel writes the buffer: which of its states is read
         self._transposed: dict[Chunk, list[Value]] = {}
         self._rows: dict[int, tuple[str, int]] = {}
 
@@ -82,11 +83,11 @@ class Place:
         return Value("ptr", chunk.width, self.code.pure(f"getelementptr {self.unit}, ptr {self.base}, {offsets}"))
 
     def _read(self, instruction: str, width: int) -> Value:
-        name = self.code.assign(instruction) if self.depth is None else self.code.pure(instruction, self.depth)
-        return Value(self.element, width, name)
+        note = "" if self.version is None else f"  ; after {self.version} stores"  # which also keeps the states apart
+        return Value(self.element, width, self.code.pure(instruction + note, self.depth))
 
     def _load(self, pointer: str, width: int) -> Value:
-        note = "" if self.depth is None else ", !invariant.load !0"
+        note = ", !invariant.load !0" if self.version is None else ""
         return self._read(f"load {vector_type(self.element, width)}, ptr {pointer}, align 1{note}", width)
 
     def _masked_load(self, pointer: Value, mask: Value) -> Value:

@@ -11,7 +11,7 @@
   ptr,          ; 6: the context itself, if it is ours to free
   i64,          ; 7: non-zero once the workers must end
   i64,          ; 8: non-zero while a worker sleeps
-  [6 x i64],
+  [6 x ptr],    ; 9: in the caller's memory, where the heap's room starts, what is next of it, and where it ends
   i64,          ; 10: how many tasks have been dealt, ever
   [16 x i64],   ; 11: a pthread mutex
   [16 x i64],   ; 12: a pthread condition
@@ -125,10 +125,50 @@ prepare:
   ret ptr %context
 }
 
+; The only room that the heap of a context in the caller's memory gets. It is 64-byte aligned.
+define void @${prefix}_lend(ptr %context, ptr %memory, i64 %bytes) #1 {
+  %start_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 0
+  store ptr %memory, ptr %start_field
+  %end = getelementptr i8, ptr %memory, i64 %bytes
+  %end_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 2
+  store ptr %end, ptr %end_field
+  ret void
+}
+
+define internal i1 @is_lent(ptr %context) #1 {
+  %owned_field = getelementptr %Context, ptr %context, i64 0, i32 6
+  %owned = load ptr, ptr %owned_field
+  %lent = icmp eq ptr %owned, null
+  ret i1 %lent
+}
+
+; A new block for the heap, or null.
+define internal ptr @obtain_block(ptr %context, i64 %size) #1 {
+  %lent = call i1 @is_lent(ptr %context)
+  br i1 %lent, label %cut, label %ask
+ask:
+  %fresh = call ptr @reserve(i64 %size)
+  ret ptr %fresh
+cut:
+  %next_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 1
+  %next = load ptr, ptr %next_field
+  %end_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 2
+  %end = load ptr, ptr %end_field
+  %after = getelementptr i8, ptr %next, i64 %size
+  %fits = icmp ule ptr %after, %end
+  %following = select i1 %fits, ptr %after, ptr %next
+  store ptr %following, ptr %next_field
+  %block = select i1 %fits, ptr %next, ptr null
+  ret ptr %block
+}
+
 define void @${prefix}_destroy(ptr %context) #1 {
 entry:
   %absent = icmp eq ptr %context, null
-  br i1 %absent, label %done, label %stop
+  br i1 %absent, label %done, label %look
+look:
+  %lent = call i1 @is_lent(ptr %context)
+  br i1 %lent, label %done, label %stop
 stop:
   %quit = getelementptr %Context, ptr %context, i64 0, i32 7
   store atomic i64 1, ptr %quit seq_cst, align 8
@@ -169,13 +209,21 @@ done:
 define internal ptr @begin_run(ptr %context) #1 {
 entry:
   %all = getelementptr %Context, ptr %context, i64 0, i32 5
+  %start_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 0
+  %start = load ptr, ptr %start_field
+  %next_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 1
+  store ptr %start, ptr %next_field
   %first = load ptr, ptr %all
   %unused = icmp eq ptr %first, null
   br i1 %unused, label %done, label %clear
 clear:
   %lists = getelementptr %Context, ptr %context, i64 0, i32 13
   call void @llvm.memset.p0.i64(ptr %lists, i8 0, i64 512, i1 false)
-  br label %take
+  %lent = call i1 @is_lent(ptr %context)
+  br i1 %lent, label %forget, label %take
+forget:  ; the room is cut anew, so that what a run needs does not depend on those before it
+  store ptr null, ptr %all
+  br label %done
 take:
   %block = phi ptr [ %first, %clear ], [ %later, %take ]
   %buffer = getelementptr i8, ptr %block, i64 64
@@ -211,7 +259,7 @@ reuse:
   ret ptr %reused
 obtain:
   %size = shl i64 1, %class
-  %block = call ptr @reserve(i64 %size)
+  %block = call ptr @obtain_block(ptr %context, i64 %size)
   %missing = icmp eq ptr %block, null
   br i1 %missing, label %none, label %record
 record:

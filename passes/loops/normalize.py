@@ -69,7 +69,9 @@ def _normalized(kernel: MapOp) -> MapOp:
     plan = Reindexing([nest.axes for nest in nests], list(expressions), ranges)
     # The innermost axis of a reduction's result will fill the vectors, so it is not cut into short pieces.
     whole = kernel.axes[-1][0] if kernel.axes and any(isinstance(op, loop.ReduceOp) for op in nests) else None
-    plan.split(lambda variable, inner: variable != whole or sizes.split_multiples(inner, 16)[1] == 0)
+    # Where each point has memory of its own to work in, a division more or less is nothing.
+    if not any(isinstance(op, loop.LocalOp) for op in kernel.body.ops):
+        plan.split(lambda variable, inner: variable != whole or sizes.split_multiples(inner, 16)[1] == 0)
     plan.merge()
     axes = dict(zip(nests, plan.nests))
     body = MapBuilder([extent for _, extent in axes[kernel]], kernel.result_types)

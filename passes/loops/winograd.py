@@ -74,9 +74,11 @@ def convolve(op: nn.ConvOp, site: Site) -> SSAValue:
     sides = zip(op.pads, grid[1:], nn.shape_of(op.input)[1:])
     pads = [(before, tiles * m + 2 - size - before) for (before, _), tiles, size in sides]
     image, (_, top, left, _) = padded(site, op.input, [(0, 0), *pads, (0, 0)], 0)
+    count = grid[1] * grid[2]
 
-    with site.map([*grid, inputs], TensorType.of(dtype, [*grid, n * n, inputs])) as body:
-        batch, y, x, channel = body.point
+    with site.map([batches, count, inputs], TensorType.of(dtype, [batches, count, n * n, inputs])) as body:
+        batch, tile, channel = body.point
+        y, x = body.ranges.unflatten(tile, grid[1:])
         half = body.local(dtype, (n, n))
         with body.each([n]) as (j,):
             column = [body.read(image, [batch, top + m * y + i, left + m * x + j, channel]) for i in range(n)]
@@ -84,20 +86,21 @@ def convolve(op: nn.ConvOp, site: Site) -> SSAValue:
                 body.write(half, [i, j], value)
         with body.each([n]) as (i,):
             for j, value in enumerate(_transform_image(m, [body.read(half, [i, j]) for j in range(n)])):
-                body.write(body.outputs[0], [batch, y, x, i * n + j, channel], value)
+                body.write(body.outputs[0], [batch, tile, i * n + j, channel], value)
     tiles, filters = site.results[0], site.constant(_transform_filters(m, weights))
 
-    with site.map([n * n, *grid, outputs], TensorType.of(dtype, [*grid, n * n, outputs])) as body:
-        point, *tile, output = body.point
-        term = lambda k: body.read(tiles, [*tile, point, k]) * body.read(filters, [point, k, output])
-        body.write(body.outputs[0], [*tile, point, output], body.reduce("add", [inputs], term))
+    with site.map([batches, count, n * n, outputs], TensorType.of(dtype, [batches, count, n * n, outputs])) as body:
+        batch, tile, point, output = body.point
+        term = lambda k: body.read(tiles, [batch, tile, point, k]) * body.read(filters, [point, k, output])
+        body.write(body.outputs[0], [batch, tile, point, output], body.reduce("add", [inputs], term))
     products = site.results[0]
 
-    with site.map([*grid, outputs], kind) as body:
-        batch, y, x, channel = body.point
+    with site.map([batches, count, outputs], kind) as body:
+        batch, tile, channel = body.point
+        y, x = body.ranges.unflatten(tile, grid[1:])
         half = body.local(dtype, (m, n))
         with body.each([n]) as (j,):
-            column = [body.read(products, [batch, y, x, i * n + j, channel]) for i in range(n)]
+            column = [body.read(products, [batch, tile, i * n + j, channel]) for i in range(n)]
             for i, value in enumerate(_transform_products(m, column)):
                 body.write(half, [i, j], value)
         rows: Size = body.ranges.simplify(sizes.minimum(m, height - m * y))

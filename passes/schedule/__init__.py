@@ -3,8 +3,9 @@
 from xdsl.passes import ModulePass
 
 from .arena import PlanArena
+from .bands import FuseBands
 from .buffers import AssignBuffers
 from .outlining import CheckHost, OutlineKernels
 from .tiling import TileLoops
 
-PASSES: tuple[ModulePass, ...] = (TileLoops(), AssignBuffers(), OutlineKernels(), PlanArena(), CheckHost())
+PASSES: tuple[ModulePass, ...] = (FuseBands(), TileLoops(), AssignBuffers(), OutlineKernels(), PlanArena(), CheckHost())

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import loop, nn, simd
 from ...dialects.loop import Scalar
@@ -23,6 +23,19 @@ _LINE_BYTES = 64
 _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, which compiles much faster
 
 
+def _biases(reduction: loop.ReduceOp) -> dict[Operation, loop.ReadOp]:
+    """The additions of constants that follow a sum, which may as well start from them."""
+    found, total = {}, reduction.result
+    while reduction.kind == "add" and isinstance(user := total.get_user_of_unique_use(), simd.COMPUTE["add"]):
+        read = next(value for value in user.operands if value is not total).owner
+        if not isinstance(read, loop.ReadOp) or nn.constant_array(read.tensor) is None:
+            break
+        if any(name.startswith("g") for name in sizes.symbols_of(read.index)):
+            break
+        found[user], total = read, user.result
+    return found
+
+
 class TileVectorizer(Vectorizer):
     """For a map whose only loop is a reduction. `passes` says which of how many uses of a panel of weights this is."""
 
@@ -33,7 +46,12 @@ class TileVectorizer(Vectorizer):
     def emit(self, kernel: loop.MapOp) -> None:
         reduction, (rows, lanes) = self.setting.survey.reduction, self.tile
         assert reduction is not None
-        rest = [op for op in kernel.body.ops if op is not reduction]
+        biases = _biases(reduction)
+        rest = [op for op in kernel.body.ops if op is not reduction and op not in biases]
+        result = list(biases)[-1].results[0] if biases else reduction.result
+        for bias in biases.values():
+            value = self.copy_read(bias)
+            self.start = value if self.start is None else self.start + value
         weight = sum(cost_of(op) + isinstance(op, loop.AccessOp) for op in rest) * math.ceil(lanes / self.setting.width)
         inner = set(reduction.walk())
         needs_rest = any(isinstance(v.owner, simd.Op) and v.owner in rest for op in inner for v in op.operands)
@@ -43,7 +61,11 @@ class TileVectorizer(Vectorizer):
             or needs_rest
             or any(isinstance(op, loop.LetOp) for op in rest)
         ):
-            self.copy_block(kernel.body.block)
+            for op in kernel.body.ops:
+                if op is reduction:
+                    self.values[result] = self.copy_reduce(reduction)
+                elif op not in biases:
+                    self.copy(op)
             return
         total, pitch = self.copy_reduce(reduction), sizes.ceildiv(lanes, self.setting.width) * self.setting.width
         spilled = self.body.local(total.dtype, (rows * pitch,))
@@ -52,7 +74,7 @@ class TileVectorizer(Vectorizer):
         def finish(row: Size) -> None:
             bindings = {name: sizes.substitute(value, {"row": row}) for name, value in self.bindings.items()}
             epilogue = Vectorizer(self.setting, self.body, bindings, self.tensors, (1, lanes), self.count)
-            epilogue.values[reduction.result] = epilogue.load(spilled, row * pitch + LANE)
+            epilogue.values[result] = epilogue.load(spilled, row * pitch + LANE)
             for op in rest:
                 epilogue.copy(op)
 
@@ -124,21 +146,21 @@ class TileVectorizer(Vectorizer):
             if grouped:
                 self.bindings["_term"] = first
                 term = sizes.symbol("_term")
-                a = self.load(x.tensor, at(x, term), I32)
+                a = self.load(self.tensor(x.tensor), at(x, term), I32)
                 b = self._load_packed(weights, array, at(weights, term + _PART), parts)
             else:  # each word holds one term, and a zero weight for its other half
-                a = self.load(x.tensor, self.size(x.offset)).cast(I32)
+                a = self.load(self.tensor(x.tensor), self.size(x.offset)).cast(I32)
                 b = self._load_packed(weights, array.view(np.uint16).astype(I32), self.size(weights.offset))
             assert b is not None
             return [self.body.pure(simd.DotOp, [a, b, carried[0]], I32, parts=types)]
 
         axes = [*op.axes[:-1], (variable, extent // parts)] if grouped else op.axes
-        return self._nest(op, axes, [self.body.constant(0, I32)], step)[0]
+        return self._nest(op, axes, [self.start or self.body.constant(0, I32)], step)[0]
 
     def _narrow_factors(self, op: loop.ReduceOp) -> tuple[loop.ReadOp, loop.ReadOp, np.ndarray] | None:
         """The reads of a sum of `i32(x) * i32(weights)`, if this CPU has a dot product for them."""
         names = [inner.name for inner in op.body.ops]
-        if (op.kind, op.result.type.dtype) != ("add", I32) or self.tile[1] == 1 or not op.trips != 0:
+        if (op.kind, op.result.type.dtype) != ("add", I32) or self.tile[1] == 1 or op.trips == 0:
             return None
         if names != ["loop.read", "simd.cast", "loop.read", "simd.cast", "simd.mul", "loop.yield"]:
             return None

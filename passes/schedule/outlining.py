@@ -19,6 +19,7 @@ from ..loops.fusion import maps_of
 from ..loops.legality import HOST_OPS, allow_only
 
 OPERATIONS_KEY = "operations"  # on a scheduled map: how much arithmetic it did before it was scheduled
+TRAFFIC_KEY = "traffic"  # and how many bytes it touched
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,9 @@ class OutlineKernels(ModulePass):
             if key not in names:
                 names[key] = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{len(names)}"
                 op.body.block.insert_op_before(_outlined(kernel, buffers, names[key]), main)
-            counted = kernel.attributes.get(OPERATIONS_KEY)
             described = {"strategy": kernel.strategy, "nodes": kernel.nodes}
-            described["operations"] = counted.data if isinstance(counted, Param) else 0
+            for count in (OPERATIONS_KEY, TRAFFIC_KEY):
+                described[count] = counted.data if isinstance(counted := kernel.attributes.get(count), Param) else 0
             launch = host.LaunchOp.make(buffers, kernel=names[key], **described)
             launch.location = kernel.location
             Rewriter.replace_op(kernel, launch)

@@ -69,8 +69,7 @@ def _cycles_across(survey: Survey, axis: tuple[Expr, Size], width: int) -> float
     others = tuple(other for other in survey.kernel.axes if other != axis and can_transpose)
     cycles = 0.0
     for access in survey.accesses:
-        is_local = isinstance(access.op.tensor.owner, loop.LocalOp)
-        each = 0.5 if is_local else _access_cycles(access, axis[0], lanes, others)
+        each = 0.5 if access.is_private else _access_cycles(access, axis[0], lanes, others)
         shared = access.is_reduced and not all(access.varies_with(variable) for variable, _ in survey.kernel.axes)
         cycles += estimate(survey.trips(access.op)) * each * (0.3 if shared and each == 0.5 else 1)
     cycles += sum(estimate(survey.trips(op)) * cost_of(op) / 2 for op in survey.ops if cost_of(op))
@@ -135,7 +134,7 @@ def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int) -> Plan:
 
 def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Access, vector: Access) -> Plan:
     assert plan.lane_axis is not None and survey.reduction is not None
-    (variable, extent), terms = plan.lane_axis, max(estimate(survey.reduction.trips), 1)
+    extent, terms = plan.lane_axis[1], max(estimate(survey.reduction.trips), 1)
     columns, term_bytes = max(estimate(extent), 1), vector.dtype.itemsize
     steps = terms * min(term_bytes, 4) / 4
     epilogue = sum(cost_of(op) + isinstance(op, loop.AccessOp) for op in survey.kernel.body.ops) / 2
@@ -164,6 +163,7 @@ def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Acce
     weights = terms * columns * term_bytes
     row_step = scalar.stride(plan.row_axes[-1][0]) if plan.row_axes else 0
     row_bytes = min(terms, max(estimate(terms if row_step in (None, 0) else row_step), 1)) * scalar.dtype.itemsize
-    if weights > 0.4 * cpu.l2_bytes or weights > max(cpu.l1_bytes, whole_rows * row_bytes):
+    streamed = weights if vector.constant is None else vector.constant.nbytes
+    if streamed > 0.4 * cpu.l2_bytes or weights > max(cpu.l1_bytes, whole_rows * row_bytes):
         return replace(tiled, row_block=max(4 * tiled.rows, int(0.45 * cpu.l2_bytes) // row_bytes))
     return tiled

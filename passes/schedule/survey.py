@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import loop, nn, simd
 from ...dialects.loop import MapOp
@@ -60,6 +60,12 @@ class Access:
     @property
     def is_write(self) -> bool:
         return isinstance(self.op, loop.WriteOp)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether the memory belongs to one point of the map. That of a band around the map does not."""
+        source = self.op.tensor.owner
+        return isinstance(source, loop.LocalOp) and loop.map_of(source) is loop.map_of(self.op)
 
     @property
     def is_reduced(self) -> bool:
@@ -118,10 +124,21 @@ class Survey:
         return self.kernel.trips * sizes.total(self.trips(op) * (1 + isinstance(op, simd.FmaOp)) for op in kept)
 
     @cached_property
+    def traffic(self) -> Size:
+        """The bytes that the map touches at most, or 0 if that is all of each tensor."""
+        touched: dict[SSAValue, Size] = {}
+        for op in (access.op for access in self.accesses if not isinstance(access.op.tensor.owner, loop.LocalOp)):
+            touched[op.tensor] = touched.get(op.tensor, 0) + self.kernel.trips * self.trips(op)
+        parts = [(nn.type_of(tensor), count) for tensor, count in touched.items()]
+        if all(sizes.at_most(kind.count, count) for kind, count in parts):
+            return 0
+        return sizes.total(sizes.minimum(kind.count, count) * kind.dtype.itemsize for kind, count in parts)
+
+    @cached_property
     def is_repeatable(self) -> bool:
         """Whether running a point twice does no harm, so that the last tile may overlap the one before it."""
-        results = self.kernel.body.block.args
-        return self.kernel.initial is None and all(a.is_write or a.op.tensor not in results for a in self.accesses)
+        written = {access.op.tensor for access in self.accesses if access.is_write and not access.is_private}
+        return self.kernel.initial is None and all(a.is_write or a.op.tensor not in written for a in self.accesses)
 
     @cached_property
     def has_locals(self) -> bool:

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn
 from ...dialects.attributes import Param
-from ...dialects.loop import MapBuilder, MapOp
+from ...dialects.loop import Body, Copier, MapBuilder, MapOp
 from ...dialects.simd import LANE, ROW
 from ...support import sizes
 from ...support.sizes import Size
@@ -22,8 +22,8 @@ from ..loops.fusion import maps_of
 from ..loops.normalize import drop_unused_values, replace_map
 from ..target import target_of
 from .contractions import TileVectorizer
-from .outlining import OPERATIONS_KEY
-from .plan import Plan, plan_for
+from .outlining import OPERATIONS_KEY, TRAFFIC_KEY
+from .plan import plan_for
 from .survey import Survey, estimate
 from .vectorize import Setting, Vectorizer
 
@@ -42,7 +42,7 @@ class TileLoops(ModulePass):
         target = target_of(op)
         for kernel in list(maps_of(op)):
             sources = [value.owner for value in loop.captured(kernel)]
-            replace_map(kernel, _Tiler(kernel, target).build())
+            replace_map(kernel, _tiled(kernel, target))
             for source in sources:  # at once, so that weights are never held both plain and packed
                 if isinstance(source, nn.ConstantOp) and source.result.first_use is None:
                     source.detach()
@@ -56,13 +56,61 @@ def task_count(cycles: Size, threads: int) -> Size:
     return sizes.minimum(many, 1 + cycles // _WORTH_THREADS * threads * _TASKS_PER_THREAD)
 
 
+def _tiled(kernel: MapOp, target: Target) -> MapOp:
+    def add_constant(array: np.ndarray) -> SSAValue:
+        assert kernel.parent is not None
+        kernel.parent.insert_op_before(constant := nn.ConstantOp(array), kernel)
+        constant.location = kernel.location
+        return constant.result
+
+    stages = {op: _Tiler(op, target, add_constant) for op in kernel.body.ops if isinstance(op, MapOp)}
+    whole = None if stages else _Tiler(kernel, target, add_constant)
+    tilers, repeats = ([whole], 1) if whole else (list(stages.values()), kernel.trips)
+    tasks = task_count(repeats * sizes.total(tiler.cycles() for tiler in tilers), target.threads) if kernel.axes else 1
+    loops = whole.loops[: whole.shared_loops(tasks)] if whole else [(str(name), size) for name, size in kernel.axes]
+    extents = tuple(extent for _, extent in loops)
+    units = sizes.product(extents)
+    tasks = sizes.minimum(tasks, max(units, 1)) if isinstance(units, int) else tasks
+    body = MapBuilder([tasks], kernel.result_types, prefix="w")
+    tensors = dict(zip(kernel.body.block.args, body.outputs))
+
+    def unit(number: Size) -> None:
+        digits = [body.define("i", *pair) for pair in zip(body.ranges.unflatten(number, extents), extents)]
+        values = dict(zip((name for name, _ in loops), digits))
+        if whole:
+            return whole.emit(body, values, tensors)
+        band = Copier(body, values, tensors)
+        for op in kernel.body.ops:
+            if isinstance(op, MapOp):
+                stages[op].emit(body, band.bindings, band.tensors)
+            elif isinstance(op, loop.DefineOp):
+                band.bindings[str(op.symbol)] = body.define("s", band.size(op.value), op.extent)
+            else:
+                band.copy(op)
+
+    if kernel.trips != 0:
+        task = body.point[0]
+        if units == tasks:
+            unit(task)
+        else:
+            count = body.define("n", tasks, target.threads * _TASKS_PER_THREAD + 1)
+            body.loop((task + 1) * units // count, unit, prefix="u", start=task * units // count)
+    drop_unused_values(body.block)
+    tiled = body.finish(kernel.initial, strategy=kernel.strategy, nodes=kernel.nodes)
+    tiled.attributes[OPERATIONS_KEY] = Param(repeats * sizes.total(tiler.survey.operations for tiler in tilers))
+    if whole and whole.survey.traffic != 0:
+        tiled.attributes[TRAFFIC_KEY] = Param(whole.survey.traffic)
+    return tiled
+
+
 class _Tiler:
-    def __init__(self, kernel: MapOp, target: Target) -> None:
+    """The loops over the tiles of one map, outermost first: its other axes, and "block", "lanes" and "rows"."""
+
+    def __init__(self, kernel: MapOp, target: Target, add_constant: Callable[[np.ndarray], SSAValue]) -> None:
         self.kernel, self.threads, self.survey = kernel, target.threads, Survey(kernel)
-        self.plan: Plan = plan_for(self.survey, target.machine)
-        self.setting = Setting(self.survey, target.machine, self._add_constant)
+        self.plan = plan = plan_for(self.survey, target.machine)
+        self.setting = Setting(self.survey, target.machine, add_constant)
         self.packings: dict[object, SSAValue] = {}
-        plan = self.plan
         self.row_count = sizes.product(extent for _, extent in plan.row_axes)
         self.row_tiles = sizes.ceildiv(self.row_count, plan.rows)
         self.row_blocks: Size = 1
@@ -77,44 +125,18 @@ class _Tiler:
             rows = sizes.ceildiv(self.row_tiles, self.row_blocks)
             self.loops = [*outer, ("block", self.row_blocks), *lanes, ("rows", rows)]
 
-    def _add_constant(self, array: np.ndarray) -> SSAValue:
-        assert self.kernel.parent is not None
-        self.kernel.parent.insert_op_before(constant := nn.ConstantOp(array), self.kernel)
-        constant.location = self.kernel.location
-        return constant.result
-
-    def _cycles(self) -> Size:
+    def cycles(self) -> Size:
         """In terms of the open sizes, those of the loops inside the body included."""
         inner = max((self.survey.trips(op) for op in self.survey.ops), key=estimate, default=1)
         each = self.plan.cycles / max(estimate(inner), 1)
         return self.kernel.trips * inner * max(1, round(1024 * each)) // 1024
 
-    def build(self) -> MapOp:
-        tasks = task_count(self._cycles(), self.threads) if self.kernel.axes else 1
-        shared = self._shared_loops(tasks)
-        units = sizes.product(extent for _, extent in self.loops[:shared])
-        tasks = sizes.minimum(tasks, max(units, 1)) if isinstance(units, int) else tasks
-        self.body = body = MapBuilder([tasks], self.kernel.result_types, prefix="w")
-        self.tensors = dict(zip(self.kernel.body.block.args, body.outputs))
+    def emit(self, body: Body, values: dict[str, Size], tensors: dict[SSAValue, SSAValue]) -> None:
+        """The loops that have no value yet."""
+        self.body, self.tensors = body, tensors
+        self._loop([(name, extent) for name, extent in self.loops if name not in values], values)
 
-        def unit(number: Size) -> None:
-            extents = [extent for _, extent in self.loops[:shared]]
-            digits = [body.define("i", *pair) for pair in zip(body.ranges.unflatten(number, tuple(extents)), extents)]
-            self._loop(self.loops[shared:], dict(zip((name for name, _ in self.loops), digits)))
-
-        if self.kernel.trips != 0:
-            task = body.point[0]
-            if units == tasks:
-                unit(task)
-            else:
-                count = body.define("n", tasks, self.threads * _TASKS_PER_THREAD + 1)
-                body.loop((task + 1) * units // count, unit, prefix="u", start=task * units // count)
-        drop_unused_values(body.block)
-        tiled = body.finish(self.kernel.initial, strategy=self.kernel.strategy, nodes=self.kernel.nodes)
-        tiled.attributes[OPERATIONS_KEY] = Param(self.survey.operations)
-        return tiled
-
-    def _shared_loops(self, tasks: Size) -> int:
+    def shared_loops(self, tasks: Size) -> int:
         """How many of the outer loops are taken as one and shared out: the fewest that share out evenly."""
         if tasks == 1:
             return 0

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects import loop, simd
+from ...dialects import loop, nn, simd
 from ...dialects.loop import Body, Copier, Scalar, identity
 from ...dialects.simd import LANE, ROW, Tile, dtype_of
 from ...support import dtypes, sizes
-from ...support.dtypes import BF16, F16, F32
+from ...support.dtypes import BF16, F16, F32, I32, I64
 from ...support.sizes import Size
 from ...support.targets import Cpu
 from . import approximations
@@ -44,6 +44,8 @@ class Setting:
 class Vectorizer(Copier):
     """The bindings mention `row` and `lane`. With `count`, only that many lanes are real."""
 
+    start: Scalar | None = None  # what a sum starts from, if not from zero
+
     def __init__(
         self,
         setting: Setting,
@@ -55,7 +57,7 @@ class Vectorizer(Copier):
     ) -> None:
         super().__init__(body, bindings, tensors)
         self.setting, self.varying = setting, {}
-        self.local_lanes = tile[1]
+        self.local_lanes, self.widened = tile[1], set[SSAValue]()
         self.use_tile(tile, count)
 
     def use_tile(self, tile: Tile, count: Size | None = None) -> None:
@@ -78,15 +80,20 @@ class Vectorizer(Copier):
         self.body.add(simd.StoreOp.make([tensor, value.ssa], index=(offset,), tile=tile, count=count))
 
     def offset(self, op: loop.AccessOp) -> Size:
-        if isinstance(op.tensor.owner, loop.LocalOp) and self.local_lanes > 1:
+        if op.tensor in self.widened:
             return self.size(op.offset) * self.local_lanes + LANE
         return self.size(op.offset)
 
     def copy_local(self, op: loop.LocalOp) -> None:
+        self.widened.update([op.result] if self.local_lanes > 1 else [])
         self.tensors[op.result] = self.body.local(op.result.type.dtype, (op.result.type.count * self.local_lanes,))
 
     def copy_read(self, op: loop.ReadOp) -> Scalar:
-        return self.load(self.tensor(op.tensor), self.offset(op))
+        value, array = self.load(self.tensor(op.tensor), self.offset(op)), nn.constant_array(op.tensor)
+        multiplies = isinstance(op.result.get_user_of_unique_use(), simd.COMPUTE["mul"])
+        if multiplies and value.dtype == I64 and array is not None and np.array_equal(array, array.astype(I32)):
+            return value.cast(I32).cast(I64)  # which costs nothing, and allows the widening 32-bit multiplication
+        return value
 
     def copy_write(self, op: loop.WriteOp) -> None:
         self.store(self.tensor(op.tensor), self.offset(op), self.values[op.value])
@@ -125,7 +132,7 @@ class Vectorizer(Copier):
             self._nest(op, op.axes, [], visit)
 
     def copy_reduce(self, op: loop.ReduceOp) -> Scalar:
-        start = [self.body.constant(identity(op.kind, op.result.type.dtype), op.result.type.dtype)]
+        start = [self.start or self.body.constant(identity(op.kind, op.result.type.dtype), op.result.type.dtype)]
         step = lambda carried: [self.accumulate(op, carried[0])]
         if not (lanes := self._inner_lanes(op)):
             return self._nest(op, op.axes, start, step)[0]

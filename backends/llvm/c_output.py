@@ -1,0 +1,41 @@
+"""A model for C programs: an object file and its header."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ...passes.interface import signature_of
+from ...passes.target import target_of
+from ...support.errors import InputError
+from ...support.files import replacing
+from . import module_text, program_from
+from .header import header_text, identifier
+from .objects import weights_placeholder, with_weights
+
+
+def c_name(stem: Path) -> str:
+    """What the header's identifiers begin with."""
+    if not (name := identifier(stem.name)):
+        raise InputError(
+            f"'{stem.name}' gives no name for C to use", "name the output with letters, as in -o out/model"
+        )
+    return name if re.match("[A-Za-z]", name) else f"model_{name}"
+
+
+def write_c(module: ModuleOp, stem: Path) -> list[Path]:
+    """Writes `<stem>.o` and `<stem>.h`."""
+    name, signature = c_name(stem), signature_of(module)
+    text, entry = module_text(module, prefix := f"{name}_native")
+    digest = hashlib.sha256(repr((text, signature, entry.faults)).encode()).hexdigest()[:12]
+    weights = f"{name}_weights_{digest}"
+    program = program_from(module, prefix, text + weights_placeholder(weights), entry)
+    header = header_text(name, stem.name, weights, signature, program, target_of(module).threads)
+    pieces, paths = with_weights(program), [stem.with_name(f"{stem.name}.{suffix}") for suffix in "oh"]
+    with replacing(paths[0]) as object_file:
+        object_file.writelines(pieces)
+        object_file.flush()
+        with replacing(paths[1]) as header_file:
+            header_file.write(header.encode())
+    return paths
