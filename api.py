@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,12 +10,13 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
 from .cache import Cache, Request, default_folder
-from .driver import Compilation
+from .driver import Compilation, check_device_options, forced_strategy
 from .frontends.importing import checked_options
 from .frontends.sources import open_source
 from .passes.rewriting import as_passes
 from .runtime import Model
 from .runtime.saving import checked_path
+from .support.devices import device_named
 from .support.targets import cpu_named
 from .support.threads import thread_count
 
@@ -35,6 +37,9 @@ def compile(
     threads: int | None = None,
     passes: Rewrites | Mapping[str, Rewrites] | None = None,
     cpu: str = "host",
+    device: int | str | None = None,
+    device_profile: str | None = None,
+    conv_strategy: str | None = None,
     cache: "bool | str | os.PathLike[str]" = False,
 ) -> Model:
     """Compiles an ONNX or TFLite model, or IR from any phase.
@@ -44,16 +49,24 @@ def compile(
     `passes` run on the imported module; a dict places each list after the phase that is its key.
     `cpu` names the least processor that a saved or pickled model must run on. `cache` keeps the result for later
     processes, in the user's cache folder or in the one given.
+    For OpenCL, `device` is a number or a name from `lowerdeck devices`, and `device_profile` overrides its profile.
+    `conv_strategy` forces one way to compute every convolution.
     """
     opened = open_source(source)
     options = checked_options(opened.label, shapes, constants, outputs)
     placed = passes if isinstance(passes, Mapping) else {None: () if passes is None else passes}
     extra = {phase: as_passes(rewrites) for phase, rewrites in placed.items()}
+    if conv_strategy is not None:
+        extra["optimize"] = [forced_strategy(conv_strategy), *extra.get("optimize", ())]
     compilation = Compilation(opened, options, target, thread_count(threads), extra, cpu=cpu_named(cpu))
+    profile = "" if device_profile is None else device_profile
+    compilation = replace(compilation, device=device_named(device), device_profile=profile)
+    check_device_options(target, compilation.device, profile)
     if cache is False or any(extra.values()):
         return compilation.model()
     folder = default_folder() if cache is True else checked_path(cache, "cache is True, False or a folder")
-    return Cache(folder).model(Request(opened, options, target, compilation.threads, cpu), compilation.model)
+    request = Request(opened, options, target, compilation.threads, compilation.cpu, compilation.device, profile)
+    return Cache(folder).model(request, compilation.model)
 
 
 def import_model(

@@ -23,7 +23,9 @@ from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
 from .passes.running import PassError, blamed_on, run_pass, verify
 from .passes.target import TARGET_KEY, SetTarget, target_of
 from .runtime import CompiledModel, Model, Signature
+from .runtime.opencl_devices import choose_device
 from .runtime.specializing import Specialize, SpecializingModel
+from .support.devices import check_profile
 from .support.errors import InputError, NeedsInputs
 
 Built = TypeVar("Built")
@@ -44,11 +46,14 @@ class Compilation:
     # Told as each stage ends: a phase with its module, and last the back end with None.
     on_stage: Callable[[str, ModuleOp | None], None] = _unobserved
     cpu: str = "host"
+    device: str = ""
+    device_profile: str = ""
 
     def model(self) -> Model:
         backend_for(self.target)
         if self.cpu != "host" and self.target != "cpu":
             raise InputError(f"a CPU can be named only for the target 'cpu', not for '{self.target}'")
+        check_device_options(self.target, self.device, self.device_profile)
         try:
             with paused_collector():
                 model = self._build()
@@ -87,7 +92,8 @@ class Compilation:
     def _target_for(self, module: ModuleOp) -> SetTarget:
         """From `optimize` on, a module is planned for its target and has to keep it."""
         if TARGET_KEY not in module.attributes or phase_index(phase_of(module)) < phase_index("optimize"):
-            return SetTarget(self.target, self.cpu, self.threads)
+            target = SetTarget(self.target, self.cpu, self.threads)
+            return for_device(target, self.device, self.device_profile) if self.target == "opencl" else target
         with blamed_on(f"reading {TARGET_KEY}"):
             planned = target_of(module)
         if self.target not in (planned.kind, "interp"):
@@ -99,7 +105,9 @@ class Compilation:
                 f"{self.source.label} was lowered for the CPU '{planned.cpu}', whose code this machine cannot run",
                 "lower it again without --cpu",
             )
-        return SetTarget(*astuple(planned))
+        if self.device_profile not in ("", planned.profile):
+            raise InputError(f"{self.source.label} was lowered for the device profile '{planned.profile}'")
+        return SetTarget(*astuple(replace(planned, device=self.device or planned.device)))
 
     def built(self, build: Callable[[ModuleOp], Built]) -> tuple[Signature, Built]:
         """What `build` makes of the module, once that is lowered as far as the target needs."""
@@ -122,6 +130,9 @@ class Compilation:
 
     def _how_to_reproduce(self) -> str:
         command = ["lowerdeck-opt", str(self.source.path or "MODEL"), "--threads", str(self.threads)]
+        if self.target == "opencl":
+            command += ["--target", "opencl", *(["--device", self.device] if self.device else [])]
+            command += ["--device-profile", self.device_profile] if self.device_profile else []
         for name, shape in self.options.shapes.items():
             command += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
         if names := [str(step) for steps in self.extra.values() for step in steps]:
@@ -136,6 +147,27 @@ class Compilation:
         shapes = {name: shape for name, shape in {**shapes, **self.options.shapes}.items() if name not in constants}
         with paused_collector():
             return replace(self, options=replace(self.options, shapes=shapes, constants=constants))._build()
+
+
+def check_device_options(target: str, device: str, profile: str) -> None:
+    check_profile(profile)
+    if (device or profile) and target != "opencl":
+        raise InputError(f"a device or its profile can be named only for the target 'opencl', not for '{target}'")
+
+
+def for_device(target: SetTarget, device: str, profile: str) -> SetTarget:
+    """With what the device reports. A forced profile keeps within that."""
+    found = choose_device(device)
+    return replace(target, device=device, profile=profile or found.profile, limits=tuple(found.limits))
+
+
+def forced_strategy(name: object) -> ModulePass:
+    """The pass that follows `optimize`."""
+    from .passes.optimize.conv_strategies import STRATEGIES, ChooseConvStrategies
+
+    if not isinstance(name, str) or name not in [strategy.name for strategy in STRATEGIES]:
+        raise InputError(f"{name!r} is not a strategy", f"choose one of {', '.join(s.name for s in STRATEGIES)}")
+    return ChooseConvStrategies(force=name)
 
 
 def _snapshot(source: Source) -> Source:

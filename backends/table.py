@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from ..dialects.program import target_of
 from ..runtime import Executable
 from ..support.errors import InputError, RunError
 
@@ -41,6 +42,13 @@ def _build_native(module: ModuleOp, threads: int) -> Executable:
     return NativeExecutable(build_program(module), threads)
 
 
+def _build_opencl(module: ModuleOp, threads: int) -> Executable:
+    from ..runtime.opencl import OpenCLExecutable
+    from .opencl import build_program
+
+    return OpenCLExecutable(build_program(module), threads, target_of(module).device)
+
+
 def _emitter(package: str, function: str) -> Callable[[ModuleOp], str]:
     return lambda module: getattr(import_module(package, __package__), function)(module)
 
@@ -49,6 +57,7 @@ BACKENDS = {
     "cpu": Backend(
         "schedule", _build_native, {"llvm": _emitter(".llvm", "emit_llvm"), "asm": _emitter(".llvm", "emit_assembly")}
     ),
+    "opencl": Backend("schedule", _build_opencl, {"opencl": _emitter(".opencl", "emit_opencl")}),
     "interp": Backend("import", _build_interpreted),
 }
 

@@ -17,7 +17,7 @@ PHASES = ("import", "legalize", "optimize", "loops", "schedule")
 PHASE_KEY = "lowerdeck.phase"
 
 # For each kind of target, the module of this package that has its schedule.
-SCHEDULES = {"cpu": "schedule"}
+SCHEDULES = {"cpu": "schedule", "opencl": "schedule.device"}
 
 
 def phase_of(module: ModuleOp) -> str:

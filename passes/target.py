@@ -8,8 +8,9 @@ from xdsl.passes import ModulePass
 
 from ..dialects.attributes import Param
 from ..dialects.program import TARGET_KEY, target_of
+from ..support.devices import Limits, check_profile
 from ..support.errors import InputError
-from ..support.targets import KINDS, NAMED_CPUS, Target
+from ..support.targets import KINDS, NAMED_CPUS
 
 __all__ = ["TARGET_KEY", "SetTarget", "target_of"]
 
@@ -22,9 +23,16 @@ class SetTarget(ModulePass):
     kind: str = "cpu"
     cpu: str = "host"
     threads: int = 1
+    device: str = ""
+    profile: str = ""
+    limits: tuple[int, ...] = ()
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for value, choices in ((self.kind, KINDS), (self.cpu, ("host", *NAMED_CPUS))):
             if value not in choices:
                 raise InputError(f"'{value}' is not a known target", f"choose one of {', '.join(choices)}")
-        op.attributes[TARGET_KEY] = Param(astuple(Target(self.kind, self.cpu, self.threads)))
+        check_profile(self.profile)
+        if self.limits and (len(self.limits) != len(Limits._fields) or self.limits[0] < 1 or min(self.limits) < 0):
+            raise InputError(f"{self.limits} are not a device's limits", f"give {', '.join(Limits._fields)}")
+        fields = astuple(self)
+        op.attributes[TARGET_KEY] = Param(fields if self.kind == "opencl" else fields[:3])

@@ -77,6 +77,11 @@ def add_compile_flags(parser: argparse.ArgumentParser, target: str | None = "cpu
     group = parser.add_argument_group("compiling")
     group.add_argument("--target", default=target, metavar="T", help="what to compile for (default: cpu)")
     group.add_argument("--threads", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
+    group.add_argument("--device", metavar="D", help="for opencl: a number or a name from `lowerdeck devices`")
+    group.add_argument(
+        "--device-profile", metavar="P", help="for opencl: nvidia, amd, mobile or cpu (default: detected)"
+    )
+    group.add_argument("--conv-strategy", metavar="S", help="force direct, matmul, depthwise, winograd2 or winograd4")
     repeated(group, "-p", "--passes", metavar="PIPELINE", help="passes and phases to run, such as 'a,legalize,b{x=1}'")
     return group
 

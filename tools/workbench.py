@@ -14,7 +14,7 @@ from xdsl.passes import ModulePass
 
 from ..api import thread_count
 from ..backends.table import BACKENDS, backend_for
-from ..driver import Compilation, paused_collector
+from ..driver import Compilation, check_device_options, for_device, forced_strategy, paused_collector
 from ..extensions import full_context, load_files
 from ..frontends.ir_text import module_text, write_module
 from ..frontends.sources import Source, open_source
@@ -108,11 +108,12 @@ class Workbench:
         """Lazy, since what is still to do depends on what the passes before did to the module."""
         options = self.options
         lowers = self.until not in (None, "import") or any(isinstance(step, str) for step in self.requested)
-        if options.target or options.cpu or options.threads or (lowers and TARGET_KEY not in module.attributes):
+        chosen = options.target or options.cpu or options.threads or options.device or options.device_profile
+        if chosen or (lowers and TARGET_KEY not in module.attributes):
             yield self._target_for(module)
         done = phase_index(phase_of(module))
         for step in self.requested:
-            yield from phase_passes(step, target_of(module).kind) if isinstance(step, str) else [step]
+            yield from self._phase(step, target_of(module).kind) if isinstance(step, str) else [step]
             done = max(done, phase_index(step if isinstance(step, str) else phase_of(module)))
         if self.until is not None:
             if phase_index(self.until) < done:
@@ -120,7 +121,11 @@ class Workbench:
                     f"the IR has already been through '{PHASES[done]}', so it cannot stop at '{self.until}'"
                 )
             for phase in PHASES[done + 1 : phase_index(self.until) + 1]:
-                yield from phase_passes(phase, self.kind or target_of(module).kind)
+                yield from self._phase(phase, self.kind or target_of(module).kind)
+
+    def _phase(self, phase: str, kind: str) -> list[ModulePass]:
+        forced = self.options.conv_strategy is not None and phase == "optimize"
+        return [*phase_passes(phase, kind), *([forced_strategy(self.options.conv_strategy)] if forced else [])]
 
     def _target_for(self, module: ModuleOp) -> SetTarget:
         old, planned = target_of(module), TARGET_KEY in module.attributes
@@ -132,7 +137,16 @@ class Workbench:
                 f"the IR was lowered for the target '{old.kind}' and the CPU '{old.cpu}'",
                 "to change them, start from the model, or from IR that stops before 'optimize'",
             )
-        return new
+        device, profile = self.options.device or "", self.options.device_profile or ""
+        check_device_options(new.kind, device, profile)
+        if new.kind != "opencl":
+            return new
+        if settled and profile not in ("", old.profile):
+            raise InputError(f"the IR was lowered for the device profile '{old.profile}'", "start from the model")
+        if settled or (old.profile and not device and not profile):
+            return replace(new, device=device or old.device, profile=old.profile, limits=old.limits)
+        # A profile alone needs no driver, so that kernels can be read on any machine.
+        return replace(new, profile=profile) if profile and not device else for_device(new, device, profile)
 
     def _transformed(self, source: Source, show: Callable[[str], None] = lambda text: None) -> ModuleOp:
         options, context, module = self.options, full_context(), self._imported(source)
