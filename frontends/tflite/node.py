@@ -15,13 +15,15 @@ from ...dialects.base import expect
 from ...dialects.nn import Graph, Value
 from ...dialects.nn.quantization import centered
 from ...support import dtypes
-from ...support.dtypes import I32, DType
+from ...support.dtypes import I32, I64, DType
 from ...support.errors import ModelError, NeedsInputs, UnsupportedError
 from ...support.sizes import Size
 from .model import Operator, Tensor
 
 if TYPE_CHECKING:
     from .importer import Scope
+
+MAX_ELEMENTS = 4096  # of an input that is read as sizes
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +100,20 @@ class Node:
         expect(dtypes.is_integer(value.dtype), f"its input {position} must hold integers, not {value.dtype}")
         return value
 
-    def sizes(self, position: int, signed: bool = False) -> list[Size]:
-        """An input's elements as sizes, which the model may compute. Unless `signed`, a negative one is a fault."""
+    def elements(self, position: int) -> list[Size | Value]:
+        """An integer input's elements: sizes where they follow from shapes and constants, and else int64 scalars."""
         value = self.integer_input(position)
         if not isinstance(value.count, int):
             raise self.needs_shapes(f"the length of '{self.input_tensor(position).name}' decides a rank")
-        expect(value.count <= 1 << 16, f"its input {position} has {value.count} elements, too many for a list of sizes")
-        found = self.graph.bind_sizes(value, signed=signed)
+        expect(value.count <= MAX_ELEMENTS, f"its input {position} has {value.count} elements, too many for sizes")
+        if (known := value.known_sizes if value.array is None else value.array) is not None:
+            return known.ravel().tolist()
+        scalars = [value.element(index) for index in range(value.count)]
+        return [x.cast(I64) if x.known_sizes is None else x.known_sizes.item() for x in scalars]
+
+    def sizes(self, position: int, signed: bool = False) -> list[Size]:
+        """An input's elements as sizes, which the model may compute. Unless `signed`, a negative one is a fault."""
+        found = [self.graph.bind_size(x, signed=signed) if isinstance(x, Value) else x for x in self.elements(position)]
         for size in () if signed else found:
             self.graph.require(0, size, "a size cannot be negative, but is {1}")
         return found

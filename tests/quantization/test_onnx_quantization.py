@@ -7,6 +7,7 @@ import pytest
 from legalizing import ENGINES, compile_on, legalized
 from lowerdeck.dialects import nn
 from lowerdeck.passes.legalize.quantization_pairs import FoldQuantizationPairs
+from onnx.reference import ReferenceEvaluator
 from onnx_models import Fed, fed, noise, one_node, parsed, peer
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -167,3 +168,16 @@ def test_pairs_fold_where_that_is_right(name):
     module = lowerdeck.import_model(model)
     FoldQuantizationPairs().apply(None, module)
     assert (sum(isinstance(op, nn.DequantizeOp) for op in module.walk()) > 1) == has_floats
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    ("name", "size"),
+    {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36, "iq4_nl": 18, "mxfp4": 17}.items(),
+)
+def test_packed_weights(name, size, engine):
+    blocks = unsigned(6, size)
+    blocks[:, [0, 1, 3]] &= 0xBF  # keeps the scales finite
+    model, feeds = one_node("DequantizePacked", Fed(blocks.ravel()), format=f"gguf:{name}", shape=[3, 64], opset=29)
+    want = ReferenceEvaluator(model).run(None, feeds)[0]
+    np.testing.assert_array_equal(compile_on(engine, model).run(feeds)[0], want, strict=True)

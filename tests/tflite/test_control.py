@@ -27,12 +27,12 @@ def add_to(net, variable, x):
 
 
 def counted_loop(net, limit, values, types, step):
-    """Runs `step(body, *values)` `limit` times, and gives the last values."""
+    """Runs `step(body, counter, *values)` `limit` times, and gives the last values."""
     test, body = Net(net), Net(net)
     counter, end, *_ = test.takes(out("i4"), out("i4"), *(kind() for kind in types))
     test.gives(test.op("LESS", [counter, end], out("?")))
     counter, end, *state = body.takes(out("i4"), out("i4"), *(kind() for kind in types))
-    body.gives(body.op("ADD", [counter, 1], None, "Add"), end, *step(body, *state))
+    body.gives(body.op("ADD", [counter, 1], None, "Add"), end, *step(body, counter, *state))
     results = [out("i4"), out("i4"), *(kind() for kind in types)]
     return net.op(
         "WHILE", [0, limit, *values], results, "While", cond_subgraph_index=test.number, body_subgraph_index=body.number
@@ -51,13 +51,33 @@ def test_if_with_branches_of_different_shapes(target):
 def test_while_with_a_growing_value(target):
     net, x = Net(), noise(3)
 
-    def step(body, history, factor):
+    def step(body, counter, history, factor):
         return body.op(
             "CONCATENATION", [body.op("MUL", [history, factor], None, "Mul"), [1.0]], None, "Concatenation"
         ), factor
 
     history, _ = counted_loop(net, np.array(4, "i4"), [x, 0.5], [lambda: out(shape=[3], open_axes=(0,)), out], step)
     check(net.gives(history), target, [np.array(0, "i4"), x])
+
+
+def test_a_recurrence_as_keras_converts_it(target):
+    """Each trip writes one row of its outputs by slicing the others off and joining them again."""
+    net, x = Net(), noise(5, 2, 3)
+
+    def step(body, i, rows, state, inputs):
+        def vector(first, rest):
+            return body.op("CONCATENATION", [body.op("RESHAPE", [first, [1]]), rest], None, "Concatenation")
+
+        total = body.op("ADD", [body.op("GATHER", [inputs, i], None, "Gather"), state], None, "Add")
+        state = body.op("FULLY_CONNECTED", [total, const(noise(3, 3) / 2), None], None, "FullyConnected")
+        before = body.op("SLICE", [rows, [0, 0, 0], vector(i, [-1, -1])])
+        after = body.op("SLICE", [rows, vector(body.op("ADD", [i, 1], None, "Add"), [0, 0]), [-1, -1, -1]])
+        pieces = [before, body.op("EXPAND_DIMS", [state, 0]), after]
+        return body.op("CONCATENATION", pieces, None, "Concatenation"), body.op("TANH", [state]), inputs
+
+    types = [lambda: out(shape=[5, 2, 3]), lambda: out(shape=[2, 3]), lambda: out(shape=[5, 2, 3])]
+    rows, state, _ = counted_loop(net, 5, [const(x * 0), const(x[0] * 0), x], types, step)
+    assert check(net.gives(rows, state), target).outputs[0].shape[1:] == (2, 3)
 
 
 def test_variables_last_until_a_reset(target):
@@ -75,7 +95,7 @@ def test_variables_change_inside_a_loop(target):
     net = Net()
     initialize(net, total=noise(4))
 
-    def step(body, x):
+    def step(body, counter, x):
         add_to(body, handle(body, "total"), x)
         return [x]
 

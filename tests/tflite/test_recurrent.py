@@ -175,3 +175,12 @@ def svdf(maker):
 @pytest.mark.parametrize("mode", ["float", "weights", "integers"])
 def test_svdf(mode, target):
     check(svdf(Maker(mode)), target, calls=6)
+
+
+def test_how_precisely_scales_are_combined(monkeypatch):
+    """It takes a large batch to show that LiteRT uses float32 for an LSTM and float64 for SVDF."""
+    monkeypatch.setitem(globals(), "BATCH", 5000)
+    shape = (BATCH, 6, INPUTS)
+    check(lstm(Maker("integers"), "UNIDIRECTIONAL_SEQUENCE_LSTM", shape, **VARIANTS["normalised"]), "interp")
+    monkeypatch.setitem(globals(), "BATCH", 300000)
+    check(svdf(Maker("integers")), "interp")

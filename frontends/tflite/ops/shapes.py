@@ -28,15 +28,30 @@ def _resolved(graph: Graph, wanted: Sequence[Size], rest: Size, combine: str) ->
     return [sizes.choose(flag, rest, size) for flag, size in zip(wild, wanted)]
 
 
+def _resolved_at_run_time(graph: Graph, wanted: Sequence[Size | Value], count: Size) -> list[Size]:
+    """As tensor arithmetic, since a product of sizes of unknown sign has terms too large for an index."""
+    values = graph.stack([graph.lift(size, I64) for size in wanted], 0)
+    graph.require_all((values < 0).cast(I64).reduce("add", [0]) <= 1, "only one size may be -1")
+    rest = graph.sizes(count) / graph.select(values < 0, 1, values).reduce("mul", [0]).maximum(1)
+    values = graph.select(values.equal(-1), rest, values)
+    return [
+        size if not isinstance(size, Value) and sizes.at_most(0, size) else graph.bind_size(values.take(0, axis))
+        for axis, size in enumerate(wanted)
+    ]
+
+
 @moves_data("RESHAPE")
 def reshape(graph: Graph, node: Node) -> Value:
     """Old files have the shape in the options, where [0] is a scalar."""
     x, listed = node.input(0), node.option("new_shape", ())
     if node.has_input(1) and node.input(1).rank == 1:
-        wanted = node.sizes(1, signed=True)
+        wanted = node.elements(1)
     else:
         wanted = [] if listed == (0,) else listed
-    return x.reshape(_resolved(graph, wanted, x.count, "product"))
+    known = [size for size in wanted if not isinstance(size, Value)]
+    if len(known) < len(wanted):
+        return x.reshape(_resolved_at_run_time(graph, wanted, x.count))
+    return x.reshape(_resolved(graph, known, x.count, "product"))
 
 
 @moves_data("SQUEEZE")
