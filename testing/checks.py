@@ -115,7 +115,7 @@ def _check_graphs(subject: Rewriting | Compiling, graphs: Any, examples: int, se
         deadline=None,
         database=None,
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        suppress_health_check=list(hypothesis.HealthCheck),
+        suppress_health_check=list(hypothesis.HealthCheck),  # pyright: ignore[reportArgumentType]
         verbosity=hypothesis.Verbosity.quiet,
         report_multiple_bugs=False,
     )

@@ -1,7 +1,8 @@
 """A module and inputs on which something goes wrong: how one is found, made small and shown."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -90,6 +91,8 @@ def find(subject: Subject, module: ModuleOp, trials: Iterable[Inputs]) -> Counte
             want = run_interpreted(module, inputs)
         except RunError as error:
             fault = error
+            with suppress(LowerdeckError):
+                run(inputs)  # which must still not crash
             continue
         compared = True
         try:
@@ -181,7 +184,7 @@ def _smaller_modules(example: Counterexample) -> Iterator[tuple[ModuleOp, Inputs
     computed = [x for op in main.body.block.ops if not isinstance(op, nn.ConstantOp) for x in op.results]
     cuttable = [x for x in computed if isinstance(x.type, nn.TensorType) and _can_be_input(x, main)]
 
-    def edits() -> Iterator[tuple[list[SSAValue], list[SSAValue]]]:
+    def edits() -> Iterator[tuple[Sequence[SSAValue], Sequence[SSAValue]]]:
         """The outputs, and the values that become inputs. Halving first keeps a large model's search short."""
         yield from (([output], []) for output in outputs if len(outputs) > 1)
         yield from (([*outputs[:i], *outputs[i + 1 :]], []) for i in range(len(outputs)) if len(outputs) > 2)
@@ -215,7 +218,7 @@ def _size(module: ModuleOp) -> tuple[int, int, int]:
     return sum(1 for _ in main.walk()), len(program.returned(main).operands), len(main.args)
 
 
-def _edited(example: Counterexample, results: list[SSAValue], cuts: dict[SSAValue, Any]) -> Counterexample:
+def _edited(example: Counterexample, results: Sequence[SSAValue], cuts: dict[SSAValue, Any]) -> Counterexample:
     copies: dict[SSAValue, SSAValue] = {}
     module = example.module.clone(copies)
     main = program.main_function(module)

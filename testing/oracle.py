@@ -73,6 +73,9 @@ class _Disturbed(Interpreter):
             moved = np.where(np.isfinite(value) & (error != 0), value + change, value)
             if isinstance(op, (*_SUMS, nn.MinOp, nn.MaxOp, nn.SignOp, nn.ModOp, nn.ScatterOp)):
                 moved = np.where(moved == 0, 0.0 * self.signs(result), moved)  # the sign of their zero is open
+            if isinstance(op, nn.ElementwiseOp) and type(op) not in _ROUNDED:  # an approximation may underflow early
+                subnormal = (np.abs(value) < np.finfo(_working_type(dtype)).tiny) & (error != 0)
+                moved = np.where(subnormal & (self.signs(result) > 0), 0 * value, moved)
             moved = np.where((error == np.inf) & (self.signs(result) > 0), np.where(value == value, np.nan, 0), moved)
             moved = moved.astype(dtype)
             # So are the sign and the payload of a NaN.
@@ -92,7 +95,7 @@ class _Disturbed(Interpreter):
         kind = getattr(op, "kind", getattr(op, "combine", ""))
         if isinstance(op, (*_EXACT, nn.MinOp, nn.MaxOp)) or kind in ("max", "min", "set"):
             return 0.0
-        own, wide = ml_dtypes.finfo(result.dtype), np.finfo(np.promote_types(np.float32, f"f{max(result.itemsize, 2)}"))
+        own, wide = ml_dtypes.finfo(result.dtype), np.finfo(_working_type(result.dtype))
         size, ulps = np.nan_to_num(np.abs(result.astype(np.float64)), posinf=0), ULPS * float(wide.eps)
         if self.regrouped and isinstance(op, nn.AddOp | nn.SubOp):
             return sum(np.nan_to_num(np.abs(x.astype(np.float64)), posinf=0) for x in operands) * float(own.eps)
@@ -128,6 +131,10 @@ class _Disturbed(Interpreter):
             magnitude = np.where(sound, magnitude, np.inf)
         largest = magnitude**op.p if isinstance(op, nn.PoolOp) and kind == "lp" else magnitude
         return np.where(largest > wide.max, np.inf, size * float(own.eps) + ulps * magnitude)
+
+
+def _working_type(dtype: dtypes.DType) -> dtypes.DType:
+    return dtype if dtype == dtypes.F64 else dtypes.F32
 
 
 def _may_mix_pixels(op: nn.ConvOp) -> bool:

@@ -15,7 +15,7 @@ from ..support import dtypes, sizes
 from ..support.dtypes import BOOL, DType
 
 Inputs = dict[str, Any]
-Range = tuple[float, float]
+Range = tuple[Any, Any]  # floats, or integers for whole numbers
 
 # From the easiest to read to the hardest to get right.
 STYLES = ("counting", "halves", "random", "special")
@@ -44,7 +44,7 @@ def make_array(dtype: DType, shape: Sequence[int], style: str, seed: int, within
     elif dtypes.is_float(dtype):
         values = random.integers(-8, 9, count) / 2 if style == "halves" else random.standard_normal(count)
     else:
-        low, high = dtypes.extremes(dtype)
+        low, high = map(int, dtypes.extremes(dtype))
         reach = 4 if style == "halves" else 1 << 15
         values = random.integers(max(low, -reach), min(high, reach) + 1, count)
     with np.errstate(all="ignore"):

@@ -86,11 +86,14 @@ class SliceOnePiece(Rule):
         if not (concat := producer(x.ssa, nn.ConcatOp)):
             return None
         axis, first = concat.axis, op.starts[concat.axis]
-        for piece in operands_of(x, nn.ConcatOp):
-            ends = (first, first + (op.shape[axis] - 1) * op.steps[axis])
-            if all(sizes.at_most(0, end) and sizes.at_most(end + 1, piece.shape[axis]) for end in ends):
-                return sliced(piece, replaced(op.starts, axis, first), op.steps, op.shape)
-            first -= piece.shape[axis]
+        for piece in concat.inputs:
+            length = shape_of(piece)[axis]
+            if not sizes.at_most(length, first):
+                ends = (first, first + (op.shape[axis] - 1) * op.steps[axis])
+                if not all(sizes.at_most(0, end) and sizes.at_most(end + 1, length) for end in ends):
+                    return None
+                return sliced(x.graph.wrap(piece), replaced(op.starts, axis, first), op.steps, op.shape)
+            first -= length
         return None
 
 
@@ -100,15 +103,22 @@ class FlattenConcat(Rule):
     op_types = nn.ConcatOp
 
     def rewrite(self, op: nn.ConcatOp, *pieces: Value) -> Value | None:
-        flat = []
-        for piece in pieces:
-            inner = producer(piece.ssa, nn.ConcatOp)
-            if inner and inner.axis == op.axis and inner.parent is op.parent and piece.ssa.has_one_use():
-                flat += operands_of(piece, nn.ConcatOp)
+        if self.is_nested(op):
+            return None  # the outermost one takes in the whole chain at once
+        flat, waiting = [], list(reversed(pieces))
+        while waiting:
+            piece = waiting.pop()
+            if (inner := producer(piece.ssa, nn.ConcatOp)) and inner.axis == op.axis and self.is_nested(inner):
+                waiting += reversed(operands_of(piece, nn.ConcatOp))
             elif piece.shape[op.axis] != 0:
                 flat.append(piece)
         changed = len(pieces) == 1 or [piece.ssa for piece in flat] != list(op.inputs)
         return pieces[0].graph.concat(flat or pieces[:1], op.axis) if changed else None
+
+    @staticmethod
+    def is_nested(op: nn.ConcatOp) -> bool:
+        user = op.result.get_user_of_unique_use()
+        return isinstance(user, nn.ConcatOp) and user.axis == op.axis and user.parent is op.parent
 
 
 class RejoinSlices(Rule):

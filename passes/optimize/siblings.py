@@ -62,17 +62,17 @@ class _Sibling:
             bias = constant(add.rhs if add.lhs is op.result else add.lhs)
             if bias is not None:
                 found.bias, found.values = bias, [add.result]
+        positions = {found.values[0]: 0}
         for value in found.values:  # it grows meanwhile
             for user in _elementwise_users(value):
-                operands: list[Any] = [
-                    found.values.index(x) if x in found.values else constant(x) for x in user.operands
-                ]
+                operands: list[Any] = [positions[x] if x in positions else constant(x) for x in user.operands]
                 inside = user.parent is op.parent and shape_of(user.result) == product.shape
-                if inside and user.result not in found.values and all(x is not None for x in operands):
+                if inside and user.result not in positions and all(x is not None for x in operands):
+                    positions[user.result] = len(positions)
                     found.values.append(user.result)
                     found.steps.append((user, operands))
         # Any other element-wise op would be an epilogue of this contraction, but not of a slice of the merged one.
-        whole = all(user.result in found.values for value in found.values for user in _elementwise_users(value))
+        whole = all(user.result in positions for value in found.values for user in _elementwise_users(value))
         return found if whole and weights.array.size else None
 
     def family(self) -> Hashable:

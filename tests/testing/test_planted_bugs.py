@@ -7,8 +7,11 @@ from importlib import import_module
 
 import motifs
 import pytest
+from legalizing import module_of, tensor
+from lowerdeck.dialects import host, loop, simd
+from lowerdeck.passes.registry import own_passes
 from lowerdeck.support.dtypes import F32, I8, I16
-from lowerdeck.testing import check_rewrite, checks, graphs
+from lowerdeck.testing import assert_equivalent, check_rewrite, checks, graphs
 from motifs import graphs_with
 
 
@@ -109,3 +112,51 @@ def test_the_bug_is_caught_and_blamed(bug, monkeypatch):
     plant(monkeypatch, *change)
     with pytest.raises(AssertionError, match=f"^(after )?the pass '{culprit}'"):
         check_rewrite("legalize,optimize", strategy, examples=400)
+
+
+def drop_last_lane(op):
+    if isinstance(op, simd.StoreOp) and op.tile[1] > 1:
+        op.count = (op.tile[1] if op.count is None else op.count) - 1
+
+
+def read_one_further(op):
+    if isinstance(op, loop.ReadOp):
+        op.index = (*op.index[:-1], op.index[-1] + 1)
+
+
+def shorten_sums(op):
+    if isinstance(op, loop.ReduceOp):
+        (variable, extent), *others = op.axes
+        op.axes = [(variable, extent - 1), *others]
+
+
+def overlap_buffers(op):
+    if isinstance(op, host.AllocOp) and op.offset:
+        op.offset = 0
+
+
+# Below `nn`, the slip is made in the IR that the pass leaves.
+LOWERING_BUGS = {
+    "a dropped tile remainder": ("tile-loops", drop_last_lane),
+    "an index off by one": ("fuse-epilogues", read_one_further),
+    "a sum that stops early": ("normalize-loops", shorten_sums),
+    "live buffers that share memory": ("plan-arena", overlap_buffers),
+}
+
+
+@pytest.mark.parametrize("bug", LOWERING_BUGS)
+def test_the_lowering_bug_is_caught_and_blamed(bug, monkeypatch):
+    culprit, spoil = LOWERING_BUGS[bug]
+    kind = own_passes()[culprit]
+    apply = kind.apply
+
+    def buggy(self, context, module):
+        apply(self, context, module)
+        for op in module.walk():
+            spoil(op)
+
+    module = module_of(lambda graph, x: (x @ x) @ ((x + 1) @ x), tensor(F32, 19, 19))
+    assert_equivalent("legalize,optimize,loops,schedule", module)
+    monkeypatch.setattr(kind, "apply", buggy)
+    with pytest.raises(AssertionError, match=f"^(after )?the pass '{culprit}'"):
+        assert_equivalent("legalize,optimize,loops,schedule", module)
