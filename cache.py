@@ -23,6 +23,7 @@ import numpy as np
 from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .runtime import CompiledModel, Model
+from .runtime.opencl_devices import choose_device
 from .runtime.saving import open_saved, saved_form
 from .support.errors import LowerdeckError
 from .support.targets import Target
@@ -49,14 +50,22 @@ class Request:
     target: str
     threads: int
     cpu: str = "host"
+    device: str = ""
+    device_profile: str = ""
 
     def key(self) -> str:
-        if self.target != "cpu" or self.source.format in ("module", "ldk") or _is_extended():
+        if self.target not in ("cpu", "opencl") or self.source.format in ("module", "ldk") or _is_extended():
             raise _Uncacheable
         options = self.options
         constants = [(name, _value_digest(value)) for name, value in sorted(options.constants.items())]
-        facts = (self.target, self.threads, Target(cpu=self.cpu).machine, sorted(options.shapes.items()), constants)
+        facts = (self.target, self.threads, self._machine(), sorted(options.shapes.items()), constants)
         return _digest(repr((_compiler(), _source_digests(self.source), facts, options.outputs)).encode())
+
+    def _machine(self) -> tuple[Any, ...]:
+        if self.target == "cpu":
+            return Target(cpu=self.cpu).machine, self.device, self.device_profile
+        found = choose_device(self.device)
+        return self.cpu, found.name, found.limits, self.device_profile or found.profile
 
 
 def default_folder() -> Path:
@@ -80,7 +89,7 @@ class Cache:
             saved, label = open_saved(path)
             with suppress(OSError):
                 os.utime(path)
-            found = saved.model(label, request.threads)
+            found = saved.model(label, request.threads, request.device)
             found.source_name = request.source.name
             return found
         model = compile()

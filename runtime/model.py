@@ -112,9 +112,9 @@ class CompiledModel(Model):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .saving import saved_form, unpickled
+        from .saving import pickled
 
-        return unpickled, (b"".join(saved_form(self).pieces()), self.state)
+        return pickled(self)
 
     @property
     def is_streaming(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..support.devices import device_named
 from ..support.errors import InputError, RunError, UnsupportedError
 from ..support.files import read_file, replacing
 from ..support.threads import MAX_THREADS, thread_count
@@ -18,7 +19,10 @@ from .signature import Signature, check_signature
 
 # For each target that can be saved: its module here, the record that is saved, and the executable that takes one.
 # The record has `inputs`, `outputs` and a method `check`. The executable has the attributes `program` and `threads`.
-_TARGETS = {"cpu": ("native", "NativeProgram", "NativeExecutable")}
+_TARGETS = {
+    "cpu": ("native", "NativeProgram", "NativeExecutable"),
+    "opencl": ("opencl", "OpenCLProgram", "OpenCLExecutable"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Saved:
     signature: Signature
     program: Any
 
+    @property
+    def threads_here(self) -> int:
+        return min(self.threads, thread_count(None))
+
     def pieces(self) -> list[Any]:
         sections: list[Any] = []
         return container.pieces_of(records.encoded(self, sections), sections)
@@ -42,10 +50,11 @@ class Saved:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def model(self, label: str, threads: int | None = None) -> CompiledModel:
-        count = min(self.threads, thread_count(None)) if threads is None else threads
+    def model(self, label: str, threads: int | None = None, device: str = "") -> CompiledModel:
+        if device and self.target != "opencl":
+            raise InputError(f"{label} is compiled for the target '{self.target}', which takes no device")
         try:
-            executable = _classes(self.target)[1](self.program, count)
+            executable = _classes(self.target)[1](self.program, threads or self.threads_here, *filter(None, [device]))
         except UnsupportedError as error:
             raise UnsupportedError(f"{label} cannot run here: {error.message}", error.way_out) from None
         except ValueError as error:
@@ -90,18 +99,19 @@ def read_saved(file: BinaryIO, label: str) -> Saved:
     return saved
 
 
-def open_saved(source: Any) -> tuple[Saved, str]:
+def open_saved(source: Any, label: str = "") -> tuple[Saved, str]:
     """With the name that errors give it."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return read_saved(io.BytesIO(source), "the model"), "the model"
+        return read_saved(io.BytesIO(source), label := label or "the model"), label
     path = checked_path(source, "load takes a path or bytes")
+    label = label or str(path)
     if not os.path.isfile(path):  # a pipe has no length to ask for
-        return read_saved(io.BytesIO(read_file(path)), str(path)), str(path)
+        return open_saved(read_file(path), label)
     try:
         with open(path, "rb") as file:
-            return read_saved(file, str(path)), str(path)
+            return read_saved(file, label), label
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise InputError(f"cannot read {label}: {error.strerror}") from None
 
 
 def checked_path(path: Any, expectation: str) -> Path:
@@ -112,17 +122,31 @@ def checked_path(path: Any, expectation: str) -> Path:
     return Path(text)
 
 
-def load(source: "str | os.PathLike[str] | bytes", *, threads: int | None = None) -> Model:
+def load(
+    source: "str | os.PathLike[str] | bytes", *, threads: int | None = None, device: int | str | None = None
+) -> Model:
     """Opens a model that `save` or `lowerdeck compile` wrote. The file holds native code: trust it like a program.
 
     `threads=None` uses as many as it was compiled for, or the cores that the process may run on if those are fewer.
+    `device` chooses among OpenCL devices, as for `compile`.
     """
     count = None if threads is None else thread_count(threads)
     saved, label = open_saved(source)
-    return saved.model(label, count)
+    return saved.model(label, count, device_named(device))
 
 
-def unpickled(content: bytes, state: list[np.ndarray]) -> CompiledModel:
-    model = read_saved(io.BytesIO(content), "the pickled model").model("the pickled model")
+def pickled(model: CompiledModel) -> tuple[Any, ...]:
+    device = getattr(model.executable, "device", None)
+    return unpickled, (b"".join(saved_form(model).pieces()), model.state, device.name if device else "")
+
+
+def unpickled(content: bytes, state: list[np.ndarray], device: str) -> CompiledModel:
+    """On a device of the same name, if this machine has one."""
+    saved = read_saved(io.BytesIO(content), label := "the pickled model")
+    if device:
+        from .opencl_devices import all_devices
+
+        device = next((str(found.number) for found in all_devices() if found.name == device), "")
+    model = saved.model(label, device=device)
     model.state = [np.array(array, order="C") for array in state]
     return model

@@ -36,6 +36,16 @@ class SpecializingModel(Model):
         self._lock = Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        model, feeds = self.variant_for(inputs)
+        if not model.is_streaming:
+            return model.run(feeds)
+        with self._lock:
+            model.continue_from(self._streaming)
+            self._streaming = model
+            return model.run(feeds)
+
+    def variant_for(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
+        """With the inputs that it still takes."""
         binding.check_names(inputs, self._slots, self.signature.optional)
         symbols: binding.Symbols = {}
         values = {
@@ -46,12 +56,7 @@ class SpecializingModel(Model):
         }
         with self._lock:
             model = self._model_for(values)
-            feeds = {info.name: values.get(info.name) for info in model.inputs}
-            if model.is_streaming:
-                model.continue_from(self._streaming)
-                self._streaming = model
-                return model.run(feeds)
-        return model.run(feeds)
+        return model, {info.name: values.get(info.name) for info in model.inputs}
 
     def reset(self) -> None:
         with self._lock:

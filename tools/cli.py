@@ -23,13 +23,22 @@ def _command(name: str, purpose: str, *examples: str) -> Callable[[AddFlags], Ad
 
 
 def _add_model(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX, TFLite or IR file")
+    parser.add_argument("model", metavar="MODEL", help="an ONNX, TFLite, IR or .ldk file")
+
+
+def _add_source(parser: Parser) -> None:
+    parser.add_argument(
+        "--source",
+        type=Path,
+        metavar="MODEL",
+        help="what an .ldk file was compiled from (default: its source, if nearby)",
+    )
 
 
 def _add_model_and_inputs(parser: Parser) -> None:
     _add_model(parser)
     arguments.add_input_flags(parser)
-    arguments.add_compile_flags(parser)
+    arguments.add_compile_flags(parser, target=None)
 
 
 @_command(
@@ -46,6 +55,25 @@ def _run(parser: Parser) -> None:
     )
     parser.add_argument("--labels", type=Path, metavar="FILE", help="class names, one on each line or in JSON")
     parser.add_argument("--top", type=whole_number(1), default=5, metavar="N", help="classes to show (default: 5)")
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write the cache of compilations")
+
+
+@_command(
+    "compile",
+    "write a compiled model to an .ldk file, or as an object and a header for C",
+    "lowerdeck compile model.onnx -o model.ldk",
+    "lowerdeck compile model.onnx --cpu x86-64-v3 --threads 8 -o model.ldk",
+    "lowerdeck compile model.tflite --emit c --triple aarch64-linux-gnu --cpu cortex-a76 -o out/model",
+)
+def _compile(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX, TFLite or IR file")
+    parser.add_argument("-o", "--output", required=True, metavar="FILE", help="FILE.ldk, or DIR/NAME for C")
+    parser.add_argument("--emit", choices=("ldk", "c"), default="ldk", help="c writes NAME.o and NAME.h (default: ldk)")
+    group = arguments.add_compile_flags(parser)
+    group.add_argument("--triple", help="x86_64-linux-gnu or aarch64-linux-gnu (default: that of the CPU)")
+    group.add_argument(
+        "--cpu", help="the least processor to run on, such as x86-64-v3 or cortex-a76 (default: this one)"
+    )
 
 
 @_command(
@@ -57,6 +85,20 @@ def _run(parser: Parser) -> None:
 def _bench(parser: Parser) -> None:
     _add_model_and_inputs(parser)
     parser.add_argument("--seconds", type=amount, default=2.0, metavar="S", help="time for each runtime (default: 2)")
+    _add_source(parser)
+
+
+@_command(
+    "profile",
+    "show each kernel's nodes, strategy, time and speed against the machine's peak",
+    "lowerdeck profile model.onnx",
+    "lowerdeck profile model.ldk --top 10 --trace trace.json",
+)
+def _profile(parser: Parser) -> None:
+    _add_model_and_inputs(parser)
+    parser.add_argument("--seconds", type=amount, default=1.0, metavar="S", help="how long to measure (default: 1)")
+    parser.add_argument("--top", type=whole_number(1), metavar="N", help="only the N slowest kernels, slowest first")
+    parser.add_argument("--trace", type=Path, metavar="FILE.json", help="write a trace that ui.perfetto.dev opens")
 
 
 @_command(
@@ -67,6 +109,7 @@ def _bench(parser: Parser) -> None:
 )
 def _check(parser: Parser) -> None:
     _add_model_and_inputs(parser)
+    _add_source(parser)
     parser.add_argument(
         "--against",
         choices=("interp", "onnxruntime", "litert"),
@@ -92,6 +135,11 @@ def _inspect(parser: Parser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a page with the graph, the kernels and the IR")
 
 
+@_command("devices", "list the OpenCL devices", "lowerdeck devices")
+def _devices(parser: Parser) -> None:
+    pass
+
+
 @_command(
     "fuzz",
     "compile random graphs and compare their results with a reference",
@@ -112,8 +160,8 @@ def _fuzz(parser: Parser) -> None:
     "lowerdeck demo model.onnx",
 )
 def _demo(parser: Parser) -> None:
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="an ONNX, TFLite or IR file")
-    parser.add_argument("--target", default="cpu", metavar="T", help="what to compile for (default: cpu)")
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="an ONNX, TFLite, IR or .ldk file")
+    parser.add_argument("--target", metavar="T", help="what to compile for (default: cpu)")
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("demo.png"), metavar="FILE.png", help="default: demo.png"
     )

@@ -2,13 +2,14 @@
 
 import time
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from xdsl.passes import ModulePass
 
-from ..api import thread_count
-from ..driver import Compilation
+from ..driver import Compilation, forced_strategy
 from ..extensions import installed_rewrites, load_files
 from ..frontends.importing import checked_options
 from ..frontends.options import ImportOptions
@@ -17,6 +18,7 @@ from ..frontends.sources import Source, open_source
 from ..passes.pipeline import PHASES, phase_index
 from ..runtime import Model
 from ..support.errors import InputError
+from ..support.threads import thread_count
 from .data.feeding import split_assignment, value_for
 from .data.files import read_data
 from .data.fitting import fitted
@@ -41,7 +43,7 @@ def _constant(text: str, source: Source) -> tuple[str, Any]:
     return name, fitted(slots[name], value_for(name, file), file)
 
 
-def compilation_of(flags: Namespace) -> Compilation:
+def compilation_of(flags: Namespace, source: Source | None = None) -> Compilation:
     """In the pipeline, a pass follows the last phase that is named before it."""
     registry = load_files(flags.load)
     if not flags.passes and (unused := [name for name in registry.users if name not in installed_rewrites()]):
@@ -55,18 +57,30 @@ def compilation_of(flags: Namespace) -> Compilation:
             raise InputError(f"the phase '{step}' cannot follow '{phase}'", f"their order is {', '.join(PHASES)}")
         else:
             phase = step
-    source = open_source(flags.model)
-    return Compilation(source, import_options(flags, source), flags.target, thread_count(flags.threads), extra)
+    source = source or open_source(flags.model)
+    if source.format == "ldk":
+        raise InputError(f"{source.label} is already compiled", "give the model that it was compiled from")
+    if flags.conv_strategy is not None:
+        extra["optimize"] = [forced_strategy(flags.conv_strategy), *extra.get("optimize", ())]
+    target, device = flags.target or "cpu", {"device": flags.device or "", "device_profile": flags.device_profile or ""}
+    return Compilation(source, import_options(flags, source), target, thread_count(flags.threads), extra, **device)
 
 
-def compiled(compilation: Compilation) -> tuple[Model, float]:
-    """The model and the seconds that it took, with a progress line meanwhile."""
-    start, label = time.perf_counter(), compilation.source.label
+@contextmanager
+def reporting(compilation: Compilation) -> Iterator[Compilation]:
+    """The same compilation, with a progress line."""
+    label = compilation.source.label
     with progress(f"importing {label}") as show:
 
         def on_stage(stage: str, module: Any) -> None:
             show(f"compiling {label}: {stage} is done")
             compilation.on_stage(stage, module)
 
-        model = replace(compilation, on_stage=on_stage).model()
-    return model, time.perf_counter() - start
+        yield replace(compilation, on_stage=on_stage)
+
+
+def compiled(compilation: Compilation) -> tuple[Model, float]:
+    """The model and the seconds that it took."""
+    start = time.perf_counter()
+    with reporting(compilation) as reported:
+        return reported.model(), time.perf_counter() - start

@@ -4,46 +4,46 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-from ...driver import Compilation
-from ..compiling import compilation_of, compiled
 from ..data.feeding import inputs_for
+from ..opening import Opened, fed_signature, open_model, reference_for
 from ..peers import PEERS, PeerError, installed_peer, peer_runner
 from ..references import judge
-from ..terminal import duration, print_json, printable, progress, report, table
+from ..terminal import duration, print_json, progress, report, table
 from ..timing import measure, timed
 
 
 def run(flags: Namespace) -> int:
-    compilation = compilation_of(flags)
-    result = benchmark(compilation, flags)
+    opened = open_model(flags)
+    result = benchmark(opened, flags)
     if flags.json:
         print_json(result)
         return 0
-    threads = f"{compilation.threads} thread{'s' * (compilation.threads > 1)}"
-    print(f"{printable(compilation.source.label)} on {compilation.target}, {threads}")
+    print(opened.heading)
     columns = ("median", "best", "p90", "first_result")
     rows = [(name, *(duration(row[key]) for key in columns), row["runs"]) for name, row in result["runtimes"].items()]
     print(table([("", "median", "best", "90%", "first result", "runs"), *rows], right=range(1, 6)))
-    print(f"compiling took {duration(result['compile_seconds'])}")
+    print(f"{'loading' if opened.how == 'loaded' else 'compiling'} took {duration(result['compile_seconds'])}")
     if result["speedup"] is not None:
         agreement = "agree" if result["outputs_agree"] else "DIFFER: see `lowerdeck check`"
         print(f"lowerdeck runs at {result['speedup']:.3g}x the speed of {rows[1][0]}, and their outputs {agreement}")
     return 0
 
 
-def benchmark(compilation: Compilation, flags: Namespace) -> dict[str, Any]:
-    source, options = compilation.source, compilation.options
-    model, compile_seconds = compiled(compilation)
-    inputs = inputs_for(model.signature, flags)
+def benchmark(opened: Opened, flags: Namespace) -> dict[str, Any]:
+    model, compile_seconds, compilation = opened.model, opened.seconds, reference_for(opened, flags)
+    inputs = inputs_for(fed_signature(opened, flags), flags)
     runners = {"lowerdeck": lambda: model.run(inputs)}
-    peer, agree = installed_peer(source), None
-    if peer is None and source.format in PEERS:
-        report("note", f"to compare with {PEERS[source.format][0]}: pip install {PEERS[source.format][2]}")
+    peer, agree = compilation and installed_peer(compilation.source), None
+    if compilation is None:
+        report("note", "to compare with ONNX Runtime or LiteRT, give the model that it was compiled from with --source")
+    elif peer is None and (wanted := PEERS.get(compilation.source.format)):
+        report("note", f"to compare with {wanted[0]}: pip install {wanted[2]}")
     with progress("timing"):
         ours, first_run = timed(runners["lowerdeck"])
         ready = {"lowerdeck": compile_seconds + first_run}
         try:
-            if peer is not None:
+            if compilation is not None and peer is not None:
+                source, options = compilation.source, compilation.options
                 feeds = {**options.constants, **inputs}
                 runners[peer], ready[peer] = timed(
                     lambda: peer_runner(source, feeds, compilation.threads, options.outputs)
@@ -53,8 +53,8 @@ def benchmark(compilation: Compilation, flags: Namespace) -> dict[str, Any]:
             report("note", error)
         latencies = measure(runners, flags.seconds)
     return {
-        "target": compilation.target,
-        "threads": compilation.threads,
+        "target": opened.target,
+        "threads": opened.threads,
         "compile_seconds": compile_seconds,
         "runtimes": {name: {**asdict(latency), "first_result": ready[name]} for name, latency in latencies.items()},
         "speedup": latencies[peer].median / latencies["lowerdeck"].median if peer in latencies else None,

@@ -13,29 +13,33 @@ from ...dialects import loop, nn, program
 from ...driver import Compilation
 from ...frontends.outline import Node, outline_of
 from ...passes.rewriting import producer, remove_dead_ops
-from ...support.errors import LowerdeckError
+from ...support.errors import InputError, LowerdeckError
 from ..comparing import Difference
-from ..compiling import compilation_of, compiled
 from ..data.feeding import inputs_for
+from ..opening import fed_signature, open_model, reference_for
 from ..peers import PeerError, installed_peer, require_peer
 from ..references import judge
 from ..terminal import print_json, printable, progress, report, table
 
 
 def run(flags: Namespace) -> int:
-    compilation = compilation_of(flags)
-    source = compilation.source
-    against = flags.against or installed_peer(source) or "interp"
-    if against != "interp":
-        require_peer(against, source)
     kernels: list[tuple[str, ...]] = []  # the nodes of each
 
     def note_kernels(stage: str, module: ModuleOp | None) -> None:
         if stage == "loops" and module is not None:
             kernels[:] = [op.nodes for op in module.walk() if isinstance(op, loop.MapOp)]
 
-    model, _ = compiled(replace(compilation, on_stage=note_kernels))
-    inputs = inputs_for(model.signature, flags)
+    opened = open_model(flags, on_stage=note_kernels)
+    if (compilation := reference_for(opened, flags)) is None:
+        raise InputError(
+            f"{opened.label} holds only compiled code, so there is nothing to compare it with",
+            "give the model that it was compiled from with --source",
+        )
+    model, source = opened.model, compilation.source
+    against = flags.against or installed_peer(source) or "interp"
+    if against != "interp":
+        require_peer(against, source)
+    inputs = inputs_for(fed_signature(opened, flags), flags)
     with progress("running") as show:
         got = model.run(inputs)
         try:
@@ -53,7 +57,8 @@ def run(flags: Namespace) -> int:
             cut = replace(compilation, options=replace(compilation.options, outputs=(tensor,)))
             return judge(cut, against, inputs, [_as_computed(cut, inputs)], flags.tolerance)[0]
 
-        first = first_divergence(outline_of(source).nodes, wrong, probe) if wrong and not source.is_ir else None
+        can_probe = not source.is_ir and opened.how != "loaded"  # a new compilation says nothing of a file's code
+        first = first_divergence(outline_of(source).nodes, wrong, probe) if wrong and can_probe else None
     if first:
         together = (node for nodes in kernels if first["node"] in nodes for node in nodes)
         first["fused_with"] = [node for node in dict.fromkeys(together) if node != first["node"]]
@@ -61,7 +66,8 @@ def run(flags: Namespace) -> int:
     if flags.json:
         print_json({**result, "outputs": [{"name": name, **asdict(difference)} for name, difference in outputs]})
     else:
-        print(f"{printable(source.label)} on {compilation.target}, against {against}")
+        fed = f" on {source.label}" * (opened.how == "loaded")
+        print(printable(f"{opened.label} on {opened.target}, against {against}{fed}"))
         print(table([("ok" if item.ok else "WRONG", name, item.description) for name, item in outputs]))
         if first:
             origin = f"from node '{first['node']}' ({first['operator']})"

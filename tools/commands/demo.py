@@ -7,15 +7,16 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...api import thread_count
 from ...dialects import host
 from ...driver import Compilation
 from ...frontends.options import ImportOptions
 from ...frontends.sources import Source, open_source
+from ...support.threads import thread_count
 from .. import demo_detector
 from ..compiling import compiled
 from ..data import outputs
 from ..data.feeding import made_up_inputs
+from ..opening import load_model
 from ..terminal import duration, print_json, printable, table
 from ..timing import measure
 
@@ -32,8 +33,13 @@ def run(flags: Namespace) -> int:
         stages.append({"name": stage, "seconds": seconds, "content": "" if module is None else _content(module)})
         clock[0] = time.perf_counter()
 
-    compilation = Compilation(source, ImportOptions(source.label), flags.target, thread_count(None), on_stage=on_stage)
-    model, _ = compiled(compilation)
+    if source.format == "ldk":
+        opened = load_model(source, flags)
+        model, verb, target = opened.model, "Loading", opened.target
+        on_stage("load", None)
+    else:
+        verb, target = "Compiling", flags.target or "cpu"
+        model, _ = compiled(Compilation(source, ImportOptions(source.label), target, thread_count(None), {}, on_stage))
     picture = demo_detector.draw_picture() if detector else None
     inputs = {"image": picture.image} if picture else made_up_inputs(model.signature)
     results = model.run(inputs)
@@ -47,7 +53,7 @@ def run(flags: Namespace) -> int:
     if flags.json:
         print_json(facts)
     else:
-        print(f"Compiling {printable(source.label)} for {flags.target}:")
+        print(f"{verb} {printable(source.label)} for {target}:")
         print(table([(stage["name"], duration(stage["seconds"]), stage["content"]) for stage in stages], right=(1,)))
         print(f"\nRunning it on {'a picture of shapes' if picture else 'random inputs'} takes {duration(latency)}:")
         text = demo_detector.describe(picture, results) if picture else outputs.show_summaries(summaries)

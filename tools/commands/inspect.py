@@ -11,11 +11,13 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import nn, program
 from ...driver import Compilation
 from ...frontends.outline import Node, Outline, outline_of
+from ...frontends.sources import Source, open_source
 from ...passes.interface import signature_of
 from ...passes.pipeline import phase_of
 from ...runtime.binding import show_type
-from ...runtime.signature import Slot
-from ...support.errors import ModelError, NeedsInputs, UnsupportedError
+from ...runtime.saving import open_saved
+from ...runtime.signature import Signature, Slot
+from ...support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
 from ..compiling import compilation_of
 from ..costs import cost_of
 from ..data.outputs import describe_quantization
@@ -23,8 +25,10 @@ from ..terminal import print_json, printable, progress, table
 
 
 def run(flags: Namespace) -> int:
-    compilation = compilation_of(flags)
-    source = compilation.source
+    source = open_source(flags.model)
+    if source.format == "ldk":
+        return _inspect_saved(source, flags)
+    compilation = compilation_of(flags, source)
     with progress(f"reading {source.label}") as show:
         outline = None if source.is_ir else outline_of(source)
         module, obstacle = None, None
@@ -46,6 +50,45 @@ def run(flags: Namespace) -> int:
     return 0
 
 
+def _inspect_saved(source: Source, flags: Namespace) -> int:
+    """Reads the file, and loads none of its code."""
+    if flags.html:
+        raise InputError(
+            f"{source.label} is compiled code, with no graph to draw", "inspect the model that it came from"
+        )
+    saved, label = open_saved(source.content, source.label)
+    cpu = getattr(saved.program, "cpu", None)
+    facts = {
+        "model": label,
+        "format": f"compiled for {f'{cpu.name} ({cpu.triple})' if cpu else saved.target}",
+        **_ports(saved.signature),
+        "source": saved.source,
+        "target": saved.target,
+        "threads": saved.threads,
+        "lacking_here": cpu.lacking_here() if cpu else [],
+    }
+    if flags.json:
+        print_json(facts)
+        return 0
+    print(*_port_lines(facts), sep="\n")
+    print(
+        printable(
+            f"from {saved.source or 'a model in memory'}, planned for {saved.threads} thread{'s' * (saved.threads > 1)}"
+        )
+    )
+    if facts["lacking_here"]:
+        print(printable(f"it cannot run on this machine, which lacks {', '.join(facts['lacking_here'])}"))
+    return 0
+
+
+def _ports(signature: Signature) -> dict[str, Any]:
+    return {
+        "inputs": [_port(slot) for slot in signature.inputs if slot.form != "state"],
+        "outputs": [_port(slot) for slot in signature.outputs if slot.form != "state"],
+        "state": [_port(slot) for slot in signature.inputs if slot.form == "state"],
+    }
+
+
 def _facts(compilation: Compilation, outline: Outline | None, module: ModuleOp | None, obstacle: Any) -> dict[str, Any]:
     if outline is not None:
         signature = outline.signature(compilation.options) if module is None else signature_of(module)
@@ -62,9 +105,7 @@ def _facts(compilation: Compilation, outline: Outline | None, module: ModuleOp |
     return {
         "model": compilation.source.label,
         "format": description,
-        "inputs": [_port(slot) for slot in signature.inputs if slot.form != "state"],
-        "outputs": [_port(slot) for slot in signature.outputs if slot.form != "state"],
-        "state": [_port(slot) for slot in signature.inputs if slot.form == "state"],
+        **_ports(signature),
         "operators": dict(sorted(operators.items(), key=lambda item: (-item[1], item[0]))),
         "parameters": sum(math.prod(shape) for _, shape in weights),  # pyright: ignore
         "parameter_bytes": sum(math.prod(shape) * (dtype.itemsize if dtype else 0) for dtype, shape in weights),  # pyright: ignore
@@ -85,11 +126,15 @@ def _port(slot: Slot) -> dict[str, Any]:
     return {"name": slot.name, "form": slot.form, "dtype": dtype, "shape": slot.shape, "quantization": quantization}
 
 
-def _lines(facts: dict[str, Any]) -> Iterator[str]:
+def _port_lines(facts: dict[str, Any]) -> Iterator[str]:
     yield printable(f"{facts['model']}: {facts['format']}")
     for side in ("inputs", "outputs", "state"):
         if facts[side]:
             yield f"{side}:\n{table([_port_row(port) for port in facts[side]])}"
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[str]:
+    yield from _port_lines(facts)
     yield f"operators: {sum(facts['operators'].values())}"
     if facts["operators"]:
         yield table([(count, name) for name, count in facts["operators"].items()], right=(0,))

@@ -2,17 +2,17 @@
 
 from argparse import Namespace
 
-from ..compiling import compilation_of, compiled
 from ..data import outputs
 from ..data.feeding import inputs_for
+from ..opening import fed_signature, open_model
 from ..terminal import print_json, progress
 from ..timing import timed
 
 
 def run(flags: Namespace) -> int:
     labels = outputs.read_labels(flags.labels) if flags.labels else []
-    model, compile_seconds = compiled(compilation_of(flags))
-    inputs = inputs_for(model.signature, flags)
+    opened = open_model(flags, use_cache=not flags.no_cache)
+    model, inputs = opened.model, inputs_for(fed_signature(opened, flags), flags)
     with progress("running"):
         results, run_seconds = timed(lambda: model.run(inputs))
     tensors = list(outputs.tensors_of(model.outputs, results))
@@ -25,7 +25,9 @@ def run(flags: Namespace) -> int:
     if flags.output:
         outputs.write_outputs(flags.output, tensors)
     if flags.json:
-        print_json({"compile_seconds": compile_seconds, "run_seconds": run_seconds, "outputs": summaries})
+        print_json(
+            {"code": opened.how, "compile_seconds": opened.seconds, "run_seconds": run_seconds, "outputs": summaries}
+        )
     else:
         print(outputs.show_summaries(summaries), *outputs.show_top_classes(summaries), sep="\n")
     return 0
