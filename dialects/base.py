@@ -61,6 +61,10 @@ class Op(IRDLOperation, metaclass=_PlainChecks):
     def parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.PARAMETER_NAMES}
 
+    def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
+        """Most ops have no region, and need no generator."""
+        return super().walk(reverse=reverse, region_first=region_first) if self.regions else iter((self,))
+
     def defined_symbols(self) -> Sequence[str]:
         """The symbols that this op brings in, for its own regions and results and for the ops after it."""
         return ()

@@ -1,5 +1,7 @@
 """Lowerings of the ops that work in order: rows run in parallel, and each has a loop."""
 
+from collections.abc import Callable
+
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
@@ -12,6 +14,7 @@ from .elements import apply_elementwise, looked_up, may_be_negative
 from .lowering import Site, lowering, read_broadcast
 
 _RANKED_BY_COUNTING = 96  # the longest row for which comparing all pairs beats a radix sort
+_KEEP_BLOCK = 32  # elements that a sort passes over at once if it keeps none of them
 _CLASH_BLOCK = 64  # kept items that are tested at once, before the search may stop
 
 
@@ -61,19 +64,11 @@ def sort(op: nn.SortOp, site: Site) -> SSAValue:
     scratch = [TensorType.of(dtype, [*rows, 2, length + 1]) for dtype in (unsigned, I32)]
     with site.map(rows, op.result.type, *scratch) as body:
         row, (out, keys, places) = body.point, body.outputs
-
-        def keep(k: Size, count: Scalar) -> list[Scalar]:
-            slot = [*row, 0, body.let(count, length + 1)]
-            body.write(keys, slot, _sortable(body.read(op.keys, [*row, k]), op.descending))
-            body.write(places, slot, body.index(k).cast(I32))
-            return [count + read_broadcast(body, op.keep, [*row, k]).cast(I32)]
-
-        count = body.let(body.loop(length, keep, [body.constant(0, I32)])[0], length + 1)
+        count = _list_kept(body, op, row, places)
         with body.when(1, count):
-            body.loop(unsigned.itemsize, lambda digit: _radix_pass(body, row, keys, places, count, digit))
-            if unsigned.itemsize % 2:
-                with body.each([count]) as (j,):
-                    body.write(places, [*row, 0, j], body.read(places, [*row, 1, j]))
+            _radix_sort(
+                body, lambda k: _sortable(body.read(op.keys, [*row, k]), op.descending), row, keys, places, count
+            )
         found = sizes.minimum(count, op.count)
         with body.each([found]) as (j,):
             body.write(out, [*row, j], body.read(places, [*row, 0, j]))
@@ -82,32 +77,62 @@ def sort(op: nn.SortOp, site: Site) -> SSAValue:
     return site.results[0]
 
 
-def _radix_pass(body: Body, row: list[Size], keys: SSAValue, places: SSAValue, count: Size, digit: Size) -> None:
-    source, starts = digit % 2, body.local(I32, (256,))
-    bucket = lambda key: body.let(((key >> 8 * digit) & 255).cast(I32), 256)
+def _list_kept(body: Body, op: nn.SortOp, row: list[Size], places: SSAValue) -> Size:
+    """Writes the positions of the elements that take part, and gives their number."""
+    length = nn.shape_of(op.keys)[-1]
+    kept = lambda k: read_broadcast(body, op.keep, [*row, k])
+
+    def visit(k: Size, count: Scalar) -> list[Scalar]:
+        body.write(places, [*row, 0, body.let(count, length + 1)], body.index(k).cast(I32))
+        return [count + kept(k).cast(I32)]
+
+    def visit_block(start: Size, size: Size, count: Scalar) -> list[Scalar]:
+        wanted = body.reduce("max", [size], lambda k: kept(start + k))
+        trips = body.let(wanted.cast(I32) * size, size + 1)
+        return body.loop(trips, lambda k, count: visit(start + k, count), [count])
+
+    blocks, left = length // _KEEP_BLOCK, length % _KEEP_BLOCK
+    counts = body.loop(blocks, lambda b, n: visit_block(b * _KEEP_BLOCK, _KEEP_BLOCK, n), [body.constant(0, I32)])
+    return body.let(body.loop(left, lambda k, n: visit(length - left + k, n), counts)[0], length + 1)
+
+
+def _radix_sort(
+    body: Body, key_of: Callable[[Size], Scalar], row: list[Size], keys: SSAValue, places: SSAValue, count: Size
+) -> None:
+    """A byte at a time from the lowest, ending in the first half of `places`."""
+    digits, slots = nn.type_of(keys).dtype.itemsize, nn.shape_of(keys)[-1]
+    starts = body.local(I32, (256, digits))
+    bucket = lambda key, digit: [body.let(((key >> 8 * digit) & 255).cast(I32), 256), digit]
 
     def tally(k: Size) -> None:
-        at = [bucket(body.read(keys, [*row, source, k]))]
-        body.write(starts, at, body.read(starts, at) + 1)
+        key = key_of(body.let(body.read(places, [*row, 0, k]), slots - 1))
+        body.write(keys, [*row, 0, k], key)
+        for at in [bucket(key, digit) for digit in range(digits)]:
+            body.write(starts, at, body.read(starts, at) + 1)
 
-    def accumulate(k: Size, total: Scalar) -> list[Scalar]:
-        size = body.read(starts, [k])
-        body.write(starts, [k], total)
-        return [total + size]
+    def accumulate(k: Size, *totals: Scalar) -> list[Scalar]:
+        counts = [body.read(starts, [k, digit]) for digit in range(digits)]
+        for digit, total in enumerate(totals):
+            body.write(starts, [k, digit], total)
+        return [total + size for total, size in zip(totals, counts)]
 
-    def move(k: Size) -> None:
-        key = body.read(keys, [*row, source, k])
-        position = body.read(starts, at := [bucket(key)])
+    def move(digit: Size, k: Size) -> None:
+        source = digit % 2
+        key, place = body.read(keys, [*row, source, k]), body.read(places, [*row, source, k])
+        position = body.read(starts, at := bucket(key, digit))
         body.write(starts, at, position + 1)
-        slot = [*row, 1 - source, body.let(position, nn.shape_of(keys)[-1])]
+        slot = [*row, 1 - source, body.let(position, slots)]
         body.write(keys, slot, key)
-        body.write(places, slot, body.read(places, [*row, source, k]))
+        body.write(places, slot, place)
 
-    with body.each([256]) as j:
+    with body.each([256, digits]) as j:
         body.write(starts, j, 0)
     body.loop(count, tally)
-    body.loop(256, accumulate, [body.constant(0, I32)])
-    body.loop(count, move)
+    body.loop(256, accumulate, [body.constant(0, I32)] * digits)
+    body.loop(digits, lambda digit: body.loop(count, lambda k: move(digit, k)))
+    if digits % 2:
+        with body.each([count]) as (j,):
+            body.write(places, [*row, 0, j], body.read(places, [*row, 1, j]))
 
 
 def _sort_by_counting(op: nn.SortOp, site: Site) -> SSAValue:
