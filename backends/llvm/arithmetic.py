@@ -162,6 +162,8 @@ def fold(code: Function, kind: str, a: Value, dtype: DType) -> Value:
 
 def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:
     width, pairs = total.width, parts[0] == I16
+    if cpu.is_x86 and width < 4:  # beside float64, a vector has fewer lanes than any of these instructions
+        return code.resized(dot(code, cpu, parts, *(code.resized(x, 4) for x in (a, b, total))), width)
 
     def call(name: str, *arguments: Value) -> Value:
         return total._replace(name=code.pure(code.call_text(name, total.type, arguments)))
