@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import loop, simd
+from ...dialects import loop, nn, simd
 from ...dialects.simd import Tile, tile_of
-from ...support import dtypes
+from ...support import dtypes, sizes
 from ...support.errors import UnsupportedError
 from ...support.indices import Axes
 from ...support.sizes import Size
@@ -23,12 +23,17 @@ from .points import Points, column
 _ELEMENTS_AT_ONCE = 1 << 18
 
 
-@dataclass(frozen=True)
 class Nest:
     """A parallel nest that is running. Its points have their numbers under this key."""
 
-    first: int
-    called: str
+    called = "points"
+
+    def __init__(self, first: int) -> None:
+        self.first = column(first)
+
+    def numbers(self, points: Points, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """As in `Rivals`."""
+        return self.first, points[self]
 
 
 @dataclass(frozen=True)
@@ -63,24 +68,28 @@ class KernelRun:
         with np.errstate(all="ignore"):
             self.run_parallel(points, axes, body)
 
+    def take_numbers(self, count: int) -> np.ndarray:
+        self.numbered += count
+        return np.arange(self.numbered - count, self.numbered) + 1
+
     @contextmanager
-    def nest(self, called: str = "points") -> Iterator[Nest]:
-        self.numbered += 1
-        self.nests.append(nest := Nest(self.numbered, called))
+    def inside(self, nest: Nest) -> Iterator[None]:
+        self.nests.append(nest)
         try:
-            yield nest
+            yield
         finally:
             self.nests.pop()
 
-    def number(self, nest: Nest, points: Points) -> Points:
-        points[nest] = column(np.arange(points.count) + self.numbered + 1)
-        self.numbered += points.count
-        return points
-
-    def run_parallel(self, points: Points, axes: Axes, body: Block, start: Size = 0) -> None:
-        with self.nest() as nest:
+    def run_parallel(
+        self, points: Points, axes: Axes, body: Block, start: Size = 0, take: Callable[..., None] | None = None
+    ) -> None:
+        """`take` gets each batch of points, and what the body yielded for them."""
+        with self.inside(nest := Nest(self.take_numbers(1).item())):
             for inner in points.spread(axes, self.most, start):
-                self.run_block(self.number(nest, inner), body)
+                inner[nest] = column(self.take_numbers(inner.count))
+                yielded = self.run_block(inner, body)
+                if take is not None:
+                    take(inner, *yielded)
 
     def run_block(self, points: Points, block: Block) -> list[np.ndarray]:
         for op in block.ops:
@@ -111,7 +120,7 @@ class KernelRun:
                 offsets = self._in_tile(points, op.offset, op.tile)
                 self._write(points, op.buffer, offsets, points[op.value], self._real_lanes(points, op.count, op.tile))
             case loop.LocalOp():
-                self.allocate(points, op.result, column(np.arange(points.count)), len(self.nests))
+                self.allocate(points, op.result)
             case loop.LetOp():
                 wide = points[op.value].astype(np.int64)
                 points[str(op.symbol)] = np.maximum(np.minimum(wide, points.index(op.extent) - 1), 0)
@@ -135,15 +144,15 @@ class KernelRun:
             case _:
                 raise UnsupportedError(f"the interpreter cannot run {op.name} in a kernel")
 
-    def allocate(self, points: Points, tensor: SSAValue, owners: np.ndarray, depth: int) -> None:
-        """Gives the points with the same owner, a number from 0 up, memory of their own."""
-        size = int(points.index(tensor.type.count).item())  # pyright: ignore[reportAttributeAccessIssue]
+    def allocate(self, points: Points, tensor: SSAValue) -> None:
+        """Gives each point memory of its own."""
+        size = math.prod(sizes.static(nn.shape_of(tensor)))
         if (earlier := self.windows.get(tensor)) is not None:
             self.changing.discard(earlier.memory)
-        memory = Memory.unwritten(simd.dtype_of(tensor), size * (int(owners.max()) + 1))
+        memory = Memory.unwritten(simd.dtype_of(tensor), size * points.count)
         self.changing.add(memory)
-        self.windows[tensor] = window = Window(memory, size, depth)
-        points[window] = owners * size
+        self.windows[tensor] = window = Window(memory, size, len(self.nests))
+        points[window] = column(np.arange(points.count) * size)
 
     def _reduce(self, points: Points, op: loop.ReduceOp) -> np.ndarray:
         dtype, combine, tile = op.result.type.dtype, arithmetic.COMBINE[op.kind], tile_of(op.result)
@@ -151,15 +160,16 @@ class KernelRun:
         is_blurred = self.blur is not None and dtypes.is_float(dtype) and op.kind in ("add", "mul")
         magnitudes = np.zeros(totals.shape if is_blurred else 0)
         points[op] = column(np.arange(points.count))
-        with self.nest() as nest:
-            for inner in points.spread(op.axes, self.most):
-                (term,) = self.run_block(self.number(nest, inner), op.body.block)
-                terms, owners = np.broadcast_to(term, (inner.count, *tile)), inner.each(inner[op])
-                starts = np.flatnonzero(np.diff(owners, prepend=-1))
-                at = owners[starts]
-                totals[at] = combine(totals[at], combine.reduceat(terms, starts, dtype=totals.dtype))
-                if is_blurred:
-                    magnitudes[at] += np.add.reduceat(np.abs(terms) if op.kind == "add" else terms == terms, starts)
+
+        def take(inner: Points, term: np.ndarray) -> None:
+            terms, owners = np.broadcast_to(term, (inner.count, *tile)), inner.each(inner[op])
+            starts = np.flatnonzero(np.diff(owners, prepend=-1))
+            at = owners[starts]
+            totals[at] = combine(totals[at], combine.reduceat(terms, starts, dtype=totals.dtype))
+            if is_blurred:
+                magnitudes[at] += np.add.reduceat(np.abs(terms) if op.kind == "add" else np.ones(terms.shape), starts)
+
+        self.run_parallel(points, op.axes, op.body.block, take=take)
         if self.blur is None or not is_blurred:
             return totals.astype(dtype)
         return self.blur(totals.astype(dtype), magnitudes if op.kind == "add" else magnitudes * np.abs(totals))
@@ -259,7 +269,10 @@ class KernelRun:
         own = offsets if real is None else _flat(offsets, shape, real)
         _require_below(own, window.size, f"{verb} out of bounds, at {{0}} in a buffer of {{1}} elements")
         nests = list(enumerate(self.nests))[window.depth :] if window.memory in self.changing else []
-        rivals = [Rivals(depth, nest.first, _flat(points[nest], shape, real), nest.called) for depth, nest in nests]
+        rivals = [
+            Rivals(depth, nest.called, *(_flat(numbers, shape, real) for numbers in nest.numbers(points, window)))
+            for depth, nest in nests
+        ]
         return _flat(offsets + points[window], shape, real), rivals
 
 

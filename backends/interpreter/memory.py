@@ -30,9 +30,9 @@ class Rivals(NamedTuple):
     """
 
     depth: int
-    first: int
-    numbers: np.ndarray  # one for each offset
-    called: str = "points"
+    called: str
+    first: np.ndarray  # this and the next have an entry for each offset
+    numbers: np.ndarray
 
 
 Journal = list[tuple[np.ndarray, np.ndarray, np.ndarray]]  # an array, some offsets, and what it held there
@@ -108,7 +108,8 @@ class Memory:
         if (marks := self.marks.get((nest.depth, role))) is None:
             marks = self.marks[nest.depth, role] = np.zeros(self.data.size, np.int64)
         _put(marks, offsets, wanted, journal)
-        marks[offsets[marks[offsets] != wanted]] = nest.first
+        shared = marks[offsets] != wanted
+        marks[offsets[shared]] = nest.first[shared]
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from ...support import sizes
 from ...support.errors import ModelError
 from .arithmetic import Blur
 from .graphs import GraphInterpreter
-from .kernels import KernelRun
 from .memory import Buffer, Memory, Violation, differ
+from .work_groups import WorkGroupRun
 
 
 def _unsound(subject: str, violation: Violation) -> ModelError:
@@ -103,7 +103,7 @@ class Interpreter(GraphInterpreter):
                 kernel = self.kernels[op.kernel]
                 symbols = {str(symbol): self.size(symbol) for symbol in kernel.sizes}
                 buffers = dict(zip(kernel.body.block.args, operands, strict=True))
-                KernelRun(kernel, buffers, self.blur).run(kernel.axes, kernel.body.block, symbols)
+                WorkGroupRun(kernel, buffers, self.blur).run(kernel.axes, kernel.body.block, symbols)
         return []
 
     def _map(self, op: loop.MapOp, operands: list[Buffer]) -> list[Buffer]:
@@ -112,7 +112,7 @@ class Interpreter(GraphInterpreter):
             results[0].copy_from(operands[0])
         buffers = {value: Buffer.of(self.values[value]) for value in loop.captured(op)}
         buffers |= dict(zip(op.body.block.args, results))
-        KernelRun(op, buffers, self.blur).run(op.axes, op.body.block, self.symbols)
+        WorkGroupRun(op, buffers, self.blur).run(op.axes, op.body.block, self.symbols)
         for result in results:
             result.memory.is_writable = False
             result.memory.marks.clear()

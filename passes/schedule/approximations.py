@@ -1,7 +1,8 @@
 """float32 functions as polynomials that vectorise, and conversions of 16-bit floats as bit arithmetic.
 
-The coefficients come from `benchmarks/fit_polynomials.py`. Each function is within 4 ulp over its whole domain, or
-within 2e-7 of the true value for `erf`, and keeps NaN and the infinities.
+The coefficients come from `benchmarks/fit_polynomials.py`. Sampled over their whole domains, with and without FMA, the
+errors stay below 2.5 ulp for `exp`, 1.5 for `log`, 2 for `tanh`, 3.5 for `sigmoid` and 5.5 for `erf`. Each keeps NaN
+and the infinities. The conversions round to the nearest, halves to even.
 """
 
 from __future__ import annotations

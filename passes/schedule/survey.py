@@ -110,6 +110,8 @@ class Survey:
 
     def most(self, size: Size) -> Size:
         found = self.ranges.bounds(size)
+        if found is not None and not sizes.is_static(found) and isinstance(band := self.kernel.parent_op(), MapOp):
+            found = loop.ranges_in(band).bounds(size)
         return 1 if found is None else found[1]
 
     def trips(self, op: Operation) -> Size:

@@ -1,8 +1,8 @@
-"""Every op of `loop`, `simd` and `host` prints and parses back, and its verifier refuses what it should."""
+"""Every op of `loop`, `simd`, `host` and `device` prints and parses back, and its verifier refuses what it should."""
 
 import pytest
 from ir import function, in_map, parsed, printed
-from lowerdeck.dialects import host, loop, simd
+from lowerdeck.dialects import device, host, loop, simd
 from lowerdeck.passes.running import first_defect
 
 ARGUMENTS = {"x": "4x6xf32", "open": "{n}xf32", "bytes": "64xi8"}
@@ -36,7 +36,8 @@ VALID_IN_BODY = [
     "loop.define <symbol=i1, extent=3, value=i0 % 3>\n%a = simd.index <value=i1 + lane> : <1x8xi64>",
     "%a = loop.local : tensor<2x3xf32>\nloop.write %a[1, 2], %f",
     "%a = simd.fma %v, %f, %v : <4x6xf32>",
-    '%w = simd.load %bytes[lane * 4] : <1x8xi32>\n%a = simd.dot %i, %w, %i <parts=[dtype("ui8"), dtype("i8")]> : <1x8xi32>',
+    "%w = simd.load %bytes[lane * 4] : <1x8xi32>",
+    '%a = simd.dot %i, %i, %i <parts=[dtype("ui8"), dtype("i8")]> : i32',
     '%a = simd.fold %v <kind="add"> : <4x1xf32>',
     "%a = simd.load %open[lane] <count=n % 8> : <1x8xf32>\nsimd.store %out[lane], %a <tile=[1, 8], count=n % 8>",
     "simd.prefetch %x[i0 * 64]",
@@ -56,6 +57,7 @@ VALID = [
     in_map(WRITTEN, "i0 < n", "{n + 1}xf32", initial="%open"),
     in_map(WRITTEN) + "\n%z = loop.join %y : tensor<4xf32>",
     'loop.map () <strategy="direct", nodes=["a", "b"]> {\n}',
+    in_map("%l = device.local : tensor<8xf32>\ndevice.items (l0 < 8) {\ndevice.barrier <buffers=True>\n}"),
     "%y = loop.view %x : tensor<24xf32>",
     "%a = host.alloc : tensor<{n}xf32>\n%b = host.grow %a : tensor<{n + 1}xf32>\nhost.free %b",
     "%a = host.alloc <offset=128> : tensor<4x6xf32>\nhost.copy %x, %a",
@@ -100,6 +102,10 @@ INVALID = {
     in_map(WRITTEN) + "\n%z = loop.join %y, %y : tensor<4xf32>": "joined once",
     "%a = host.alloc <offset=0> : tensor<{n}xf32>": "fixed sizes only",
     "%a = host.output <position=0> : tensor<{n}xf32>": "outputs of fixed size",
+    in_map("device.items (l0 < n) {\n}"): "a fixed number of items",
+    in_map("device.items () {\n}\n" + WRITTEN): "it ends a kernel's body",
+    in_map("device.items () {\n%l = device.local : tensor<8xf32>\n}"): "belongs to the work-group",
+    in_map("device.barrier"): "inside device.items",
     "host.copy %x, %bytes": "element types must agree",
     'host.launch %open <kernel="absent">': "no kernel named 'absent'",
     'host.launch %bytes <kernel="fill">': "those that the kernel takes",
@@ -119,7 +125,7 @@ def test_round_trip(generic):
 def test_every_op_has_a_round_trip():
     covered = {op.name for op in function(ARGUMENTS, "", before=KERNEL).walk()}
     covered |= {op.name for text in VALID for op in function(ARGUMENTS, text).walk()}
-    assert {op.name for dialect in (loop, simd, host) for op in dialect.DIALECT.operations} <= covered
+    assert {op.name for dialect in (loop, simd, host, device) for op in dialect.DIALECT.operations} <= covered
 
 
 @pytest.mark.parametrize(("text", "complaint"), INVALID.items(), ids=INVALID.values())

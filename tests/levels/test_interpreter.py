@@ -226,3 +226,50 @@ def test_a_host_program():
 def test_an_unsound_host_program_is_refused(right, wrong, complaint):
     with pytest.raises(lowerdeck.ModelError, match=complaint):
         run_program(PROGRAM.replace(right, wrong))
+
+
+SWAP = in_map(
+    """%shared = device.local : tensor<2xf32>
+    device.items (l0 < 2) {
+    loop.for (t0 < 2) {
+    %a = simd.load %x[i0 * 4 + t0 * 2 + l0] : f32
+    simd.store %shared[l0], %a
+    device.barrier
+    %b = simd.load %shared[1 - l0] : f32
+    simd.store %out[i0 * 4 + t0 * 2 + l0], %b
+    device.barrier <buffers=False>
+    loop.yield
+    }
+    }""",
+    *("i0 < 2", "8xf32"),
+)
+THROUGH_OUTPUT = SWAP.replace("%shared[", "%out[i0 * 4 + t0 * 2 + ").replace(
+    "1 - l0] : f32", "1 - l0] : f32\ndevice.barrier <buffers=True>"
+)
+
+
+@pytest.mark.parametrize("body", [SWAP, THROUGH_OUTPUT.replace("barrier\n", "barrier <buffers=True>\n")])
+def test_items_see_each_other_after_a_barrier(body):
+    np.testing.assert_array_equal(run(body, "8xf32"), X.reshape(4, 2)[:, ::-1].ravel())
+
+
+def test_groups_need_not_reach_the_same_barriers():
+    body = SWAP.replace("barrier\n", "barrier\nloop.when <low=0, high=i0> {\ndevice.barrier\n}\n")
+    np.testing.assert_array_equal(run(body, "8xf32"), X.reshape(4, 2)[:, ::-1].ravel())
+
+
+UNSOUND_GROUPS = {
+    "work-items, with no barrier between, writes": SWAP.replace("device.barrier\n", ""),
+    "work-items, with no barrier between, reads": SWAP.replace("device.barrier <buffers=False>", ""),
+    "reads element 1, which another of its work-items": THROUGH_OUTPUT,
+    "reads element 1, which": SWAP.replace("device.barrier\n", "loop.when <low=0, high=i0> {\ndevice.barrier\n}\n"),
+    "only 1 of a group's 2": SWAP.replace("t0 < 2", "t0 < l0 + 1"),
+    "points have no order": SWAP.replace("barrier\n", "barrier\nloop.each (j0 < 2) {\ndevice.barrier\n}\n"),
+    "different values to element 0": SWAP.replace("%out[i0 * 4 +", "%out["),
+}
+
+
+@pytest.mark.parametrize("complaint", UNSOUND_GROUPS)
+def test_an_unsound_work_group_is_refused(complaint):
+    with pytest.raises(lowerdeck.ModelError, match=complaint):
+        run(UNSOUND_GROUPS[complaint], "8xf32")

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def test_split_multiples_adds_up():
 
 def test_comparisons_and_choices():
     found = formulas("comparisons", 200, 2)
-    for (a, left), (b, right) in zip(found, found[1:]):
+    for (a, left), (b, right) in pairwise(found):
         assert np.all(python_value(sizes.is_equal(a, b), VALUES) == (left == right)), (a, b)
         smaller = sizes.choose(sizes.is_less(a, b), a, b)
         assert np.all(python_value(smaller, VALUES) == np.minimum(left, right)), (a, b)

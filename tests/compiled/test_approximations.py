@@ -1,0 +1,67 @@
+"""The accuracy that passes/schedule/approximations.py states, and its conversions of every 16-bit float."""
+
+import math
+
+import numpy as np
+import pytest
+from legalizing import module_of, tensor
+from lowerdeck.dialects import nn
+from lowerdeck.support.dtypes import BF16, F16, F32, F64, U16, U32
+from lowering import RUNNABLE_CPUS, compiled_for
+
+# The oldest x86 has neither FMA nor instructions for float16.
+pytestmark = [
+    pytest.mark.parametrize("cpu", [cpu for cpu in ("x86-64", "host") if cpu in RUNNABLE_CPUS]),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
+FUNCTIONS = {
+    "exp": (nn.ExpOp, np.exp, 2.5),
+    "log": (nn.LogOp, np.log, 1.5),
+    "tanh": (nn.TanhOp, np.tanh, 2),
+    "sigmoid": (nn.SigmoidOp, lambda x: 1 / (1 + np.exp(-x)), 3.5),
+    "erf": (nn.ErfOp, np.vectorize(math.erf), 5.5),
+}
+SPECIAL = np.array([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, 3.4028235e38, -3.4028235e38], F32)
+
+
+def samples():
+    """Every exponent, densely where activations lie, and every float around the places where a formula changes."""
+    everywhere = np.arange(0, 2**32, 16_411).astype(U32)
+    seams = np.array([0.25, 0.625, 0.70710678, 1, 4, 15, 30, 87.3365, 88.7, 88.72284, 103.97, 2.0**-126], F32)
+    near = (seams.view(U32)[:, None] + np.arange(-2000, 2000)).astype(U32).ravel().view(F32)
+    return np.concatenate([SPECIAL, everywhere.view(F32), near, -near, np.linspace(-8, 8, 200_001, dtype=F32)])
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_accuracy(cpu, name):
+    kind, exact, ulps = FUNCTIONS[name]
+    x = samples()
+    got, want = compiled_for(cpu, 1, module_of(lambda g, x: x.apply(kind), tensor(F32, "n")))(x), exact(x.astype(F64))
+    finite = np.isfinite(rounded := want.astype(F32))
+    np.testing.assert_array_equal(got[~finite], rounded[~finite])
+    assert np.array_equal(np.signbit(got[:2]), np.signbit(want[:2]))
+    allowed = ulps * np.spacing(np.minimum(np.abs(rounded), F32.type(3e38))).astype(F64)
+    if name == "sigmoid":
+        allowed[want < 2.0**-127] = 2.0**-127
+    wrong = finite & ~(np.abs(got - want) <= allowed)
+    assert not wrong.any(), (x[wrong][:5], got[wrong][:5], want[wrong][:5])
+
+
+def assert_same_bits(got, want):
+    is_nan = np.isnan(want.astype(F32))
+    assert np.array_equal(np.isnan(got.astype(F32)), is_nan)
+    np.testing.assert_array_equal(*(array[~is_nan].view(f"u{want.itemsize}") for array in (got, want)))
+
+
+@pytest.mark.parametrize("half", [F16, BF16], ids=str)
+def test_conversions(cpu, half):
+    """Narrowing gets every such value, every tie between two of them, and the floats next to those."""
+    narrow = np.arange(1 << 16).astype(U16).view(half)
+    values = narrow.astype(F64)
+    ties = ((values[:-1] + values[1:]) / 2).astype(F32)
+    exact = np.concatenate([values.astype(F32), ties, SPECIAL, np.array([65520, -65520, 3.3961775e38], F32)])
+    wide = np.concatenate([(exact.view(U32) + U32.type(step)).view(F32) for step in (0, 1, 2**32 - 1)])
+    module = module_of(lambda g, a, b: [a.cast(F32), b.cast(half)], tensor(half, "n"), tensor(F32, "m"))
+    widened, narrowed = compiled_for(cpu, 1, module)(narrow, wide)
+    assert_same_bits(widened, narrow.astype(F32))
+    assert_same_bits(narrowed, wide.astype(half))

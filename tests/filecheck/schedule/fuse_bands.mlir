@@ -1,0 +1,27 @@
+// RUN: lowerdeck-opt %s --split-input-file -p 'set-target{cpu=x86-64-v3 threads=2},loops,fuse-bands' | filecheck %s
+
+// The convolution's result is far larger than the cache, and is never held whole.
+// CHECK-LABEL: @conv_and_pool(
+// CHECK-NEXT: loop.map (b0 < {{[0-9]+}}) {{.*}}: tensor<1x128x128x32xf32> {
+// CHECK: %[[BAND:.*]] = loop.local
+// CHECK: loop.map
+// CHECK: loop.write %[[BAND]][
+// CHECK: loop.map
+// CHECK: loop.read %[[BAND]][
+func.func @conv_and_pool(%x: !nn.tensor<1x256x256x8xf32>, %w: !nn.tensor<1x1x8x32xf32>) -> !nn.tensor<1x128x128x32xf32> {
+  %c = nn.conv %x, %w <strides=[1, 1], dilations=[1, 1], pads=[[0, 0], [0, 0]]> : tensor<1x256x256x32xf32>
+  %y = nn.pool %c <kind="max", window=[2, 2], strides=[2, 2], dilations=[1, 1], pads=[[0, 0], [0, 0]]> : tensor<1x128x128x32xf32>
+  func.return %y : !nn.tensor<1x128x128x32xf32>
+}
+
+// -----
+
+// Every result needs all of what comes before it.
+// CHECK-LABEL: @no_bands(
+// CHECK-NOT: loop.local
+// CHECK: func.return
+func.func @no_bands(%x: !nn.tensor<1024x8xf32>, %w: !nn.tensor<8x1024xf32>) -> !nn.tensor<1024x1024xf32> {
+  %p = nn.matmul %x, %w : tensor<1024x1024xf32>
+  %y = nn.matmul %p, %p : tensor<1024x1024xf32>
+  func.return %y : !nn.tensor<1024x1024xf32>
+}

@@ -1,0 +1,51 @@
+"""Each pass below `nn`, alone: the interpreter gives the same results on what it gets and on what it leaves."""
+
+import random
+from contextlib import suppress
+
+import motifs
+import pytest
+from lowerdeck.passes import loops, schedule
+from lowerdeck.passes.pipeline import pipeline
+from lowerdeck.passes.schedule import device
+from lowerdeck.passes.target import SetTarget
+from lowerdeck.support.dtypes import F32
+from lowerdeck.testing.counterexamples import NothingCompared, find
+from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
+from lowerdeck.testing.subjects import Rewriting
+from lowerdeck.testing.values import trial_inputs
+from lowering import AVX2, GPU, after
+
+CONTROL = ["nn.if", "nn.loop", "nn.concat", "nn.scatter", "nn.reshape", "nn.neg"]
+ROWS = ["nn.softmax", "nn.normalize", "nn.reduce", "nn.scan", "nn.sort", "nn.arg_reduce", "nn.add", "nn.transpose"]
+LAYERS = [motifs.batch_norm, motifs.channels_first_layer, motifs.split_and_join, motifs.quantized_layer]
+FAMILIES = [
+    (generators_of(None), ALL_TYPES),
+    (generators_of(COMMON), [F32]),
+    (generators_of(CONTROL), [F32]),
+    (generators_of(ROWS), [F32]),
+    (LAYERS, [F32]),
+]
+GRAPHS = 20
+CASES = [
+    *((AVX2, step) for step in (*loops.PASSES, *schedule.PASSES)),
+    *((SetTarget("cpu", cpu, 3), schedule.PASSES[0]) for cpu in ("cascadelake", "cortex-a76")),
+    *((GPU, step) for step in device.PASSES),
+    (SetTarget("opencl", profile="cpu"), device.PASSES[0]),
+]
+CASES = [
+    (target, step) for target, step in CASES if not step.name.startswith("check-") and step.name != "fuse-bands"
+]  # it has its own tests
+
+
+@pytest.mark.parametrize(("target", "step"), CASES, ids=[f"{step}-{on.profile or on.cpu}" for on, step in CASES])
+def test_results_are_kept(target, step):
+    passes, subject = pipeline(target), Rewriting([step])
+    for number in range(GRAPHS):
+        generators, dtypes = FAMILIES[number % len(FAMILIES)]
+        chance = random.Random(f"{step} {target.profile or target.cpu} {number}")
+        module = after(passes[: passes.index(step)], build_graph(chance.randrange, generators, 6, dtypes))
+        with suppress(NothingCompared):
+            example = find(subject, module, trial_inputs(module, 4, number))
+            assert example is None, subject.explain(example)
+    assert subject.fired
