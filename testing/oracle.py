@@ -6,7 +6,6 @@ correct implementation may, and an element is only held to the precision that it
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -186,26 +185,23 @@ def first_difference(module: ModuleOp, inputs: Inputs, want: Sequence[Any], got:
         return Difference(position, [*want, None][position], [*got, None][position], "the number of outputs differs")
     disturbed: list[list[Any]] = []
     regrouped: list[list[Any]] = []
-    with np.errstate(all="ignore"):
-        for position, (have, right) in enumerate(zip(got, want)):
-            if _mismatch(have, right) is None:
-                continue
-            try:
-                disturbed = disturbed or [run_interpreted(module, inputs, _Disturbed(i)) for i in range(DISTURBED_RUNS)]
-            except RunError:  # rounding decides whether it faults
-                return None
-            variants = [run[position] for run in disturbed]
-            if _mismatch(have, right, variants) is None:
-                continue
-            with suppress(RunError):
-                while len(regrouped) < REGROUPED_RUNS:
-                    regrouped.append(run_interpreted(module, inputs, _Disturbed(len(regrouped), regrouped=True)))
-            if detail := _mismatch(have, right, variants, [run[position] for run in regrouped]):
+    for position, (have, right) in enumerate(zip(got, want)):
+        # Each further run can only excuse more, and plain rounding is excused by the first one or two.
+        while detail := _mismatch(have, right, *([run[position] for run in runs] for runs in (disturbed, regrouped))):
+            if len(regrouped) == REGROUPED_RUNS:
                 return Difference(position, right, have, detail)
+            runs = disturbed if len(disturbed) < DISTURBED_RUNS else regrouped
+            try:
+                runs.append(run_interpreted(module, inputs, _Disturbed(len(runs), runs is regrouped)))
+            except RunError:
+                if runs is disturbed:  # rounding decides whether it faults
+                    return None
+                runs.append(list(want))
     return None
 
 
-def _mismatch(got: Any, want: Any, variants: Sequence[Any] = (), regrouped: Sequence[Any] = ()) -> str | None:
+@np.errstate(all="ignore")
+def _mismatch(got: Any, want: Any, variants: Sequence[Any], regrouped: Sequence[Any]) -> str | None:
     """`regrouped` variants excuse only small changes: a jump in them comes from a tie that is really exact."""
     if any(_form(variant) != _form(want) for variant in variants):
         return None  # rounding decides its size
