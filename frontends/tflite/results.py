@@ -53,6 +53,7 @@ def cell_activation(node: Node, x: Value) -> Value:
 
 
 def stored_bounds(tensor: Tensor, bounds: Bounds) -> tuple[int, int]:
+    expect(tensor.is_quantized or tensor.dtype == dtypes.I32, f"'{tensor.name}' is not a quantised tensor")
     expect(tensor.scale > 0, f"the scale of '{tensor.name}' is zero")
     steps = round_half_away(np.clip(np.array(bounds, np.float32) / tensor.scale, -(2.0**32), 2.0**32))
     low, high = np.clip(steps.astype(np.int64) + tensor.zero_point, *tensor.limits).tolist()

@@ -90,6 +90,7 @@ BAD = [
     (single("DEQUANTIZE", [T(noise(3, 2, dtype="i1"), [0.5, 2])], out()), ModelError, "2 scales for 3 channels"),
     (single("ADD", [X, noise(3)]), ModelError, "must agree, but are 8 and 3"),
     (single("WHILE", [X], None, "While", body_subgraph_index=7), ModelError, "refers to subgraph 7"),
+    (single("QUANTIZE", [T(noise(3, dtype="i1"), 0.5)], out("i8", 0.5)), ModelError, "is not a quantised tensor"),
     (calls_itself(), UnsupportedError, "calls itself"),
     (reads_nothing(), UnsupportedError, "'v' may be read before"),
     (axis_from_data(), UnsupportedError, "'axis' decides a rank or an axis"),

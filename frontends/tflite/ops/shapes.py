@@ -44,10 +44,8 @@ def _resolved_at_run_time(graph: Graph, wanted: Sequence[Size | Value], count: S
 def reshape(graph: Graph, node: Node) -> Value:
     """Old files have the shape in the options, where [0] is a scalar."""
     x, listed = node.input(0), node.option("new_shape", ())
-    if node.has_input(1) and node.input(1).rank == 1:
-        wanted = node.elements(1)
-    else:
-        wanted = [] if listed == (0,) else listed
+    listed = () if listed == (0,) else listed
+    wanted = node.elements(1) if node.has_input(1) and node.input(1).rank == 1 else listed
     known = [size for size in wanted if not isinstance(size, Value)]
     if len(known) < len(wanted):
         return x.reshape(_resolved_at_run_time(graph, wanted, x.count))
