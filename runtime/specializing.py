@@ -100,7 +100,7 @@ def pinning_error(need: NeedsInputs) -> UnsupportedError:
     ways = [f"the {what} of {', '.join(map(repr, names))} with {how}" for what, how, names in wanted if names]
     return UnsupportedError(
         f"the model compiles only when it sees its inputs, so it cannot be written out: {need.message}",
-        f"pin {', and '.join(ways)}" if ways else need.way_out,
+        f"pin {', and '.join(ways)}" if need.values or not need.way_out else need.way_out,
     )
 
 

@@ -73,7 +73,7 @@ def load_model(source: Source, flags: Namespace) -> Opened:
     refused += [] if hasattr(flags, "source") else ["constant"]
     if given := [name.replace("_", "-") for name in refused if getattr(flags, name, None)]:
         raise InputError(
-            f"{source.label} is already compiled, so --{given[0].replace('_', '-')} cannot apply",
+            f"{source.label} is already compiled, so --{given[0]} cannot apply",
             "give it to `lowerdeck compile`",
         )
     start = time.perf_counter()

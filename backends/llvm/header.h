@@ -178,7 +178,7 @@ ${P}_API const char *${p}_message(const ${p}_model *model) {
 ${P}_API void ${p}_destroy(${p}_model *model) {
     if (!model) return;
     ${p}_native_destroy(model->context);
-    free(model->allocation);
+    if (model->allocation) free(model->allocation);
 }
 
 #ifdef __cplusplus

@@ -1,27 +1,67 @@
 """How much memory a program can need beyond its arena, for callers who provide all of it."""
 
-from collections.abc import Iterator
-
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import host, nn, program
+from ...support import sizes
+from ...support.indices import Ranges
+from ...support.sizes import Size
+
+
+class _Unbounded(Exception):
+    pass
 
 
 def heap_bytes(module: ModuleOp) -> int | None:
     """None if the inputs decide. Each block in use is held by a value, so a block for every such value is enough."""
-    total = 0
-    for value in _holders(module):
+    try:
+        return _Estimate().of_block(program.main_function(module).body.block)
+    except _Unbounded:
+        return None
+
+
+class _Estimate:
+    def __init__(self) -> None:
+        self.ranges = Ranges()
+
+    def _most(self, size: Size) -> int:
+        found = self.ranges.bounds(size)
+        if found is None or not isinstance(found[1], int):
+            raise _Unbounded
+        return max(found[1], 0)
+
+    def _limit(self, symbol: str, most: int) -> None:
+        self.ranges.add(sizes.symbol(symbol), most + 1)
+
+    def _of_value(self, value: SSAValue) -> int:
+        """A buffer that grows leaves the smaller blocks behind, which together are less than the last."""
         kind = nn.type_of(value)
-        if not isinstance(count := kind.count, int):
-            return None
-        total += 1 << (count * kind.dtype.itemsize + 127).bit_length()  # as `allocate` in runtime.ll rounds it
-    return total
+        most = sizes.product(map(self._most, kind.shape)) * kind.dtype.itemsize
+        block = 1 << (self._most(most) + 127).bit_length()  # as `allocate` in runtime.ll rounds it
+        return block if sizes.is_static(kind.shape) else 2 * block
 
+    def of_block(self, block: Block) -> int:
+        total = 0
+        for op in block.ops:
+            if isinstance(op, host.GrowOp) or (isinstance(op, host.AllocOp) and op.offset is None):
+                total += self._of_value(op.result)
+            elif isinstance(op, nn.LoopOp):
+                self._limit_state(op)
+                total += sum(map(self._of_value, op.body.block.args)) + self.of_block(op.body.block)
+            elif isinstance(op, nn.IfOp):
+                total += sum(self.of_block(region.block) for region in op.regions)
+                arms = [dict(op.bindings(nn.yielded(region).operand_types)) for region in op.regions]
+                for symbol in map(str, op.defines):
+                    self._limit(symbol, max(self._most(arm[symbol]) for arm in arms))
+        return total
 
-def _holders(module: ModuleOp) -> Iterator[SSAValue]:
-    for op in program.main_function(module).walk():
-        if isinstance(op, host.GrowOp) or (isinstance(op, host.AllocOp) and op.offset is None):
-            yield op.result
-        elif isinstance(op, nn.LoopOp):
-            yield from op.body.block.args
+    def _limit_state(self, op: nn.LoopOp) -> None:
+        """A size is bounded if each trip adds a bounded amount to it."""
+        if op.trips is not None and isinstance((self.ranges.bounds(op.trips) or (None,))[-1], int):
+            self._limit(str(op.counter), self._most(op.trips))
+        first = dict(op.bindings([value.type for value in op.initial]))
+        later = dict(op.bindings(nn.yielded(op.body).operand_types[1:]))
+        for symbol in op.defines:
+            growth = self._most(later[str(symbol)] - symbol)
+            self._limit(str(symbol), self._most(first[str(symbol)]) + (growth and growth * self._most(op.counter)))
