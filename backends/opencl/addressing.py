@@ -78,23 +78,31 @@ class Indexer:
             return f"(long){text}"
         return text if re.fullmatch(r"\w+", text) else f"({text})"
 
+    def define(self, symbol: str, size: Size) -> None:
+        atom = size.atom if isinstance(size, Expr) else None
+        if atom is not None and not atom.args:
+            self.names[symbol] = self.names[atom.text]
+            return
+        value = self.text(size) if atom is None else self._computed(atom)
+        self.writer.line(f"const {self.kind} {self.declare(symbol)} = {value};")
+
     def _atom(self, atom: Atom) -> str:
         if not atom.args:
             return self.names[atom.text][0]
-        depth, kind = self.depth_of(atom.symbols), self.kind
-        known = self.writer.known[depth]
+        known = self.writer.known[depth := self.depth_of(atom.symbols)]
         if atom.text not in known:
-            a, b = map(self._operand, atom.args)
-            if atom.kind in ("min", "max"):
-                value = f"{atom.kind}({a}, {b})"
-            else:
-                b = b if isinstance(atom.args[1], int) else f"max({b}, ({kind})1)"
-                if sizes.at_most(0, atom.args[0]):  # unsigned, which is cheaper
-                    value = f"(u{kind}){a} {'/' if atom.kind == '//' else '%'} {b}"
-                else:
-                    parameters, line = [f"{kind} a", f"{kind} b"], "return a < 0 ? ~(~a / b) : a / b;"
-                    value = f"{self.helpers.define(f'floor_divide_{kind}', kind, parameters, line)}({a}, {b})"
-                    value = value if atom.kind == "//" else f"{a} - {value} * {b}"
+            value = self._computed(atom)
             known[atom.text], self.count = f"at{self.count}", self.count + 1
-            self.writer.line(f"const {kind} {known[atom.text]} = {value};", depth)
+            self.writer.line(f"const {self.kind} {known[atom.text]} = {value};", depth)
         return known[atom.text]
+
+    def _computed(self, atom: Atom) -> str:
+        (a, b), kind = map(self._operand, atom.args), self.kind
+        if atom.kind in ("min", "max"):
+            return f"{atom.kind}({a}, {b})"
+        b = b if isinstance(atom.args[1], int) else f"max({b}, ({kind})1)"
+        if sizes.at_most(0, atom.args[0]):  # unsigned, which is cheaper
+            return f"(u{kind}){a} {'/' if atom.kind == '//' else '%'} {b}"
+        parameters, line = [f"{kind} a", f"{kind} b"], "return a < 0 ? ~(~a / b) : a / b;"
+        quotient = f"{self.helpers.define(f'floor_divide_{kind}', kind, parameters, line)}({a}, {b})"
+        return quotient if atom.kind == "//" else f"{a} - {quotient} * {b}"

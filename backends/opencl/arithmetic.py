@@ -9,7 +9,7 @@ import numpy as np
 
 from ...support import dtypes
 from ...support.dtypes import BOOL, F32, I32, U32
-from .source import Helpers, Kind
+from .source import Helpers, Kind, lane_of
 
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -88,9 +88,13 @@ def _float(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind)
         return _call(helpers, function, operands, kind, line)
     if function == "sign":
         return _call(helpers, "sign", operands, kind, f"return a < {zero} ? -{one} : a > {zero} ? {one} : a + {zero};")
+    if function == "rem" and kind.width > 1:  # in PoCL's fmod of vectors, one lane can spoil the others
+        lanes = ", ".join(f"fmod({lane_of('a', lane)}, {lane_of('b', lane)})" for lane in range(kind.width))
+        return _call(helpers, "rem", operands, kind, f"return ({kind})({lanes});")
     if function == "mod":
         moved = f"(rest < {zero}) != (b < {zero}) ? rest + b : rest"
-        lines = [f"const {kind} rest = fmod(a, b);", f"return rest == {zero} ? copysign({zero}, b) : {moved};"]
+        rest = _float(helpers, "rem", ["a", "b"], kind)
+        lines = [f"const {kind} rest = {rest};", f"return rest == {zero} ? copysign({zero}, b) : {moved};"]
         return _call(helpers, "mod", operands, kind, *lines)
     return f"{_RENAMED.get(function, function)}({', '.join(operands)})"
 

@@ -92,7 +92,8 @@ class _Emitter:
             case simd.StoreOp():
                 for row, chunk in _places(op.tile):
                     run, value = self._run(op, op.count, row, chunk), self._at(op.value, row, chunk)
-                    value = value if run.is_contiguous else self._named(Kind(dtype_of(op.value), chunk.width), value)
+                    if chunk.width > 1 and not run.is_contiguous:
+                        value = self._named(Kind(dtype_of(op.value), chunk.width), value)
                     for line in run.store(value):
                         writer.line(line)
             case loop.LocalOp() | device.LocalOp():
@@ -104,8 +105,7 @@ class _Emitter:
             case loop.LetOp():
                 self._let(op)
             case loop.DefineOp():
-                value = indexer.text(op.value)
-                writer.line(f"const {indexer.kind} {indexer.declare(str(op.symbol))} = {value};")
+                indexer.define(str(op.symbol), op.value)
             case loop.WhenOp():
                 with writer.block(f"if ({indexer.text(op.low)} < {indexer.text(op.high)})"):
                     self._block(op.body.block)
@@ -149,6 +149,8 @@ class _Emitter:
 
     def _compute(self, op: simd.ComputeOp | simd.FmaOp, row: int, chunk: Chunk) -> str:
         operands, kind = [self._at(v, row, chunk) for v in op.operands], Kind(dtype_of(op.operands[-1]), chunk.width)
+        if isinstance(op, simd.ComputeOp) and op.FUNCTION == "select" and tile_of(op.operands[0])[1] == 1:
+            return f"{self._lane(op.operands[0], row, 0)} ? {operands[1]} : {operands[2]}"
         if isinstance(op, simd.FmaOp):
             return arithmetic.multiply_add(self.helpers, operands, kind)
         return arithmetic.compute(self.helpers, op.FUNCTION, operands, kind, kind.of(op.result.type.dtype))

@@ -24,6 +24,7 @@ from .grid import Grid, Item, power_of_two, real_lanes
 
 _PANEL = sizes.symbol("_panel")
 _WIDEST_GROUP = 16  # items along the columns
+_TALLEST_BLOCK = 128  # rows
 _TILES_FOR_A_PANEL = 16  # without staging, this many items in a row use the same weights
 _SKEW = 4  # between the lines of a staged tile, so that a transposing store reaches different banks
 
@@ -88,11 +89,12 @@ def _staged_block(grid: Grid, found: Contraction) -> _Block | None:
     if not device.profile.depth or rows < 8 or columns < 2 * lanes or terms < 4:
         return None
     depth, size = min(device.profile.depth, power_of_two(terms)), found.reduction.result.type.dtype.itemsize
-    tile_rows = min(device.profile.rows, max(2, power_of_two(rows) // 16))
     most = device.items
     while most >= 4:
         across = min(_WIDEST_GROUP, power_of_two(math.ceil(columns / lanes)), 1 << (most.bit_length() - 1) // 2)
-        down = min(most // across, power_of_two(math.ceil(rows / tile_rows)), 128 // tile_rows)
+        tallest = min(_TALLEST_BLOCK, power_of_two(rows))
+        tile_rows = min(device.profile.rows, max(2, tallest * across // most))
+        down = min(most // across, tallest // tile_rows)
         block = _Block((tile_rows, lanes), (down, across), depth)
         if depth * (block.rows + _SKEW + block.columns) * size <= device.limits.local_bytes:
             return block

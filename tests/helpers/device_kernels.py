@@ -1,0 +1,124 @@
+"""Small models that between them have every kind of device kernel, with sizes that leave remainders everywhere.
+
+As a program, it checks them all under a profile, which is how they come to run under oclgrind.
+"""
+
+import sys
+
+import lowerdeck
+import numpy as np
+from legalizing import module_of, tensor
+from lowerdeck.backends.interpreter import interpret
+from lowerdeck.dialects import nn
+from lowerdeck.support import sizes
+from lowerdeck.support.dtypes import F16, F32, F64, I8, I16, I32, I64
+from lowering import random_array
+
+OPEN_SIZES = [(2, 19), (0, 5), (3, 0)]  # of n and w
+
+
+def conv(window, outputs, strategy=None, groups=1, stride=1):
+    def build(g, x):
+        weights = g.constant(random_array(x.dtype, window, window, x.shape[-1] // groups, outputs))
+        geometry = {"strides": [stride] * 2, "dilations": [1, 1], "pads": [(window // 2,) * 2] * 2}
+        y = x.apply(nn.ConvOp, weights, groups=groups, strategy=strategy, **geometry)
+        return (y + g.constant(random_array(x.dtype, outputs))).maximum(0)
+
+    return build
+
+
+def times(*shape):
+    return lambda g, x: x @ g.constant(random_array(x.dtype, *shape))
+
+
+def integer_product(g, x):
+    return (x.cast(I16) - 3).apply(nn.MatmulOp, g.constant(random_array(I8, 10, 9).astype(I16)), accumulator=I32)
+
+
+def pool(g, x):
+    return x.apply(nn.PoolOp, kind="max", window=(3, 3), strides=(2, 2), dilations=(1, 1), pads=((1, 1), (1, 1)))
+
+
+def top(count):
+    return lambda g, x: x.apply(nn.SortOp, x > -1, count=count, descending=True)
+
+
+def scatter(g, x):
+    return x.apply(nn.ScatterOp, x.slice(0, 0, 4), g.constant([1, 4, 1, 0], I64), axis=0, combine="add")
+
+
+def suppress(g, x):
+    corners, scores = abs(x.slice(2, 0, 4)), x.slice(2, 4, 2).transpose([0, 2, 1])
+    limits = g.constant(70, I64), g.constant(0.4, F32), g.constant(-1, F32)
+    return g.build(nn.NmsOp, corners, scores, *limits, count=g.fresh_symbol("kept"))
+
+
+KINDS = {
+    "points": [
+        ((F32, 7, 11), lambda g, x: x * 2 + 1),
+        ((F32, "n", "w"), lambda g, x: g.concat([x.apply(nn.TanhOp), x], 1)),
+        ((F16, 5, 12), lambda g, x: (x * x).transpose([1, 0])),
+        ((F32, 9, 8), lambda g, x: x.gather((abs(x.take(1, 0)) > 1).cast(I64), axis=0)),
+        ((F32, 1, 6, 7, 36), pool),
+        ((F32, 1, 5, 6, 10), conv(3, 10, "depthwise", groups=10)),
+    ],
+    "products": [
+        ((F32, 37, 21), times(21, 35)),
+        ((F32, 2, 16, 32), lambda g, x: x @ x.transpose([0, 2, 1])),
+        ((F32, "n", "w", 9), lambda g, x: x.transpose([0, 2, 1]) @ x),
+        ((F32, 1, 300), times(300, 5)),
+        ((F32, 1400, 3), times(3, 3)),
+        ((F64, 9, 6), times(6, 10)),
+        ((I8, 11, 10), integer_product),
+    ],
+    "convolutions": [
+        ((F32, 1, 7, 6, 3), conv(3, 18, "direct", stride=2)),
+        ((F32, "n", 3, "w", 8), conv(1, 12, "matmul")),
+        ((F32, 1, 6, 5, 4), conv(3, 8, "winograd2")),
+        ((F32, 1, 5, 6, 2), conv(3, 3, "winograd4")),
+    ],
+    "rows": [
+        ((F32, 3, 77), lambda g, x: x.apply(nn.SoftmaxOp, axis=1)),
+        ((F32, "n", "w"), lambda g, x: x.apply(nn.SoftmaxOp, axis=1, log=True)),
+        ((F32, 2, 5, 13), lambda g, x: x.apply(nn.NormalizeOp, axes=(1, 2), epsilon=1e-5)),
+        ((F32, 2, 1100), lambda g, x: x.reduce("add", [1])),
+        ((F32, 3, 90), lambda g, x: x.apply(nn.ArgReduceOp, kind="max", axis=1)),
+        ((I8, 200), lambda g, x: (x < 127).reduce("min", [0])),
+    ],
+    "sequential": [
+        ((F32, 2, 110), top(7)),
+        ((F32, 3, 20), top(20)),
+        ((F32, 5, 9), lambda g, x: x.apply(nn.ScanOp, kind="add", axis=0)),
+        ((F32, 5, 6), scatter),
+        ((F32, 40), lambda g, x: g.true_positions(x > 0)),
+        ((F32, 1, "w", 6), suppress),
+    ],
+}
+
+
+def model_of(kind):
+    types, builders = zip(*((tensor(*described), build) for described, build in KINDS[kind]))
+    return module_of(lambda g, *inputs: [build(g, x) for build, x in zip(builders, inputs)], *types), types
+
+
+def assert_right(kind, run):
+    """`run` takes a list of inputs."""
+    module, types = model_of(kind)
+    for values in OPEN_SIZES:
+        inputs = [random_array(t.dtype, *sizes.substitute(t.shape, dict(zip("nw", values)))) for t in types]
+        for position, (got, want) in enumerate(zip(run(inputs), interpret(module, inputs), strict=True)):
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            # Rounding is relative to the terms of a sum, for which the largest result stands.
+            error = 64 * np.finfo(want.dtype).eps * np.abs(want).max(initial=1) if want.dtype in (F32, F64) else 0
+            np.testing.assert_allclose(got, want, rtol=0, atol=error, err_msg=f"{kind} {position} at {values}")
+
+
+def assert_right_on_device(kind, profile):
+    model = lowerdeck.compile(model_of(kind)[0], "opencl", device_profile=profile)
+    assert_right(kind, lambda inputs: model(*inputs))
+    return model
+
+
+if __name__ == "__main__":
+    for kind in KINDS:
+        print(kind, "on", assert_right_on_device(kind, sys.argv[1]).executable.device.name, flush=True)

@@ -1,0 +1,115 @@
+"""Every `simd` function on the awkward values of every type, as scalars and as vectors, against numpy."""
+
+from dataclasses import replace
+
+import lowerdeck
+import numpy as np
+import pytest
+from legalizing import module_of, tensor
+from lowerdeck.dialects import simd
+from lowerdeck.dialects.loop import MapBuilder
+from lowerdeck.passes.pipeline import PHASE_KEY
+from lowerdeck.runtime import opencl_devices
+from lowerdeck.runtime.opencl import OpenCLExecutable
+from lowerdeck.support import dtypes
+from lowerdeck.support.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
+from lowering import random_array
+from xdsl.dialects.builtin import StringAttr
+
+TYPES = [BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32, F64]
+EXACT = set(
+    ["neg", "abs", "sign", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "rem", "mod", "min", "max", "equal", "less", "less_equal", "cast", "select"]
+)
+ULPS = 16  # the most that OpenCL allows any of the other functions
+
+
+def awkward(dtype):
+    if dtype == BOOL:
+        return np.array([False, True])
+    if dtype.kind == "f":
+        powers = [sign * 2.0**bits for bits in (7, 8, 15, 16, 31, 32, 63, 64) for sign in (1, -1)]
+        return np.array(
+            [0.0, -0.0, 0.5, -1, 1, 1.5, 2.5, -2.5, 3, 0.1, 65519.9, np.nan, np.inf, -np.inf, *powers], dtype
+        )
+    low, high = dtypes.extremes(dtype)
+    bits = 8 * dtype.itemsize
+    return np.array([n for n in (low, low + 1, -7, -1, 0, 1, 2, 3, bits - 1, bits, high - 1, high) if n >= low], dtype)
+
+
+def formulas(dtype):
+    """Each has a function, the positions of its operands among a, b and a divisor, and its parameters."""
+    letter = "b" if dtype == BOOL else "f" if dtype.kind == "f" else "i"
+    for function, op in simd.COMPUTE.items():
+        count = len(op.MEANING.get_irdl_definition().operands)
+        if function == "cast":
+            yield from ((function, (0,), {"to": to}) for to in TYPES + [F16, BF16] * (dtype == F32) if to != dtype)
+        elif function == "select":
+            yield function, (3, 0, 1), {}
+        elif letter in op.MEANING.ACCEPTS and function != "bitcast" and (function, letter) != ("pow", "i"):
+            yield function, (0, 2) if function in ("div", "rem", "mod") else (0, 1)[:count], {}
+
+
+def one_map(g, inputs, cases, step):
+    """With a step, no access is contiguous, and the map stays scalar."""
+    count = inputs[0].shape[0] // step
+    types = [tensor(result_type(case, inputs), count * step) for case in cases]
+    body = MapBuilder([count], types)
+    values = [body.read(x.ssa, [step * body.point[0]]) for x in inputs]
+    for (function, positions, parameters), output in zip(cases, body.outputs):
+        result = body.compute(function, *(values[at] for at in positions), **parameters)
+        for offset in range(step):
+            body.write(output, [step * body.point[0] + offset], result)
+    return [g.wrap(result) for result in g.insert(body.finish()).results]
+
+
+def result_type(case, inputs):
+    function, positions, parameters = case
+    return simd.COMPUTE[function].MEANING.result_dtype(*(inputs[at].type for at in positions), **parameters)
+
+
+def compiled(arrays, cases, step, profile):
+    module = module_of(lambda g, *inputs: one_map(g, inputs, cases, step), *(tensor(x.dtype, len(x)) for x in arrays))
+    module.attributes[PHASE_KEY] = StringAttr("loops")
+    return lowerdeck.compile(module, "opencl", device_profile=profile)
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["vectors", "scalars"])
+@pytest.mark.parametrize("dtype", TYPES, ids=str)
+def test_functions(dtype, step):
+    a, b = (np.resize(x, x.size + 17).repeat(step) for x in np.meshgrid(awkward(dtype), awkward(dtype)))
+    arrays = [a, b, b if dtype.kind == "f" else np.where(b == 0, dtype.type(1), b), np.arange(len(a)) // 2 % 3 == 0]
+    cases = list(formulas(dtype))
+    model = compiled(arrays, cases, step, "nvidia" if dtype.kind == "u" else "cpu")
+    assert ("load_some" in model.executable.program.source) == (step == 1)
+    for (function, positions, parameters), got in zip(cases, model(*arrays), strict=True):
+        with np.errstate(all="ignore"):
+            want = simd.COMPUTE[function].MEANING.evaluate(*(arrays[at] for at in positions), **parameters)
+            want = want.astype(got.dtype)
+        label = f"{function} {parameters}"
+        if function in EXACT or dtype.kind != "f":
+            np.testing.assert_array_equal(*(x.astype(F32) if x.dtype == BF16 else x for x in (got, want)), label)
+        else:
+            limits = np.finfo(dtype)
+            np.testing.assert_allclose(got, want, rtol=ULPS * limits.eps, atol=limits.tiny, err_msg=label)
+
+
+def test_a_product_is_rounded_before_it_is_added():
+    x = np.full(16, 1 + 2**-12, F32)
+    model = lowerdeck.compile(module_of(lambda g, a, b: a * a - b, *[tensor(F32, 16)] * 2), "opencl")
+    assert not model(x, x * x).any()  # a fused multiply-add leaves 2⁻²⁴
+
+
+def test_division_is_repaired_where_the_device_cannot_round_it(monkeypatch):
+    a, b = abs(random_array(F32, 4096)), random_array(F32, 4096, seed=1)
+    a[:4], b[:4] = [0, 1, np.inf, 6], [5, 0, 2, np.inf]
+    program = compiled([a, b], [("div", (0, 1), {}), ("sqrt", (0,), {})], 1, "mobile").executable.program
+    loose = replace(opencl_devices.choose_device(), rounds_division=False)
+    monkeypatch.setattr("lowerdeck.runtime.opencl.choose_device", lambda wanted: loose)
+    source = program.source.replace("r = a / b;", "r = a / b * 1.0000002f;").replace(
+        "sqrt(a);", "sqrt(a) * 1.0000002f;"
+    )
+    assert source.count("1.0000002f") == 2
+    quotients, roots = OpenCLExecutable(replace(program, source=source))([a, b])
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(quotients, a / b)
+    np.testing.assert_array_equal(roots, np.sqrt(a))

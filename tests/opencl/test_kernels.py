@@ -1,0 +1,91 @@
+"""Every kind of kernel under every profile: in the interpreter, on the real device, and under oclgrind."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import device_kernels
+import pytest
+from device_kernels import KINDS, assert_right, assert_right_on_device, model_of
+from lowerdeck.backends.interpreter import interpret
+from lowerdeck.dialects import device, host, simd
+from lowerdeck.passes.pipeline import pipeline
+from lowerdeck.passes.target import SetTarget
+from lowerdeck.support.devices import PROFILES, Limits
+from lowering import after
+
+GPUS = [name for name in PROFILES if name != "cpu"]
+
+
+def scheduled(kind, profile, limits=None):
+    limits = limits or PROFILES[profile].usual._replace(doubles=1)
+    return after(pipeline(SetTarget("opencl", profile=profile, limits=tuple(limits))), model_of(kind)[0])
+
+
+def kernels_of(module):
+    return [op for op in module.ops if isinstance(op, host.KernelOp)]
+
+
+def has(kernel, kind):
+    return any(isinstance(op, kind) for op in kernel.walk())
+
+
+@pytest.mark.parametrize("profile", ["cpu", "nvidia"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_on_the_device(kind, profile):
+    assert_right_on_device(kind, profile)
+
+
+@pytest.mark.parametrize("limits", [Limits(1, 0, 1, 1), Limits(24, 700, 2, 1), Limits(100, 2100, 8, 1)])
+@pytest.mark.parametrize("kind", ["products", "rows"])
+def test_a_small_device_is_not_asked_for_more_than_it_has(kind, limits):
+    module = scheduled(kind, "nvidia", limits)
+    for kernel in kernels_of(module):
+        memories = [op.result.type for op in kernel.walk() if isinstance(op, device.LocalOp)]
+        assert sum(memory.count * memory.dtype.itemsize for memory in memories) <= limits.local_bytes
+        assert kernel.body.block.last_op.count <= limits.items
+    assert_right(kind, lambda inputs: interpret(module, inputs))
+
+
+@pytest.mark.parametrize("profile", GPUS)
+def test_gpus_stage_products_and_share_rows(profile):
+    """Without this, the tests below could pass for want of anything to race."""
+    first, *_ = kernels_of(scheduled("products", profile))
+    assert has(first, device.LocalOp) and has(first, device.BarrierOp)
+    tiles = {simd.tile_of(op.result) for op in first.walk() if isinstance(op, simd.FmaOp)}
+    assert tiles and all(rows > 1 and lanes == 4 for rows, lanes in tiles)
+    assert all(has(kernel, device.BarrierOp) for kernel in kernels_of(scheduled("rows", profile))[:5])
+
+
+def under_oclgrind(*arguments):
+    if not shutil.which("oclgrind"):
+        assert os.environ.get("CI") != "true", "oclgrind is not installed"
+        pytest.skip("oclgrind is not installed")
+    # Unoptimised, so that no access is removed, and since it misreads the vectors of bits that LLVM makes.
+    checks = ["--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable"]
+    command = ["oclgrind", *checks, sys.executable, *arguments]
+    environment = os.environ | {"PYTHONPATH": str(Path(device_kernels.__file__).parent), "PYOPENCL_NO_CACHE": "1"}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_oclgrind_reports_nothing(profile):
+    result = under_oclgrind(device_kernels.__file__, profile)
+    assert (result.returncode, result.stderr[:3000]) == (0, "")
+    assert result.stdout.splitlines() == [f"{kind} on Oclgrind Simulator" for kind in KINDS]
+
+
+def test_oclgrind_reports_a_missing_barrier():
+    program = """
+import dataclasses, lowerdeck, numpy
+from legalizing import module_of, tensor
+from lowerdeck.runtime.opencl import OpenCLExecutable
+
+module = module_of(lambda g, x: x.reduce("add", [0]), tensor("float32", 500))
+right = lowerdeck.compile(module, "opencl", device_profile="nvidia").executable.program
+wrong = dataclasses.replace(right, source=right.source.replace("barrier(CLK_LOCAL_MEM_FENCE);", "", 1))
+OpenCLExecutable(wrong)([numpy.ones(500, "float32")])
+"""
+    assert "data race at local memory" in under_oclgrind("-c", program).stderr
