@@ -61,9 +61,10 @@ def export(public: Public, path: Path) -> None:
     import torch
     import transformers
 
-    network = getattr(transformers, public.auto_class).from_pretrained(public.repository, return_dict=False)
+    network = getattr(transformers, public.auto_class).from_pretrained(public.repository)
     network.config.use_cache = False
     network = network.get_encoder() if network.config.is_encoder_decoder else network
+    network.register_forward_hook(lambda module, inputs, outputs: outputs[0])
     example = torch.zeros(public.shape, dtype=torch.int64 if public.input == "input_ids" else torch.float32)
     options = {"input_names": [public.input], "dynamo": True, "external_data": False, "verbose": False}
     torch.onnx.export(network.eval(), (), path, kwargs={public.input: example}, **options)
