@@ -53,6 +53,16 @@ class Param(SpanAttr[Any]):
     def text(self) -> str:
         return syntax.show(self.data)
 
+    def _key(self) -> Any:
+        """By its text, a float keeps the sign of its zero, and NaN equals itself."""
+        return (float, repr(self.data)) if isinstance(self.data, float) else self.data
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Param) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
 
 class ShapedType(SpanAttr[tuple[DType, Shape]], TypeAttribute):
     """An element type and a shape, written `2x{batch}xf32`."""
