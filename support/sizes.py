@@ -206,7 +206,7 @@ def ceildiv(a: Size, b: Size) -> Size:
 def split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
     """`(q, r)` with `size == q * divisor + r`, where `r` has the terms that the divisor does not divide."""
     if len(terms_of(divisor)) != 1:
-        quotient = _exact_quotient(size, divisor)
+        quotient = None if divisor == 0 else _exact_quotient(size, divisor)
         return (0, size) if quotient is None else (quotient, 0)
     ((factors, step),) = terms_of(divisor).items()
     quotient_terms, rest = {}, {}

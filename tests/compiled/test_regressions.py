@@ -5,12 +5,20 @@ import pytest
 import targets
 from legalizing import module_of, tensor
 
-from lowerdeck.testing import check_pipeline
+from lowerdeck.dialects import nn
+from lowerdeck.passes.pipeline import pipeline
+from lowerdeck.passes.target import SetTarget
+from lowerdeck.testing import assert_equivalent, check_pipeline
 
 F32 = np.float32
 
 CASES = {
     "one buffer is two outputs": (lambda graph, x: [y := -x, y], tensor(F32, 3)),
+    "an image that is all padding": (
+        lambda graph, x, w: x.apply(nn.ConvOp, w, strides=[3, 1], dilations=[1, 1], pads=[(1, 1), (2, 2)], groups=8),
+        tensor(F32, 8, 0, "n", 8),
+        tensor(F32, 2, 5, 1, 8),
+    ),
 }
 
 
@@ -18,3 +26,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_case(case, target):
     check_pipeline(module_of(*CASES[case]), target)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_case_scheduled_for_two_avx2_cores(case):
+    assert_equivalent(pipeline(SetTarget("cpu", "x86-64-v3", threads=2)), module_of(*CASES[case]))
