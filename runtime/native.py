@@ -106,7 +106,7 @@ def new_engine(text: str = "", effort: int = 0) -> binding.ExecutionEngine:
 
 @cache
 def _python_call() -> tuple[Any, int, binding.ExecutionEngine]:
-    text = resources.files(__package__).joinpath("python_call.ll").read_text()
+    text = resources.files(str(__package__)).joinpath("python_call.ll").read_text()
     engine = new_engine(Template(text).substitute(object_header=object.__basicsize__))
     engine.finalize_object()
     call = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)(
@@ -179,7 +179,9 @@ class NativeExecutable:
         self.program, self.threads = program, threads
         self.idle: list[_Context] = []
         self._code, self._call = _Code(program), _python_call()[0]
-        self._made = [(output.shape if output.is_fixed else (0,), output.dtype) for output in program.outputs]
+        self._made: list[tuple[Any, DType]] = [
+            (output.shape if output.is_fixed else (0,), output.dtype) for output in program.outputs
+        ]
         self._open_outputs = [at for at, output in enumerate(program.outputs) if not output.is_fixed]
         places = {size: (at, axis) for at, kind in enumerate(program.inputs) for axis, size in enumerate(kind.shape)}
         self._open_sizes = [(slot, *places[symbol]) for slot, symbol in enumerate(program.symbols, FIRST_SIZE)]

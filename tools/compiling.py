@@ -62,8 +62,10 @@ def compilation_of(flags: Namespace, source: Source | None = None) -> Compilatio
         raise InputError(f"{source.label} is already compiled", "give the model that it was compiled from")
     if flags.conv_strategy is not None:
         extra["optimize"] = [forced_strategy(flags.conv_strategy), *extra.get("optimize", ())]
-    target, device = flags.target or "cpu", {"device": flags.device or "", "device_profile": flags.device_profile or ""}
-    return Compilation(source, import_options(flags, source), target, thread_count(flags.threads), extra, **device)
+    compilation = Compilation(
+        source, import_options(flags, source), flags.target or "cpu", thread_count(flags.threads), extra
+    )
+    return replace(compilation, device=flags.device or "", device_profile=flags.device_profile or "")
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class Peaks(Protocol):
     def bandwidth(self, footprint: int) -> float: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Kernel:
     """One launch site. Its work is None where the data decide that."""
 
@@ -35,14 +35,18 @@ class Kernel:
     nodes: tuple[str, ...]
     launches: int  # in one run
     seconds: float  # of them all
-    share: float
-    operations: int | None
-    bytes: int | None
-    operations_per_second: float | None
-    bytes_per_second: float | None
-    bound: str | None  # "compute" or "memory": the peak that it comes closer to
-    peak: float | None
-    share_of_peak: float | None
+    share: float = 0.0
+    operations: int | None = None
+    bytes: int | None = None
+    operations_per_second: float | None = None
+    bytes_per_second: float | None = None
+    bound: str | None = None  # "compute" or "memory": the peak that it comes closer to
+    peak: float | None = None
+    share_of_peak: float | None = None
+
+    def compare(self, bound: str, rate: float, peak: float) -> None:
+        if rate / peak > (self.share_of_peak or 0):
+            self.bound, self.peak, self.share_of_peak = bound, peak, rate / peak
 
 
 @dataclass(frozen=True)
@@ -70,16 +74,19 @@ def profile(model: Model, inputs: Mapping[str, Any], target: str, seconds: float
     kernels = []
     for position, (launch, taken, count) in enumerate(zip(program.launches, times.tolist(), counts)):
         operations, moved = (_evaluated(text, values) for text in (launch.operations, launch.bytes))
-        rates = [None if work is None or not taken else work * count / taken for work in (operations, moved)]
-        bounds = []
-        if rates[0]:
-            bounds.append((rates[0] / (peak := compute_peak(launch.arithmetic)), "compute", peak))
-        if rates[1] and moved:
-            bounds.append((rates[1] / (peak := memory_peak(_footprint(moved))), "memory", peak))
-        reached, bound, peak = max(bounds, default=(None, None, None))
-        described = position, launch.kernel, launch.strategy, launch.arithmetic, launch.nodes, count
-        work = [None if amount is None else amount * count for amount in (operations, moved)]
-        kernels.append(Kernel(*described, taken, taken / (total or 1), *work, *rates, bound, peak, reached))
+        kernel = Kernel(position, launch.kernel, launch.strategy, launch.arithmetic, launch.nodes, count, taken)
+        kernel.share = taken / (total or 1)
+        if operations is not None:
+            kernel.operations = operations * count
+            kernel.operations_per_second = kernel.operations / taken if taken else None
+        if moved is not None:
+            kernel.bytes = moved * count
+            kernel.bytes_per_second = kernel.bytes / taken if taken else None
+        if kernel.operations_per_second:
+            kernel.compare("compute", kernel.operations_per_second, compute_peak(launch.arithmetic))
+        if kernel.bytes_per_second and moved:
+            kernel.compare("memory", kernel.bytes_per_second, memory_peak(_footprint(moved)))
+        kernels.append(kernel)
     return Profile(float(np.median(calls)), total, len(samples), computing, dict(sorted(moving.items())), kernels)
 
 
@@ -114,7 +121,7 @@ def _evaluated(text: str, values: Mapping[Any, int]) -> int | None:
 
 
 def _footprint(moved: int) -> int:
-    """The power of four at or below it, so that a few measurements serve all the kernels."""
+    """Rounded down, in steps of four, so that a few measurements serve all the kernels."""
     return max(_SMALLEST_FOOTPRINT, 2 << (max(moved, 2).bit_length() - 2) // 2 * 2)
 
 

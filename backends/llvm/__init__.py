@@ -32,7 +32,9 @@ def _arena_bytes(module: ModuleOp) -> int:
 
 def _runtime(cpu: Cpu, prefix: str, arena_bytes: int) -> str:
     declaration, pause = _PAUSES.get("x86" if cpu.is_x86 else "arm" if cpu.is_arm else "", ("", ""))
-    text = "\n".join(resources.files(__package__).joinpath(name).read_text() for name in ("runtime.ll", "threads.ll"))
+    text = "\n".join(
+        resources.files(str(__package__)).joinpath(name).read_text() for name in ("runtime.ll", "threads.ll")
+    )
     clock = 6 if "apple" in cpu.triple else 1
     filled = Template(text).substitute(prefix=prefix, arena_bytes=arena_bytes, pause=pause, monotonic_clock=clock)
     return f"{filled}\n{declaration}"

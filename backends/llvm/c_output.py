@@ -10,9 +10,12 @@ from ...passes.interface import signature_of
 from ...passes.target import target_of
 from ...support.errors import InputError
 from ...support.files import replacing
+from ...support.memory import ALIGNMENT
 from . import module_text, program_from
 from .header import header_text, identifier
 from .objects import weights_placeholder, with_weights
+
+_OTHER_STACK_BYTES = 64 << 10  # for spilled registers, the host program and the C library
 
 
 def c_name(stem: Path) -> str:
@@ -24,6 +27,15 @@ def c_name(stem: Path) -> str:
     return name if re.match("[A-Za-z]", name) else f"model_{name}"
 
 
+def _stack(text: str) -> int:
+    """The largest scratch of any function, since kernels call no kernels."""
+    scratch = (
+        sum(int(size) + ALIGNMENT for size in re.findall(r"alloca \[(\d+) x i8\]", part))
+        for part in text.split("\ndefine ")
+    )
+    return max(scratch) + _OTHER_STACK_BYTES
+
+
 def write_c(module: ModuleOp, stem: Path) -> list[Path]:
     """Writes `<stem>.o` and `<stem>.h`."""
     name, signature = c_name(stem), signature_of(module)
@@ -31,7 +43,8 @@ def write_c(module: ModuleOp, stem: Path) -> list[Path]:
     digest = hashlib.sha256(repr((text, signature, entry.faults)).encode()).hexdigest()[:12]
     weights = f"{name}_weights_{digest}"
     program = program_from(module, prefix, text + weights_placeholder(weights), entry)
-    header = header_text(name, stem.name, weights, signature, program, target_of(module).threads)
+    facts = {"file": stem.name, "weights": weights, "threads": target_of(module).threads, "stack_bytes": _stack(text)}
+    header = header_text(name, signature, program, facts)
     pieces, paths = with_weights(program), [stem.with_name(f"{stem.name}.{suffix}") for suffix in "oh"]
     with replacing(paths[0]) as object_file:
         object_file.writelines(pieces)

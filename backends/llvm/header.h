@@ -34,6 +34,8 @@ extern "C" {
 #define ${P}_INTERFACE_VERSION 1
 /* How many threads the code is planned for. It is right with any number. */
 #define ${P}_THREADS ${threads}
+/* How much of the calling thread's stack to leave free for a run. */
+#define ${P}_STACK_BYTES ${stack_bytes}
 /* ${arena_note} */
 #define ${P}_ARENA_BYTES ((size_t)${arena_bytes})
 #define ${P}_ARENA_IS_ENOUGH ${is_enough}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from string import Template
 from typing import NamedTuple
@@ -163,23 +163,21 @@ def _indented(lines: Sequence[str], depth: int = 1) -> str:
     return "\n".join("    " * depth + line for line in lines)
 
 
-def header_text(name: str, file: str, weights: str, signature: Signature, program: NativeProgram, threads: int) -> str:
-    """`name` begins every identifier, `file` is the object's, and `weights` is the symbol of the weights."""
+def header_text(name: str, signature: Signature, program: NativeProgram, facts: Mapping[str, object]) -> str:
+    """`name` begins every identifier. `facts` are the template's other values, which are about the object."""
     parts, macro, texts = _Interface(name, signature, program), name.upper(), list(map(_fault_text, program.faults))
     longest = max(len(text.encode(errors="replace")) + _DIGITS * len(re.findall("[\1\2]", text)) for text in texts)
     message_bytes = _rounded(max(longest, 2 * _LONGEST_NAME) + 1)
     handle_bytes = message_bytes + ALIGNMENT
     own_bytes, context_bytes = handle_bytes + 2 * parts.state_bytes, CONTEXT_BYTES + _rounded(program.arena_bytes)
     statuses = [f"{macro}_{'NO_MEMORY' if fault.message == NO_MEMORY else 'FAULT'}" for fault in program.faults]
-    return Template(resources.files(__package__).joinpath("header.h").read_text()).substitute(
+    return Template(resources.files(str(__package__)).joinpath("header.h").read_text()).substitute(
+        {key: _escaped(str(value)) for key, value in facts.items()},
         p=name,
         P=macro,
-        file=_escaped(file),
-        weights=weights,
         cpu=program.cpu.name,
         triple=program.cpu.triple,
         features=program.cpu.features.replace("+", "").replace(",", " "),
-        threads=threads,
         max_threads=MAX_THREADS,
         arena_note=f"The least that {name}_create_in takes. "
         + (

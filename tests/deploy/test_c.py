@@ -109,6 +109,43 @@ def test_a_static_model_stays_in_its_arena_and_never_allocates(make, tmp_path):
     assert c_output(tmp_path, text, "m.o", flags=[f"-Wl,--wrap={name}" for name in banned]) == "0"
 
 
+def test_a_run_needs_no_more_stack_than_the_header_says(tmp_path):
+    text = """m (float[1, 16, 96, 96] x) => (float y) {
+        wide = Conv(x, up)
+        mixed = Conv<pads = [1, 1, 1, 1], group = 96>(wide, each)
+        y = Conv(mixed, down)
+    }"""
+    shapes = {"up": (96, 16, 1, 1), "each": (96, 1, 3, 3), "down": (16, 96, 1, 1)}
+    model = small_models.from_text(text, **{name: np.ones(shape, "f") for name, shape in shapes.items()})
+    emit(small_models.saved(model, tmp_path / "m.onnx"), tmp_path / "m", "--threads", 2)
+    text = """
+        #define _GNU_SOURCE
+        #include <pthread.h>
+        #include <stdio.h>
+        #include "m.h"
+        static unsigned char stack[16 << 20] __attribute__((aligned(4096)));
+        static float x[M_IN_X_COUNT], y[M_OUT_Y_COUNT];
+        static void *run(void *unused) {
+            m_model *model; m_inputs inputs = {x}; m_outputs outputs = {y};
+            pthread_attr_t small;  /* for threads that ask for no size */
+            pthread_attr_init(&small), pthread_attr_setstacksize(&small, 1 << 17), pthread_setattr_default_np(&small);
+            for (int at = 0; at < M_IN_X_COUNT; at++) x[at] = 1;
+            m_create(&model, 2);
+            for (int at = 0; at < 20; at++) m_run(model, &inputs, &outputs);
+            m_destroy(model);
+            return unused;
+        }
+        int main(void) {
+            pthread_attr_t own; pthread_t thread; size_t untouched = 0;
+            pthread_attr_init(&own), pthread_attr_setstack(&own, stack, sizeof stack);
+            pthread_create(&thread, &own, run, NULL), pthread_join(thread, NULL);
+            while (!stack[untouched]) untouched++;
+            printf("%g %zu %d", y[97], sizeof stack - untouched, M_STACK_BYTES);
+        }"""
+    value, used, promised = map(float, c_output(tmp_path, text, "m.o").split())
+    assert value == 16 * 9 * 96 and used <= promised < 2 << 20
+
+
 def test_two_models_link_into_one_program_and_bad_arguments_are_statuses(tmp_path):
     for name, factor in (("double", 2), ("3-fold", 3)):
         model = small_models.from_text("m (float[n] x) => (float[n] y) { y = Mul(x, k) }", k=np.float32(factor))
