@@ -23,6 +23,8 @@ def fit(function: Function, low: float, high: float, terms: int, weight: Functio
 def main() -> None:
     erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
     print("_EXP =", fit(lambda x: (np.expm1(x) - x) / x**2, -0.3467, 0.3467, 4, lambda x: x**2 / np.exp(x)))
+    print("_EXPM1 =", fit(lambda x: (np.expm1(x) - x) / x**2, -0.3467, 0.3467, 5, np.abs))
+    print("_SINE =", fit(lambda s: (np.sin(s**0.5) / s**0.5 - 1) / s, 0, (np.pi / 2) ** 2, 4, lambda s: s))
     print("_LOG =", fit(lambda x: (np.log1p(x) - x + x**2 / 2) / x**3, -0.2929, 0.4143, 7, np.square))
     print("_TANH =", fit(lambda s: (np.tanh(s**0.5) / s**0.5 - 1) / s, 0, 0.625**2, 5, lambda s: s))
     print("_ERF_NEAR =", fit(lambda s: erf(s**0.5) / s**0.5, 0, 0.25**2, 4))

@@ -42,7 +42,7 @@ def main() -> None:
     feeds = {"boxes": boxes, "scores": random.random((1, CLASSES, BOXES), np.float32), "iou": np.array([0.5], "f")}
     print("| Scores that pass | Limit | lowerdeck, ms | ONNX Runtime, ms |\n| --- | --- | --- | --- |")
     for passing, limit in ((0.001, 100), (0.05, 100), (0.5, 100), (1, 100), (0.1, 2**63 - 1)):
-        feeds |= {"limit": np.array([limit]), "score": np.array([1 - passing], "f")}
+        feeds.update(limit=np.array([limit]), score=np.array([1 - passing], "f"))
         np.testing.assert_array_equal(ours.run(feeds)[0], peer.run(None, feeds)[0])
         times = [milliseconds(run) for run in (lambda: ours.run(feeds), lambda: peer.run(None, feeds))]
         print(f"| {passing:.1%} | {limit if limit < BOXES else 'none'} | {times[0]:.2f} | {times[1]:.2f} |")

@@ -63,9 +63,9 @@ def widest(tiles: Iterable[Tile]) -> Tile:
     return max(rows), max(lanes)
 
 
-def lane_bytes(types: Iterable[DType]) -> int:
-    """The width of a lane in a kernel with these types. A stray int64 is no reason to halve the lanes."""
-    return max((dtype.itemsize if dtype == dtypes.F64 else min(dtype.itemsize, 4) for dtype in types), default=4)
+def lane_bytes(types: Iterable[DType], stored: Iterable[DType]) -> int:
+    """The width of a lane in a kernel with these types. A few 64-bit values on the way do not halve the lanes."""
+    return 8 if dtypes.F64 in list(stored) else max((min(dtype.itemsize, 4) for dtype in types), default=4)
 
 
 def fits(value: SSAValue, kind: Attribute) -> bool:

@@ -37,7 +37,7 @@ class _Emitter:
             dtype_of(v) for op in ops for v in op.results if isinstance(v.type, simd.TileType) and tile_of(v)[1] > 1
         ]
         wide += [dtype_of(op.buffer) for op in ops if isinstance(op, simd.StoreOp) and op.tile[1] > 1]
-        self.native = cpu.vector_bytes // simd.lane_bytes(wide)
+        self.native = cpu.vector_bytes // simd.lane_bytes(wide, map(dtype_of, self.versions))
         self.buffers: dict[SSAValue, str] = {}
         self.values: dict[SSAValue, Pieces] = {}
         self.chain: dict[SSAValue, int] = {}

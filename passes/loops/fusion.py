@@ -86,13 +86,19 @@ class FuseProducers(ModulePass):
         for reader, reads in readers.items():
             repeated = any(_is_repeated(read) for read in reads)
             if is_view:
-                if repeated and sources and not all(_stays_regular(kernel, write, read) for read in reads):
+                if (
+                    (repeated or len({read.parent for read in reads}) > 1)
+                    and sources
+                    and not all(_stays_regular(kernel, write, read) for read in reads)
+                ):
                     return False
                 continue
             distinct = len({(read.index, read.parent) for read in reads})
             if len(readers) > 1 or repeated or reader.parent is not kernel.parent:
                 return False
             if (distinct > 1 and work > _CHEAP_BODY) or not (self.into_loops or is_flat(reader)):
+                return False
+            if distinct > 1 and sources and not all(_stays_regular(kernel, write, read) for read in reads):
                 return False
             if work * distinct + arithmetic(reader) > LARGEST_BODY or _is_partial(kernel, reader, reads):
                 return False
@@ -136,7 +142,9 @@ def _stays_regular(view: MapOp, write: WriteOp, read: ReadOp) -> bool:
     if is_flat(reader):
         return True
     ranges = loop.ranges_in(reader)
-    source = next(op for op in view.body.ops if isinstance(op, ReadOp))
+    source = next((op for op in view.body.ops if isinstance(op, ReadOp)), None)
+    if source is None:
+        return True
     offset = ranges.simplify(sizes.substitute(source.offset, _bindings(write, read, ranges)))
     inner = [op.axes for op in loop.enclosing(read) if isinstance(op, loop.ReduceOp)]
     linear = Reindexing(inner, [offset], ranges)

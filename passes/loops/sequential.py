@@ -13,7 +13,10 @@ from ...support.sizes import Size
 from .elements import apply_elementwise, looked_up, may_be_negative
 from .lowering import Site, lowering, read_broadcast
 
-_RANKED_BY_COUNTING = 96  # the longest row for which comparing all pairs beats a radix sort
+Term = Callable[[Size], Scalar]
+
+_CONTEST_BLOCK = 8  # the least elements for each that is wanted, at which it pays to rule some out first
+_RANKED_BY_COUNTING = 96  # the most elements for which comparing all pairs beats a radix sort
 _KEEP_BLOCK = 32  # elements that a sort passes over at once if it keeps none of them
 _CLASH_BLOCK = 64  # kept items that are tested at once, before the search may stop
 
@@ -58,17 +61,18 @@ def _sortable(key: Scalar, descending: bool) -> Scalar:
 def sort(op: nn.SortOp, site: Site) -> SSAValue:
     *rows, length = nn.shape_of(op.keys)
     unsigned = dtypes.unsigned_like(nn.type_of(op.keys).dtype)
-    if sizes.at_most(length, _RANKED_BY_COUNTING):
-        return _sort_by_counting(op, site)
     # Two halves, which the passes of the radix sort alternate between. One more slot takes what is not kept.
     scratch = [TensorType.of(dtype, [*rows, 2, length + 1]) for dtype in (unsigned, I32)]
     with site.map(rows, op.result.type, *scratch) as body:
         row, (out, keys, places) = body.point, body.outputs
-        count = _list_kept(body, op, row, places)
-        with body.when(1, count):
-            _radix_sort(
-                body, lambda k: _sortable(body.read(op.keys, [*row, k]), op.descending), row, keys, places, count
-            )
+        key = lambda k: _sortable(body.read(op.keys, [*row, k]), op.descending)
+        kept = _contenders(body, op, key, lambda k: read_broadcast(body, op.keep, [*row, k]))
+        count = _list_kept(body, kept, length, row, places)
+        with body.when(count, _RANKED_BY_COUNTING + 1):
+            _counting_sort(body, key, row, keys, places, count)
+        if not sizes.at_most(length, _RANKED_BY_COUNTING):
+            with body.when(_RANKED_BY_COUNTING, count):
+                _radix_sort(body, key, row, keys, places, count)
         found = sizes.minimum(count, op.count)
         with body.each([found]) as (j,):
             body.write(out, [*row, j], body.read(places, [*row, 0, j]))
@@ -77,28 +81,42 @@ def sort(op: nn.SortOp, site: Site) -> SSAValue:
     return site.results[0]
 
 
-def _list_kept(body: Body, op: nn.SortOp, row: list[Size], places: SSAValue) -> Size:
-    """Writes the positions of the elements that take part, and gives their number."""
+def _contenders(body: Body, op: nn.SortOp, key: Term, kept: Term) -> Term:
+    """Where few are wanted of many, rules most out: of `count` blocks, each has one that beats the worst block's best."""
     length = nn.shape_of(op.keys)[-1]
-    kept = lambda k: read_broadcast(body, op.keep, [*row, k])
+    size = length // sizes.maximum(op.count, 1)
+    if sizes.at_most(size, _CONTEST_BLOCK - 1) or op.count == length or nn.constant_array(op.keep) is None:
+        return kept
+    last = dtypes.extremes(dtypes.unsigned_like(nn.type_of(op.keys).dtype))[1]
+    best = lambda b: body.reduce("min", [size], lambda k: kept(b * size + k).select(key(b * size + k), last))
+    worthwhile = sizes.is_less(_CONTEST_BLOCK - 1, size)
+    bar = (body.index(worthwhile) > 0).select(body.reduce("max", [op.count * worthwhile], best), last)
+    return lambda k: kept(k) & (key(k) <= bar)
 
-    def visit(k: Size, count: Scalar) -> list[Scalar]:
+
+def _list_kept(body: Body, kept: Term, length: Size, row: list[Size], places: SSAValue) -> Size:
+    """Writes the positions of the elements that take part, and gives their number."""
+    flags = body.local(BOOL, (_KEEP_BLOCK,))
+
+    def visit(k: Size, flag: Scalar, count: Scalar) -> list[Scalar]:
         body.write(places, [*row, 0, body.let(count, length + 1)], body.index(k).cast(I32))
-        return [count + kept(k).cast(I32)]
+        return [count + flag.cast(I32)]
 
     def visit_block(start: Size, size: Size, count: Scalar) -> list[Scalar]:
-        wanted = body.reduce("max", [size], lambda k: kept(start + k))
+        with body.each([size]) as (j,):
+            body.write(flags, [j], kept(start + j))
+        wanted = body.reduce("max", [size], lambda k: body.read(flags, [k]))
         trips = body.let(wanted.cast(I32) * size, size + 1)
-        return body.loop(trips, lambda k, count: visit(start + k, count), [count])
+        return body.loop(trips, lambda k, count: visit(start + k, body.read(flags, [k]), count), [count])
 
     blocks, left = length // _KEEP_BLOCK, length % _KEEP_BLOCK
     counts = body.loop(blocks, lambda b, n: visit_block(b * _KEEP_BLOCK, _KEEP_BLOCK, n), [body.constant(0, I32)])
-    return body.let(body.loop(left, lambda k, n: visit(length - left + k, n), counts)[0], length + 1)
+    return body.let(
+        body.loop(left, lambda k, n: visit(length - left + k, kept(length - left + k), n), counts)[0], length + 1
+    )
 
 
-def _radix_sort(
-    body: Body, key_of: Callable[[Size], Scalar], row: list[Size], keys: SSAValue, places: SSAValue, count: Size
-) -> None:
+def _radix_sort(body: Body, key_of: Term, row: list[Size], keys: SSAValue, places: SSAValue, count: Size) -> None:
     """A byte at a time from the lowest, ending in the first half of `places`."""
     digits, slots = nn.type_of(keys).dtype.itemsize, nn.shape_of(keys)[-1]
     starts = body.local(I32, (256, digits))
@@ -135,26 +153,26 @@ def _radix_sort(
             body.write(places, [*row, 0, j], body.read(places, [*row, 1, j]))
 
 
-def _sort_by_counting(op: nn.SortOp, site: Site) -> SSAValue:
+def _counting_sort(body: Body, key_of: Term, row: list[Size], keys: SSAValue, places: SSAValue, count: Size) -> None:
     """An element's place is the number of those that come before it."""
-    *rows, length = nn.shape_of(op.keys)
-    with site.map(rows, op.result.type) as body:
-        row, out = body.point, body.outputs[0]
-        key = lambda k: _sortable(body.read(op.keys, [*row, k]), op.descending)
-        kept = lambda k: read_broadcast(body, op.keep, [*row, k])
-        with body.each([op.count]) as (j,):
-            body.write(out, [*row, j], -1)
+    slots = nn.shape_of(keys)[-1]
 
-        def place(i: Size) -> None:
-            own, position = key(i), body.index(i).cast(I32)
-            earlier = lambda k: (key(k) < own) | (key(k).equals(own) & (body.index(k).cast(I32) < position))
-            ahead = body.reduce("add", [length], lambda k: (earlier(k) & kept(k)).cast(I32))
-            rank = body.let(kept(i).select(ahead, length), length + 1)
-            with body.when(rank, op.count):
-                body.write(out, [*row, rank], position)
+    def fetch(k: Size) -> None:
+        place = body.read(places, [*row, 0, k])
+        body.write(keys, [*row, 1, k], key_of(body.let(place, slots - 1)))
+        body.write(places, [*row, 1, k], place)
 
-        body.loop(length, place)
-    return site.results[0]
+    def move(i: Size) -> None:
+        key, place = body.read(keys, [*row, 1, i]), body.read(places, [*row, 1, i])
+
+        def is_earlier(k: Size) -> Scalar:
+            other = body.read(keys, [*row, 1, k])
+            return ((other < key) | (other.equals(key) & (body.read(places, [*row, 1, k]) < place))).cast(I32)
+
+        body.write(places, [*row, 0, body.let(body.reduce("add", [count], is_earlier), slots)], place)
+
+    body.loop(count, fetch)
+    body.loop(count, move)
 
 
 @lowering(nn.GreedySelectOp)

@@ -9,6 +9,7 @@ from .checks import PinChecks
 from .composites import RecognizeComposites
 from .conv_strategies import ChooseConvStrategies
 from .layouts import AssignLayouts
+from .pools import SeparatePools
 from .siblings import MergeSiblings
 from .simplify import Simplify
 
@@ -22,6 +23,7 @@ PASSES: tuple[ModulePass, ...] = (
     CommonSubexpressionElimination(),
     FoldBatchNorm(),
     MergeSiblings(),
+    SeparatePools(),
     ChooseConvStrategies(),
     CheckCore(),
 )

@@ -1,8 +1,8 @@
 """float32 functions as polynomials that vectorise, and conversions of 16-bit floats as bit arithmetic.
 
 The coefficients come from `benchmarks/fit_polynomials.py`. Sampled over their whole domains, with and without FMA, the
-errors stay below 2.5 ulp for `exp`, 1.5 for `log`, 2 for `tanh`, 3.5 for `sigmoid` and 5.5 for `erf`. Each keeps NaN
-and the infinities. The conversions round to the nearest, halves to even.
+errors stay below 2.5 ulp for `exp`, `expm1` and `log1p`, 1.5 for `log`, 2 for `tanh`, 3 for `sin` and `cos`, 3.5 for
+`sigmoid` and 5.5 for `erf`. Each keeps NaN and the infinities. The conversions round to the nearest, halves to even.
 """
 
 from __future__ import annotations
@@ -11,13 +11,16 @@ import math
 from collections.abc import Callable, Sequence
 
 from ...dialects.loop import Scalar
-from ...support.dtypes import BF16, F16, F32, I32, U16, U32
+from ...support.dtypes import BF16, F16, F32, F64, I32, U16, U32
 
 _LN2_HIGH = 0.693359375  # has so few bits that a multiple of it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_TURNS = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107  # 2¹⁹⁶ / 2π
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then stands in the low bits
 
 _EXP = (0.4999923, 0.16667116, 0.04189027, 0.0083125075)
+_EXPM1 = (0.5, 0.16666543, 0.04166628, 0.008366602, 0.0013946481)
+_SINE = (-0.16666661, 0.008333088, -0.00019811113, 2.6089326e-06)
 _LOG = (0.3333386, -0.25001746, 0.19965366, -0.1656569, 0.1487743, -0.14349811, 0.089157306)
 _TANH = (-0.33333284, 0.13331491, -0.053743497, 0.020650588, -0.005717045)
 _ERF_NEAR = (1.1283792, -0.37612608, 0.112812914, -0.026222669)
@@ -41,12 +44,17 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     return total
 
 
-def _exp_parts(x: Scalar) -> tuple[Scalar, Scalar]:
-    """`m` and the bits of an integer `n`, with exp(x) = m · 2ⁿ. Only the low bits of `n` count."""
+def _reduced(x: Scalar) -> tuple[Scalar, Scalar]:
+    """A small `r` and the bits of an integer `n`, with x = r + n · log 2. Only the low bits of `n` count."""
     shifted = x.fma(1 / math.log(2), _ROUNDER)
     whole = shifted - _ROUNDER
-    rest = whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x))
-    return _polynomial(rest, (1.0, 1.0, *_EXP)), shifted.bitcast(I32)
+    return whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x)), shifted.bitcast(I32)
+
+
+def _exp_parts(x: Scalar) -> tuple[Scalar, Scalar]:
+    """`m` and `n`, with exp(x) = m · 2ⁿ."""
+    rest, exponent = _reduced(x)
+    return _polynomial(rest, (1.0, 1.0, *_EXP)), exponent
 
 
 def _power_of_two(exponent: Scalar) -> Scalar:
@@ -97,11 +105,46 @@ def log(x: Scalar) -> Scalar:
     return ((x > 0) & (x < math.inf)).select(result, special)
 
 
+def expm1(x: Scalar) -> Scalar:
+    rest, exponent = _reduced(x.max(-30.0).min(89.0))
+    small, half = (rest * rest).fma(_polynomial(rest, _EXPM1), rest), _power_of_two(exponent - 1)
+    return (x.apply("abs") < 2.0**-30).select(x, half.fma(small, half - 0.5) * 2)
+
+
+def log1p(x: Scalar) -> Scalar:
+    whole = x + 1
+    lost = ((whole > 0) & (whole < math.inf)).select((x - (whole - 1)) / whole, 0.0)  # by rounding the sum
+    return (x.apply("abs") < 2.0**-30).select(x, log(whole) + lost)
+
+
+def _sine(x: Scalar, quarter_turns: int) -> Scalar:
+    """A float32 times 28 bits of 1 / 2π is exact in float64, so whole turns drop out of any angle with no error."""
+    wide, turns = x.cast(F64), x.body.constant(0, F64)
+    for shift in range(168, -1, -28):
+        part = wide * math.ldexp((_TURNS >> shift) % (1 << 28), shift - 196)
+        turns = turns + (part - part.apply("round"))
+    halves = turns * 2 + quarter_turns / 2
+    whole = halves.apply("round")
+    angle = ((halves - whole) * math.pi).cast(F32)
+    square, is_odd = angle * angle, (whole.cast(F32) + _ROUNDER).bitcast(U32) << 31
+    return ((angle * square).fma(_polynomial(square, _SINE), angle).bitcast(U32) ^ is_odd).bitcast(F32)
+
+
+def sin(x: Scalar) -> Scalar:
+    return x.equals(0).select(x, _sine(x, 0))
+
+
+def cos(x: Scalar) -> Scalar:
+    return _sine(x, 1)
+
+
 def _with_sign(size: Scalar, x: Scalar) -> Scalar:
     return (size.bitcast(U32) | (x.bitcast(U32) & 0x80000000)).bitcast(F32)
 
 
-FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {f.__name__: f for f in (exp, sigmoid, tanh, erf, log)}
+FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
+    f.__name__: f for f in (exp, expm1, sigmoid, tanh, erf, log, log1p, sin, cos)
+}
 
 
 def from_bfloat16(x: Scalar) -> Scalar:

@@ -46,7 +46,7 @@ class TileVectorizer(Vectorizer):
     def emit(self, kernel: loop.MapOp) -> None:
         reduction, (rows, lanes) = self.setting.survey.reduction, self.tile
         assert reduction is not None
-        biases = _biases(reduction)
+        biases = _biases(reduction) if lanes > 1 else {}
         rest = [op for op in kernel.body.ops if op is not reduction and op not in biases]
         result = list(biases)[-1].results[0] if biases else reduction.result
         for bias in biases.values():
@@ -56,7 +56,7 @@ class TileVectorizer(Vectorizer):
         inner = set(reduction.walk())
         needs_rest = any(isinstance(v.owner, simd.Op) and v.owner in rest for op in inner for v in op.operands)
         if (
-            rows == 1
+            1 in (rows, lanes)
             or rows * weight <= _LONGEST_EPILOGUE
             or needs_rest
             or any(isinstance(op, loop.LetOp) for op in rest)

@@ -39,7 +39,7 @@ def plan_for(survey: Survey, cpu: Cpu) -> Plan:
     options = [Plan(_cycles_across(survey, axis, width), axis) for axis in reversed(axes)]
     plan = min([*options, Plan(_cycles_within(survey, width))], key=lambda option: option.cycles)
     if plan.lane_axis is None:
-        return plan
+        return _tile_dot_products(survey, plan, cpu)
     if survey.reduction is not None and survey.is_repeatable:
         return _tile_reduction(survey, plan, cpu, width)
     return _tile_plain(survey, plan, width)
@@ -73,7 +73,9 @@ def _cycles_across(survey: Survey, axis: tuple[Expr, Size], width: int) -> float
         shared = access.is_reduced and not all(access.varies_with(variable) for variable, _ in survey.kernel.axes)
         cycles += estimate(survey.trips(access.op)) * each * (0.3 if shared and each == 0.5 else 1)
     cycles += sum(estimate(survey.trips(op)) * cost_of(op) / 2 for op in survey.ops if cost_of(op))
-    return (cycles + 0.25) / lanes
+    narrow = [access.dtype.itemsize for access in survey.accesses if access.is_reduced and access.constant is not None]
+    terms_at_once = 4 / min(4, *narrow) if narrow and survey.reduction is not None else 1  # in a dot product
+    return (cycles + 0.25) / lanes / terms_at_once
 
 
 def _cycles_within(survey: Survey, width: int) -> float:
@@ -94,6 +96,18 @@ def _lane_choices(extent: Size, width: int, most: int) -> list[int]:
     """Whole vectors, or all of a short axis."""
     counts = [vectors * width for vectors in range(1, most + 1)]
     return sorted({max(1, min(count, extent)) for count in counts}) if isinstance(extent, int) else counts
+
+
+def _tile_dot_products(survey: Survey, plan: Plan, cpu: Cpu) -> Plan:
+    """With too few results in a row to fill a vector, several rows share each vector of weights."""
+    inner = [access for access in survey.accesses if access.is_reduced]
+    if survey.reduction is None or not survey.is_repeatable or survey.control & survey.ranges.extents.keys():
+        return plan
+    for shared in reversed(inner if len(inner) == 2 else []):
+        for axis in reversed(survey.kernel.axes):
+            if not shared.varies_with(axis[0]) and estimate(axis[1], 1) > 1:
+                return replace(plan, row_axes=(axis,), rows=min(estimate(axis[1], 1), cpu.registers // 4))
+    return plan
 
 
 def _tile_plain(survey: Survey, plan: Plan, width: int) -> Plan:

@@ -28,7 +28,7 @@ _COSTS = {
     "mod": 30,
     "rem": 30,
 }
-_COSTS |= dict.fromkeys(["sin", "cos", "tan", "atan", "atan2", "expm1", "log1p", "asin", "acos", "sinh", "cosh"], 60)
+_COSTS |= {"expm1": 18, "log1p": 32} | dict.fromkeys(["sin", "cos", "tan", "atan", "atan2", "asin", "acos"], 60)
 
 
 def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:
@@ -148,7 +148,8 @@ class Survey:
 
     @cached_property
     def element_bytes(self) -> int:
-        return simd.lane_bytes(simd.dtype_of(value) for op in self.ops for value in op.results)
+        stored = (access.dtype for access in self.accesses if access.is_write)
+        return simd.lane_bytes((simd.dtype_of(value) for op in self.ops for value in op.results), stored)
 
     @cached_property
     def reduction(self) -> loop.ReduceOp | None:

@@ -118,7 +118,9 @@ class _Tiler:
             (str(axis[0]), axis[1]) for axis in kernel.axes if axis != plan.lane_axis and axis not in plan.row_axes
         ]
         lanes = [("lanes", sizes.ceildiv(plan.lane_axis[1], plan.lanes))] if plan.lane_axis else []
-        if plan.row_block is None:
+        if plan.lane_axis is None:
+            self.loops = [("rows", self.row_tiles), *outer]
+        elif plan.row_block is None:
             self.loops = [*outer, ("rows", self.row_tiles), *lanes]
         else:
             self.row_blocks = sizes.maximum(sizes.ceildiv(self.row_count, plan.row_block), 1)
@@ -189,7 +191,7 @@ class _Tiler:
         for name in ("rows", "lanes", "block"):
             bindings.pop(name, None)
         if plan.lane_axis is None:
-            return self._tile(bindings, (1, 1), None, values)
+            return self._tile(bindings, (rows, 1), None, values)
         (variable, extent), lanes, tile = plan.lane_axis, plan.lanes, values["lanes"]
         emit: Callable[[Size, Size | None], None] = lambda start, count: self._tile(
             bindings | {str(variable): start + LANE}, (rows, lanes), count, values
@@ -204,7 +206,7 @@ class _Tiler:
     def _tile(
         self, bindings: dict[str, Size], tile: tuple[int, int], count: Size | None, values: dict[str, Size]
     ) -> None:
-        if self.survey.reduction is None or tile == (1, 1):
+        if self.survey.reduction is None:
             Vectorizer(self.setting, self.body, bindings, self.tensors, tile, count).copy_block(self.kernel.body.block)
             return
         vectorizer = TileVectorizer(self.setting, self.body, bindings, self.tensors, tile, count)

@@ -137,8 +137,8 @@ class Vectorizer(Copier):
         if not (lanes := self._inner_lanes(op)):
             return self._nest(op, op.axes, start, step)[0]
         sweep = lambda carried: self._sweep(op, self.extents(op)[-1], lanes, carried, step)
-        (total,) = self._nest(op, op.axes[:-1], start, sweep, (1, lanes))
-        return self.body.pure(simd.FoldOp, [total], total.dtype, (1, 1), kind=op.kind)
+        (total,) = self._nest(op, op.axes[:-1], start, sweep, (self.tile[0], lanes))
+        return self.body.pure(simd.FoldOp, [total], total.dtype, self.tile, kind=op.kind)
 
     def accumulate(self, op: loop.ReduceOp, total: Scalar) -> Scalar:
         term, dtype = loop.yielded(op.body)[0], total.dtype
@@ -157,7 +157,9 @@ class Vectorizer(Copier):
             if updated.tile != self.tile:  # the same term in every lane still counts once for each
                 updated = (self.body.index(LANE, self.tile) >= 0).select(updated, total)
             if self.count is not None:
-                updated = (self.body.index(LANE, self.tile).cast(dtypes.I32) < self.count).select(updated, total)
+                updated = (self.body.index(LANE, (1, self.tile[1])).cast(dtypes.I32) < self.count).select(
+                    updated, total
+                )
         return updated
 
     def unrolling(self, op: loop.NestOp, extents: Sequence[Size]) -> int:
@@ -189,11 +191,11 @@ class Vectorizer(Copier):
 
     def _inner_lanes(self, op: loop.NestOp) -> int | None:
         """The lanes of a loop in the body, if it is this loop that fills the vectors."""
-        if self.tile != (1, 1) or not self.setting.survey.is_innermost(op):
+        if self.tile[1] > 1 or not self.setting.survey.is_innermost(op):
             return None
         extent, width = self.extents(op)[-1], self.setting.width
         weight = sum(cost_of(inner) for inner in op.body.ops)
-        most = 1 if weight > 24 else 2 if weight > 6 or not isinstance(extent, int) else 4
+        most = 1 if weight > 24 else 2 if weight > 6 or self.tile[0] > 1 or not isinstance(extent, int) else 4
         if not isinstance(extent, int):
             return most * width
         if extent <= most * width:
@@ -209,17 +211,18 @@ class Vectorizer(Copier):
         visit: Callable[[Sequence[Scalar]], Sequence[Scalar]],
     ) -> list[Scalar]:
         """Runs over the last axis in whole tiles, and then in one that is partly filled."""
+        rows = self.tile[0]
 
         def trip(start: Size, count: Size | None, values: Sequence[Scalar]) -> Sequence[Scalar]:
-            self.use_tile((1, lanes), count)
+            self.use_tile((rows, lanes), count)
             self.bindings[str(op.axes[-1][0])] = start + LANE
             return visit(values)
 
-        tiles, left = [(1, lanes)] * len(carried), extent % lanes
+        tiles, left = [(rows, lanes)] * len(carried), extent % lanes
         if extent // lanes != 0:
             carried = self.body.loop(extent // lanes, lambda t, *v: trip(t * lanes, None, v), carried, tiles, "j")
         if left != 0:
             last = lambda _, *values: trip(extent - left, left, values)
             carried = self.body.loop(sizes.minimum(left, 1), last, carried, tiles, "j")
-        self.use_tile((1, 1))
+        self.use_tile((rows, 1))
         return list(carried)

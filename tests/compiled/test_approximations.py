@@ -17,6 +17,10 @@ pytestmark = [
 FUNCTIONS = {
     "exp": (nn.ExpOp, np.exp, 2.5),
     "log": (nn.LogOp, np.log, 1.5),
+    "expm1": (nn.Expm1Op, np.expm1, 2.5),
+    "log1p": (nn.Log1pOp, np.log1p, 2.5),
+    "sin": (nn.SinOp, np.sin, 3),
+    "cos": (nn.CosOp, np.cos, 3),
     "tanh": (nn.TanhOp, np.tanh, 2),
     "sigmoid": (nn.SigmoidOp, lambda x: 1 / (1 + np.exp(-x)), 3.5),
     "erf": (nn.ErfOp, np.vectorize(math.erf), 5.5),

@@ -124,6 +124,12 @@ def padded_window(d):
     return x.apply(nn.ConvOp, weights(d, [2, x.shape[2], 2]), **geometry)
 
 
+def large_window(d):
+    x, pair = d.tensor(FLOATS, [4], has_channels), lambda low, high: [d.between(low, high) for _ in range(2)]
+    geometry = {"strides": pair(1, 2), "dilations": pair(1, 2), "pads": [pair(0, 6) for _ in range(2)]}
+    return x.apply(nn.PoolOp, kind=d.one_of(["max", "sum", "max_index"]), window=pair(4, 6), **geometry)
+
+
 def quantized_layer(d):
     """A product between dequantisations and a quantisation, as QDQ files have it."""
 

@@ -38,6 +38,7 @@ CASES = {
     "assign-layouts": [graphs(FLEXIBLE, max_ops=12, dtypes=["f32"]), graphs_with(*LAYERS * 3, ops=FLEXIBLE, max_ops=8)],
     "fold-batch-norm": [graphs_with(motifs.batch_norm, max_ops=2)],
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
+    "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
     "legalize,optimize": [graphs(), graphs_with(*LAYERS, *COMPOSITES, motifs.batch_norm, motifs.siblings, ops=MOVES)],
 }
 
