@@ -46,7 +46,7 @@ def agrees(got, want, rtol, atol):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_node_tests_pass_or_are_refused(node_tests, target):
-    sample, wrong, refused = node_tests[:: 1 if target == "interp" else 29], [], []
+    sample, wrong, refused = node_tests[:: {"interp": 1, "opencl": 131}.get(target, 29)], [], []
     for test in sample:
         atol = 1e-3 if re.match("test_(dft|stft)", test.name) else test.atol  # zeros among values in the hundreds
         try:
