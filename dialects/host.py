@@ -147,4 +147,4 @@ class LaunchOp(EffectOp):
         expect([*map(dtype_of, self.buffers)] == wanted, "the buffers must be those that the kernel takes")
 
 
-DIALECT = Dialect("host", OPS, [BufferType])
+DIALECT = Dialect("host", [*OPS], [BufferType])

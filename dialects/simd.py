@@ -267,4 +267,4 @@ class PrefetchOp(MemoryOp):
     traits = traits_def(MemoryWriteEffect())  # so that it is not taken for dead
 
 
-DIALECT = Dialect("simd", OPS, [TileType])
+DIALECT = Dialect("simd", [*OPS], [TileType])

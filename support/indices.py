@@ -42,7 +42,7 @@ class Ranges:
 
     def _atom_bounds(self, atom: Atom) -> tuple[Size, Size] | None:
         if atom.symbols.isdisjoint(self.extents):
-            return (atom.as_size(),) * 2
+            return atom.as_size(), atom.as_size()
         if atom.kind == "symbol":
             extent = self.bounds(self.extents[atom.text])
             return None if extent is None else (0, extent[1] - 1)

@@ -240,7 +240,7 @@ class KernelRun:
         self, points: Points, tensor: SSAValue, offsets: np.ndarray, real: np.ndarray | None = None
     ) -> np.ndarray:
         window = self.windows[tensor]
-        shape = np.broadcast_shapes(offsets.shape, np.shape(real) or (1, 1, 1))
+        shape = np.broadcast_shapes(offsets.shape, () if real is None else real.shape)
         shape = (points.count, *shape[1:]) if window.memory in self.changing else shape
         values = window.memory.read(*self._place(points, window, offsets, shape, real, "reads"), self.journal)
         if real is None:
@@ -253,7 +253,9 @@ class KernelRun:
         self, points: Points, tensor: SSAValue, offsets: np.ndarray, values: np.ndarray, real: np.ndarray | None = None
     ) -> None:
         window = self.windows[tensor]
-        shape = np.broadcast_shapes((points.count, 1, 1), offsets.shape, values.shape, np.shape(real))
+        shape = np.broadcast_shapes(
+            (points.count, 1, 1), offsets.shape, values.shape, () if real is None else real.shape
+        )
         places, rivals = self._place(points, window, offsets, shape, real, "writes")
         window.memory.write(places, _flat(values, shape, real), rivals, self.journal)
 

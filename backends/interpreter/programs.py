@@ -102,7 +102,7 @@ class Interpreter(GraphInterpreter):
             case host.LaunchOp():
                 kernel = self.kernels[op.kernel]
                 symbols = {str(symbol): self.size(symbol) for symbol in kernel.sizes}
-                buffers = dict(zip(kernel.body.block.args, operands, strict=True))
+                buffers = dict[SSAValue, Buffer](zip(kernel.body.block.args, operands, strict=True))
                 WorkGroupRun(kernel, buffers, self.blur).run(kernel.axes, kernel.body.block, symbols)
         return []
 

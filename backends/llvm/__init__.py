@@ -9,7 +9,7 @@ from llvmlite import binding
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import host, nn, program
-from ...dialects.attributes import Param
+from ...dialects.attributes import Param, ShapedType
 from ...dialects.program import target_of
 from ...runtime.native import NativeProgram, Operand, target_machine
 from ...support.memory import aligned_bytes
@@ -72,7 +72,7 @@ def emit_assembly(module: ModuleOp) -> str:
         return target_machine(target_of(module).machine).emit_assembly(parsed)
 
 
-def _operand(kind: nn.TensorType) -> Operand:
+def _operand(kind: ShapedType) -> Operand:
     return Operand(kind.dtype, tuple(size if isinstance(size, int) else str(size) for size in kind.shape))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -49,7 +50,9 @@ class Entry:
         self.symbols = {
             symbol: self._load("i64", "%sizes", at) for at, symbol in enumerate(self.input_symbols, FIRST_SIZE)
         }
-        self.buffers = {argument: self._load("ptr", "%buffers", at) for at, argument in enumerate(main.args)}
+        self.buffers: dict[SSAValue, Value] = {
+            argument: self._load("ptr", "%buffers", at) for at, argument in enumerate(main.args)
+        }
         self.arena = code.assign(f"call ptr @begin_run({_CONTEXT})")
         most = max((len(k.sizes) + len(k.body.block.args) for k in self.kernels.values()), default=0)
         self.arguments = code.alloca(8 * most + 8)
@@ -144,7 +147,7 @@ class Entry:
                 self.symbols[str(op.symbol)] = size = self._load("i64", operands[0].name)
                 self._require(code.binary("icmp ule", size, SIZE_LIMIT), op, BAD_SIZE)
             case nn.IfOp():
-                arms = [lambda region=region: self._region(op, region.block, 0) for region in op.regions]
+                arms = [partial(self._region, op, region.block, 0) for region in op.regions]
                 return self._adopt(op, op.results, code.branch(self._flag(operands[0]), *arms))
             case nn.LoopOp():
                 return self._loop(op)

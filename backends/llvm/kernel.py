@@ -92,6 +92,10 @@ class _Emitter:
             self._op(op)
         return []
 
+    def _arm(self, block: Block) -> list[Value]:
+        self._block(block)
+        return []
+
     def _op(self, op: Operation) -> None:
         code = self.code
         if self.waiting and (op.regions or isinstance(op, simd.StoreOp)):
@@ -137,7 +141,7 @@ class _Emitter:
                 low, high = self._size(op.low), self._size(op.high)
                 if not sizes.at_most(high, low):
                     holds = code.binary("icmp slt", *map(self._indexer().value, (low, high)))
-                    code.branch(holds, lambda: self._block(op.body.block) and [])
+                    code.branch(holds, lambda: self._arm(op.body.block))
             case loop.ForOp():
                 self.values.update(zip(op.results, self._for(op)))
             case _:

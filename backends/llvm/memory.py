@@ -91,7 +91,8 @@ class Place:
         return self._read(f"load {vector_type(self.element, width)}, ptr {pointer}, align 1{note}", width)
 
     def _masked_load(self, pointer: Value, mask: Value) -> Value:
-        kind = f"{'gather' if pointer.width else 'load'}.{mangled(self.element, mask.width)}.{mangled('ptr', pointer.width)}"
+        verb = "gather" if pointer.width else "load"
+        kind = f"{verb}.{mangled(self.element, mask.width)}.{mangled('ptr', pointer.width)}"
         other = Value(self.element, mask.width, "zeroinitializer")
         arguments = [pointer, constant(1, "i32"), mask, other]
         return self._read(self.code.call_text(f"llvm.masked.{kind}", other.type, arguments), mask.width)

@@ -29,4 +29,4 @@ from .ops import (
     yielded,
 )
 
-DIALECT = Dialect("loop", OPS, [])
+DIALECT = Dialect("loop", [*OPS], [])

@@ -18,7 +18,7 @@ _MULTIPLIED_POWERS = 4
 
 def apply_elementwise(body: Body, op: nn.ElementwiseOp, operands: Sequence[Scalar]) -> Scalar:
     if isinstance(op, nn.PowOp):
-        return _power(body, *operands, nn.constant_array(op.rhs))
+        return _power(body, operands[0], operands[1], nn.constant_array(op.rhs))
     if isinstance(op, nn.CastOp):
         return operands[0].cast(op.to)
     return body.compute(op.name.removeprefix("nn."), *operands, to=op.parameters.get("to"))

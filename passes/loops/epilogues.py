@@ -157,7 +157,9 @@ def _fuse(
     order: dict[Operation, int],
 ) -> None:
     block, ranges = producer.body.block, loop.ranges_in(producer)
-    outputs = {old: block.insert_arg(old.type, len(block.args)) for old in consumer.body.block.args}
+    outputs: dict[SSAValue, SSAValue] = {
+        old: block.insert_arg(old.type, len(block.args)) for old in consumer.body.block.args
+    }
     for write in writes:
         assert write.parent is not None
         epilogue = _Epilogue(body := Body(write.parent, write, ranges), inverse.at(write, ranges), outputs)

@@ -16,7 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, program
-from ...dialects.attributes import TensorType
+from ...dialects.attributes import ShapedType
 from ...dialects.base import Op, node_name
 from ...dialects.loop import MapBuilder, Scalar
 from ...support.errors import UnsupportedError
@@ -63,12 +63,12 @@ class Site:
         return source if source.type == kind else self.insert(loop.ViewOp.make([source], [kind])).result
 
     @contextmanager
-    def map(self, extents: Sequence[Size], *types: TensorType, initial: SSAValue | None = None) -> Iterator[MapBuilder]:
+    def map(self, extents: Sequence[Size], *types: ShapedType, initial: SSAValue | None = None) -> Iterator[MapBuilder]:
         yield (body := MapBuilder(extents, types))
         nodes = (name,) if (name := node_name(self.op)) else ()
         self.results = self.insert(body.finish(initial, strategy=self.strategy, nodes=nodes)).results
 
-    def tabulate(self, kind: TensorType, element: Callable[[MapBuilder, list[Size]], Scalar]) -> SSAValue:
+    def tabulate(self, kind: ShapedType, element: Callable[[MapBuilder, list[Size]], Scalar]) -> SSAValue:
         """The tensor that has `element(body, index)` at each index."""
         with self.map(kind.shape, kind) as body:
             body.write(body.outputs[0], body.point, element(body, body.point))

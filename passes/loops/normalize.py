@@ -73,7 +73,7 @@ def _normalized(kernel: MapOp) -> MapOp:
     if not any(isinstance(op, loop.LocalOp) for op in kernel.body.ops):
         plan.split(lambda variable, inner: variable != whole or sizes.split_multiples(inner, 16)[1] == 0)
     plan.merge()
-    axes = dict(zip(nests, plan.nests))
+    axes: dict[loop.NestOp, list[tuple[Expr, Size]]] = dict(zip(nests, plan.nests))
     body = MapBuilder([extent for _, extent in axes[kernel]], kernel.result_types)
     copier = _Normalizer(body, {}, dict(zip(kernel.body.block.args, body.outputs)))
     copier.plan, copier.axes = plan, axes

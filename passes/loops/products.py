@@ -60,9 +60,9 @@ class Windows:
         # Few channels gain nothing from lying side by side, so such an image is padded in the layout that it has.
         self.order: Sequence[int] = range(len(pads))
         source = x.owner
-        if isinstance(source, nn.TransposeOp) and isinstance(op, nn.ConvOp) and op.groups == 1:
-            if dtypes.is_float(op.result.type.dtype) and sizes.at_most(nn.shape_of(x)[-1], 4):
-                x, self.order = source.input, np.argsort(source.perm).tolist()
+        is_plain = isinstance(op, nn.ConvOp) and op.groups == 1 and dtypes.is_float(op.result.type.dtype)
+        if isinstance(source, nn.TransposeOp) and is_plain and sizes.at_most(nn.shape_of(x)[-1], 4):
+            x, self.order = source.input, np.argsort(source.perm).tolist()
         self.image, self.starts = padded(site, x, [pads[axis] for axis in self.order], fill)
 
     def positions(self, point: Sequence[Size], tap: Sequence[Size]) -> list[Size]:

@@ -82,7 +82,7 @@ def sort(op: nn.SortOp, site: Site) -> SSAValue:
 
 
 def _contenders(body: Body, op: nn.SortOp, key: Term, kept: Term) -> Term:
-    """Where few are wanted of many, rules most out: of `count` blocks, each has one that beats the worst block's best."""
+    """Rules most out where few are wanted: of `count` blocks, each has one that beats the worst block's best."""
     length = nn.shape_of(op.keys)[-1]
     size = length // sizes.maximum(op.count, 1)
     if sizes.at_most(size, _CONTEST_BLOCK - 1) or op.count == length or nn.constant_array(op.keep) is None:

@@ -13,7 +13,7 @@ from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, program
@@ -95,7 +95,7 @@ class _Planner:
         return best[-1][1]
 
     @staticmethod
-    def _users(tensor: SSAValue) -> set[Operation | None]:
+    def _users(tensor: SSAValue) -> set[MapOp | None]:
         """The maps that write or read it, and None for any other user."""
         parts = tensor.owner.parts if isinstance(tensor.owner, loop.JoinOp) else []
         users = {
@@ -197,7 +197,7 @@ def _nest(chain: _Chain) -> None:
             for name, value in stage.bindings.items()
         }
         bindings |= {str(variable): value for (variable, _), value in zip(stage.inner, point)}
-        tensors = {
+        tensors: dict[SSAValue, SSAValue] = {
             argument: outputs[result]
             for argument, result in zip(kernel.body.block.args, kernel.results)
             if result in outputs

@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import host, loop, nn, program
+from ...dialects.attributes import ShapedType
 from ...support import sizes
 
 
@@ -69,7 +70,7 @@ class _Assigner:
         self.block.insert_op_before(op, before)
         return op
 
-    def _allocate(self, kind: nn.TensorType, before: Operation) -> SSAValue:
+    def _allocate(self, kind: ShapedType, before: Operation) -> SSAValue:
         buffer = self._insert(host.AllocOp.make((), [kind]), before).results[0]
         self.owned[buffer] = None
         return buffer

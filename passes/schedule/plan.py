@@ -85,7 +85,7 @@ def _cycles_within(survey: Survey, width: int) -> float:
         axis = nest.axes[-1] if isinstance(nest, loop.NestOp) and survey.is_innermost(nest) else None
         lanes = _filled(survey.most(axis[1]), width) if axis else 1
         each = cost_of(op) / 2 + _FOLD * (isinstance(op, loop.ReduceOp) and survey.is_innermost(op))
-        if op in accesses:
+        if isinstance(op, loop.AccessOp):
             each = _access_cycles(accesses[op], axis[0], lanes) if axis else 0.5 + 0.25 * accesses[op].is_write
         if each:
             cycles += estimate(survey.trips(op)) * each / lanes

@@ -159,7 +159,8 @@ def lay_out(stages: Sequence[Stage], inner: Sequence[SSAValue], bands: int, band
     kept = {}
     for tensor in inner:
         pairs = list(zip(needs[tensor][:-1], touched[tensor]))
-        before, after = max(need[0] - low for need, (low, _) in pairs), max(high - need[0] for need, (_, high) in pairs)
+        before = max(sizes.static(need[0] - low for need, (low, _) in pairs))
+        after = max(sizes.static(high - need[0] for need, (_, high) in pairs))
         before += -before % 64  # so that whole vectors stay aligned
         kept[tensor] = Span(needs[tensor][-1][0] - before, before + after + 1)
     return Layout(bands, spans[::-1], kept)

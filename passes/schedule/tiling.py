@@ -72,7 +72,7 @@ def _tiled(kernel: MapOp, target: Target) -> MapOp:
     units = sizes.product(extents)
     tasks = sizes.minimum(tasks, max(units, 1)) if isinstance(units, int) else tasks
     body = MapBuilder([tasks], kernel.result_types, prefix="w")
-    tensors = dict(zip(kernel.body.block.args, body.outputs))
+    tensors = dict[SSAValue, SSAValue](zip(kernel.body.block.args, body.outputs))
 
     def unit(number: Size) -> None:
         digits = [body.define("i", *pair) for pair in zip(body.ranges.unflatten(number, extents), extents)]

@@ -144,7 +144,7 @@ class Vectorizer(Copier):
         term, dtype = loop.yielded(op.body)[0], total.dtype
         product = term.owner
         fuses = isinstance(product, simd.ComputeOp) and product.FUNCTION == "mul" and term.has_one_use()
-        fuses = fuses and op.kind == "add" and dtypes.is_float(dtype) and product in op.body.ops
+        fuses = fuses and op.kind == "add" and dtypes.is_float(dtype) and product.parent is op.body.block
         for inner in op.body.ops:
             if not isinstance(inner, loop.YieldOp) and not (fuses and inner is product):
                 self.copy(inner)

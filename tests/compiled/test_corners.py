@@ -57,6 +57,19 @@ def test_long_sorts_that_keep_all_few_or_none(dtype):
     assert_sound_and_right(module, *map(trial, (0, 1, 32, 131)))
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_best_few_of_many_with_ties(count):
+    def build(g, keys):
+        return keys.apply(nn.SortOp, g.constant(np.array(True)), count=count, descending=True)
+
+    def trial(length):
+        keys = np.stack([random_array(F32, length).round(), np.arange(length), np.zeros(length)]).astype(F32)
+        keys[0, length // 2] = np.nan
+        return [keys]
+
+    assert_sound_and_right(module_of(build, tensor(F32, 3, "n")), *map(trial, (3, 50, 401)))
+
+
 KIND = "tensor<{n}xf32>"
 OWNERSHIP = {
     "the state is swapped": "nn.yield %true, %b, %a",
