@@ -12,16 +12,12 @@ stores a pointer, which is good until the next run. `sizes` has two values that 
 inputs, and then the shapes of those other outputs. A status other than 0 is the number of a fault, from 1.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
-from string import Template
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +32,7 @@ INTERRUPTED = 1  # the status
 NO_MEMORY = "there is not enough memory"  # the message of a fault
 CONTEXT_BYTES = 1024  # of a context with one thread, before its arena
 _OBJECT_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
+_DATA_OFFSET = object.__basicsize__  # numpy's ABI puts an array's data pointer first
 _PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
 
 
@@ -67,6 +64,7 @@ class NativeProgram:
     cpu: Cpu
     prefix: str  # of the functions' names
     code: bytes  # a relocatable object
+    python_call: bytes  # another, from backends/llvm/python_call.ll
     weights: np.ndarray  # bytes, aligned to 64
     arena_bytes: int
     inputs: tuple[Operand, ...]
@@ -84,35 +82,36 @@ class NativeProgram:
             raise ValueError("a size is negative")
         if set(self.symbols) != {size for kind in self.inputs for size in kind.shape if isinstance(size, str)}:
             raise ValueError("its open sizes are not those of its inputs")
-        if not self.code.startswith(_OBJECT_MARKS) or not (self.prefix.isascii() and self.prefix.isidentifier()):
+        are_objects = self.code != self.python_call and all(
+            x.startswith(_OBJECT_MARKS) for x in (self.code, self.python_call)
+        )
+        if not are_objects or not (self.prefix.isascii() and self.prefix.isidentifier()):
             raise ValueError("its code is not an object file")
 
 
-def new_target_machine(cpu: Cpu, effort: int = 2) -> binding.TargetMachine:
+def _machine(cpu: Cpu) -> binding.TargetMachine:
     """A processor's name would imply instructions beyond its features, so it is left to each function's `tune-cpu`."""
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
     target, least = binding.Target.from_triple(cpu.triple), "x86-64" if cpu.is_x86 else "generic"
-    return target.create_target_machine(least, cpu.features, opt=effort, reloc="pic", codemodel="small")
-
-
-target_machine = cache(new_target_machine)
-
-
-def new_engine(text: str = "", effort: int = 0) -> binding.ExecutionEngine:
-    module = binding.parse_assembly(text, binding.create_context())
-    return binding.create_mcjit_compiler(module, new_target_machine(host_cpu(), effort))  # it takes over the machine
+    return target.create_target_machine(least, cpu.features, opt=2, reloc="pic", codemodel="small")
 
 
 @cache
-def _python_call() -> tuple[Any, int, binding.ExecutionEngine]:
-    text = resources.files(str(__package__)).joinpath("python_call.ll").read_text()
-    engine = new_engine(Template(text).substitute(object_header=object.__basicsize__))
+def target_machine(cpu: Cpu) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return _machine(cpu)
+
+
+def linked(*objects: bytes) -> binding.ExecutionEngine:
+    """Their code stays in memory as long as the result does."""
+    binding.initialize_native_target()
+    empty = binding.parse_assembly("", binding.create_context())
+    engine = binding.create_mcjit_compiler(empty, _machine(host_cpu()))  # it takes over the machine
+    engine.remove_module(empty)  # which it insists on having, and would start the code generator for
+    for content in objects:
+        engine.add_object_file(binding.ObjectFileRef.from_data(content))
     engine.finalize_object()
-    call = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)(
-        engine.get_function_address("call_model")
-    )
-    return call, engine.get_function_address("check_signals"), engine
+    return engine
 
 
 class _Code:
@@ -124,13 +123,12 @@ class _Code:
                 f"it is compiled for the CPU '{program.cpu.name}', and this one lacks {', '.join(lacking[:6]):.200}",
                 "compile it on this machine, or name an older processor with --cpu or cpu=",
             )
-        self.engine = engine = new_engine()
-        engine.add_object_file(binding.ObjectFileRef.from_data(program.code))
-        engine.finalize_object()
+        self.engine = engine = linked(program.code, program.python_call)
         address = lambda name: engine.get_function_address(f"{program.prefix}_{name}")
-        if not all(map(address, ("create", "run", "destroy"))):
+        call, self.poll = map(engine.get_function_address, ("call_model", "check_signals"))
+        if not all([call, self.poll, *map(address, ("create", "run", "destroy"))]):
             raise ValueError("its code lacks a function")
-        self.run = address("run")
+        self.run, self.call = address("run"), ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)(call)
         self.create = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)(address("create"))
         self.destroy = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address("destroy"))
 
@@ -150,15 +148,15 @@ class _Context:
         # Not at exit, when a daemon thread may still be running in it.
         weakref.finalize(self, _destroy, code, self.address, os.getpid()).atexit = False
         self.fields = (ctypes.c_void_p * 5).from_address(self.address)
-        self.fields[_POLL_FIELD] = _python_call()[1]
+        self.fields[_POLL_FIELD] = code.poll
         ranks = sum(len(output.shape) for output in program.outputs)
         self.buffers = (ctypes.c_void_p * (len(program.inputs) + len(program.outputs)))()
         self.sizes = (ctypes.c_int64 * (FIRST_SIZE + len(program.symbols) + ranks))()
         tables = map(ctypes.addressof, (self.buffers, self.sizes))
-        self.call = (ctypes.c_void_p * 5)(code.run, self.address, program.weights.ctypes.data, *tables)
+        self.call = (ctypes.c_void_p * 6)(code.run, self.address, program.weights.ctypes.data, *tables, _DATA_OFFSET)
 
 
-_EXECUTABLES: weakref.WeakSet[NativeExecutable] = weakref.WeakSet()
+_EXECUTABLES: "weakref.WeakSet[NativeExecutable]" = weakref.WeakSet()
 
 
 def _forget_contexts() -> None:
@@ -178,7 +176,8 @@ class NativeExecutable:
     def __init__(self, program: NativeProgram, threads: int) -> None:
         self.program, self.threads = program, threads
         self.idle: list[_Context] = []
-        self._code, self._call = _Code(program), _python_call()[0]
+        self._code = _Code(program)
+        self._call = self._code.call
         self._made: list[tuple[Any, DType]] = [
             (output.shape if output.is_fixed else (0,), output.dtype) for output in program.outputs
         ]

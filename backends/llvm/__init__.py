@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import resources
 from string import Template
 
@@ -63,6 +64,17 @@ def _parsed(text: str) -> binding.ModuleRef:
     return parsed
 
 
+def object_code(text: str, cpu: Cpu) -> bytes:
+    with _parsed(text) as parsed:
+        return target_machine(cpu).emit_object(parsed)
+
+
+@cache
+def _python_call(cpu: Cpu) -> bytes:
+    text = resources.files(str(__package__)).joinpath("python_call.ll").read_text()
+    return object_code(f'target triple = "{cpu.triple}"\n{text}', cpu)
+
+
 def emit_llvm(module: ModuleOp) -> str:
     return module_text(module, "model")[0]
 
@@ -83,8 +95,7 @@ def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
 
 def program_from(module: ModuleOp, prefix: str, text: str, entry: Entry) -> NativeProgram:
     cpu, main = target_of(module).machine, program.main_function(module)
-    with _parsed(text) as parsed:
-        code = target_machine(cpu).emit_object(parsed)
+    code = object_code(text, cpu)
     weights = aligned_bytes(entry.weight_bytes + _SLACK)
     for offset, array in entry.weights:
         weights[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
@@ -92,6 +103,7 @@ def program_from(module: ModuleOp, prefix: str, text: str, entry: Entry) -> Nati
         cpu=cpu,
         prefix=prefix,
         code=code,
+        python_call=_python_call(cpu),
         weights=weights,
         arena_bytes=_arena_bytes(module),
         inputs=tuple(_operand(nn.type_of(value)) for value in main.args),

@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from ...runtime.native import new_engine
+from ...runtime.native import linked
 from ...support.dtypes import I8, I16
 from ...support.memory import aligned_bytes
 from ...support.targets import Cpu, host_cpu
 from ...support.threads import thread_count
-from . import arithmetic
+from . import arithmetic, object_code
 from .text import Function, Value, constant
 
 _SECONDS, _TRIES = 0.02, 4
@@ -78,8 +78,8 @@ class CpuPeaks:
         declarations, bits = dict[str, str](), 8 * self.cpu.vector_bytes
         function = _loop_text(self.cpu, declarations, element, chains, trip)
         attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "tune-cpu"="{self.cpu.name}" }}'
-        engine = new_engine("\n".join([function, *declarations.values(), attributes]), effort=2)
-        engine.finalize_object()
+        parts = [f'target triple = "{self.cpu.triple}"', function, *declarations.values(), attributes]
+        engine = linked(object_code("\n".join(parts), self.cpu))
         kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         spin, buffers = kind(engine.get_function_address("spin")), [aligned_bytes(size) for _ in range(self.threads)]
         for buffer in buffers:

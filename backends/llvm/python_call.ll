@@ -1,4 +1,5 @@
 ; Calls a model from Python. Taking the arrays' addresses here, not through ctypes, saves about a microsecond for each.
+; It uses only Python's stable ABI, and is saved with the model, so that loading generates no code.
 
 declare i64 @PyList_Size(ptr)
 declare ptr @PyList_GetItem(ptr, i64)
@@ -8,15 +9,18 @@ declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
 
-; `call` holds the run function and its four arguments. `arrays` is a list of ndarrays, one for each buffer.
+; `call` holds the run function, its four arguments, and where in an ndarray its data pointer is.
+; `arrays` is a list of ndarrays, one for each buffer.
 define i32 @call_model(ptr %call, ptr %arrays) {
 entry:
-  %fields = load [5 x ptr], ptr %call
-  %run = extractvalue [5 x ptr] %fields, 0
-  %context = extractvalue [5 x ptr] %fields, 1
-  %weights = extractvalue [5 x ptr] %fields, 2
-  %buffers = extractvalue [5 x ptr] %fields, 3
-  %sizes = extractvalue [5 x ptr] %fields, 4
+  %fields = load [6 x ptr], ptr %call
+  %run = extractvalue [6 x ptr] %fields, 0
+  %context = extractvalue [6 x ptr] %fields, 1
+  %weights = extractvalue [6 x ptr] %fields, 2
+  %buffers = extractvalue [6 x ptr] %fields, 3
+  %sizes = extractvalue [6 x ptr] %fields, 4
+  %offset_field = extractvalue [6 x ptr] %fields, 5
+  %data_offset = ptrtoint ptr %offset_field to i64
   %count = call i64 @PyList_Size(ptr %arrays)
   br label %next
 next:
@@ -25,7 +29,7 @@ next:
   br i1 %more, label %fetch, label %go
 fetch:
   %array = call ptr @PyList_GetItem(ptr %arrays, i64 %at)
-  %data_field = getelementptr i8, ptr %array, i64 $object_header  ; numpy's ABI puts the data pointer first
+  %data_field = getelementptr i8, ptr %array, i64 %data_offset
   %data = load ptr, ptr %data_field
   %slot = getelementptr ptr, ptr %buffers, i64 %at
   store ptr %data, ptr %slot
