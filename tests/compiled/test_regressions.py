@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import targets
 from legalizing import module_of, tensor
-
 from lowerdeck.dialects import nn
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
