@@ -2,13 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+HAS_DEVICE := $(BIN)/lowerdeck devices >/dev/null 2>&1
+OPENCL_DRIVER := $(HAS_DEVICE) || $(BIN)/pip install --quiet --disable-pip-version-check 'pyopencl[pocl]'
 
 .PHONY: demo test lint docs install clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/lowerdeck demo $(if $(MODEL),"$(MODEL)")
+	@$(OPENCL_DRIVER) || true
+	@if $(HAS_DEVICE); then echo; $(BIN)/lowerdeck demo --target opencl $(if $(MODEL),"$(MODEL)"); \
+	else echo "There is no OpenCL driver for this machine, so that half of the demo is left out."; fi
 
 test: $(VENV)/.installed-dev
+	@$(OPENCL_DRIVER)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto $(TESTS)
 
 lint: $(VENV)/.installed-dev

@@ -96,4 +96,4 @@ class BarrierOp(Op):
         expect(any(isinstance(outer, ItemsOp) for outer in enclosing(self)), "it must be inside device.items")
 
 
-DIALECT = Dialect("device", OPS, [])
+DIALECT = Dialect("device", [*OPS], [])

@@ -73,15 +73,16 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
     cl, extensions = driver(), handle.extensions.split()
     kind = "gpu" if handle.type & cl.device_type.GPU else "cpu" if handle.type & cl.device_type.CPU else "other"
     items = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
+    # On a processor that is newer than its LLVM, PoCL 3.0 prefers vectors of 16, and ends the process on meeting one.
+    is_old_pocl = re.search(r"pocl (1\.|3\.0)", handle.platform.version, re.I)
+    lanes = min(handle.preferred_vector_width_float, 4 if is_old_pocl else 16)
     return OpenCLDevice(
         number=number,
         name=handle.name.strip(),
         platform=handle.platform.name.strip(),
         kind=kind,
         profile=profile_for(kind, handle.vendor_id, handle.vendor),
-        limits=Limits(
-            items, handle.local_mem_size, handle.preferred_vector_width_float, int("cl_khr_fp64" in extensions)
-        ),
+        limits=Limits(items, handle.local_mem_size, lanes, int("cl_khr_fp64" in extensions)),
         memory_bytes=handle.global_mem_size,
         largest_buffer=handle.max_mem_alloc_size,
         halves="cl_khr_fp16" in extensions,

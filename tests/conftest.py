@@ -1,7 +1,9 @@
-"""No test reads or fills the user's cache of compilations."""
+"""No test reads or fills the user's cache of compilations, and long lists of cases are sampled on OpenCL."""
 
 import itertools
+import math
 import os
+import zlib
 from pathlib import Path
 
 import pytest
@@ -16,3 +18,22 @@ def user_cache(tmp_path_factory, monkeypatch):
     base = tmp_path_factory.getbasetemp() / "caches" / str(next(_numbers))
     monkeypatch.setenv("XDG_CACHE_HOME", str(base))
     return base / "lowerdeck"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-opencl", action="store_true", help="run every case on OpenCL too, not one in twelve")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A driver takes about a second to build a model. Each test keeps at least one case, and named cases all stay."""
+    if config.getoption("all_opencl", False) or any("::" in argument for argument in config.args):
+        return
+    cases = {}
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "opencl" in (parameters.get("target"), parameters.get("engine")) and item.path.parent.name != "opencl":
+            cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
+    shuffled = [sorted(group, key=lambda item: zlib.crc32(item.name.encode())) for group in cases.values()]
+    dropped = {item for group in shuffled for item in group[math.ceil(len(group) / 12) :]}
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]

@@ -162,6 +162,7 @@ def _fuzz(parser: Parser) -> None:
 def _demo(parser: Parser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help="an ONNX, TFLite, IR or .ldk file")
     parser.add_argument("--target", metavar="T", help="what to compile for (default: cpu)")
+    parser.add_argument("--device", metavar="D", help="for opencl: a number or a name from `lowerdeck devices`")
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("demo.png"), metavar="FILE.png", help="default: demo.png"
     )

@@ -40,6 +40,15 @@ def _places(tile: Tile) -> list[Place]:
     return [(row, chunk) for row in range(tile[0]) for chunk in chunks(tile[1])]
 
 
+def _updated_by(op: Operation) -> SSAValue | None:
+    """The only value that a loop carries, if the op ends the trip by giving its next value."""
+    block, last = op.parent, op.next_op
+    if block is None or not isinstance(last, loop.YieldOp) or len(block.args) != 1:
+        return None
+    is_next = tuple(last.operands) == tuple(op.results) and op.results[0].type == block.args[0].type
+    return block.args[0] if is_next else None
+
+
 class _Emitter:
     def __init__(self, kernel: host.KernelOp, helpers: Helpers) -> None:
         self.kernel, self.helpers, self.writer = kernel, helpers, Writer()
@@ -81,6 +90,10 @@ class _Emitter:
         match op:
             case simd.ConstantOp():
                 self.values[op.result] = {_places((1, 1))[0]: literal(op.value, op.result.type.dtype)}
+            case simd.ComputeOp() | simd.FmaOp() if (carried := _updated_by(op)) is not None:
+                self.values[op.result] = self.values[carried]
+                for (row, chunk), name in self.values[carried].items():
+                    writer.line(f"{name} = {self._compute(op, row, chunk)};")
             case simd.ComputeOp() | simd.FmaOp():
                 self._assign(op.result, lambda row, chunk: self._compute(op, row, chunk))
             case simd.FoldOp():
@@ -216,7 +229,10 @@ class _Emitter:
     def _for(self, op: loop.ForOp) -> None:
         writer, indexer, ((variable, extent),), block = self.writer, self.indexer, op.axes, op.body.block
         for result, argument, initial in zip(op.results, block.args, op.initial):
-            self._assign(result, lambda *at, initial=initial: self._at(initial, *at), qualifier="")
+            if initial is _updated_by(op) and initial.has_one_use():  # nested loops share their sum
+                self.values[result] = self.values[initial]
+            else:
+                self._assign(result, lambda *at, initial=initial: self._at(initial, *at), qualifier="")
             self.values[argument] = self.values[result]
         start, end, name = (
             indexer.text(op.start),
@@ -233,7 +249,8 @@ class _Emitter:
         updates = []
         for result, value in zip(results, values):
             for (row, chunk), name in self.values[result].items():
-                text = self._at(value, row, chunk)
+                if (text := self._at(value, row, chunk)) == name:
+                    continue
                 if value in arguments:  # another update could change it first
                     text = self._named(Kind(dtype_of(value), chunk.width), f"({text})")
                 updates.append(f"{name} = {text};")

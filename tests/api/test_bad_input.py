@@ -27,7 +27,7 @@ NAMES = [
 ]
 
 
-@pytest.mark.parametrize("target", targets.TARGETS)
+@pytest.mark.parametrize("target", ["interp", "cpu"])  # its workers are forked, which OpenCL drivers do not survive
 def test_a_sample_of_mutations(target):
     count = 900 if target == "interp" else 150
     command = [sys.executable, mutations.__file__, "--count", str(count), "--target", target]

@@ -35,8 +35,8 @@ def test_op(target, name):
     "motif", [motifs.batch_norm, motifs.siblings, motifs.channels_first_layer, motifs.quantized_layer]
 )
 def test_layers(target, motif):
-    check_seeded(target, [motif], range(4), max_ops=3, dtypes=[motifs.F32])
+    check_seeded(target, [motif], range(targets.affordable(target, 4)), max_ops=3, dtypes=[motifs.F32])
 
 
 def test_graphs(target):
-    check_pipeline(graphs(max_ops=10), target, examples=30)
+    check_pipeline(graphs(max_ops=10), target, examples=targets.affordable(target, 30))

@@ -21,7 +21,7 @@ INTERPRETED = ("legalized", "interp")
 
 def examples(engine, interpreted, compiled):
     """Hypothesis settings. Compiling takes far longer than interpreting."""
-    count = interpreted if engine in INTERPRETED else compiled
+    count = interpreted if engine in INTERPRETED else targets.affordable(engine, compiled)
     return settings(
         max_examples=count, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )

@@ -17,9 +17,8 @@ from lowering import random_array
 from xdsl.dialects.builtin import StringAttr
 
 TYPES = [BOOL, I8, U8, I16, U16, I32, U32, I64, U64, F32, F64]
-EXACT = set(
-    ["neg", "abs", "sign", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "rem", "mod", "min", "max", "equal", "less", "less_equal", "cast", "select"]
-)
+EXACT = {"neg", "abs", "sign", "floor", "ceil", "round", "sqrt", "add", "sub", "mul", "div", "rem", "mod", "min", "max"}
+EXACT |= {"equal", "less", "less_equal", "cast", "select"}
 ULPS = 16  # the most that OpenCL allows any of the other functions
 
 

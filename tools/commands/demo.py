@@ -39,7 +39,8 @@ def run(flags: Namespace) -> int:
         on_stage("load", None)
     else:
         verb, target = "Compiling", flags.target or "cpu"
-        model, _ = compiled(Compilation(source, ImportOptions(source.label), target, thread_count(None), {}, on_stage))
+        options, device = ImportOptions(source.label), flags.device or ""
+        model, _ = compiled(Compilation(source, options, target, thread_count(None), {}, on_stage, device=device))
     picture = demo_detector.draw_picture() if detector else None
     inputs = {"image": picture.image} if picture else made_up_inputs(model.signature)
     results = model.run(inputs)

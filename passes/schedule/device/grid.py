@@ -119,7 +119,7 @@ class Item(Vectorizer):
     def __init__(
         self, grid: Grid, bindings: Mapping[str, Size], tile: simd.Tile = (1, 1), count: Size | None = None
     ) -> None:
-        results = dict(zip(grid.kernel.body.block.args, grid.body.outputs))
+        results = dict[SSAValue, SSAValue](zip(grid.kernel.body.block.args, grid.body.outputs))
         super().__init__(grid.setting, grid.body, bindings, results, tile, count)
         self.grid = grid
 

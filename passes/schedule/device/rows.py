@@ -58,7 +58,7 @@ def _can_be_shared(op: Operation) -> bool:
 def _only_fills(survey: Survey) -> bool:
     """Whether a point writes one value to many places, which it may then do in any order."""
     values = {access.op.value for access in survey.accesses if isinstance(access.op, loop.WriteOp)}
-    is_fixed = len(values) == 1 and all(value.owner in survey.kernel.body.ops for value in values)
+    is_fixed = len(values) == 1 and all(value.owner in list(survey.kernel.body.ops) for value in values)
     has_order = any(isinstance(op, loop.ForOp | loop.ReduceOp) for op in survey.ops)
     return is_fixed and survey.is_repeatable and not has_order
 
@@ -86,12 +86,6 @@ class _Member(Item):
             return super().copy_write(op)
         with self.body.when(self.item, 1):
             super().copy_write(op)
-
-    def copy_for(self, op: loop.ForOp, **options: object) -> list[Scalar]:
-        was_alone, self.is_alone = self.is_alone, True
-        results = super().copy_for(op)
-        self.is_alone = was_alone
-        return results
 
     def copy_each(self, op: loop.EachOp) -> None:
         if self.is_alone:
