@@ -35,6 +35,9 @@ _OBJECT_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O an
 _DATA_OFFSET = object.__basicsize__  # numpy's ABI puts an array's data pointer first
 _PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
 
+# All of memory from address 1 on. An array at an offset into this is made far sooner than one through ctypes.
+_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
+
 
 class Operand(NamedTuple):
     dtype: DType
@@ -213,8 +216,10 @@ class NativeExecutable:
         for at in self._open_outputs:
             dtype, declared = self.program.outputs[at]
             shape = context.sizes[slot : (slot := slot + len(declared))]
-            outputs[at] = output = np.empty(shape, dtype)
-            ctypes.memmove(output.ctypes.data, context.buffers[len(self.program.inputs) + at], output.nbytes)
+            address = context.buffers[len(self.program.inputs) + at]
+            outputs[at] = (
+                np.ndarray(shape, dtype, _MEMORY, address - 1).copy() if all(shape) else np.empty(shape, dtype)
+            )
 
     def timed(self, arguments: Sequence[Any]) -> np.ndarray:
         """For each launch, the nanoseconds that it took in one run and how often it ran. Not for concurrent use."""

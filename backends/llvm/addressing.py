@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...support import sizes
-from ...support.sizes import Atom, Size
+from ...support.sizes import Atom, Expr, Size
 from .text import Function, Value, constant
 
 Lookup = Callable[[str], Value]
 _LIMIT = (1 << 63) - 1
+_HUGE = 1 << 62
 
 
 class Indexer:
@@ -25,7 +26,23 @@ class Indexer:
         total = terms[0]
         for term in terms[1:]:
             total = self._apply("add", total, term)
-        return total
+        # A symbol is below 2⁴⁸, so a sum of a few small multiples of symbols is safe.
+        is_small = lambda atoms, c: len(atoms) < 2 and abs(c) <= (1 << 10 if atoms else 1 << 58)
+        nested = isinstance(size, Expr) and size.has_compounds and size.atom is None
+        may_overflow = isinstance(size, Expr) and (nested or not all(is_small(*term) for term in size.terms.items()))
+        return self._saturated(size, total) if self.saturating and may_overflow else total
+
+    def _saturated(self, size: Size, wrapped: Value) -> Value:
+        """Wrapping arithmetic is exact whenever the result fits, however large its terms. Floats tell whether it does."""
+        function, estimate = self.function, constant(0, "double")
+        for atoms, coefficient in sizes.terms_of(size).items():
+            term = constant(coefficient, "double")
+            for atom in atoms:
+                term = function.binary("fmul", term, function.convert("sitofp", self._atom(atom), "double"))
+            estimate = function.binary("fadd", estimate, term)
+        limit = function.select(function.binary("fcmp olt", estimate, 0), self.value(-_HUGE), self.value(_HUGE))
+        fits = function.binary("fcmp olt", function.intrinsic("fabs", estimate), _HUGE)
+        return function.select(fits, wrapped, limit)
 
     def pointer(self, base: str, element: str, offset: Size) -> tuple[str, int]:
         """An address, and the number of elements that are still to be added to it."""
@@ -50,9 +67,6 @@ class Indexer:
     def _apply(self, opcode: str, a: Value, b: Value) -> Value:
         function, width = self.function, max(a.width, b.width)
         a, b = function.splat(a, width), function.splat(b, width)
-        if self.saturating and opcode in ("add", "mul"):
-            scale = [constant(0, "i32")] if opcode == "mul" else []
-            return function.intrinsic("smul.fix.sat" if scale else "sadd.sat", a, b, *scale)
         return function.intrinsic(opcode, a, b) if opcode in ("smin", "smax") else function.binary(opcode, a, b)
 
     def _atom(self, atom: Atom) -> Value:

@@ -67,11 +67,12 @@ def quantized_now(x: Value, axes: Sequence[int], asymmetric: bool) -> tuple[Valu
     if not asymmetric:
         peak = abs(x).reduce("max", axes)
         peak = graph.select(peak <= 0, 127, peak)
-        return nearest(x * (127 / peak)), peak / 127
+        return nearest(x * (127 / peak)).clip(-127, 127), peak / 127
     low, high = x.reduce("min", axes).minimum(0), x.reduce("max", axes).maximum(0)
     scale = graph.select(high.equal(low), 1, (high - low) / 255)
     zero_point = nearest(-128 - low / scale).clip(-128, 127)
-    return nearest(x * (1 / scale)).clip(-128 - zero_point, 127 - zero_point), scale
+    # In this form the lowering sees bytes and their zero point. The first clamp keeps the sum inside int16.
+    return (nearest(x * (1 / scale)).clip(-512, 512) + zero_point).clip(-128, 127) - zero_point, scale
 
 
 def dynamic_range(

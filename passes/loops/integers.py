@@ -21,41 +21,73 @@ class Factors:
     weights: SSAValue
     zero: int = 0
     group: int = 1  # how many terms one dot product takes, so that the sum's length should be a multiple
+    row_zero: SSAValue | None = None  # is subtracted as well
 
     def correction(self, axes: tuple[int, ...]) -> np.ndarray | None:
         """What the zero point adds to each sum over these axes of the weights."""
+        return (-self.zero * self.sums(axes).astype(np.int64)).astype(I32) if self.zero else None
+
+    def sums(self, axes: tuple[int, ...]) -> np.ndarray:
         weights = nn.constant_array(self.weights)
-        return None if weights is None or not self.zero else (-self.zero * weights.sum(axes, np.int64)).astype(I32)
+        assert weights is not None
+        return weights.sum(axes, np.int64).astype(I32)
 
 
-def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | None) -> Factors:
-    """`(i16(bytes) - zero) * weights` becomes a product of bytes, with the zero point's share as a constant."""
+def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | None, by_row: bool = False) -> Factors:
+    """`(i16(bytes) - zero) * weights` becomes a product of bytes, with the zero point's share added afterwards.
+
+    With `by_row`, the zero point may be a tensor that is the same along the last axis.
+    """
     array, cpu = nn.constant_array(weights), site.target.machine
     if site.target.kind != "cpu" or array is None or (accumulator, array.dtype) != (I32, I16) or not array.size:
         return Factors(x, weights)
-    found, byte = _bytes_behind(x), cpu.byte_dot
-    if found is None or byte is None or array.min() < -128 or array.max() > 127:
-        return Factors(x, weights, group=2 if cpu.is_x86 else 1)
-    source, zero = found
-    shift = 0 if nn.type_of(source).dtype == byte else 128 if byte == U8 else -128
+    pairs, byte, plain, row_zero = Factors(x, weights, group=2 if cpu.is_x86 else 1), cpu.byte_dot, x, None
+    if by_row and isinstance(op := x.owner, nn.SubOp) and nn.constant_array(op.rhs) is None:
+        is_byte = (known := _range_of(op.rhs)) is not None and known[0] >= -128 and known[1] <= 255
+        if is_byte and nn.shape_of(op.rhs)[-1:] in ((), (1,)) and op.lhs.type == x.type:
+            plain, row_zero = op.lhs, op.rhs
+    source, zero = _without_zero(plain)
+    known = _range_of(source)
+    if known is None or byte is None or array.min() < -128 or array.max() > 127:
+        return pairs
     low, high = dtypes.extremes(byte)
-    if not low <= zero + shift <= high:
-        return Factors(x, weights, group=2 if cpu.is_x86 else 1)
-    if shift:
-        flipped = lambda body, i: (body.read(source, i).bitcast(U8) ^ 0x80).bitcast(byte)
-        source = site.tabulate(nn.type_of(source).with_dtype(byte), flipped)
-    return Factors(site.view(source, nn.shape_of(x)), site.constant(array.astype(I8)), zero + shift, 4)
+    shift = next(
+        (s for s in (0, 128, -128) if low <= min(known[0], zero) + s and max(known[1], zero) + s <= high), None
+    )
+    if shift is None:
+        return pairs
+    if isinstance(cast := source.owner, nn.CastOp) and _range_of(cast.input) == known:
+        source = cast.input
+    if nn.type_of(source).dtype != byte or shift:
+        narrowed = lambda body, i: (body.read(source, i).cast(U8) ^ abs(shift)).bitcast(byte)
+        source = site.tabulate(nn.type_of(source).with_dtype(byte), narrowed)
+    return Factors(site.view(source, nn.shape_of(x)), site.constant(array.astype(I8)), zero + shift, 4, row_zero)
 
 
-def _bytes_behind(x: SSAValue) -> tuple[SSAValue, int] | None:
-    zero = 0
-    while True:
-        op = x.owner
-        if isinstance(op, nn.CastOp):
-            return (op.input, zero) if nn.type_of(op.input).dtype in (I8, U8) else None
-        if isinstance(op, nn.ReshapeOp):
-            x = op.input
-        elif isinstance(op, nn.AddOp | nn.SubOp) and (term := nn.constant_array(op.rhs)) is not None and term.size == 1:
-            x, zero = op.lhs, zero + (term.item() if isinstance(op, nn.SubOp) else -term.item())
-        else:
-            return None
+def _scalar(value: SSAValue) -> int | None:
+    array = nn.constant_array(value)
+    return array.item() if array is not None and array.size == 1 else None
+
+
+def _without_zero(x: SSAValue) -> tuple[SSAValue, int]:
+    op = x.owner
+    if isinstance(op, nn.ReshapeOp):
+        return _without_zero(op.input)
+    if isinstance(op, nn.AddOp | nn.SubOp) and (term := _scalar(op.rhs)) is not None:
+        source, zero = _without_zero(op.lhs)
+        return source, zero + (term if isinstance(op, nn.SubOp) else -term)
+    return x, 0
+
+
+def _range_of(x: SSAValue) -> tuple[float, float] | None:
+    """What an integer tensor's elements cannot leave, by its type, its casts and its clamps."""
+    op, dtype = x.owner, nn.type_of(x).dtype
+    if not dtypes.is_integer(dtype):
+        return None
+    low, high = dtypes.extremes(dtype)
+    if isinstance(op, nn.CastOp | nn.ReshapeOp) and (inner := _range_of(op.input)):
+        return inner if low <= inner[0] and inner[1] <= high else (low, high)
+    if isinstance(op, nn.MinOp | nn.MaxOp) and (bound := _scalar(op.rhs)) is not None and (inner := _range_of(op.lhs)):
+        limited = min if isinstance(op, nn.MinOp) else max
+        return limited(inner[0], bound), limited(inner[1], bound)
+    return low, high

@@ -13,7 +13,7 @@ from ...support.sizes import Size
 from . import winograd
 from .elements import padded
 from .integers import Factors, factors
-from .lowering import Site, broadcast_index, lowering
+from .lowering import Site, broadcast_index, lowering, read_broadcast
 from .reductions import position_of
 
 
@@ -25,13 +25,14 @@ def _extended(site: Site, weights: SSAValue, axis: int, count: int) -> SSAValue:
 
 @lowering(nn.MatmulOp)
 def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
-    kind, operands = op.result.type, factors(site, op.lhs, op.rhs, op.accumulator)
+    kind, operands = op.result.type, factors(site, op.lhs, op.rhs, op.accumulator, by_row=True)
     a, b = operands.x, operands.weights
     if missing := -nn.shape_of(b)[-2] % operands.group:
         a = padded(site, a, [*[(0, 0)] * (len(nn.shape_of(a)) - 1), (0, missing)], 0)[0]
         b = _extended(site, b, -2, int(str(missing)))
     correction = operands.correction((-2,))
     corrections = None if correction is None else site.constant(correction)
+    column_sums = None if operands.row_zero is None else site.constant(operands.sums((-2,)))
     site.strategy = "matmul"
 
     def element(body: Body, index: list[Size]) -> Scalar:
@@ -39,7 +40,11 @@ def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
         left, right = (broadcast_index(batch, nn.shape_of(x)[:-2]) for x in (a, b))
         term = lambda k: body.read(a, [*left, m, k]).cast(kind.dtype) * body.read(b, [*right, k, n]).cast(kind.dtype)
         total = body.reduce("add", [nn.shape_of(b)[-2]], term)
-        return total if corrections is None else total + body.read(corrections, [*right, n])
+        total = total if corrections is None else total + body.read(corrections, [*right, n])
+        if operands.row_zero is None or column_sums is None:
+            return total
+        zero = read_broadcast(body, operands.row_zero, index).cast(kind.dtype)
+        return total - zero * body.read(column_sums, [*right, n])
 
     return site.tabulate(kind, element)
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -48,16 +51,30 @@ class PlanArena(ModulePass):
 
 
 def _place(lives: list[_Life]) -> None:
-    """The largest first, each in the lowest gap among those that are alive with it."""
-    moments = {time: number for number, time in enumerate(sorted(life.first for life in lives))}
-    starts, placed = sorted(moments), [list[_Life]() for _ in moments]
-    for life in sorted(lives, key=lambda life: -life.size):
-        span = [number := moments[life.first]]
-        while (number := number + 1) < len(starts) and starts[number] < life.last:
-            span.append(number)
-        for offset, size in sorted({(other.offset, other.size) for number in span for other in placed[number]}):
-            if offset >= life.offset + life.size:
+    """No one order packs every model well, so the best of a few is kept."""
+    orders = (
+        lambda life: -life.size,
+        lambda life: (-life.size, -life.first),
+        lambda life: life.first,
+        lambda life: -life.last,
+        lambda life: -life.size * (life.last - life.first),
+    )
+    layouts = [_first_fit(lives, order) for order in orders]
+    best = min(layouts, key=lambda offsets: max((a + life.size for a, life in zip(offsets, lives)), default=0))
+    for life, offset in zip(lives, best):
+        life.offset = offset
+
+
+def _first_fit(lives: list[_Life], order: Callable[[_Life], Any]) -> list[int]:
+    """Each in turn takes the lowest gap among those that are alive with it."""
+    starts, offsets = sorted(life.first for life in lives), [0] * len(lives)
+    placed = [list[tuple[int, int]]() for _ in starts]  # what is alive at each start
+    for number, life in sorted(enumerate(lives), key=lambda pair: order(pair[1])):
+        span = placed[bisect_left(starts, life.first) : bisect_left(starts, life.last)]
+        for offset, size in sorted(set().union(*span)):
+            if offset >= offsets[number] + life.size:
                 break
-            life.offset = max(life.offset, offset + size)
-        for number in span:
-            placed[number].append(life)
+            offsets[number] = max(offsets[number], offset + size)
+        for alive in span:
+            alive.append((offsets[number], life.size))
+    return offsets

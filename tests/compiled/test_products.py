@@ -89,6 +89,9 @@ GROUPS = {
     "integers": [
         ((U8, 19, 37), matmul(37, 45, zero=131)),
         ((I8, "w", 6), matmul(6, 17, zero=-128)),
+        ((I32, "w", 22), lambda g, x: matmul(22, 19)(g, (x >> 24).clip(-127, 127).cast(I16))),
+        ((U8, 7, 13), lambda g, x: matmul(13, 40)(g, x.cast(I16) - x.slice(1, 0, 1).cast(I16))),
+        ((I8, 2, "w", 8), lambda g, x: matmul(8, 5)(g, x.cast(I16) - x.slice(2, 3, 1).cast(I16))),
         ((I16, 5, 33), matmul(33, 70)),
         ((I8, 1, 9, 8, 3), conv((3, 3), 21, stride=2, zero=5)),
         ((U8, "n", "h", "w", 6), conv((3, 3), 35, zero=255)),
