@@ -130,6 +130,7 @@ class Compilation:
 
     def _how_to_reproduce(self) -> str:
         command = ["lowerdeck-opt", str(self.source.path or "MODEL"), "--threads", str(self.threads)]
+        command += [] if self.cpu == "host" else ["--cpu", self.cpu]
         if self.target == "opencl":
             command += ["--target", "opencl", *(["--device", self.device] if self.device else [])]
             command += ["--device-profile", self.device_profile] if self.device_profile else []

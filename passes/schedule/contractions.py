@@ -151,7 +151,12 @@ class TileVectorizer(Vectorizer):
             else:  # each word holds one term, and a zero weight for its other half
                 a = self.load(self.tensor(x.tensor), self.size(x.offset)).cast(I32)
                 b = self._load_packed(weights, array.view(np.uint16).astype(I32), self.size(weights.offset))
-            assert b is not None
+            if b is None:  # packing would repeat the weights too often, so the terms are taken one by one
+                total = carried[0]
+                for part in [sizes.symbol("_term") + part for part in range(parts)] if grouped else [variable]:
+                    left, right = (self.load(self.tensor(r.tensor), at(r, part)).cast(I32) for r in (x, weights))
+                    total = total + left * right
+                return [total]
             return [self.body.pure(simd.DotOp, [a, b, carried[0]], I32, parts=types)]
 
         axes = [*op.axes[:-1], (variable, extent // parts)] if grouped else op.axes
