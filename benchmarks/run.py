@@ -1,16 +1,16 @@
-"""Measures lowerdeck beside ONNX Runtime and LiteRT, and prints a Markdown table.
+"""Measures lowerdeck beside ONNX Runtime, OpenVINO and LiteRT, and prints a Markdown table.
 
     python benchmarks/run.py                     the public models below, which it fetches or exports once
     python benchmarks/run.py resnet50 my.onnx    some of them, and files or folders of your own
 
-It needs `pip install '.[benchmarks]'`. Each model runs in a process of its own, through `lowerdeck bench`.
+It needs `pip install '.[benchmarks]'`. Each model runs in a process of its own, as in `lowerdeck bench`.
 """
 
 import argparse
 import json
-import math
 import platform
 import re
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,11 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
+
+from chart import chart
+
+HERE = Path(__file__).parent
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "litert": "LiteRT"}
 
 
 @dataclass(frozen=True)
@@ -80,14 +85,14 @@ def subjects(names: Sequence[str], cache: Path) -> Iterator[Path]:
             yield Path(name)
 
 
-def lowerdeck(*arguments: object) -> dict[str, Any]:
-    command = [sys.executable, "-m", "lowerdeck", *map(str, arguments), "--json"]
+def output_of(*arguments: object) -> dict[str, Any]:
+    command = [sys.executable, *map(str, arguments)]
     return json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 
 
 def fixed_shapes(path: Path) -> Iterator[str]:
     """A batch of 1, and 128 for any other open size."""
-    for port in lowerdeck("inspect", path)["inputs"]:
+    for port in output_of("-m", "lowerdeck", "inspect", path, "--json")["inputs"]:
         sizes = [size if isinstance(size, int) else 128 if axis else 1 for axis, size in enumerate(port["shape"] or ())]
         if sizes and sizes != port["shape"]:
             yield f"--shape={port['name']}={'x'.join(map(str, sizes))}"
@@ -97,7 +102,7 @@ def machine(threads: int) -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     parts = [named[1] if named else platform.machine(), f"{threads} threads"]
-    for package in ("lowerdeck", "onnxruntime", "ai-edge-litert"):
+    for package in ("lowerdeck", "onnxruntime", "openvino", "ai-edge-litert"):
         try:
             parts.append(f"{package} {version(package)}")
         except PackageNotFoundError:
@@ -113,34 +118,38 @@ def main() -> int:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=3, help="for each model on each runtime")
     parser.add_argument("--open-sizes", action="store_true", help="compile for any shape, not for the timed one")
+    parser.add_argument("--chart", type=Path, help="also draw the speed-ups in this SVG file")
     flags = parser.parse_args()
     try:
         paths = list(subjects(flags.models, flags.cache))
     except ImportError as error:
         parser.exit(1, f"error: getting the models needs {error.name}: pip install '.[benchmarks]'\n")
     print(f"{machine(flags.threads)}\n")
-    print("| Model | lowerdeck, ms | Peer | Peer, ms | Speed-up | First result, s | Outputs |")
-    print("| --- | ---: | --- | ---: | ---: | ---: | --- |")
-    speedups, failed = [], False
+    print(f"| Model | lowerdeck | {' | '.join(PEERS.values())} | Speed-up | First result, s |")
+    print("| --- |" + " ---: |" * (len(PEERS) + 3))
+    speedups, failed = {}, False
     for path in paths:
         try:
             options = [f"--{key}={getattr(flags, key)}" for key in ("target", "threads", "seconds")]
-            result = lowerdeck("bench", path, *options, *([] if flags.open_sizes else fixed_shapes(path)))
+            result = output_of(HERE / "one_model.py", path, *options, *([] if flags.open_sizes else fixed_shapes(path)))
         except subprocess.CalledProcessError as error:
             print(f"{path}: {error.stderr.strip() or f'status {error.returncode}'}", file=sys.stderr)
             failed = True
             continue
-        ours, beside, agreement = result["runtimes"].pop("lowerdeck"), "none | |", ""
-        for peer, theirs in result["runtimes"].items():
-            beside = f"{peer} | {theirs['median'] * 1e3:.3f} | {result['speedup']:.2f}x"
-            agreement = {True: "agree", False: "differ", None: ""}[result["outputs_agree"]]
-            speedups.append(result["speedup"])
-        print(
-            f"| {path.name} | {ours['median'] * 1e3:.3f} | {beside} | {ours['first_result']:.1f} | {agreement} |",
-            flush=True,
-        )
+        times = {name: latency["median"] * 1e3 for name, latency in result["runtimes"].items()}
+        if peers := [times[name] for name in PEERS if name in times]:
+            speedups[path.stem] = min(peers) / times["lowerdeck"]
+        cells = [path.stem + " (outputs differ)" * (result["outputs_agree"] is False)]
+        cells += [f"{times[name]:.3g}" if name in times else "" for name in ("lowerdeck", *PEERS)]
+        cells += [
+            f"{speedups[path.stem]:.2f}" if peers else "",
+            f"{result['runtimes']['lowerdeck']['first_result']:.1f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
     if speedups:
-        print(f"\nGeometric mean of the speed-ups: {math.prod(speedups) ** (1 / len(speedups)):.2f}x")
+        print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups.values()):.2f}")
+        if flags.chart:
+            flags.chart.write_text(chart(speedups))
     return int(failed)
 
 

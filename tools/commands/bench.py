@@ -1,12 +1,13 @@
 """`lowerdeck bench`: latency and compile time, beside the format's own runtime."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from ..data.feeding import inputs_for
 from ..opening import Opened, fed_signature, open_model, reference_for
-from ..peers import PEERS, PeerError, installed_peer, peer_runner
+from ..peers import PEERS, PeerError, Runner, installed_peer, peer_runner
 from ..references import judge
 from ..terminal import duration, print_json, progress, report, table
 from ..timing import measure, timed
@@ -29,7 +30,10 @@ def run(flags: Namespace) -> int:
     return 0
 
 
-def benchmark(opened: Opened, flags: Namespace) -> dict[str, Any]:
+def benchmark(
+    opened: Opened, flags: Namespace, rivals: Callable[[dict[str, Any]], dict[str, Runner]] = lambda inputs: {}
+) -> dict[str, Any]:
+    """`rivals` makes further runners for the inputs, which take turns with the others."""
     model, compile_seconds, compilation = opened.model, opened.seconds, reference_for(opened, flags)
     inputs = inputs_for(fed_signature(opened, flags), flags)
     runners = {"lowerdeck": lambda: model.run(inputs)}
@@ -51,12 +55,12 @@ def benchmark(opened: Opened, flags: Namespace) -> dict[str, Any]:
                 agree = all(difference.ok for difference in judge(compilation, peer, inputs, ours))
         except PeerError as error:
             report("note", error)
-        latencies = measure(runners, flags.seconds)
+        latencies = measure(runners | rivals(inputs), flags.seconds)
     return {
         "target": opened.target,
         "threads": opened.threads,
         "compile_seconds": compile_seconds,
-        "runtimes": {name: {**asdict(latency), "first_result": ready[name]} for name, latency in latencies.items()},
+        "runtimes": {name: {**asdict(latency), "first_result": ready.get(name)} for name, latency in latencies.items()},
         "speedup": latencies[peer].median / latencies["lowerdeck"].median if peer in latencies else None,
         "outputs_agree": agree,
     }
