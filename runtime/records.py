@@ -112,7 +112,9 @@ def _first_of(readers: Sequence[Reader]) -> Reader:
 
 @cache
 def _field_readers(kind: type) -> dict[str, Reader]:
-    hints = typing.get_type_hints(kind)
+    hints = kind.__annotations__
+    if any(isinstance(hint, str | typing.ForwardRef) for hint in hints.values()):  # else this only slows loading
+        hints = typing.get_type_hints(kind)
     return {name: _reader(hints[name]) for name in _field_names(kind)}
 
 
