@@ -33,7 +33,7 @@ class Indexer:
         return self._saturated(size, total) if self.saturating and may_overflow else total
 
     def _saturated(self, size: Size, wrapped: Value) -> Value:
-        """Wrapping arithmetic is exact whenever the result fits, however large its terms. Floats tell whether it does."""
+        """Wrapping arithmetic is exact whenever the result fits, however large its terms. Floats tell if it does."""
         function, estimate = self.function, constant(0, "double")
         for atoms, coefficient in sizes.terms_of(size).items():
             term = constant(coefficient, "double")
