@@ -6,8 +6,8 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...passes.interface import signature_of
-from ...passes.target import target_of
+from ...dialects.program import target_of
+from ...runtime import Signature
 from ...support.errors import InputError
 from ...support.files import replacing
 from ...support.memory import ALIGNMENT
@@ -36,9 +36,9 @@ def _stack(text: str) -> int:
     return max(scratch) + _OTHER_STACK_BYTES
 
 
-def write_c(module: ModuleOp, stem: Path) -> list[Path]:
+def write_c(module: ModuleOp, signature: Signature, stem: Path) -> list[Path]:
     """Writes `<stem>.o` and `<stem>.h`."""
-    name, signature = c_name(stem), signature_of(module)
+    name = c_name(stem)
     text, entry = module_text(module, prefix := f"{name}_native")
     digest = hashlib.sha256(repr((text, signature, entry.faults)).encode()).hexdigest()[:12]
     weights = f"{name}_weights_{digest}"

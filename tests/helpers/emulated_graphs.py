@@ -18,6 +18,7 @@ from lowerdeck.backends.llvm.c_output import write_c
 from lowerdeck.driver import Compilation
 from lowerdeck.frontends.options import ImportOptions
 from lowerdeck.frontends.sources import open_source
+from lowerdeck.passes.interface import signature_of
 from lowerdeck.runtime import CompiledModel
 from lowerdeck.testing import check_pipeline
 from lowerdeck.testing.strategies import ALL_TYPES, build_graph, generators_of
@@ -27,7 +28,8 @@ LAYERS = [motifs.batch_norm, motifs.siblings, motifs.channels_first_layer, motif
 
 def emulated_model(module, cpu, stem):
     compilation = Compilation(open_source(module), ImportOptions(), threads=2, cpu=cpu)
-    signature, program = compilation.built(lambda lowered: write_c(lowered, stem))[0], Program(stem, cpu)
+    signature, _ = compilation.built(lambda lowered: write_c(lowered, signature_of(lowered), stem))
+    program = Program(stem, cpu)
 
     def run(arguments):
         if isinstance(result := program.run(arguments)[0], Failure):

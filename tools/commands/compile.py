@@ -8,6 +8,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ...driver import Compilation, check_device_options, paused_collector
+from ...passes.interface import signature_of
 from ...runtime.saving import Saved
 from ...runtime.specializing import pinning_error
 from ...support.errors import InputError, NeedsInputs
@@ -56,7 +57,7 @@ def _write_c(compilation: Compilation, stem: Path) -> list[Path]:
 
     def write(module: ModuleOp) -> list[Path]:
         stem.parent.mkdir(parents=True, exist_ok=True)
-        return write_c(module, stem)
+        return write_c(module, signature_of(module), stem)
 
     c_name(stem)
     return compilation.built(write)[1]
