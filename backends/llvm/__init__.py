@@ -47,8 +47,9 @@ def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     kernels = [emit_kernel(kernel, cpu, declarations) for kernel in entry.kernels.values()]
     bits = 8 * cpu.vector_bytes
     tuning = f'"tune-cpu"="{cpu.name}"'
+    probes = '"probe-stack"="inline-asm"'  # so that scratch too large for the stack faults, and overwrites nothing
     attributes = [
-        f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" {tuning} }}',
+        f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" {tuning} {probes} }}',
         f"attributes #1 = {{ nounwind {tuning} }}",
         "!0 = !{}",
     ]

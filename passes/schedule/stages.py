@@ -64,6 +64,8 @@ def stage_of(survey: Survey, items: Size) -> Stage | None:
     bindings = {str(name): digit for (name, _), digit in zip(taken, digits)} | {str(variable): last * steps + STEP}
     stage = Stage(survey, bindings, steps, tuple(inner))
     for access in survey.accesses:
+        if access.constant is not None and access.is_reduced and access.varies_with(variable) and steps > 1:
+            return None  # weights are packed by tile, which a band could start in the middle of
         if access.constant is None and not access.is_private:
             tensor, offset = whole_of(access.op.tensor), ranges.simplify(sizes.substitute(access.offset, bindings))
             reach = _reach(offset, sizes.split_multiples(nn.type_of(tensor).count, items), items, ranges)
