@@ -88,15 +88,17 @@ def _float(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind)
         return _call(helpers, function, operands, kind, line)
     if function == "sign":
         return _call(helpers, "sign", operands, kind, f"return a < {zero} ? -{one} : a > {zero} ? {one} : a + {zero};")
-    if function == "rem" and kind.width > 1:  # in PoCL's fmod of vectors, one lane can spoil the others
-        lanes = ", ".join(f"fmod({lane_of('a', lane)}, {lane_of('b', lane)})" for lane in range(kind.width))
-        return _call(helpers, "rem", operands, kind, f"return ({kind})({lanes});")
+    name = _RENAMED.get(function, function)
+    if kind.width > 1 and (function == "rem" or (function == "pow" and kind.dtype != F32)):
+        # PoCL's versions for vectors of doubles are wrong for some large operands, and those for scalars are not.
+        lanes = ", ".join(f"{name}({lane_of('a', lane)}, {lane_of('b', lane)})" for lane in range(kind.width))
+        return _call(helpers, function, operands, kind, f"return ({kind})({lanes});")
     if function == "mod":
         moved = f"(rest < {zero}) != (b < {zero}) ? rest + b : rest"
         rest = _float(helpers, "rem", ["a", "b"], kind)
         lines = [f"const {kind} rest = {rest};", f"return rest == {zero} ? copysign({zero}, b) : {moved};"]
         return _call(helpers, "mod", operands, kind, *lines)
-    return f"{_RENAMED.get(function, function)}({', '.join(operands)})"
+    return f"{name}({', '.join(operands)})"
 
 
 def _wrapping(operator: str, a: str, b: str, kind: Kind) -> str:
