@@ -151,7 +151,7 @@ class _Planner:
             cycles = 0.0
             for stage, span in zip(stages, layout.steps):
                 plan, share = self.plan(stage.survey.kernel), span.count / stage.steps / count
-                rows = estimate(sizes.product(extent for _, extent in plan.row_axes), 1)
+                rows = max(estimate(sizes.product(extent for _, extent in plan.row_axes), 1), 1)
                 banded = any(str(variable) in stage.bindings for variable, _ in plan.row_axes)
                 waste = 1 + 1.5 / (rows * share) if banded and plan.rows > 1 else 1
                 cycles += self._cycles(stage.survey.kernel) * share * waste + _STAGE

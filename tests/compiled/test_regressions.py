@@ -7,6 +7,7 @@ from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
+from lowerdeck.support import sizes
 from lowerdeck.testing import assert_equivalent, check_pipeline
 
 F32 = np.float32
@@ -17,6 +18,13 @@ CASES = {
         lambda graph, x, w: x.apply(nn.ConvOp, w, strides=[3, 1], dilations=[1, 1], pads=[(1, 1), (2, 2)], groups=8),
         tensor(F32, 8, 0, "n", 8),
         tensor(F32, 2, 5, 1, 8),
+    ),
+    "a batch that is empty for small sizes": (
+        lambda graph, x, w: x.slice(0, 2, sizes.maximum(x.shape[0] - 2, 0)).apply(
+            nn.ConvOp, w, strides=[1, 2, 1], dilations=[2, 1, 2], pads=[(0, 0), (2, 0), (1, 1)], groups=3
+        ),
+        tensor(np.int32, "n", 3, 11, 1, 3),
+        tensor(np.int32, 1, 3, 1, 1, 6),
     ),
 }
 
