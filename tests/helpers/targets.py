@@ -1,6 +1,6 @@
 """The targets that end-to-end tests run on."""
 
-COMPILED = ("cpu",)
+COMPILED = ("cpu", "opencl")
 TARGETS = ("interp", *COMPILED)
 
 
