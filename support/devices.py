@@ -30,7 +30,7 @@ class Profile:
     usual: Limits  # for compiling without the device
 
 
-# The figures for CPUs are measured on PoCL. Those for GPUs are estimates from the vendors' specifications.
+# The rates for CPUs are checked against timings on PoCL. All the figures for GPUs are estimates.
 PROFILES = {
     "nvidia": Profile(256, 32, 8, 1, 16, (5000, 100, 40, 16), Limits(1024, 48 << 10, 1, 1)),
     "amd": Profile(256, 64, 4, 1, 16, (5000, 100, 40, 16), Limits(256, 64 << 10, 1, 1)),
