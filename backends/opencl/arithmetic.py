@@ -89,9 +89,10 @@ def _float(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind)
     if function == "sign":
         return _call(helpers, "sign", operands, kind, f"return a < {zero} ? -{one} : a > {zero} ? {one} : a + {zero};")
     name = _RENAMED.get(function, function)
-    if kind.width > 1 and (function == "rem" or (function == "pow" and kind.dtype != F32)):
-        # PoCL's versions for vectors of doubles are wrong for some large operands, and those for scalars are not.
-        lanes = ", ".join(f"{name}({lane_of('a', lane)}, {lane_of('b', lane)})" for lane in range(kind.width))
+    if kind.width > 1 and (function in ("rem", "sin", "cos", "tan") or (function == "pow" and kind.dtype != F32)):
+        # PoCL's versions for vectors are wrong for, or beside, some large operands, and those for scalars are not.
+        arguments = (", ".join(lane_of(letter, lane) for letter in "ab"[: len(operands)]) for lane in range(kind.width))
+        lanes = ", ".join(f"{name}({argument})" for argument in arguments)
         return _call(helpers, function, operands, kind, f"return ({kind})({lanes});")
     if function == "mod":
         moved = f"(rest < {zero}) != (b < {zero}) ? rest + b : rest"

@@ -1,5 +1,6 @@
 """Small graphs on which compiled code once went wrong."""
 
+import lowerdeck
 import numpy as np
 import pytest
 import targets
@@ -38,3 +39,11 @@ def test_case(case, target):
 @pytest.mark.parametrize("case", CASES)
 def test_case_scheduled_for_two_avx2_cores(case):
     assert_equivalent(pipeline(SetTarget("cpu", "x86-64-v3", threads=2)), module_of(*CASES[case]))
+
+
+@pytest.mark.parametrize("target", targets.COMPILED)
+def test_a_huge_angle_leaves_its_neighbours_alone(target):
+    x = np.tile(F32([0.0026, 1e10, 0.3, 1e-3, 0.01, 0.1, 2, 3e38]), 192)
+    module = module_of(lambda graph, x: [x.apply(kind) for kind in (nn.SinOp, nn.CosOp, nn.TanOp)], tensor(F32, x.size))
+    for got, function in zip(lowerdeck.compile(module, target=target)(x), (np.sin, np.cos, np.tan)):
+        np.testing.assert_allclose(got, function(x.astype(np.float64)), rtol=2e-6)
