@@ -60,6 +60,7 @@ def picture(pixels, form="png", **options):
         "[1.5, 2, 3, 4, 5, -6]",
         written(np.savetxt, VALUES, header="a comment"),
         "1.5,2,3\n4,5,-6",
+        "sep=,\n1.5,2,3\n,,\n4,5,-6\n,,\n",
         "1.5, 2, 3,\r\n\r\n4, 5, -6,\r\n",
         '\ufeff"a, first",b,c\n"1.5","2","3"\n4,5,-6\n',
         "größe;b;c\n1,5;2;3\n4;5;-6\n".encode("cp1252"),
@@ -69,7 +70,7 @@ def picture(pixels, form="png", **options):
         "0,1,2\n1.5,2.0,3.0\n4.0,5.0,-6.0\n",
         "1.5\n2\n3\n4\n5\n-6\n",
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_files_as_people_save_them(feed, content):
     got, _ = feed("float[n, 3]", content)
@@ -106,6 +107,8 @@ def test_types_and_shapes_that_have_one_reading(feed, kind, content, want):
         ("float[2, 3]", written(np.save, np.zeros(6, "f")), "has [6]"),
         ("float[n, 3]", "1,2,3\n4,5\n", "line 2: 2 values"),
         ("float[n, 3]", "1,2,3\n4,x,6\n", "line 2: 'x' is not a number"),
+        ("float[n, 3]", "1,2,3\n#DIV/0!,5,6\n", "line 2: '#DIV/0!' is not a number"),
+        ("float[n, 3]", "1,2,3\n#N/A,5,6\n", "line 2: '#N/A' is not a number"),
         ("float[n, 3]", "1,2,3\n4,,6\n", "line 2: a value is missing"),
         ("float[n, 3]", "a,b,c\n", "no numbers"),
         ("float[n, 3]", "[[1, 2, 3], [4]]", "differ in length"),
@@ -124,7 +127,7 @@ def test_types_and_shapes_that_have_one_reading(feed, kind, content, want):
         ("float[1, 3, h, 3]", picture(np.zeros((4, 4), np.uint8)), "--layout"),
         ("float[1, 3, 4, 5]", picture(np.zeros((4, 4), np.uint8))[:30], "cannot read the picture"),
     ],
-    ids=range(22),
+    ids=range(24),
 )
 def test_what_is_wrong_or_ambiguous_names_its_cause(feed, kind, content, cause):
     got, error = feed(kind, content)

@@ -115,8 +115,12 @@ def _number(cell: str, decimal_comma: bool) -> int | float | None:
     return _WORDS.get(cell.lower())
 
 
+# A row of empty cells, Excel's hint, or a comment. A spreadsheet's error, such as #N/A or #DIV/0!, is not a comment.
+_NO_DATA = re.compile(r"[\s,;]*|sep=.|\s*#(?!N/A|[A-Z/0]+[!?]|#+\s*[,;\t]).*")
+
+
 def _read_csv(path: Path, text: str) -> list[list[Any]]:
-    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip() and line.lstrip()[0] != "#"]
+    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not _NO_DATA.fullmatch(line)]
     last = re.sub(r'"[^"]*"', "", lines[-1][1]) if lines else ""
     delimiter = next((mark for mark in ";\t," if mark in last), None)
     try:
