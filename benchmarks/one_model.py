@@ -1,4 +1,4 @@
-"""`lowerdeck bench --json`, with OpenVINO beside the format's own runtime where it is installed. `run.py` calls this."""
+"""`lowerdeck bench --json`, with OpenVINO as one more peer where it is installed. `run.py` calls this."""
 
 import json
 import sys

@@ -48,8 +48,9 @@ def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     bits = 8 * cpu.vector_bytes
     tuning = f'"tune-cpu"="{cpu.name}"'
     probes = '"probe-stack"="inline-asm"'  # so that scratch too large for the stack faults, and overwrites nothing
+    vectors = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
     attributes = [
-        f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" {tuning} {probes} }}',
+        f"attributes #0 = {{ nounwind {vectors} {tuning} {probes} }}",
         f"attributes #1 = {{ nounwind {tuning} }}",
         "!0 = !{}",
     ]
