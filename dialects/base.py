@@ -14,9 +14,10 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def
+from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.traits import MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
@@ -136,7 +137,18 @@ def op_definition(cls: type[OpT]) -> type[OpT]:
     cls.PARAMETER_NAMES = tuple(names)
     for name in names:
         setattr(cls, name, _plain_property(name))
+    if cls.has_trait(MemoryWriteEffect):  # traits add up over base classes, and an op with an effect is not pure
+        cls.traits = traits_def(*(trait for trait in cls.traits if not isinstance(trait, Pure)))
     return cls
+
+
+class OpList(list[type[Op]]):
+    """The ops of one dialect."""
+
+    def define(self, cls: type[OpT]) -> type[OpT]:
+        """Decorates a class, as `op_definition` does, and adds it."""
+        self.append(defined := op_definition(cls))
+        return defined
 
 
 def _plain_property(name: str) -> property:

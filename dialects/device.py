@@ -27,16 +27,12 @@ from xdsl.traits import MemoryWriteEffect, NoTerminator, RecursiveMemoryEffect
 
 from ..support import sizes
 from .attributes import TensorType
-from .base import Op, OpT, expect, op_definition, param
+from .base import Op, OpList, expect, param
 from .host import KernelOp
 from .loop import MapOp, NestOp, enclosing
 
-OPS: list[type[Op]] = []
-
-
-def device_op(cls: type[OpT]) -> type[OpT]:
-    OPS.append(op_definition(cls))
-    return cls
+OPS = OpList()
+device_op = OPS.define
 
 
 @device_op

@@ -17,17 +17,13 @@ from xdsl.traits import IsolatedFromAbove, MemoryWriteEffect, NoTerminator
 from ..support import sizes
 from ..support.sizes import Expr, Size
 from .attributes import ShapedType, TensorType
-from .base import SHORT_TYPES, Axes, Op, OpT, expect, op_definition, param
+from .base import SHORT_TYPES, Axes, Op, OpList, expect, param
 from .program import check_block
 from .simd import dtype_of
 
-OPS: list[type[Op]] = []
+OPS = OpList()
+host_op = OPS.define
 ARENA_KEY = "lowerdeck.arena"  # on the module: the bytes that the buffers with an offset need
-
-
-def host_op(cls: type[OpT]) -> type[OpT]:
-    OPS.append(op_definition(cls))
-    return cls
 
 
 @irdl_attr_definition

@@ -19,16 +19,12 @@ from ..support.dtypes import DType
 from ..support.sizes import Expr, Size
 from . import nn
 from .attributes import ShapedType, TensorType
-from .base import SHORT_TYPES, Op, OpT, expect, op_definition, param
+from .base import SHORT_TYPES, Op, OpList, expect, param
 
 ROW, LANE = sizes.symbol("row"), sizes.symbol("lane")
 Tile = tuple[int, int]  # rows and lanes
-OPS: list[type[Op]] = []
-
-
-def simd_op(cls: type[OpT]) -> type[OpT]:
-    OPS.append(op_definition(cls))
-    return cls
+OPS = OpList()
+simd_op = OPS.define
 
 
 @irdl_attr_definition

@@ -22,15 +22,11 @@ from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, NoTer
 from ...support import dtypes, indices, sizes
 from ...support.sizes import Expr, Shape, Size
 from ..attributes import ShapedType, TensorType
-from ..base import Axes, Op, OpT, expect, op_definition, param
+from ..base import Axes, Op, OpList, expect, param
 from ..simd import REDUCTIONS, TileType, dtype_of, fits, tile_type
 
-OPS: list[type[Op]] = []
-
-
-def loop_op(cls: type[OpT]) -> type[OpT]:
-    OPS.append(op_definition(cls))
-    return cls
+OPS = OpList()
+loop_op = OPS.define
 
 
 @loop_op

@@ -9,26 +9,18 @@ from typing import Any, ClassVar
 import numpy as np
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import traits_def
-from xdsl.traits import MemoryWriteEffect, Pure
+from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ...support import dtypes, sizes
 from ...support.sizes import Shape, Size
 from .. import syntax
 from ..attributes import Param, ShapedType, TensorType
-from ..base import Op, OpT, expect, op_definition, show_type
+from ..base import Op, OpList, expect, show_type
 
 Tensor = SSAValue[TensorType]
-OPS: list[type[Op]] = []
-
-
-def nn_op(cls: type[OpT]) -> type[OpT]:
-    """Defines an op and adds it to the dialect."""
-    cls = op_definition(cls)
-    if cls.has_trait(MemoryWriteEffect):  # traits add up over base classes, and an op with an effect is not pure
-        cls.traits = traits_def(*(trait for trait in cls.traits if not isinstance(trait, Pure)))
-    OPS.append(cls)
-    return cls
+OPS = OpList()
+nn_op = OPS.define
 
 
 class Fault(Exception):
