@@ -5,12 +5,13 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
+from inspect import getclosurevars
 from itertools import groupby
 from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriterListener, PatternRewriteWalker, RewritePattern
 from xdsl.traits import Pure
@@ -44,6 +45,18 @@ def replace(op: Operation, rewriter: PatternRewriter, *values: nn.Value) -> None
     rewriter.replace(op, [], [value.ssa for value in fitted])
 
 
+def _matched_types(pattern: RewritePattern) -> Any:
+    """Its `op_types`, or the annotation that `op_type_rewrite_pattern` keeps in a closure, or else any op."""
+    method = pattern.match_and_rewrite
+    if getattr(method, "__qualname__", "").startswith("op_type_rewrite_pattern."):
+        return getclosurevars(method).nonlocals["expected_type"]
+    return getattr(pattern, "op_types", Operation)
+
+
+def _is_unused(op: Operation) -> bool:
+    return all(result.first_use is None for result in op.results)
+
+
 class _Applier(RewritePattern):
     """Tries the patterns in order, gives new ops the location of the op that they replace, and notices cycles.
 
@@ -51,10 +64,8 @@ class _Applier(RewritePattern):
     """
 
     def __init__(self, patterns: Sequence[RewritePattern], op_count: int) -> None:
-        # A pattern that names its `op_types` is not even called for other ops.
-        self.patterns_for = cache(
-            lambda kind: [p for p in patterns if issubclass(kind, getattr(p, "op_types", object))]
-        )
+        typed = [(pattern, _matched_types(pattern)) for pattern in patterns]
+        self.patterns_for = cache(lambda kind: [pattern for pattern, types in typed if issubclass(kind, types)])
         self.limit = 500 + 4 * op_count
         self.generations: dict[int, int] = {}  # by id, so as not to keep erased weights alive
         self.recent: deque[RewritePattern] = deque(maxlen=100)
@@ -62,7 +73,7 @@ class _Applier(RewritePattern):
         self.rewrites = 0
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if op.results and all(result.first_use is None for result in op.results) and is_trivially_dead(op):
+        if op.results and _is_unused(op) and is_trivially_dead(op):
             rewriter.erase(op)
             return
         self.matched = op
@@ -91,11 +102,21 @@ class _Applier(RewritePattern):
             )
 
 
+class _Walker(PatternRewriteWalker):
+    """Visits only the ops that may match or be dead. For most passes, those are few."""
+
+    def _populate_worklist(self, op: Operation | Region | Block) -> None:
+        assert isinstance(self.pattern, _Applier)
+        for inner in reversed(list(op.walk())):  # the worklist is a stack
+            if self.pattern.patterns_for(type(inner)) or _is_unused(inner):
+                self._worklist.push(inner)
+
+
 def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> None:
     """Until none matches. Then what is dead goes."""
     applier = _Applier(patterns, sum(1 for _ in module.walk()))
     listener = PatternRewriterListener(operation_insertion_handler=[applier.adopt])
-    PatternRewriteWalker(applier, listener=listener).rewrite_module(module)
+    _Walker(applier, listener=listener).rewrite_module(module)
     remove_dead_ops(module)
 
 
@@ -156,10 +177,8 @@ def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:
         defined = op.defined_symbols() if isinstance(op, Op) else ()
         while defined and unread:
             needed |= mentioned_symbols(unread.pop())
-        removable = bool(op.results or defined) and (
-            op.has_trait(Pure) or isinstance(op, nn.NNOp | nn.ControlOp | nn.BindSizeOp)
-        )
-        if removable and all(result.first_use is None for result in op.results) and needed.isdisjoint(defined):
+        unneeded = (op.results or defined) and _is_unused(op) and needed.isdisjoint(defined)
+        if unneeded and (op.has_trait(Pure) or isinstance(op, nn.NNOp | nn.ControlOp | nn.BindSizeOp)):
             block.erase_op(op)
             continue
         unread.append(op)

@@ -58,8 +58,9 @@ class Graph:
     @staticmethod
     def before(op: Operation, rewriter: Builder | None = None) -> Graph:
         """For the ops that replace `op`, which inherit its location."""
-        graph = Graph(rewriter or Builder(InsertPoint.before(op)))
-        graph.builder.insertion_point = InsertPoint.before(op)
+        place = InsertPoint.before(op)
+        graph = Graph(rewriter or Builder(place))
+        graph.builder.insertion_point = place
         graph.location = op.location
         return graph
 

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from xdsl.irdl import operand_def, result_def
+from xdsl.utils.exceptions import VerifyException
 
 from ...support import dtypes
 from ...support.dtypes import BOOL, DType
@@ -32,7 +33,8 @@ class ElementwiseOp(NNOp):
     def result_dtype(cls, *types: TensorType, **parameters: Any) -> DType:
         dtype = same_dtype(*types)
         kind = "b" if dtype == BOOL else "f" if dtypes.is_float(dtype) else "i"
-        expect(kind in cls.ACCEPTS, f"{cls.name} does not take {dtype}")
+        if kind not in cls.ACCEPTS:
+            raise VerifyException(f"{cls.name} does not take {dtype}")
         return dtype
 
     @classmethod
@@ -343,7 +345,8 @@ class CastOp(ElementwiseOp):
 
     @classmethod
     def result_dtype(cls, x: TensorType, *, to: DType) -> DType:
-        expect(to in dtypes.NAMES, f"{to} is not an element type")
+        if to not in dtypes.NAMES:
+            raise VerifyException(f"{to} is not an element type")
         return to
 
     @staticmethod

@@ -117,7 +117,8 @@ def shape_of(value: SSAValue) -> Shape:
 
 def same_dtype(*types: TensorType) -> dtypes.DType:
     for other in types[1:]:
-        expect(other.dtype == types[0].dtype, f"element types must agree, but are {types[0].dtype} and {other.dtype}")
+        if other.dtype != types[0].dtype:  # not `expect`, since numpy is slow to name a type
+            raise VerifyException(f"element types must agree, but are {types[0].dtype} and {other.dtype}")
     return types[0].dtype
 
 

@@ -94,9 +94,8 @@ class SpellOutNarrowCast(RewritePattern):
     def match_and_rewrite(self, op: nn.CastOp, rewriter: PatternRewriter) -> None:
         if computes_narrow(op):
             x = nn.Graph.before(op, rewriter).wrap(op.input)
-            replace(
-                op, rewriter, x.cast(op.to) if x.array is not None or x.dtype == op.to else _encode(_decode(x), op.to)
-            )
+            needs_no_kernel = x.array is not None or x.dtype == op.to
+            replace(op, rewriter, x.cast(op.to) if needs_no_kernel else _encode(_decode(x), op.to))
 
 
 class SelectBits(RewritePattern):
@@ -113,8 +112,9 @@ class SelectBits(RewritePattern):
 class ComputeWide(RewritePattern):
     """op(x: f16) → cast(op(cast(x) to f32)) to f16"""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if isinstance(op, nn.NNOp) and not isinstance(op, nn.CastOp) and computes_narrow(op):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.NNOp, rewriter: PatternRewriter) -> None:
+        if not isinstance(op, nn.CastOp) and computes_narrow(op):
             graph = nn.Graph.before(op, rewriter)
             wide = graph.build_all(type(op), *(widen(graph.wrap(operand)) for operand in op.operands), **op.parameters)
             replace(op, rewriter, *(new.cast(nn.type_of(old).dtype) for new, old in zip(wide, op.results)))

@@ -53,10 +53,8 @@ def _same(a: nn.Value, b: nn.Value) -> bool:
     return bool((a.array == b.array).all())
 
 
-def _picks_elements(op: Operation) -> bool:
-    """Whether each result is an element of the first operand. A window of nothing but padding is not."""
-    if not isinstance(op, nn.PoolOp):
-        return isinstance(op, nn.ReshapeOp | nn.SliceOp | nn.GatherOp)
+def _picks_elements(op: nn.PoolOp) -> bool:
+    """Whether each result is an element of the input. A window of nothing but padding is not."""
     if op.kind != "max" or op.window is None or set(op.dilations) != {1}:
         return False
     pairs = () if isinstance(op.pads, str) else op.pads
@@ -77,11 +75,13 @@ class TransposeBeforeDequantize(RewritePattern):
 class PickBeforeDequantize(RewritePattern):
     """pick(dequantize(q, s, z)) → dequantize(pick(q), s, z), for a reshape, slice, gather or max pool and one scale"""
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        parts = _parts(op, rewriter, op.operands[0]) if _picks_elements(op) else None
-        if parts is None or parts.varies_along() or not isinstance(op, nn.NNOp):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: nn.ReshapeOp | nn.SliceOp | nn.GatherOp | nn.PoolOp, rewriter: PatternRewriter
+    ) -> None:
+        if (parts := _parts(op, rewriter, op.input)) is None or parts.varies_along():
             return
-        if isinstance(op, nn.PoolOp) and not parts.keeps_order:
+        if isinstance(op, nn.PoolOp) and not (_picks_elements(op) and parts.keeps_order):
             return
         picked = parts.stored.apply(type(op), *map(parts.stored.graph.wrap, op.operands[1:]), **op.parameters)
         replace(op, rewriter, dequantized(picked, parts.scale.reshape([]), parts.zero_point.reshape([])))

@@ -71,6 +71,7 @@ class CombineConstants(Rule):
     """max(max(x, a), b) → max(x, max(a, b)), and so for the other ops that are associative without rounding"""
 
     op_types = COMMUTATIVE
+    fed_by = COMMUTATIVE
 
     def rewrite(self, op: nn.BinaryOp, a: Value, b: Value) -> Value | None:
         inner, outer = (a, b) if b.array is not None else (b, a)
@@ -178,6 +179,7 @@ class SinkBroadcast(Rule):
     """f(broadcast(x), y) → broadcast(f(x, y)). A constant that repeats itself counts as a broadcast."""
 
     op_types = nn.ElementwiseOp
+    fed_by = (nn.BroadcastOp, nn.ConstantOp)
 
     def rewrite(self, op: nn.ElementwiseOp, *operands: Value) -> Value | None:
         shape = shape_of(op.result)
@@ -203,6 +205,7 @@ class SinkReshape(Rule):
     """f(reshape(x), c) → reshape(f(x, c)), which puts `f` next to the op that computes `x`"""
 
     op_types = nn.ElementwiseOp
+    fed_by = nn.ReshapeOp
 
     def rewrite(self, op: nn.ElementwiseOp, *operands: Value) -> Value | None:
         shape = shape_of(op.result)
@@ -231,6 +234,7 @@ class SinkPad(Rule):
     """f(pad(x, v), c) → pad(f(x, c), f(v, c)), which brings a quantised or a float16 pad to its convolution"""
 
     op_types = nn.ElementwiseOp
+    fed_by = nn.PadOp
 
     def rewrite(self, op: nn.ElementwiseOp, *operands: Value) -> Value | None:
         padded = next((x for x in operands if isinstance(x.ssa.owner, nn.PadOp)), None)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from xdsl.ir import Operation
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
 from ...dialects.nn import Value
@@ -76,11 +76,8 @@ def _shifted(value: Value, shift: np.ndarray) -> Value:
 class FoldAffineAfter(RewritePattern):
     """(conv(x, w) + b) * s + t → conv(x, w * s) + (b * s + t), and so for a matmul"""
 
-    op_types = CONTRACTIONS
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, CONTRACTIONS):
-            return
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.ConvOp | nn.MatmulOp, rewriter: PatternRewriter) -> None:
         graph = nn.Graph.before(op, rewriter)
         x, weights = map(graph.wrap, op.operands)
         if (array := _foldable(weights)) is None:

@@ -19,12 +19,15 @@ class Rule(RewritePattern):
     """Gives an op of one result another value. It may build ops and then give up: they are taken out again."""
 
     op_types: ClassVar[type | tuple[type, ...]]
+    fed_by: ClassVar[type | tuple[type, ...]] = ()  # if given, it is tried only where such an op gives an operand
 
     def rewrite(self, op: Any, *operands: nn.Value) -> nn.Value | None:
         raise NotImplementedError
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if not isinstance(op, self.op_types):
+            return
+        if self.fed_by and not any(isinstance(operand.owner, self.fed_by) for operand in op.operands):
             return
         graph, previous = nn.Graph.before(op), op.prev_op
         try:

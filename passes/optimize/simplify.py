@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.ir import Operation
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
 from ...dialects import nn
@@ -19,14 +18,9 @@ _KNOWN = (nn.ConstantOp, nn.SizesOp)
 class FoldConstants(RewritePattern):
     """An op whose operands are constants, or whose result has no element, is a constant."""
 
-    op_types = nn.NNOp
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if (
-            not isinstance(op, nn.NNOp)
-            or len(op.results) != 1
-            or not isinstance(kind := op.results[0].type, nn.TensorType)
-        ):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.NNOp, rewriter: PatternRewriter) -> None:
+        if len(op.results) != 1 or not isinstance(kind := op.results[0].type, nn.TensorType):
             return
         if 0 in kind.shape and sizes.is_static(kind.shape):
             rewriter.replace(op, nn.ConstantOp(np.zeros(sizes.static(kind.shape), kind.dtype)))
@@ -37,24 +31,22 @@ class FoldConstants(RewritePattern):
 class DropSettledCheck(RewritePattern):
     """A check or an assertion that always holds goes."""
 
-    op_types = (nn.AssertOp, nn.CheckOp)
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.AssertOp | nn.CheckOp, rewriter: PatternRewriter) -> None:
         if isinstance(op, nn.AssertOp):
             known = nn.constant_array(op.condition)
             if known is not None and known.all():
                 rewriter.erase(op)
-        elif isinstance(op, nn.CheckOp) and op.requirement.holds:
+        elif op.requirement.holds:
             rewriter.erase(op)
 
 
 class InlineTakenBranch(RewritePattern):
     """if true { a } else { b } → a"""
 
-    op_types = nn.IfOp
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if not isinstance(op, nn.IfOp) or op.defines or (known := nn.constant_array(op.condition)) is None:
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.IfOp, rewriter: PatternRewriter) -> None:
+        if op.defines or (known := nn.constant_array(op.condition)) is None:
             return
         region = op.then_region if known else op.else_region
         end = nn.yielded(region)
