@@ -50,9 +50,8 @@ def installed_rewrites() -> Rewrites:
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         with _reporting(f"the plug-in '{entry.name}' ({entry.value})"):
             loaded = entry.load()
-            found |= _rewrites_among(
-                vars(loaded).values() if isinstance(loaded, ModuleType) else [loaded], entry.module
-            )
+            members = vars(loaded).values() if isinstance(loaded, ModuleType) else [loaded]
+            found |= _rewrites_among(members, entry.module)
     return found
 
 

@@ -213,7 +213,3 @@ def mentioned_symbols(op: Operation) -> frozenset[str]:
     values = [attribute.data for attribute in op.properties.values() if isinstance(attribute, Param)]
     arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
     return sizes.symbols_of([values, shapes_of([*op.results, *arguments])])
-
-
-def ops_of(region: Region, kind: type[OpT]) -> Iterator[OpT]:
-    return (op for op in region.walk() if isinstance(op, kind))

@@ -60,12 +60,15 @@ def ports(main: FuncOp, side: str) -> list[Port]:
     """The "inputs" or the "outputs". Hand-written IR may leave them out, and gets numbered names."""
     rows = main.attributes.get(side)
     if not isinstance(rows, Param):
-        types = [value.type for value in (main.args if side == "inputs" else returned(main).operands)]
-        return [Port(f"{side[:-1]}{position}", _form_of(kind)) for position, kind in enumerate(types)]
+        return numbered_ports(side.removesuffix("s"), main.args if side == "inputs" else returned(main).operands)
     return [
         Port(row) if isinstance(row, str) else Port(row[0], row[1], Quantization(*row[2]) if row[2] else None)
         for row in rows.data
     ]
+
+
+def numbered_ports(stem: str, values: Sequence[SSAValue]) -> list[Port]:
+    return [Port(f"{stem}{position}", _form_of(value.type)) for position, value in enumerate(values)]
 
 
 def _form_of(kind: Attribute) -> Form:

@@ -239,6 +239,5 @@ def _edited(example: Counterexample, results: Sequence[SSAValue], cuts: dict[SSA
     main.update_function_type()
     main.attributes.pop(RANGES_KEY, None)
     program.set_ports(main, "inputs", ports)
-    forms: list[Any] = ["tensor" if isinstance(value.type, nn.TensorType) else "sequence" for value in results]
-    program.set_ports(main, "outputs", [Port(f"y{i}", form) for i, form in enumerate(forms)])
+    program.set_ports(main, "outputs", program.numbered_ports("y", results))
     return replace(example, module=module, inputs=None if example.inputs is None else inputs)

@@ -23,7 +23,6 @@ from ..dialects.nn import Value
 from ..passes.rewriting import remove_dead_ops
 from ..support import dtypes, sizes
 from ..support.dtypes import BOOL, F32, DType
-from ..support.interface import Port
 from ..support.sizes import Shape, Size
 from .values import RANGES_KEY, STYLES, make_array
 
@@ -204,8 +203,7 @@ class Draft:
         program.returned(main).operands = outputs
         main.update_function_type()
         for side, stem, values in (("inputs", "x", main.args), ("outputs", "y", outputs)):
-            forms = ["tensor" if isinstance(value.type, nn.TensorType) else "sequence" for value in values]
-            program.set_ports(main, side, [Port(f"{stem}{i}", form) for i, form in enumerate(forms)])  # pyright: ignore
+            program.set_ports(main, side, program.numbered_ports(stem, values))
         rows = [(f"x{x.index}", *self.ranges[x]) for x in main.args if x in self.ranges]
         if rows:
             main.attributes[RANGES_KEY] = Param(tuple(rows))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from typing import IO
 
 from ..backends.table import backend_for
 from ..support.errors import InputError, LowerdeckError
@@ -50,6 +51,9 @@ def fuzz(
         report.failures.append(Failure(seed, description))
         on_failure(report.failures[-1])
 
+    def is_over() -> bool:
+        return time.monotonic() >= deadline or len(report.failures) >= MAX_FAILURES
+
     while True:
         # -P keeps the working folder off the path, where a folder of the user's could shadow a package.
         command = [sys.executable, "-P", "-m", f"{__package__}.fuzz_worker", target, against, str(seed)]
@@ -67,7 +71,7 @@ def fuzz(
                     if event == "failed":
                         fail(text)
                     seed += 1
-                    if time.monotonic() >= deadline or len(report.failures) >= MAX_FAILURES:
+                    if is_over():
                         return report
                 worker.wait()
             finally:
@@ -79,9 +83,9 @@ def fuzz(
         report.graphs += 1
         fail(f"the process ended with status {worker.returncode}\n{last_words}\nIR:\n{running}")
         seed += 1
-        if time.monotonic() >= deadline or len(report.failures) >= MAX_FAILURES:
+        if is_over():
             return report
 
 
-def _started(command: list[str], errors: object) -> subprocess.Popen[str]:
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, text=True)  # pyright: ignore
+def _started(command: list[str], errors: IO[str]) -> subprocess.Popen[str]:
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors, text=True)

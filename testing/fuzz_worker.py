@@ -39,9 +39,8 @@ def generate(seed: int, against: str) -> ModuleOp:
     # A few kinds of ops at a time meet each other far more often than all of them together would.
     ops = chance.choice([None, None, COMMON, chance.sample(COMMON, 4)])
     types = chance.choice([ALL_TYPES, [dtypes.F32], [dtypes.F32], [dtypes.I8, dtypes.U8, dtypes.I16, dtypes.I32]])
-    return build_graph(
-        chance.randrange, generators_of(ops), max_ops, types, room=chance.choice([VOLUME, VOLUME, LARGE])
-    )
+    room = chance.choice([VOLUME, VOLUME, LARGE])
+    return build_graph(chance.randrange, generators_of(ops), max_ops, types, room=room)
 
 
 def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:

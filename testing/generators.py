@@ -34,12 +34,12 @@ def _ops(base: type) -> list[Any]:
     return [kind for kind in nn.OPS if issubclass(kind, base)]
 
 
-def plain(shape: Shape) -> bool:
-    return declarable(*shape)
-
-
 def filled(shape: Shape) -> bool:
     return all(sizes.at_most(1, size) or (declarable(size) and size != 0) for size in shape)
+
+
+def _indexable(shape: Shape) -> bool:
+    return filled(shape) and declarable(*shape)
 
 
 def _axes(d: Draft, rank: int) -> list[int]:
@@ -191,7 +191,7 @@ def _indices(d: Draft, x: Value, clamp: bool = False) -> tuple[int, list[Value]]
 
 @generates(nn.GatherOp)
 def gather(d: Draft) -> Value:
-    x, clamp = d.tensor(ANY, SOME_AXES, lambda shape: filled(shape) and plain(shape)), d.one_in(3)
+    x, clamp = d.tensor(ANY, SOME_AXES, _indexable), d.one_in(3)
     axis, indices = _indices(d, x, clamp)
     return x.apply(nn.GatherOp, *indices, axis=axis, clamp=clamp)
 
@@ -199,7 +199,7 @@ def gather(d: Draft) -> Value:
 @generates(nn.ScatterOp)
 def scatter(d: Draft) -> Value:
     combine = d.one_of(["set", "add", "mul", "min", "max"])
-    x = d.tensor(COMPUTED if combine == "set" else NUMBERS, SOME_AXES, lambda shape: filled(shape) and plain(shape))
+    x = d.tensor(COMPUTED if combine == "set" else NUMBERS, SOME_AXES, _indexable)
     axis, indices = _indices(d, x)
     picked = nn.GatherOp.infer_type(*(y.type for y in (x, *indices)), axis=axis, clamp=False)  # pyright: ignore
     return x.apply(nn.ScatterOp, d.leaf(x.dtype, picked.shape), *indices, axis=axis, combine=combine)

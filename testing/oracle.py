@@ -95,18 +95,16 @@ class _Disturbed(Interpreter):
         if isinstance(op, (*_EXACT, nn.MinOp, nn.MaxOp)) or kind in ("max", "min", "set"):
             return 0.0
         own, wide = ml_dtypes.finfo(result.dtype), np.finfo(_working_type(result.dtype))
-        size, ulps = np.nan_to_num(np.abs(result.astype(np.float64)), posinf=0), ULPS * float(wide.eps)
+        size, ulps = _finite_size(result), ULPS * float(wide.eps)
         if self.regrouped and isinstance(op, nn.AddOp | nn.SubOp):
-            return sum(np.nan_to_num(np.abs(x.astype(np.float64)), posinf=0) for x in operands) * float(own.eps)
+            return sum(map(_finite_size, operands)) * float(own.eps)
         if function := _ROUNDED.get(type(op)):
-            exact = function(*(x.astype(np.float64).astype(np.longdouble) for x in operands)) == result.astype(
-                np.float64
-            )
-            return np.where(exact, 0, size * float(own.eps))
+            precise = function(*(x.astype(np.float64).astype(np.longdouble) for x in operands))
+            return np.where(precise == result.astype(np.float64), 0, size * float(own.eps))
         error = size * max(ulps, float(own.eps)) + float(wide.tiny) * (result == 0)
         if isinstance(op, nn.ElementwiseOp | nn.ScatterOp):
             return error
-        finite = [np.nan_to_num(np.abs(x.astype(np.float64)), posinf=0) for x in operands]
+        finite = [_finite_size(x) for x in operands]
         if isinstance(op, CustomOp):  # nothing is known of its steps, but they pass through its operands
             return error + ulps * max(x.max(initial=0) for x in [size, *finite])
         if isinstance(op, nn.SoftmaxOp):
@@ -130,6 +128,11 @@ class _Disturbed(Interpreter):
             magnitude = np.where(sound, magnitude, np.inf)
         largest = magnitude**op.p if isinstance(op, nn.PoolOp) and kind == "lp" else magnitude
         return np.where(largest > wide.max, np.inf, size * float(own.eps) + ulps * magnitude)
+
+
+def _finite_size(array: np.ndarray) -> np.ndarray:
+    """The magnitudes in float64, with 0 for NaN and infinities."""
+    return np.nan_to_num(np.abs(array.astype(np.float64)), posinf=0)
 
 
 def _working_type(dtype: dtypes.DType) -> dtypes.DType:
@@ -166,8 +169,7 @@ def _allowance(want: np.ndarray) -> Any:
     if not dtypes.is_float(want.dtype) or want.dtype in dtypes.STORAGE_ONLY:
         return 0.0
     info = ml_dtypes.finfo(want.dtype)
-    size = np.nan_to_num(np.abs(want.astype(np.float64)), posinf=0)
-    return size * float(info.eps) * (1 if want.itemsize < 4 else 16) + float(info.tiny)
+    return _finite_size(want) * float(info.eps) * (1 if want.itemsize < 4 else 16) + float(info.tiny)
 
 
 @dataclass(frozen=True)
@@ -212,12 +214,11 @@ def _mismatch(got: Any, want: Any, variants: Sequence[Any], regrouped: Sequence[
         allowed = _allowance(right)
         for number, other in enumerate(others):
             moved = _distance(other, right)
-            allowed = np.maximum(
-                allowed, MARGIN * (moved if number < len(variants) else np.where(moved < JUMP, moved, 0))
-            )
+            if number >= len(variants):
+                moved = np.where(moved < JUMP, moved, 0)
+            allowed = np.maximum(allowed, MARGIN * moved)
         if (wrong := _distance(have, right) > allowed).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
-            return (
-                f"{have[at]!s} in place of {right[at]!s} at {list(at)} ({wrong.sum()} of {wrong.size} elements differ)"
-            )
+            share = f"{wrong.sum()} of {wrong.size} elements differ"
+            return f"{have[at]!s} in place of {right[at]!s} at {list(at)} ({share})"
     return None

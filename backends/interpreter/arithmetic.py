@@ -8,13 +8,13 @@ import numpy as np
 
 from ...dialects import simd
 from ...dialects.nn.elementwise import DividingOp
+from ...dialects.nn.op import COMBINE
 from ...support import dtypes
 from ...support.dtypes import BOOL, F32, F64, I32, DType
 
 # Takes results, and the magnitudes that their rounding errors are relative to. Gives other results that are as right.
 Blur = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _APPROXIMATED = """exp expm1 log log1p erf sigmoid sin sinh asin asinh cos cosh acos acosh tan tanh atan atanh pow
 atan2""".split()  # noqa: SIM905
 

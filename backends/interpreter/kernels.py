@@ -11,6 +11,7 @@ import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import loop, nn, simd
+from ...dialects.nn.op import COMBINE
 from ...dialects.simd import Tile, tile_of
 from ...support import dtypes, sizes
 from ...support.errors import UnsupportedError
@@ -126,9 +127,8 @@ class KernelRun:
                 points[str(op.symbol)] = np.maximum(np.minimum(wide, points.index(op.extent) - 1), 0)
             case loop.DefineOp():
                 points[str(op.symbol)] = value = points.index(op.value)
-                _require_below(
-                    value, points.index(op.extent), f"defines {op.symbol} as {{0}}, which is not below {{1}}"
-                )
+                message = f"defines {op.symbol} as {{0}}, which is not below {{1}}"
+                _require_below(value, points.index(op.extent), message)
             case loop.WhenOp():
                 if (chosen := points.where(points.each(points.index(op.low) < points.index(op.high)))).count:
                     self.run_block(chosen, op.body.block)
@@ -155,7 +155,7 @@ class KernelRun:
         points[window] = column(np.arange(points.count) * size)
 
     def _reduce(self, points: Points, op: loop.ReduceOp) -> np.ndarray:
-        dtype, combine, tile = op.result.type.dtype, arithmetic.COMBINE[op.kind], tile_of(op.result)
+        dtype, combine, tile = op.result.type.dtype, COMBINE[op.kind], tile_of(op.result)
         totals = np.full((points.count, *tile), loop.identity(op.kind, dtype), arithmetic.accumulator(dtype))
         is_blurred = self.blur is not None and dtypes.is_float(dtype) and op.kind in ("add", "mul")
         magnitudes = np.zeros(totals.shape if is_blurred else 0)

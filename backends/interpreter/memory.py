@@ -74,9 +74,8 @@ class Memory:
     def read(self, offsets: np.ndarray, nests: Sequence[Rivals] = (), journal: Journal | None = None) -> np.ndarray:
         for nest in nests:
             if (foreign := self._is_foreign(nest, "writers", offsets)).any():
-                raise Race(
-                    f"reads element {offsets[foreign][0]}, which another of its {nest.called} writes", nest.depth
-                )
+                message = f"reads element {offsets[foreign][0]}, which another of its {nest.called} writes"
+                raise Race(message, nest.depth)
             self._mark(nest, "readers", offsets, journal)
         if self.written is not None and not (written := self.written[offsets]).all():
             raise Violation(f"reads element {offsets[~written][0]} of a buffer before anything has written it")

@@ -36,10 +36,8 @@ def index_type(kernel: host.KernelOp) -> str:
             return [size for item in value for size in expressions(item)]
         return [value] if isinstance(value, int | Expr) else []
 
-    used = {
-        size for op in ops if not isinstance(op, simd.ConstantOp) for size in expressions((*op.parameters.values(),))
-    }
-    return "int" if all(magnitude(size) < 1 << 31 for size in used) else "long"
+    parameters = tuple(value for op in ops if not isinstance(op, simd.ConstantOp) for value in op.parameters.values())
+    return "int" if all(magnitude(size) < 1 << 31 for size in set(expressions(parameters))) else "long"
 
 
 class Indexer:

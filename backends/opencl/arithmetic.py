@@ -14,6 +14,8 @@ from .source import Helpers, Kind, lane_of
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _RENAMED = {"abs": "fabs", "round": "rint", "rem": "fmod"}
+# The helper's name, the device's own result `r`, and one Newton step from there.
+_REFINED = {"div": ("divide", "a / b", "fma(-r, b, a) / b"), "sqrt": ("root", "sqrt(a)", "fma(-r, r, a) / (r + r)")}
 
 
 def compute(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind, result: Kind) -> str:
@@ -65,20 +67,18 @@ def _boolean(function: str, a: str, b: str, negation: str) -> str:
 
 def _float(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind) -> str:
     zero, one = kind.number(0), kind.number(1)
-    if function in ("div", "sqrt") and kind.dtype == F32:
-        rough, rest, step = (
-            ("a / b", "fma(-r, b, a)", "b") if function == "div" else ("sqrt(a)", "fma(-r, r, a)", "(r + r)")
-        )
+    if function in _REFINED and kind.dtype == F32:
+        name, rough, correction = _REFINED[function]
         lines = [
             f"const {kind} r = {rough};",
             "#ifdef LOOSE_ROUNDING  // the device's own result may be a few ulp off, which one Newton step repairs",
-            f"const {kind} better = r + {rest} / {step};",
+            f"const {kind} better = r + {correction};",
             f"return isfinite(better) && r != {zero} ? better : r;",
             "#else",
             "return r;",
             "#endif",
         ]
-        return _call(helpers, "divide" if function == "div" else "root", operands, kind, *lines)
+        return _call(helpers, name, operands, kind, *lines)
     if function in _OPERATORS:
         return f" {_OPERATORS[function]} ".join(operands)
     if function == "neg":

@@ -33,9 +33,9 @@ def _source(value: SSAValue) -> SSAValue:
 
 
 def _kernel(kernel: host.KernelOp) -> plan.Kernel:
-    local_bytes = sizes.total(_bytes(op.result) for op in kernel.body.ops if isinstance(op, device.LocalOp))
+    local_bytes = sum(sizes.static(_bytes(op.result) for op in kernel.body.ops if isinstance(op, device.LocalOp)))
     groups, symbols = sizes.product(extent for _, extent in kernel.axes), tuple(map(str, kernel.sizes))
-    return plan.Kernel(kernel.symbol, _plain(groups), items_of(kernel).count, int(str(local_bytes)), symbols)
+    return plan.Kernel(kernel.symbol, _plain(groups), items_of(kernel).count, local_bytes, symbols)
 
 
 class HostProgram:

@@ -5,12 +5,13 @@ A register tile becomes one variable for each of its rows, or for each 16 lanes 
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import device, host, loop, simd
+from ...dialects import device, host, loop, nn, simd
 from ...dialects.base import node_name
 from ...dialects.simd import LANE, Tile, dtype_of, tile_of
 from ...support import dtypes, indices, sizes
@@ -206,7 +207,7 @@ class _Emitter:
         return Run(self.indexer, self.memories[op.buffer], chunk.width, offset, is_contiguous, real)
 
     def _declare_memory(self, value: SSAValue, space: str) -> None:
-        dtype, count = dtype_of(value), max(int(str(value.type.count)), 1)  # pyright: ignore
+        dtype, count = dtype_of(value), max(math.prod(sizes.static(nn.shape_of(value))), 1)
         name = f"{'shared' if space == 'local' else 'own'}{len(self.memories)}"
         self.memories[value] = Memory(name, space, dtype)
         widths = [tile_of(v)[1] for use in value.uses for v in use.operation.results]
@@ -234,11 +235,8 @@ class _Emitter:
             else:
                 self._assign(result, lambda *at, initial=initial: self._at(initial, *at), qualifier="")
             self.values[argument] = self.values[result]
-        start, end, name = (
-            indexer.text(op.start),
-            indexer.text(extent),
-            indexer.declare(str(variable), writer.depth + 1),
-        )
+        start, end = indexer.text(op.start), indexer.text(extent)
+        name = indexer.declare(str(variable), writer.depth + 1)
         goes_on = f" && {self._lane(op.results[0], 0, 0)}" if op.exits else ""
         head = f"for ({indexer.kind} {name} = {start}; {name} < {end}{goes_on}; {name}++)"
         with writer.block(*[f"#pragma unroll {op.unroll}"] * (op.unroll > 1), head):

@@ -10,7 +10,7 @@ from ...support import sizes
 from ...support.dtypes import BOOL, U8, DType
 from ...support.sizes import Size
 from .addressing import Indexer
-from .source import Kind, lane_of, stored_type
+from .source import Kind, lane_of, literal, stored_type
 
 WIDEST = 16
 
@@ -86,7 +86,7 @@ class Run:
                 f"return vload{width}(0, lanes);",
             )
             return f"{name}(&{self._element(0)}, {self.indexer.text(self.real)})"
-        zero = kind.of(kind.dtype)._replace(width=1).number(0)
+        zero = literal(0, kind.dtype)
         lanes = [f"{test} ? {self._element(at)} : {zero}" if test else self._element(at) for at, test in self._lanes()]
         lanes += [zero] * (width - len(lanes))
         return lanes[0] if width == 1 else f"({kind})({', '.join(lanes)})"

@@ -3,7 +3,8 @@
 from xdsl.ir import Dialect
 
 from ..attributes import ArrayData, Param, TensorType
-from .builder import Graph, Value, common_shape
+from .broadcasting import common_shape
+from .builder import Graph, Value
 from .constants import AssertOp, BindSizeOp, CheckOp, ConstantOp, IotaOp, SizesOp, constant_array
 from .control import ControlOp, IfOp, LoopOp, YieldOp, yielded
 from .detection import GreedySelectOp, NmsOp

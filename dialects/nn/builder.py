@@ -7,11 +7,9 @@ from __future__ import annotations
 
 import itertools
 import keyword
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -26,11 +24,12 @@ from .. import program
 from ..attributes import ShapedType, TensorType
 from ..base import OpT, expect, node_location
 from . import elementwise as ew
-from .constants import SIZE_LIMIT, AssertOp, BindSizeOp, CheckOp, ConstantOp, IotaOp, constant_array
+from .broadcasting import common_shape, may_stretch
+from .constants import SIZE_LIMIT, AssertOp, BindSizeOp, ConstantOp, IotaOp, check_op, constant_array
 from .folding import SYMBOLIC_LIMIT, fold, known_sizes, object_array, sizes_op
 from .indexing import GatherOp, ScatterOp
 from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, ReshapeOp, SliceOp, TransposeOp
-from .op import NNOp, Requirement, aligned, replaced, simplest
+from .op import NNOp, Requirement, aligned, replaced
 from .reductions import MatmulOp, ReduceOp, ScanOp
 
 # Bytes that one graph may spend on folded constants, beyond 8 for each byte that it is given. They are all kept alive.
@@ -98,9 +97,8 @@ class Graph:
         if not may_fold or (constants := fold(op)) is None:
             return [self.wrap(result) for result in self.insert(op).results]
         op.erase()
-        self._allowance -= (
-            0 if is_view else sum(made.array.nbytes for made in constants if isinstance(made, ConstantOp))
-        )
+        if not is_view:
+            self._allowance -= sum(made.array.nbytes for made in constants if isinstance(made, ConstantOp))
         return [self.wrap(self.insert(constant).result) for constant in constants]
 
     def build(self, kind: type[NNOp], /, *operands: Value, **parameters: Any) -> Value:
@@ -150,7 +148,7 @@ class Graph:
         for value, shape in zip(values, shapes):
             wanted = common[len(common) - len(shape) :]
             # A size that is 1 only when the others are too needs no stretching: the op checks that they agree.
-            target = [have if have == 1 or not _may_stretch(have, want) else want for have, want in zip(shape, wanted)]
+            target = [have if have == 1 or not may_stretch(have, want) else want for have, want in zip(shape, wanted)]
             stretched.append(value.broadcast([*target, *value.shape[len(shape) :]]))
         return stretched
 
@@ -216,7 +214,7 @@ class Graph:
         need = Requirement(low, high, message, equal)
         expect(not need.fails, need.explain())
         if not need.holds:
-            self.insert(CheckOp.make(low=low, high=high, message=message, equal=equal))
+            self.insert(check_op(need))
 
     def require_all(self, condition: Value, message: str) -> None:
         if condition.array is None or not condition.array.all():
@@ -231,64 +229,12 @@ class Graph:
         self.insert(BindSizeOp.make([ones.reduce("add", [0]).reshape([]).ssa], symbol=count))
         # Each false element lands in a spare last slot.
         slots = self.select(mask, self.build(ScanOp, ones, kind="add", axis=0) - 1, count)
-        return self.build(ScatterOp, self.full([count + 1], 0, I64), self.iota(length), slots, axis=0).slice(
-            0, 0, count
-        )
+        positions = self.build(ScatterOp, self.full([count + 1], 0, I64), self.iota(length), slots, axis=0)
+        return positions.slice(0, 0, count)
 
 
 def _is_small(kind: Attribute) -> bool:
     return isinstance(kind, TensorType) and isinstance(kind.count, int) and kind.count <= SYMBOLIC_LIMIT
-
-
-def _may_stretch(have: Size, want: Size) -> bool:
-    """Whether `have` can be 1 while `want` is not."""
-    if have == want or isinstance(have, int) or sizes.at_most(2, have):
-        return False
-    if (have.terms.get((), 0) - 1) % math.gcd(*(factor for atoms, factor in have.terms.items() if atoms)):
-        return False  # such as 2 * n
-    if name := sizes.symbol_name(have):
-        return sizes.substitute(want, {name: 1}) != 1
-    atom = have.atom
-    return not (atom and atom.kind == "min" and want in atom.args and any(sizes.at_most(2, a) for a in atom.args))
-
-
-def _broadcast_size(parts: Iterable[Size]) -> Size:
-    """Sizes that are all either 1 or n broadcast to n: their maximum, unless one is 0."""
-    ordered = sorted(parts, key=str)
-    return reduce(sizes.maximum, ordered) * reduce(sizes.minimum, ordered, 1)
-
-
-def _broadcast_parts(size: Size) -> frozenset[Size]:
-    """The sizes that `size` is the broadcast of, so that broadcasting with one of them again changes nothing."""
-
-    def leaves(size: Size) -> Iterator[Size]:
-        atom = size.atom if isinstance(size, Expr) else None
-        return itertools.chain(*map(leaves, atom.args)) if atom and atom.kind == "min" else iter([size])
-
-    for atoms in sizes.terms_of(size):
-        for atom in atoms:
-            parts = frozenset(leaves(atom.as_size())) - {1}
-            if len(parts) > 1 and _broadcast_size(parts) == size:
-                return parts
-    return frozenset([size])
-
-
-def common_shape(*shapes: Shape) -> Shape:
-    """numpy's broadcast of shapes whose open sizes may be 1."""
-
-    def common(a: Size, b: Size) -> Size:
-        parts = _broadcast_parts(a) | _broadcast_parts(b)
-        options = [have for have, other in ((a, b), (b, a)) if not _may_stretch(have, other)]
-        options = options or [size for size in (a, b) if _broadcast_parts(size) == parts]
-        return simplest(options) if options else _broadcast_size(parts)
-
-    result = []
-    for column in aligned(shapes):
-        size = column[0] if column else 1
-        for other in column[1:]:
-            size = common(size, other)
-        result.append(size)
-    return tuple(result)
 
 
 def _binary(kind: type[ew.ElementwiseOp], swapped: bool = False) -> Callable[[Value, Any], Value]:
@@ -469,9 +415,8 @@ class Value:
 
     def mean(self, axes: Iterable[int], keep: bool = True) -> Value:
         axes = sorted({self.axis(axis) for axis in axes})
-        return (self.widened().reduce("add", axes, keep) / sizes.product(self.shape[axis] for axis in axes)).cast(
-            self.dtype
-        )
+        count = sizes.product(self.shape[axis] for axis in axes)
+        return (self.widened().reduce("add", axes, keep) / count).cast(self.dtype)
 
     def as_condition(self) -> Value:
         """The one element, as a boolean scalar."""

@@ -147,6 +147,10 @@ class CheckOp(Op):
         expect(isinstance(self.message, str), "the message must be a string")
 
 
+def check_op(need: Requirement) -> CheckOp:
+    return CheckOp.make(low=need.low, high=need.high, message=need.message, equal=need.equal)
+
+
 @nn_op
 class AssertOp(Op):
     """Stops the run unless every element is true.

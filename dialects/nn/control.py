@@ -56,14 +56,21 @@ class ControlOp(Op):
         for declared, actual in zip(self.result_types, types):
             if isinstance(declared, SequenceType) and actual == EmptySequenceType.of(declared.dtype):
                 continue
-            fits = (
-                type(declared) is type(actual) and isinstance(declared, ShapedType) and isinstance(actual, ShapedType)
+            expect(
+                _fits(actual, declared, values), f"{show_type(actual)} does not fit the result {show_type(declared)}"
             )
-            if isinstance(declared, ShapedType) and isinstance(actual, ShapedType):
-                shape = sizes.substitute(declared.shape, values)
-                fits = fits and (declared.dtype, declared.rank) == (actual.dtype, actual.rank)
-                fits = fits and all(want is None or want == have for want, have in zip(shape, actual.shape))
-            expect(fits, f"{show_type(actual)} does not fit the result {show_type(declared)}")
+
+
+def alike(a: ShapedType, b: ShapedType) -> bool:
+    """Whether they differ at most in their sizes."""
+    return type(a) is type(b) and (a.dtype, a.rank) == (b.dtype, b.rank)
+
+
+def _fits(actual: Attribute, declared: Attribute, symbols: dict[str, Size]) -> bool:
+    if not isinstance(declared, ShapedType) or not isinstance(actual, ShapedType) or not alike(declared, actual):
+        return False
+    shape = sizes.substitute(declared.shape, symbols)
+    return all(want is None or want == have for want, have in zip(shape, actual.shape))
 
 
 @nn_op

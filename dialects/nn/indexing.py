@@ -18,6 +18,7 @@ from ...support.sizes import Shape, Size
 from ..attributes import TensorType
 from ..base import expect, param
 from .op import (
+    COMBINE,
     Fault,
     NNOp,
     Requirement,
@@ -107,7 +108,7 @@ class ScatterOp(NNOp):
 
     @staticmethod
     def infer_type(x: TensorType, updates: TensorType, *indices: TensorType, axis: int, combine: str) -> TensorType:
-        one_of(combine, "set", "add", "mul", "min", "max")
+        one_of(combine, "set", *COMBINE)
         same_dtype(x, updates)
         expect(len(_picked_shape(x, indices, axis)) == updates.rank, "the updates' rank does not fit the indices")
         return x
@@ -128,8 +129,7 @@ class ScatterOp(NNOp):
             result[key] = updates
         else:
             result = widened(x).copy()
-            function = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}[combine]
-            function.at(result, key, widened(updates))
+            COMBINE[combine].at(result, key, widened(updates))
         return result
 
 

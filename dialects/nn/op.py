@@ -19,6 +19,7 @@ from ..attributes import Param, ShapedType, TensorType
 from ..base import Op, OpList, expect, show_type
 
 Tensor = SSAValue[TensorType]
+COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 OPS = OpList()
 nn_op = OPS.define
 

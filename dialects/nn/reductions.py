@@ -12,6 +12,7 @@ from ...support.dtypes import BOOL, DType
 from ..attributes import TensorType
 from ..base import expect, param
 from .op import (
+    COMBINE,
     NNOp,
     Requirement,
     broadcast_requirements,
@@ -61,9 +62,8 @@ class ReduceOp(AxisOp):
     @staticmethod
     def evaluate(x: np.ndarray, *, kind: str, axes: tuple[int, ...]) -> np.ndarray:
         lowest, highest = dtypes.extremes(x.dtype)
-        rules = {"add": (np.add, 0), "mul": (np.multiply, 1), "max": (np.maximum, lowest), "min": (np.minimum, highest)}
-        function, identity = rules[kind]
-        return function.reduce(precise(x), axes, keepdims=True, initial=identity)
+        identity = {"add": 0, "mul": 1, "max": lowest, "min": highest}[kind]
+        return COMBINE[kind].reduce(precise(x), axes, keepdims=True, initial=identity)
 
 
 @nn_op

@@ -14,7 +14,7 @@ from ...support.sizes import Expr, Size
 from ..attributes import ShapedType, TensorType
 from ..base import Op, expect, show_type
 from .builder import Graph, Value
-from .control import IfOp, LoopOp, YieldOp
+from .control import IfOp, LoopOp, YieldOp, alike
 from .sequences import EmptySequenceType, SequenceType
 
 # Takes the trip's number and the state; gives the condition (None to go on), the next state and the items to stack.
@@ -29,13 +29,11 @@ def _joined(graph: Graph, a: ShapedType, b: ShapedType, local: set[str], defines
     """A type that both fit. A tensor's differing sizes become symbols, which are added to `defines`."""
     if a.dtype == b.dtype and {type(a), type(b)} == {EmptySequenceType, SequenceType}:
         a = b = a if isinstance(a, SequenceType) else b
-    alike = type(a) is type(b) and (a.dtype, a.rank) == (b.dtype, b.rank)
-    expect(alike, f"a value cannot be both {show_type(a)} and {show_type(b)}")
+    expect(alike(a, b), f"a value cannot be both {show_type(a)} and {show_type(b)}")
     shape: list[Any] = []
     for have, other in zip(a.shape, b.shape):
-        if (isinstance(a, TensorType) and have in defines) or (
-            have == other and sizes.symbols_of(have).isdisjoint(local)
-        ):
+        is_shared = have == other and sizes.symbols_of(have).isdisjoint(local)
+        if is_shared or (isinstance(a, TensorType) and have in defines):
             shape.append(have)
         elif isinstance(a, TensorType):
             defines.append(graph.fresh_symbol())

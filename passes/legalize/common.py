@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...dialects import nn
+from ...dialects.nn.constants import check_op
 from ...support import dtypes
 from ...support.dtypes import DType
 from ...support.sizes import Size
@@ -25,7 +26,7 @@ def check_at_run_time(graph: nn.Graph, *needs: nn.Requirement) -> None:
     """Even one that is sure to fail waits for the run, which may never take this branch."""
     for need in needs:
         if not need.holds:
-            graph.insert(nn.CheckOp.make(low=need.low, high=need.high, message=need.message, equal=need.equal))
+            graph.insert(check_op(need))
 
 
 def define(graph: nn.Graph, symbol: Size, value: nn.Value | Size) -> None:

@@ -46,9 +46,8 @@ def _divisor(graph: nn.Graph, op: nn.PoolOp, dtype: DType) -> nn.Value:
     assert op.window is not None
     shape, counts = nn.shape_of(op.input), nn.shape_of(op.result)
     divisor = graph.constant(1, dtype)
-    for axis, (taps, stride, dilation, (before, after)) in enumerate(
-        zip(op.window, op.strides, op.dilations, pads_of(op)), start=1
-    ):
+    geometry = zip(op.window, op.strides, op.dilations, pads_of(op))
+    for axis, (taps, stride, dilation, (before, after)) in enumerate(geometry, start=1):
         low, high = (-before, shape[axis] + after) if op.count_include_pad else (0, shape[axis])
         last = (counts[axis] - 1) * stride + (taps - 1) * dilation - before
         overhangs = op.ceil_mode or not (op.count_include_pad or sizes.at_most(after, 0))

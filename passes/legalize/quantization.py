@@ -9,8 +9,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import nn
 from ...dialects.nn.quantization import centered, split_scale
 from ...support import dtypes
-from ...support.dtypes import F32, F64, I32, I64
+from ...support.dtypes import F64, I32, I64
 from ..rewriting import PatternPass, replace
+from .common import widen
 
 Limits = tuple[Any, Any]
 
@@ -23,10 +24,6 @@ def _operands(op: nn.QuantizationOp, rewriter: PatternRewriter) -> list[nn.Value
 def _finish(op: nn.QuantizationOp, rewriter: PatternRewriter, value: nn.Value) -> None:
     """A parameter that was left out, or reduced to a scalar, may have been what gave the result its shape."""
     replace(op, rewriter, value.cast(op.result.type.dtype).broadcast(op.result.type.shape))
-
-
-def _widened(x: nn.Value) -> nn.Value:
-    return x if x.dtype == F64 else x.cast(F32)
 
 
 def _compact(array: np.ndarray) -> np.ndarray:
@@ -114,7 +111,7 @@ class ExpandQuantize(RewritePattern):
     def match_and_rewrite(self, op: nn.QuantizeOp, rewriter: PatternRewriter) -> None:
         x, scale, zero_point = _operands(op, rewriter)
         limits = dtypes.extremes(zero_point.dtype)
-        _finish(op, rewriter, _rounded(_widened(x / scale), op.rounding, zero_point, limits))
+        _finish(op, rewriter, _rounded(widen(x / scale), op.rounding, zero_point, limits))
 
 
 class ExpandDequantize(RewritePattern):
@@ -123,7 +120,7 @@ class ExpandDequantize(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.DequantizeOp, rewriter: PatternRewriter) -> None:
         stored, scale, zero_point = _operands(op, rewriter)
-        scale = _widened(scale)
+        scale = widen(scale)
         _finish(op, rewriter, centered(stored, zero_point, I32).cast(scale.dtype) * scale)
 
 

@@ -14,6 +14,7 @@ from ...dialects import nn
 from ...dialects.nn.quantization import centered, dequantized
 from ...support import sizes
 from ...support.dtypes import F32, I32
+from ...support.sizes import Size
 from ..rewriting import PatternPass, producer, replace
 
 MAX_DEPTH = (2**31 - 1) // (255 * 255)  # of a sum of 8-bit products that cannot overflow
@@ -62,6 +63,12 @@ def _picks_elements(op: nn.PoolOp) -> bool:
     return fits and all(sizes.at_most(1, size) for size in nn.shape_of(op.input)[1:-1])
 
 
+def _depth(op: nn.FilterOp | nn.MatmulOp) -> Size:
+    """The number of terms in each sum."""
+    shape = nn.shape_of(op.operands[1])
+    return shape[-2] if isinstance(op, nn.MatmulOp) else sizes.product(shape[:-1])
+
+
 class TransposeBeforeDequantize(RewritePattern):
     """transpose(dequantize(q, s, z)) → dequantize(transpose(q), transpose(s), transpose(z))"""
 
@@ -96,10 +103,10 @@ class MultiplyIntegers(RewritePattern):
         if a is None or b is None or a.stored.dtype.itemsize > 1 or b.stored.dtype.itemsize > 1:
             return
         if isinstance(op, nn.MatmulOp):
-            depth, factors_out = b.stored.shape[-2], -1 not in a.varies_along() and -2 not in b.varies_along()
+            factors_out = -1 not in a.varies_along() and -2 not in b.varies_along()
         else:
-            depth, factors_out = sizes.product(b.stored.shape[:-1]), not a.varies_along() and b.varies_along() <= {-1}
-        if factors_out and sizes.at_most(depth, MAX_DEPTH):
+            factors_out = not a.varies_along() and b.varies_along() <= {-1}
+        if factors_out and sizes.at_most(_depth(op), MAX_DEPTH):
             x, weights = (centered(parts.stored, parts.zero_point) for parts in (a, b))
             sums = x.apply(type(op), weights, **op.parameters | {"accumulator": I32})
             replace(op, rewriter, dequantized(sums, a.scale * b.scale, x.graph.constant(0, I32)))
@@ -129,8 +136,7 @@ def _largest_sum(sums: nn.Value) -> int:
         op = op.input.owner
     if not isinstance(op, nn.FilterOp | nn.MatmulOp) or not all(map(_is_centered_byte, op.operands)):
         return 2**31
-    shape = nn.shape_of(op.operands[1])
-    depth = shape[-2] if isinstance(op, nn.MatmulOp) else sizes.product(shape[:-1])
+    depth = _depth(op)
     return depth * 255 * 255 if isinstance(depth, int) else 2**31
 
 

@@ -188,6 +188,5 @@ class Packed:
         outer, inner = sizes.product(shape[: op.axis]), sizes.product(shape[op.axis + 1 :])
         if outer == 1 or self.length == 0:
             return self.flat
-        return self.flat.reshape([outer * total, inner]).gather(
-            _rows_of_pieces(self.sizes_along(op.axis), outer, total)
-        )
+        pieces = self.flat.reshape([outer * total, inner])
+        return pieces.gather(_rows_of_pieces(self.sizes_along(op.axis), outer, total))

@@ -200,8 +200,7 @@ class LegalizeSequences(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = program.main_function(op)
-        if any(map(_is_sequence, main.args)) or any(
-            _is_sequence(value) for inner in main.walk() for value in inner.results
-        ):
+        results = (value for inner in main.walk() for value in inner.results)
+        if any(map(_is_sequence, (*main.args, *results))):
             _Conversion(main).run()
             remove_dead_ops(op)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...dialects import nn
 from ...dialects.nn import Value, shape_of
-from ...support import dtypes, sizes
+from ...support import dtypes
 from ...support.dtypes import BOOL, DType
-from .rules import CONTRACTIONS, Rule, compact, either_way, operands_of, scalar
+from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, compact, either_way, never_crops, operands_of, scalar
 
 COMMUTATIVE = (nn.AddOp, nn.MulOp, nn.MinOp, nn.MaxOp, nn.AndOp, nn.OrOp, nn.XorOp)
 
@@ -130,7 +130,7 @@ class MultiplyByExactReciprocal(Rule):
 
     def rewrite(self, op: nn.DivOp, x: Value, divisor: Value) -> Value | None:
         number = scalar(divisor)
-        if x.dtype not in (dtypes.F32, dtypes.F64) or number is None:
+        if x.dtype not in WIDE_FLOATS or number is None:
             return None
         fraction, exponent = math.frexp(number)
         return x * (1 / number) if abs(fraction) == 0.5 and abs(exponent) < 100 else None
@@ -244,7 +244,7 @@ class SinkPad(Rule):
         x, fill = operands_of(padded, nn.PadOp)
         if pad.mode != "constant" or any(scalar(y) is None for y in (fill, *operands) if y is not padded):
             return None
-        if not all(sizes.at_most(0, count) for pair in pad.pads for count in pair):
+        if not never_crops(pad.pads):
             return None  # what is cropped away might fault
 
         def applied(value: Value) -> Value:

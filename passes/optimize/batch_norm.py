@@ -8,9 +8,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import nn
 from ...dialects.nn import Value
-from ...support import dtypes
 from ..rewriting import PatternPass, replace
-from .rules import CONTRACTIONS, Rule, along_last_axis, may_be_rewritten
+from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, along_last_axis, may_be_rewritten
 
 # A larger shift may cancel most of its operand, and the digits that would be left are lost in a sum of products.
 SHIFT_LIMIT = 16
@@ -66,7 +65,7 @@ def _scaled(weights: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
 
 
 def _foldable(weights: Value) -> np.ndarray | None:
-    return weights.array if weights.dtype in (dtypes.F32, dtypes.F64) and may_be_rewritten(weights) else None
+    return weights.array if weights.dtype in WIDE_FLOATS and may_be_rewritten(weights) else None
 
 
 def _shifted(value: Value, shift: np.ndarray) -> Value:

@@ -8,6 +8,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
+from ...dialects.nn.constants import check_op
 from ...support.sizes import Size
 from ..rewriting import remove_dead_ops
 
@@ -35,8 +36,7 @@ def _pin(block: Block, checked: set[tuple[Size, bool]]) -> None:
             block.erase_op(op)
         elif isinstance(op, nn.NNOp):
             for need in filter(is_new, op.open_requirements()):
-                check = nn.CheckOp.make(low=need.low, high=need.high, message=need.message, equal=need.equal)
-                nn.Graph.before(op).insert(check)
+                nn.Graph.before(op).insert(check_op(need))
         # A symbol that a loop defines has other values inside it and after it, and no check before it can name one.
         for region in op.regions:
             for inner in region.blocks:

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 from ...dialects import nn
 from ...dialects.nn import Value
-from ...support import dtypes, sizes
+from ...support import sizes
 from ..rewriting import PatternPass, producer
-from .rules import Rule, either_way, operands_of, scalar
+from .rules import WIDE_FLOATS, Rule, either_way, operands_of, scalar
 
 Axes = tuple[int, ...]
-WIDE_FLOATS = (dtypes.F32, dtypes.F64)
 
 
 def _reduced(value: Value, kind: str) -> tuple[Value, Axes] | None:
@@ -191,13 +190,9 @@ class RecognizeGelu(Rule):
 
     def rewrite(self, op: nn.ErfOp, argument: Value) -> Value | None:
         pair = operands_of(argument, nn.DivOp)
-        if (
-            not pair
-            or argument.dtype not in WIDE_FLOATS
-            or not math.isclose(scalar(pair[1]) or 0, 2**0.5, rel_tol=1e-3)
-        ):
+        if not pair or argument.dtype not in WIDE_FLOATS or (divisor := scalar(pair[1])) is None:
             return None
-        return (pair[0] * (1 / scalar(pair[1]))).apply(nn.ErfOp)
+        return (pair[0] * (1 / divisor)).apply(nn.ErfOp) if math.isclose(divisor, 2**0.5, rel_tol=1e-3) else None
 
 
 def _is_relu6_of_shifted(value: Value) -> bool:

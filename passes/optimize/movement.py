@@ -10,7 +10,7 @@ from ...dialects.nn.op import replaced
 from ...support import dtypes, sizes
 from ...support.sizes import Shape
 from ..rewriting import producer
-from .rules import Rule, may_be_rewritten, operands_of, scalar
+from .rules import Rule, may_be_rewritten, never_crops, operands_of, scalar
 
 
 def transposed(x: Value, perm: Sequence[int]) -> Value:
@@ -22,10 +22,6 @@ def transposed(x: Value, perm: Sequence[int]) -> Value:
 def sliced(x: Value, starts: Sequence[sizes.Size], steps: Sequence[sizes.Size], shape: Shape) -> Value:
     whole = all(start == 0 and (step == 1 or size == 1) for start, step, size in zip(starts, steps, shape))
     return x if whole and shape == x.shape else x.apply(nn.SliceOp, starts=starts, steps=steps, shape=shape)
-
-
-def _never_crops(pads: Sequence[Sequence[sizes.Size]]) -> bool:
-    return all(sizes.at_most(0, count) for pair in pads for count in pair)
 
 
 def _summed(first: Sequence[Shape], second: Sequence[Shape]) -> list[Shape]:
@@ -147,7 +143,7 @@ class MergePads(Rule):
         if all(sizes.at_most(count, 0) for pair in op.pads for count in pair):
             return sliced(x, [-before for before, _ in op.pads], [1] * x.rank, shape_of(op.result))
         inner = producer(x.ssa, nn.PadOp)
-        if not inner or not inner.mode == op.mode == "constant" or not _never_crops(inner.pads + op.pads):
+        if not inner or not inner.mode == op.mode == "constant" or not never_crops(inner.pads + op.pads):
             return None
         if inner.value is not op.value:
             return None
@@ -167,7 +163,7 @@ class FoldPadIntoWindow(Rule):
             return None
         source, value = operands_of(x, nn.PadOp)
         own = dtypes.extremes(x.dtype)[0] if isinstance(op, nn.PoolOp) and op.kind == "max" else 0
-        if scalar(value) != own or not _never_crops(pad.pads):
+        if scalar(value) != own or not never_crops(pad.pads):
             return None
         return source.apply(type(op), *weights, **op.parameters | {"pads": _summed(pad.pads[1:-1], op.pads)})
 

@@ -10,9 +10,10 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import nn
 from ...dialects.nn import shape_of
-from ...support import dtypes
+from ...support import dtypes, sizes
 
 CONTRACTIONS = (nn.ConvOp, nn.MatmulOp)
+WIDE_FLOATS = (dtypes.F32, dtypes.F64)
 
 
 class Rule(RewritePattern):
@@ -88,6 +89,10 @@ def along_last_axis(value: nn.Value, result: nn.Value) -> np.ndarray | None:
     if array is None or array.ndim > result.rank or array.size not in (1, result.shape[-1]):
         return None
     return array.reshape(-1) if array.size and all(size == 1 for size in array.shape[:-1]) else None
+
+
+def never_crops(pads: nn.Pads) -> bool:
+    return all(sizes.at_most(0, count) for pair in pads for count in pair)
 
 
 def may_be_rewritten(weights: nn.Value) -> bool:
