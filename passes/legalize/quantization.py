@@ -11,13 +11,14 @@ from ...dialects.nn.quantization import centered, split_scale
 from ...support import dtypes
 from ...support.dtypes import F64, I32, I64
 from ..rewriting import PatternPass, replace
-from .common import widen
+from .common import check_at_run_time, widen
 
 Limits = tuple[Any, Any]
 
 
 def _operands(op: nn.QuantizationOp, rewriter: PatternRewriter) -> list[nn.Value]:
     graph = nn.Graph.before(op, rewriter)
+    check_at_run_time(graph, *op.open_requirements())  # the formulas would stretch an open size that is 1
     return [graph.wrap(operand) for operand in op.operands]
 
 

@@ -12,8 +12,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import nn
 from ...dialects.nn.quantization import centered, dequantized
-from ...support import sizes
-from ...support.dtypes import F32, I32
+from ...support import dtypes, sizes
+from ...support.dtypes import F32, I32, DType
 from ...support.sizes import Size
 from ..rewriting import PatternPass, producer, replace
 
@@ -44,6 +44,8 @@ class _Parts(NamedTuple):
 def _parts(op: Operation, rewriter: PatternRewriter, value: SSAValue) -> _Parts | None:
     source = producer(value, nn.DequantizeOp)
     if source is None or source.result.type != nn.type_of(source.input).with_dtype(F32):
+        return None
+    if any(source.open_requirements()):  # moving or joining the op would lose them
         return None
     return _Parts(*map(nn.Graph.before(op, rewriter).wrap, source.operands))
 
@@ -122,7 +124,7 @@ class AddIntegerBias(RewritePattern):
             return
         sums, bias = (b, a) if a.stored.array is not None else (a, b)
         if bias.stored.array is not None and _largest_sum(sums.stored) + _peak(bias.stored.array) < 2**31:
-            replace(op, rewriter, dequantized(sums.stored + bias.stored, sums.scale, sums.zero_point))
+            replace(op, rewriter, dequantized(sums.stored.apply(nn.AddOp, bias.stored), sums.scale, sums.zero_point))
 
 
 def _peak(array: np.ndarray) -> int:
@@ -144,12 +146,17 @@ def _is_centered_byte(value: SSAValue) -> bool:
     if (array := nn.constant_array(value)) is not None:
         return _peak(array) <= 255
     if subtraction := producer(value, nn.SubOp):
-        zero_point = nn.constant_array(subtraction.rhs)
-        cast = producer(subtraction.lhs, nn.CastOp)
-        if cast is None or zero_point is None or nn.type_of(cast.input).dtype.itemsize > 1:
-            return False
-        return np.array_equal(zero_point.astype(nn.type_of(cast.input).dtype), zero_point)
-    return (cast := producer(value, nn.CastOp)) is not None and nn.type_of(cast.input).dtype.itemsize == 1
+        byte, zero_point = _byte_behind(subtraction.lhs), nn.constant_array(subtraction.rhs)
+        return byte is not None and zero_point is not None and np.array_equal(zero_point.astype(byte), zero_point)
+    return _byte_behind(value) is not None
+
+
+def _byte_behind(value: SSAValue) -> DType | None:
+    """The type of the integer of at most 8 bits that was cast to this signed one."""
+    if not (cast := producer(value, nn.CastOp)) or not dtypes.is_signed(cast.to):
+        return None
+    source = nn.type_of(cast.input).dtype
+    return source if dtypes.is_integer(source) and source.itemsize == 1 else None
 
 
 class RectifyIntegers(RewritePattern):
@@ -168,6 +175,8 @@ class JoinPair(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.QuantizeOp, rewriter: PatternRewriter) -> None:
         if (parts := _parts(op, rewriter, op.input)) is None or not parts.keeps_order:
+            return
+        if any(op.open_requirements()):
             return
         stored, (scale, zero_point) = parts.stored, map(parts.stored.graph.wrap, op.operands[1:])
         if parts.is_sum:

@@ -7,7 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 from legalizing import ENGINES, compile_on, module_of, tensor
+from lowerdeck import RunError
 from lowerdeck.dialects import nn
+from lowerdeck.dialects.nn.quantization import dequantized
 
 pytestmark = pytest.mark.parametrize("engine", ENGINES)
 
@@ -98,3 +100,37 @@ def test_dequantize_per_axis(engine):
         np.array([[255], [8]], "u1"),
     )
     assert run(engine, nn.DequantizeOp, stored, scales, points).tolist() == [[-127.5, 0], [-2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"), [(nn.QuantizeOp, "f4"), (nn.DequantizeOp, "i1"), (nn.RequantizeOp, "i4")], ids=["q", "dq", "rq"]
+)
+def test_an_open_axis_must_have_an_element_for_each_scale(kind, dtype, engine):
+    def build(graph, x):
+        return x.apply(kind, graph.constant([1, 1, 1], "f4"), graph.constant(0, "i1"))
+
+    model = compile_on(engine, module_of(build, tensor(dtype, "n")))
+    assert model(np.array([4, 5, 6], dtype)).tolist() == [4, 5, 6]
+    with pytest.raises(RunError, match="are 1 and 3"):
+        model(np.array([4], dtype))
+
+
+def test_a_pair_with_open_scales_checks_their_number(engine):
+    def build(graph, x, scales):
+        real = x.apply(nn.DequantizeOp, graph.constant([2, 2, 2], "f4"), graph.constant(0, "i4"))
+        return real.apply(nn.QuantizeOp, scales, graph.constant(0, "i1"))
+
+    model, x = compile_on(engine, module_of(build, tensor("i4", 3), tensor("f4", "n"))), np.array([4, 4, 4], "i4")
+    assert model(x, np.array([1, 2, 4], "f4")).tolist() == [8, 4, 2]
+    with pytest.raises(RunError, match="are 3 and 1"):
+        model(x, np.ones(1, "f4"))
+
+
+def test_a_bias_stays_in_float_where_the_integer_sum_could_overflow(engine):
+    def build(graph, x):
+        sums = x.cast("u2").apply(nn.MatmulOp, graph.constant(np.full((128, 1), 255, "u2")), accumulator=np.dtype("i4"))
+        scale, zero = graph.constant(1, "f4"), graph.constant(0, "i4")
+        return dequantized(sums, scale, zero) + dequantized(graph.constant([10**8], "i4"), scale, zero)
+
+    got = compile_on(engine, module_of(build, tensor("i1", 1, 128)))(np.full((1, 128), -1, "i1"))
+    assert got.item() == np.float32(65535 * 255 * 128 + 10**8)
