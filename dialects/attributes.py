@@ -176,8 +176,8 @@ class ArrayData(SpanAttr[Array]):
             content = f'"{self.data.digest}"'
         elif array.size > Array.INLINE_LIMIT:
             content = f'"0x{array.tobytes().hex()}"'
-        elif array.dtype == dtypes.F32:  # the shortest digits that read back as the same float32
-            content = syntax.show([float(str(item)) for item in array.flat])
+        elif array.dtype == dtypes.F32:
+            content = syntax.show([syntax.short_float(item) for item in array.flat])
         else:
             content = syntax.show(array.reshape(-1).tolist())
         return f"{TensorType.of(array.dtype, array.shape).text()} = {content}"

@@ -37,6 +37,12 @@ def show(value: Any) -> str:
     return repr(value)
 
 
+def short_float(value: np.float32) -> float:
+    """The number with the fewest digits that gives this float32 again, even when it is read as a float64 first."""
+    short = float(np.format_float_scientific(value))  # unlike `str`, it ignores numpy's print options
+    return short if np.float32(short) == value else float(value)
+
+
 def literal(node: ast.expr) -> Any:
     match node:
         case ast.Constant(None | int() | float() | str() as value):

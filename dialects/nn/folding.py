@@ -17,7 +17,7 @@ from ..attributes import TensorType
 from . import elementwise as ew
 from .constants import ConstantOp, SizesOp, constant_array
 from .movement import ConcatOp, PadOp
-from .op import Fault, NNOp
+from .op import Fault, NNOp, type_of
 from .reductions import MatmulOp, ReduceOp
 from .windows import FilterOp, PoolOp
 
@@ -161,8 +161,9 @@ def _fold_symbolic(op: NNOp) -> np.ndarray | None:
     kind = op.result_types[0]
     if any(operand is None for operand in operands) or not isinstance(kind, TensorType):
         return None
-    if kind.dtype not in (I32, I64, BOOL):
-        return None
+    open_values = (operand for operand in op.operands if isinstance(operand.owner, SizesOp))
+    if any(type_of(value).dtype not in (I32, I64, BOOL) for value in (*open_values, *op.results)):
+        return None  # a size may well wrap around in a narrower type
     if isinstance(op, ConcatOp):
         return np.concatenate(operands, op.axis)
     if op.MOVES_DATA:

@@ -171,6 +171,21 @@ def test_a_constant_of_any_type_keeps_its_value(dtype):
     assert_same(compile_on("interp", parse(str(module)))(), array)
 
 
+@pytest.mark.parametrize("legacy", [False, "1.13"])
+def test_a_float32_constant_keeps_its_last_bit(legacy):
+    """The shortest digits of the first, 7.038531e-26, round to its neighbour when they are read as a float64."""
+    bits = np.array([0x15AE43FD, 0x3F800001], np.uint32)
+    with np.printoptions(legacy=legacy):
+        text = str(module_of(lambda graph: graph.constant(bits.view(np.float32))))
+    assert_same(compile_on("interp", parse(text))().view(np.uint32), bits)
+
+
+@pytest.mark.parametrize("engine", ["interp", "cpu"])
+def test_a_size_wraps_around_in_a_narrow_integer(engine):
+    module = module_of(lambda graph, x: graph.sizes(x.shape[0], dtypes.I8).cast(np.int64), tensor("f4", "n"))
+    assert compile_on(engine, module)(np.zeros(200, "f4")) == 200 - 256
+
+
 def test_hand_written_ir_may_take_a_sequence():
     module = parse("""func.func @main(%s: !nn.sequence<?xf32>) -> !nn.tensor<i64> {
         %n = nn.sequence_length %s : tensor<i64>
