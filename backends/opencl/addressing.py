@@ -88,11 +88,11 @@ class Indexer:
         if not atom.args:
             return self.names[atom.text][0]
         known = self.writer.known[depth := self.depth_of(atom.symbols)]
-        if atom.text not in known:
-            value = self._computed(atom)
-            known[atom.text], self.count = f"at{self.count}", self.count + 1
-            self.writer.line(f"const {self.kind} {known[atom.text]} = {value};", depth)
-        return known[atom.text]
+        value = self._computed(atom)  # the key, since a symbol may stand for another variable in each block
+        if value not in known:
+            known[value], self.count = f"at{self.count}", self.count + 1
+            self.writer.line(f"const {self.kind} {known[value]} = {value};", depth)
+        return known[value]
 
     def _computed(self, atom: Atom) -> str:
         (a, b), kind = map(self._operand, atom.args), self.kind

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...support import dtypes
 from ...support.dtypes import BOOL, F32, I32, U32
+from ...support.errors import UnsupportedError
 from .source import Helpers, Kind, lane_of
 
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
@@ -134,6 +135,8 @@ def _integer(helpers: Helpers, function: str, operands: Sequence[str], kind: Kin
         out = f"a >> {kind.number(bits - 1)}" if function == "shr" and signed else zero
         inside = f"b >= {zero} && " * signed + f"b < {kind.number(bits)}"
         return _call(helpers, function, operands, kind, f"return {inside} ? {shifted} : {out};")
+    if function not in ("div", "rem", "mod"):
+        raise UnsupportedError(f"OpenCL has no simd.{function} of integers", f"use nn.{function}, which is spelled out")
     minus_one = kind.number(-1) if signed else zero
     lines = [f"const {kind} safe = b == {zero} || b == {minus_one} ? {one} : b;  // these two could trap"]
     if function == "div":

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...dialects.syntax import short_float
 from ...support import dtypes
 from ...support.dtypes import BOOL, F32, F64, DType
 
@@ -53,7 +54,7 @@ def literal(value: Any, dtype: DType) -> str:
         return "true" if value else "false"
     if dtype in (F32, F64):
         if math.isfinite(value):
-            text = f"{np.float32(value)!s}f" if dtype == F32 else repr(float(value))
+            text = f"{short_float(np.float32(value))}f" if dtype == F32 else repr(float(value))
         else:
             text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
             text = text if dtype == F32 else f"(double){text}"
