@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.program import target_of
 from ..runtime import Executable
-from ..support.errors import InputError, RunError
+from ..support.errors import InputError, no_memory
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def _build_interpreted(module: ModuleOp, threads: int) -> Executable:
         try:
             return owned(interpret(module, arguments))
         except MemoryError:
-            raise RunError("there is not enough memory for the outputs") from None
+            raise no_memory("for the outputs") from None
 
     return run
 

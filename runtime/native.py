@@ -1,15 +1,6 @@
 """Loads a model's native code and calls it.
 
-The object has four functions, and no global state:
-
-    void *create(int32 threads, void *memory)       a context; `memory` is null or the caller's room for it
-    int32 run(context, weights, void **buffers, int64 *sizes)
-    void destroy(context)
-    void lend(context, void *memory, int64 bytes)   room for the heap of a context in the caller's memory
-
-`buffers` has the inputs and then the outputs. The caller allocates each output of fixed shape. For the others `run`
-stores a pointer, which is good until the next run. `sizes` has two values that a fault shows, the open sizes of the
-inputs, and then the shapes of those other outputs. A status other than 0 is the number of a fault, from 1.
+The object has no global state. docs/ldk-format.md gives the contract of its `create`, `run` and `destroy`.
 """
 
 import ctypes
@@ -24,16 +15,21 @@ import numpy as np
 from llvmlite import binding
 
 from ..support.dtypes import DType
-from ..support.errors import RunError, UnsupportedError, node_fault
+from ..support.errors import UnsupportedError, no_memory, node_fault
 from ..support.targets import Cpu, host_cpu
+from .launches import Launch
 
-FIRST_SIZE = 2
+FIRST_SIZE = 2  # in `sizes`, after the values that a fault shows
 INTERRUPTED = 1  # the status
 NO_MEMORY = "there is not enough memory"  # the message of a fault
 CONTEXT_BYTES = 1024  # of a context with one thread, before its arena
 _OBJECT_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
 _DATA_OFFSET = object.__basicsize__  # numpy's ABI puts an array's data pointer first
 _PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
+
+_CALL = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)
+_CREATE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)
+_DESTROY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 # All of memory from address 1 on. An array at an offset into this is made far sooner than one through ctypes.
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
@@ -51,15 +47,6 @@ class Operand(NamedTuple):
 class Fault(NamedTuple):
     node: str
     message: str  # `{0}` and `{1}` stand for the first two sizes
-
-
-class Launch(NamedTuple):
-    kernel: str
-    strategy: str
-    nodes: tuple[str, ...]
-    operations: str  # this and the next are size expressions
-    bytes: str
-    arithmetic: str = "f32"  # or the integers of its dot products, "i8" or "i16"
 
 
 @dataclass(frozen=True)
@@ -92,24 +79,21 @@ class NativeProgram:
             raise ValueError("its code is not an object file")
 
 
-def _machine(cpu: Cpu) -> binding.TargetMachine:
-    """A processor's name would imply instructions beyond its features, so it is left to each function's `tune-cpu`."""
-    target, least = binding.Target.from_triple(cpu.triple), "x86-64" if cpu.is_x86 else "generic"
-    return target.create_target_machine(least, cpu.features, opt=2, reloc="pic", codemodel="small")
-
-
 @cache
 def target_machine(cpu: Cpu) -> binding.TargetMachine:
+    """A processor's name would imply instructions beyond its features, so it is left to each function's `tune-cpu`."""
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    return _machine(cpu)
+    target, least = binding.Target.from_triple(cpu.triple), "x86-64" if cpu.is_x86 else "generic"
+    return target.create_target_machine(least, cpu.features, opt=2, reloc="pic", codemodel="small")
 
 
 def linked(*objects: bytes) -> binding.ExecutionEngine:
     """Their code stays in memory as long as the result does."""
     binding.initialize_native_target()
     empty = binding.parse_assembly("", binding.create_context())
-    engine = binding.create_mcjit_compiler(empty, _machine(host_cpu()))  # it takes over the machine
+    # The engine takes over the machine. It generates no code, so the features, which are slow to look up, are left out.
+    engine = binding.create_mcjit_compiler(empty, binding.Target.from_triple(host_cpu().triple).create_target_machine())
     engine.remove_module(empty)  # which it insists on having, and would start the code generator for
     for content in objects:
         engine.add_object_file(binding.ObjectFileRef.from_data(content))
@@ -126,14 +110,16 @@ class _Code:
                 f"it is compiled for the CPU '{program.cpu.name}', and this one lacks {', '.join(lacking[:6]):.200}",
                 "compile it on this machine, or name an older processor with --cpu or cpu=",
             )
-        self.engine = engine = linked(program.code, program.python_call)
-        address = lambda name: engine.get_function_address(f"{program.prefix}_{name}")
-        call, self.poll = map(engine.get_function_address, ("call_model", "check_signals"))
-        if not all([call, self.poll, *map(address, ("create", "run", "destroy"))]):
+        self._engine = linked(program.code, program.python_call)
+        self.call, self.poll = _CALL(self._address("call_model")), self._address("check_signals")
+        self.create = _CREATE(self._address(f"{program.prefix}_create"))
+        self.run = self._address(f"{program.prefix}_run")
+        self.destroy = _DESTROY(self._address(f"{program.prefix}_destroy"))
+
+    def _address(self, function: str) -> int:
+        if not (address := self._engine.get_function_address(function)):
             raise ValueError("its code lacks a function")
-        self.run, self.call = address("run"), ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)(call)
-        self.create = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)(address("create"))
-        self.destroy = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address("destroy"))
+        return address
 
 
 def _destroy(code: _Code, context: int, process: int) -> None:
@@ -147,7 +133,7 @@ class _Context:
     def __init__(self, code: _Code, program: NativeProgram, threads: int) -> None:
         self.address = code.create(threads, None)
         if not self.address:
-            raise RunError(f"there is not enough memory for the model's {program.arena_bytes >> 20} MB of buffers")
+            raise no_memory(f"for the model's {program.arena_bytes >> 20} MB of buffers")
         # Not at exit, when a daemon thread may still be running in it.
         weakref.finalize(self, _destroy, code, self.address, os.getpid()).atexit = False
         self.fields = (ctypes.c_void_p * 5).from_address(self.address)
@@ -199,15 +185,12 @@ class NativeExecutable:
             for slot, at, axis in self._open_sizes:
                 context.sizes[slot] = arguments[at].shape[axis]
             if status := self._call(context.call, [*arguments, *outputs]):
-                node, message = self.program.faults[status - 1]
-                raise node_fault(
-                    node, message.replace("{0}", str(context.sizes[0])).replace("{1}", str(context.sizes[1]))
-                )
+                raise node_fault(*self.program.faults[status - 1], *context.sizes[:FIRST_SIZE])
             if self._open_outputs:
                 self._copy_open_outputs(context, outputs)
             return outputs
         except (MemoryError, ValueError):  # numpy's two ways to say that an array is too large
-            raise RunError("there is not enough memory for the outputs") from None
+            raise no_memory("for the outputs") from None
         finally:
             self.idle.append(context)
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..support import dtypes, sizes
-from ..support.errors import RunError, UnsupportedError, node_fault
+from ..support.errors import RunError, UnsupportedError, no_memory, node_fault
 from . import opencl_program as plan
 from .opencl_devices import OpenCLDevice, built, choose_device, driver
 from .opencl_program import OpenCLProgram
@@ -140,7 +140,7 @@ class OpenCLExecutable:
         try:
             yield
         except (MemoryError, cl.MemoryError):
-            raise RunError(f"there is not enough memory to run the model on '{self.device.name}'") from None
+            raise no_memory(f"to run the model on '{self.device.name}'") from None
         except cl.Error as error:
             raise RunError(
                 f"the device '{self.device.name}' failed: {error}", "try another device or profile"
@@ -246,7 +246,7 @@ class _Run:
     def do_check(self, step: plan.Check) -> None:
         low, high = self.size(step.low), self.size(step.high)
         if low > high or (step.equal and low != high):
-            raise node_fault(step.node, step.message.replace("{0}", str(low)).replace("{1}", str(high)))
+            raise node_fault(step.node, step.message, low, high)
 
     def do_assert(self, step: plan.Assert) -> None:
         if not self._holds(step.flag):
@@ -294,4 +294,4 @@ def _empty(shape: list[int], dtype: dtypes.DType) -> np.ndarray:
     try:
         return np.empty(shape, dtype)
     except (MemoryError, ValueError):  # numpy's two ways to say that an array is too large
-        raise RunError("there is not enough memory for the outputs") from None
+        raise no_memory("for the outputs") from None

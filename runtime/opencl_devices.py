@@ -14,6 +14,8 @@ from ..support.errors import InputError, RunError, UnsupportedError
 
 _NO_DRIVER = "install your GPU's OpenCL driver, or one for the CPU with `pip install 'pyopencl[pocl]'`"
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}  # by PCI id
+_VENDOR_NAMES = {"nvidia": "nvidia", "^amd|advanced micro": "amd"}
+_opening = threading.Lock()  # two threads must not each get devices or contexts of their own
 _opener: list[int] = []  # the process that loaded the drivers
 
 
@@ -36,14 +38,9 @@ def profile_for(kind: str, vendor_id: int, vendor: str) -> str:
     """An unknown GPU gets the profile that asks the least of it."""
     if kind == "cpu":
         return "cpu"
-    named = (
-        "nvidia"
-        if re.search("nvidia", vendor, re.I)
-        else "amd"
-        if re.search("^amd|advanced micro", vendor, re.I)
-        else ""
-    )
-    return _VENDORS.get(vendor_id) or named or "mobile"
+    if vendor_id in _VENDORS:
+        return _VENDORS[vendor_id]
+    return next((name for pattern, name in _VENDOR_NAMES.items() if re.search(pattern, vendor, re.I)), "mobile")
 
 
 @dataclass(frozen=True)
@@ -64,9 +61,15 @@ class OpenCLDevice:
     def context(self) -> Any:
         cl = driver()
         try:
-            return cl.Context([self.handle])
+            with _opening:
+                return _context_of(self.handle)
         except cl.Error as error:
             raise RunError(f"the device '{self.name}' cannot be opened: {error}", "choose another device") from None
+
+
+@cache
+def _context_of(handle: Any) -> Any:
+    return driver().Context([handle])
 
 
 def _describe(number: int, handle: Any) -> OpenCLDevice:
@@ -91,9 +94,6 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
     )
 
 
-_finding = threading.Lock()
-
-
 @cache
 def _found() -> tuple[OpenCLDevice, ...]:
     cl = driver()
@@ -111,7 +111,7 @@ def _found() -> tuple[OpenCLDevice, ...]:
 
 def all_devices() -> tuple[OpenCLDevice, ...]:
     driver()
-    with _finding:
+    with _opening:
         if not (devices := _found()):
             raise UnsupportedError("there is no OpenCL device", _NO_DRIVER)
     return devices

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..support import sizes
 from ..support.dtypes import DType
+from .launches import Launch
 
 Size = int | str
 Flag = bool | int  # known when compiling, or else the buffer that holds it
@@ -36,15 +37,6 @@ class Kernel(NamedTuple):
     items: int
     local_bytes: int
     symbols: tuple[str, ...]  # its arguments after the buffers
-
-
-class Launch(NamedTuple):
-    kernel: str
-    strategy: str
-    nodes: tuple[str, ...]
-    operations: str  # this and the next are size expressions, for profiles
-    bytes: str
-    arithmetic: str = "f32"
 
 
 class Allocate(NamedTuple):

@@ -38,5 +38,12 @@ class NeedsInputs(UnsupportedError):
         self.shapes, self.values = shapes, values
 
 
-def node_fault(node: str, cause: str) -> RunError:
+def node_fault(node: str, cause: str, *numbers: int | str) -> RunError:
+    """In the cause, `{0}` stands for the first of the numbers, and so on."""
+    for at, number in enumerate(numbers):
+        cause = cause.replace(f"{{{at}}}", str(number))
     return RunError(f"node '{node}' failed: {cause}" if node else f"the model failed: {cause}")
+
+
+def no_memory(purpose: str) -> RunError:
+    return RunError(f"there is not enough memory {purpose}")

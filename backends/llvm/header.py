@@ -94,11 +94,15 @@ class _Interface:
         self.taken: set[str] = set()
         self.size_count, self.state_bytes = FIRST_SIZE, 0
         self.dims = {symbol: self._add_size(symbol) for symbol in program.symbols}
-        sides = (signature.inputs, program.inputs, 0), (signature.outputs, program.outputs, len(program.inputs))
-        for side, add in enumerate((self._add_input, self._add_output)):
+        inputs = _tensors(signature.inputs, program.inputs, 0)
+        outputs = _tensors(signature.outputs, program.outputs, len(program.inputs))
+        for side, (tensors, add) in enumerate([(inputs, self._add_input), (outputs, self._add_output)]):
             self.state_bytes = 0
-            for tensor in _tensors(*sides[side]):
-                add(tensor) if tensor.slot.form != "state" else self._add_state(tensor, side)
+            for tensor in tensors:
+                if tensor.slot.form == "state":
+                    self._add_state(tensor, side)
+                else:
+                    add(tensor)
 
     def _field(self, kind: str, name: str) -> str:
         """The kind keeps it from being a keyword or a macro."""
@@ -155,8 +159,7 @@ class _Interface:
 
 
 def _fault_text(fault: Fault) -> str:
-    cause = _shortened(fault.message).replace("{0}", "\1").replace("{1}", "\2")
-    return node_fault(_shortened(fault.node), cause).message
+    return node_fault(_shortened(fault.node), _shortened(fault.message), "\1", "\2").message
 
 
 def _indented(lines: Sequence[str], depth: int = 1) -> str:
