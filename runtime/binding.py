@@ -94,7 +94,8 @@ def _as_array(slot: Slot, what: str, value: Any) -> np.ndarray:
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(slot.dtype)
-    if not dtypes.is_float(slot.dtype) and not np.array_equal(converted, array):
+    kept = np.isfinite if dtypes.is_float(slot.dtype) else np.asarray  # a float may be rounded, but not overflow
+    if not np.array_equal(kept(converted), kept(array)):
         raise InputError(f"{what} has values that {slot.dtype} cannot hold")
     return converted
 

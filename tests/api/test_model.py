@@ -111,6 +111,14 @@ def test_python_numbers_must_fit(value):
         model(value)
 
 
+def test_python_numbers_may_round_to_a_float_but_not_overflow():
+    model, calls = recording_model(Slot("x", "tensor", np.dtype(np.float16), ("n",)))
+    model([2049, 65504, -np.inf, np.nan])
+    np.testing.assert_array_equal(calls[0][0], [2048, 65504, -np.inf, np.nan])
+    with pytest.raises(InputError, match="float16 cannot hold"):
+        model([1, 65520])
+
+
 @pytest.mark.parametrize("target", targets.TARGETS)
 def test_outputs_belong_to_the_caller(target):
     text = "m (float[2, 3] x) => (float a, float b, float c) { a = Identity(x) b = Identity(x) c = Identity(w) }"
