@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
@@ -58,15 +58,15 @@ def compile(
     extra = {phase: as_passes(rewrites) for phase, rewrites in placed.items()}
     if conv_strategy is not None:
         extra["optimize"] = [forced_strategy(conv_strategy), *extra.get("optimize", ())]
-    compilation = Compilation(opened, options, target, thread_count(threads), extra, cpu=cpu_named(cpu))
+    threads, cpu, device = thread_count(threads), cpu_named(cpu), device_named(device)
     profile = "" if device_profile is None else device_profile
-    compilation = replace(compilation, device=device_named(device), device_profile=profile)
-    check_device_options(target, compilation.device, profile)
+    check_device_options(target, device, profile)
+    compilation = Compilation(opened, options, target, threads, extra, cpu=cpu, device=device, device_profile=profile)
     if cache is False or any(extra.values()):
         return compilation.model()
     folder = default_folder() if cache is True else checked_path(cache, "cache is True, False or a folder")
-    request = Request(opened, options, target, compilation.threads, compilation.cpu, compilation.device, profile)
-    return Cache(folder).model(request, compilation.model)
+    request = Request(opened, options, target, threads, cpu, device, profile)
+    return Cache(Path(os.path.expanduser(folder))).model(request, compilation.model)
 
 
 def import_model(

@@ -26,6 +26,7 @@ from .runtime import CompiledModel, Model
 from .runtime.opencl_devices import choose_device
 from .runtime.saving import open_saved, saved_form
 from .support.errors import LowerdeckError
+from .support.files import replacing
 from .support.targets import Target
 
 MAX_BYTES, MAX_ENTRIES = 2 << 30, 500
@@ -39,6 +40,9 @@ _LOCATION = re.compile(rb"\x0a\x08location(\x12[\x00-\x7f]|\x12[\x80-\xff][\x00-
 
 class _Uncacheable(Exception):
     pass
+
+
+_OBSTACLES = (_Uncacheable, OSError, ValueError, LowerdeckError)
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ class Cache:
     def model(self, request: Request, compile: Callable[[], Model]) -> Model:
         try:
             path = self._entry(request)
-        except (_Uncacheable, OSError, ValueError, LowerdeckError):
+        except _OBSTACLES:
             return compile()
         with suppress(LowerdeckError):
             saved, label = open_saved(path)
@@ -93,12 +97,14 @@ class Cache:
             found.source_name = request.source.name
             return found
         model = compile()
-        with suppress(_Uncacheable, OSError, ValueError, LowerdeckError):
+        with suppress(*_OBSTACLES):
             if isinstance(model, CompiledModel) and path == self._entry(request):  # the file may have changed meanwhile
                 self._store(model, path)
         return model
 
     def _entry(self, request: Request) -> Path:
+        if self.folder.parts[:1] == ("~",):
+            raise _Uncacheable  # a user with no home, for whom a folder of that name would appear here
         key = request.key()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = self.folder.stat()
@@ -107,10 +113,11 @@ class Cache:
         return self.folder / f"{key}.ldk"
 
     def _store(self, model: CompiledModel, path: Path) -> None:
-        saved = saved_form(model)
-        if (size := sum(map(len, saved.pieces()))) <= MAX_BYTES:
+        pieces = saved_form(model).pieces()
+        if (size := sum(map(len, pieces))) <= MAX_BYTES:
             self._make_room(size)
-            saved.write(path, is_durable=False)
+            with replacing(path) as file:  # with no wait for the disk, since a damaged entry is only a miss
+                file.writelines(pieces)
 
     def _make_room(self, size: int) -> None:
         """Those that were used longest ago go. Files that are not the cache's own stay."""

@@ -1,4 +1,4 @@
-"""Runs a model on every .npy or .npz file of a folder, on a Dask cluster, and saves the outputs beside each other.
+"""Runs a model on every .npy or .npz file of a folder, on a Dask cluster, and saves an .npz of outputs for each.
 
     python score_folder.py model.onnx inputs/ outputs/ [--scheduler tcp://HOST:8786 --cpu x86-64-v3]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..support import dtypes
-from ..support.errors import InputError, RunError
+from ..support.errors import InputError, no_memory
 from ..support.interface import TensorInfo
 from ..support.threads import Lock
 from . import binding
@@ -76,6 +76,7 @@ class CompiledModel(Model):
     ) -> None:
         super().__init__(signature)
         self.executable, self.source_name, self.planned_threads = executable, source_name, planned_threads
+        self.chosen_threads: int | None = None  # what `load` was told in place of those
         self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
@@ -106,7 +107,7 @@ class CompiledModel(Model):
             try:
                 self.state = [np.zeros(slot.shape, slot.dtype) for slot in slots]  # pyright: ignore
             except (MemoryError, ValueError):
-                raise RunError("there is not enough memory for the model's state") from None
+                raise no_memory("for the model's state") from None
 
     def _only_variant(self) -> "CompiledModel":
         return self
@@ -134,7 +135,7 @@ class CompiledModel(Model):
         try:
             values = {slot.name: binding.checked(slot, inputs.get(slot.name), symbols) for slot in self._slots}
         except MemoryError:
-            raise RunError("there is not enough memory to make the inputs contiguous") from None
+            raise no_memory("to make the inputs contiguous") from None
         if self._only_tensors:
             if all(array.dtype != dtypes.BOOL for array in values.values()):  # their values are checked too
                 self._accepted = tuple((s.name, values[s.name].dtype, values[s.name].shape) for s in self._slots)

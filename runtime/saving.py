@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..support.devices import device_named
-from ..support.errors import InputError, RunError, UnsupportedError
+from ..support.errors import InputError, UnsupportedError, no_memory
 from ..support.files import read_file, replacing
 from ..support.threads import MAX_THREADS, thread_count
 from . import container, records
@@ -43,23 +43,27 @@ class Saved:
         sections: list[Any] = []
         return container.pieces_of(records.encoded(self, sections), sections)
 
-    def write(self, path: Path, is_durable: bool = True) -> None:
+    def write(self, path: Path) -> None:
         with replacing(path) as file:
             file.writelines(self.pieces())
-            if is_durable and os.path.isfile(file.name):  # or a power cut could leave the name on an empty file
+            if os.path.isfile(file.name):  # or a power cut could leave the name on an empty file
                 file.flush()
                 os.fsync(file.fileno())
 
     def model(self, label: str, threads: int | None = None, device: str = "") -> CompiledModel:
         if device and self.target != "opencl":
             raise InputError(f"{label} is compiled for the target '{self.target}', which takes no device")
+        _, executable_class = _classes(self.target)
+        placement = {"device": device} if device else {}
         try:
-            executable = _classes(self.target)[1](self.program, threads or self.threads_here, *filter(None, [device]))
+            executable = executable_class(self.program, threads or self.threads_here, **placement)
         except UnsupportedError as error:
             raise UnsupportedError(f"{label} cannot run here: {error.message}", error.way_out) from None
         except ValueError as error:
             raise container.damaged(label, error) from None
-        return CompiledModel(self.signature, executable, self.source, self.threads)
+        model = CompiledModel(self.signature, executable, self.source, self.threads)
+        model.chosen_threads = threads
+        return model
 
 
 def _classes(target: str) -> tuple[Any, Any]:
@@ -87,7 +91,8 @@ def read_saved(file: BinaryIO, label: str) -> Saved:
         head = {name: records.decoded(kind, description[name], sections) for name, kind in fields.items()}
         if head["target"] not in _TARGETS:
             raise UnsupportedError(f"{label} is for the unknown target {head['target']!r:.40}", "upgrade lowerdeck")
-        saved = Saved(**head, program=records.decoded(_classes(head["target"])[0], description["program"], sections))
+        program_class, _ = _classes(head["target"])
+        saved = Saved(**head, program=records.decoded(program_class, description["program"], sections))
         if not 1 <= saved.threads <= MAX_THREADS:
             raise ValueError(f"it is planned for {saved.threads} threads")
         saved.program.check()
@@ -95,7 +100,7 @@ def read_saved(file: BinaryIO, label: str) -> Saved:
     except ValueError as error:
         raise container.damaged(label, error) from None
     except MemoryError:
-        raise RunError(f"there is not enough memory to load {label}") from None
+        raise no_memory(f"to load {label}") from None
     return saved
 
 
@@ -137,16 +142,17 @@ def load(
 
 def pickled(model: CompiledModel) -> tuple[Any, ...]:
     device = getattr(model.executable, "device", None)
-    return unpickled, (b"".join(saved_form(model).pieces()), model.state, device.name if device else "")
+    content = b"".join(saved_form(model).pieces())
+    return unpickled, (content, model.state, device.name if device else "", model.chosen_threads)
 
 
-def unpickled(content: bytes, state: list[np.ndarray], device: str) -> CompiledModel:
-    """On a device of the same name, if this machine has one."""
+def unpickled(content: bytes, state: list[np.ndarray], device: str, threads: int | None = None) -> CompiledModel:
+    """On a device of the same name, if this machine has one, and with no more threads than it has cores."""
     saved = read_saved(io.BytesIO(content), label := "the pickled model")
     if device:
         from .opencl_devices import all_devices
 
         device = next((str(found.number) for found in all_devices() if found.name == device), "")
-    model = saved.model(label, device=device)
+    model = saved.model(label, threads and min(threads, thread_count(None)), device)
     model.state = [np.array(array, order="C") for array in state]
     return model

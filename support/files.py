@@ -19,12 +19,15 @@ def read_file(path: Path, count: int = -1) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends without an error."""
+    """A file that takes the place of `path` when the block ends without an error, with its permissions."""
     special = os.path.exists(path) and not os.path.isfile(path)  # a device or a pipe must not be replaced
     final = Path(os.path.realpath(path))
     draft = path if special else final.with_name(f".{os.urandom(6).hex()}.part")
     try:
         with open(draft, "wb") as file:
+            if not special:
+                with suppress(OSError):  # there may be no old file, or no permissions where it is
+                    os.chmod(draft, final.stat().st_mode & 0o777)
             yield file
         if not special:
             os.replace(draft, final)

@@ -115,6 +115,17 @@ def test_a_folder_that_is_unusable_or_open_to_all_is_left_alone(tmp_path):
     assert list(public.iterdir()) == []
 
 
+def test_a_tilde_is_the_home_and_never_a_folder_here(tmp_path, monkeypatch):
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    lowerdeck.compile(scaling(2), cache="~/kept")
+    monkeypatch.delenv("HOME"), monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)  # as for a container's numbered user
+    assert lowerdeck.compile(scaling(2), cache=True)([1]) == -2
+    assert len(list(tmp_path.glob("kept/*.ldk"))) == 1 and list(here.iterdir()) == []
+
+
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ENTRIES"])
 def test_the_entry_used_longest_ago_goes(limit, builds, user_cache, monkeypatch):
     use = lambda factor: lowerdeck.compile(scaling(factor), cache=True)

@@ -20,9 +20,11 @@ import shipped_models as shipped
 import small_models
 import targets
 from commands import command, succeeding
+from lowerdeck.runtime.saving import unpickled
 
 VERSION1 = Path(__file__).with_name("version1.ldk")
-ANY_AXIS = "m (float[2] x, int64[1] axes) => (float y) { y = Unsqueeze(x, axes) }"
+# The output's name must not pass for the "location" of external data.
+ANY_AXIS = "m (float[2] x, int64[1] axes) => (float locations) { locations = Unsqueeze(x, axes) }"
 on_each_target = pytest.mark.parametrize("target", targets.COMPILED)
 
 
@@ -81,6 +83,23 @@ def test_a_pickle_keeps_the_state_and_a_file_does_not():
     assert not np.array_equal(first, second)
     shipped.assert_identical([other(*inputs) for other in others], [second, second])
     shipped.assert_identical(lowerdeck.load(fresh)(*inputs), first)
+
+
+@pytest.mark.parametrize(("chosen", "expected"), [(None, 4), (1, 1), (6, 6), (99, 8)])
+def test_a_pickle_keeps_the_threads_that_load_was_given(chosen, expected, monkeypatch):
+    content = saved_files.bytes_of(lowerdeck.compile(shipped.lookup()[0], threads=4))
+    sent = pickle.dumps(lowerdeck.load(content, threads=chosen))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8), raising=False)
+    arrived = pickle.loads(sent)
+    assert arrived.executable.threads == expected and saved_files.bytes_of(arrived) == content
+
+
+def test_a_pickle_that_names_no_threads_still_opens(small):
+    class Older:
+        def __reduce__(self):
+            return unpickled, (small, [], "")
+
+    assert saved_files.bytes_of(pickle.loads(pickle.dumps(Older()))) == small
 
 
 def test_a_model_that_compiles_at_the_call_pickles_but_is_not_saved(tmp_path):
@@ -170,6 +189,12 @@ def test_a_save_that_fails_leaves_the_old_file(small, tmp_path):
             os._exit(isinstance(sys.exception(), lowerdeck.InputError))
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
+
+
+def test_saving_over_a_private_file_keeps_it_private(small, tmp_path):
+    (path := tmp_path / "m.ldk").touch(0o600)
+    lowerdeck.load(small).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600 and path.read_bytes() == small
 
 
 @on_each_target

@@ -1,5 +1,6 @@
 """A model in a long-lived process: threads, forks, memory, and inputs from other libraries."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 import shipped_models as shipped
 import small_models
 import targets
+from lowerdeck.rewriting import ModulePass
 
 PRODUCT = """m (float[n, 64] x) => (float[n, 64] y, int64[2, k] high) {
     y = MatMul(x, w)
@@ -88,6 +90,24 @@ def test_a_fork_in_the_middle_of_calls_and_of_a_compilation():
         finally:
             stop.set()
     assert [job.result() for job in jobs] == [None] * 3 and is_right(model, 5)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_forked_during_a_compilation_collects_garbage():
+    turn = threading.Barrier(2, timeout=120)
+
+    class Wait(ModulePass):
+        name = "wait"
+
+        def apply(self, ctx, op):
+            turn.wait(), turn.wait()
+
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(lowerdeck.compile, shipped.lookup()[0], passes=[Wait()])
+        turn.wait()
+        status = in_a_child(gc.isenabled)
+        turn.wait()
+    assert job.result() and status == 0 and gc.isenabled()
 
 
 MEASURING = """
