@@ -8,6 +8,7 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from ..support import dtypes
 from ..support.errors import InputError
 from .ir_text import read_module
 from .options import ImportOptions
@@ -72,8 +73,9 @@ def _checked_constant(name: str, value: Any) -> Any:
         return [_checked_constant(name, item) for item in value]
     try:
         array = np.array(value, order="C")
-        if array.dtype.kind not in "OUS":
-            return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+        array = array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+        if array.dtype in dtypes.NAMES or array.dtype.kind == "f":
+            return array
     except (TypeError, ValueError):
         pass
     raise InputError(f"the constant '{name}' must be an array of numbers, a list of arrays, or None")

@@ -21,7 +21,7 @@ from ..options import ImportOptions
 from . import functions, limits, registry
 from .inputs import Inputs, replaced_initializer
 from .loading import Weights, load_model
-from .ordering import display_name, needed_in_order, subgraphs
+from .ordering import display_name, needed_in_order, stored_names, subgraphs
 from .scope import Scope
 from .tensors import TensorReader
 from .tracing import deciding_inputs
@@ -59,7 +59,7 @@ class ModelImporter:
         self._check_operators(outputs)
         scope = Scope(self, self._opsets)
         scope.store(proto, weights)
-        for name in self._options.constants.keys() & scope.names.keys():
+        for name in sorted(self._options.constants.keys() & scope.names.keys()):
             declared = next((value for value in proto.input if value.name == name), None)
             stored = scope.value(name)
             assert stored is not None and stored.array is not None
@@ -122,9 +122,7 @@ class ModelImporter:
             if not all(value.name and isinstance(value.name, str) for value in proto.output):
                 raise ModelError("each output needs a name")
             return [value.name for value in proto.output]
-        known = {value.name for value in (*proto.input, *proto.initializer)}.union(
-            *(node.output for node in proto.node)
-        )
+        known = stored_names(proto).union((value.name for value in proto.input), *(node.output for node in proto.node))
         for name in self._options.outputs:
             if not name or name not in known:
                 close = difflib.get_close_matches(name, [item for item in known if isinstance(item, str)], 3)

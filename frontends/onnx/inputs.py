@@ -11,13 +11,12 @@ from xdsl.ir import Block
 
 from ...dialects import nn
 from ...dialects.nn import Graph, Value
-from ...support import dtypes
-from ...support.dtypes import DType
 from ...support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
 from ...support.sizes import Size
 from ..limits import check_shape
 from ..options import ImportOptions
+from ..pinning import pinned_array
 from .ordering import stored_names
 from .tensors import element_type
 
@@ -57,20 +56,10 @@ def _dim(dim: Any) -> Dim:
     return None if not isinstance(dim.dim_param, str) or _NO_NAME.fullmatch(dim.dim_param) else dim.dim_param
 
 
-def _converted(name: str, array: Any, dtype: DType) -> np.ndarray:
-    """Plain Python numbers have no width of their own, so they may narrow. Integers must keep their value."""
-    array = np.asarray(array)
-    with np.errstate(all="ignore"):
-        result = array.astype(dtype, copy=False)
-        if result is not array and not dtypes.is_float(dtype) and not np.array_equal(result.astype(array.dtype), array):
-            raise InputError(f"the constant '{name}' must be of type {dtype}, which cannot hold its values")
-    return result
-
-
 def replaced_initializer(name: str, value: Any, stored: np.ndarray, declared: ValueInfoProto | None) -> np.ndarray:
     if value is None or isinstance(value, list):
         raise InputError(f"the constant '{name}' must be an array")
-    array = _converted(name, value, stored.dtype)
+    array = pinned_array(name, np.asarray(value), stored.dtype)
     if declared is not None and declared.type.HasField("tensor_type"):
         Declared(name, declared.type).check(array.shape)
     elif array.shape != stored.shape:
@@ -92,9 +81,8 @@ class Inputs:
             raise ModelError("each input needs a name of its own")
         for name in (*options.shapes, *(name for name in options.constants if name not in stored)):
             if name not in names:
-                raise InputError(
-                    f"there is no input '{name}'", f"the inputs are {', '.join(map(repr, names)) or 'none'}"
-                )
+                way_out = f"the inputs are {', '.join(map(repr, names)) or 'none'}"
+                raise InputError(f"there is no input '{name}'", way_out)
         free = [item for item in declared if item.name not in options.constants]
         self.optional = tuple(item.name for item in free if item.is_optional)
         if unranked := tuple(item.name for item in free if item.shape is None and item.name not in options.shapes):
@@ -113,10 +101,9 @@ class Inputs:
                 raise InputError(f"the input '{item.name}' is not optional, so it cannot be None")
             return None
         if item.is_sequence != isinstance(value, list) and (item.is_sequence or len(value)):
-            raise InputError(
-                f"the constant '{item.name}' must be {'a list of arrays' if item.is_sequence else 'an array'}"
-            )
-        arrays = [_converted(item.name, array, item.dtype) for array in (value if item.is_sequence else [value])]
+            form = "a list of arrays" if item.is_sequence else "an array"
+            raise InputError(f"the constant '{item.name}' must be {form}")
+        arrays = [pinned_array(item.name, np.asarray(x), item.dtype) for x in (value if item.is_sequence else [value])]
         tensors = [self._graph.constant(array) for array in arrays]
         if not item.is_sequence:
             item.check(arrays[0].shape)

@@ -12,6 +12,7 @@ from xdsl.ir import Block
 from ...dialects.nn import Graph, TensorType, Value
 from ...support.errors import InputError
 from ..options import ImportOptions
+from ..pinning import pinned_array
 from .model import Model, Subgraph, Tensor
 
 Named = list[tuple[str, int]]  # tensors, each with the name that the caller sees
@@ -109,7 +110,4 @@ def _pinned(name: str, tensor: Tensor, value: Any) -> np.ndarray:
     if not isinstance(value, np.ndarray):
         raise InputError(f"the constant '{name}' must be an array")
     _check_shape(name, tensor, value.shape)
-    converted = value.astype(tensor.dtype)
-    if not (value.dtype.kind == converted.dtype.kind == "f" or np.array_equal(converted, value)):
-        raise InputError(f"the constant '{name}' must be {tensor.dtype}, which cannot hold these {value.dtype} values")
-    return converted
+    return pinned_array(name, value, np.dtype(tensor.dtype))

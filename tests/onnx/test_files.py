@@ -169,6 +169,10 @@ def test_refusals(body, functions, error, message):
         {"shapes": {"x": (1, 3)}},
         {"constants": {"x": None}},
         {"constants": {"x": [[0.5, 1]]}},
+        {"constants": {"x": np.array([[2**32 - 1, 1]], np.uint32)}},
+        {"constants": {"x": [[2**31, 1]]}},
+        {"constants": {"x": [[1 + 0j, 1]]}},
+        {"constants": {"x": np.zeros((1, 2), "datetime64[s]")}},
         {"outputs": ["z"]},
     ],
 )

@@ -51,6 +51,8 @@ def resizes():
     )
     yield case("Resize", IMAGE, floats(1, 1, 0.6, 1.5), opset=10)
     yield case("Resize", IMAGE, floats(1, 1, 0.6, 1.5), mode="linear", opset=10)
+    for size, new_size, rounding in [(20, 6, "round_prefer_ceil"), (22, 13, "round_prefer_floor")]:
+        yield case("Resize", fed(1, 1, 1, size, open_axes=(3,)), None, None, [1, 1, 1, new_size], nearest_mode=rounding)
     yield case("Upsample", IMAGE, scales=[1.0, 1.0, 2.0, 1.5], opset=7)
 
 
@@ -145,6 +147,13 @@ def others():
     yield case("CumSum", CUBE, Fed(-2), exclusive=1, reverse=1)
     yield case("ReduceLogSumExp", fed(3, 4, scale=200), [1])
     yield case("ReduceMean", Fed(int32([1, 2], [-3, -4])), axes=[1], keepdims=0, opset=13)
+    yield case("ReduceMean", Fed(int32(2**31 - 1, 2**31 - 1, 5)))
+    yield case("Sum", *(Fed(np.float16([term])) for term in (6e4, 6e4, -6e4)))
+    yield case("Gemm", Fed(np.full((1, 4), 200, np.float16)), np.full((4, 1), 200, np.float16), alpha=0.125)
+    pool = {"pool_int64s": [1, 2, 2, 1, 1, 1], "ngram_counts": [0, 2], "ngram_indexes": [3, 0, 1, 2]}
+    pool |= {"weights": [2.0, 3.0, 5.0, 7.0], "min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1}
+    for mode in ["TF", "IDF", "TFIDF"]:
+        yield case("TfIdfVectorizer", Fed([[1, 2, 1, 1], [2, 2, 3, 1]]), mode=mode, **pool)
     yield case("Det", fed(3, 6, 6, open_axes=(0, 1, 2)))
     yield case("Det", Fed(floats([0, 1, 2], [0, 3, 4], [0, 5, 7])))
     yield case("MatMul", fed(5), fed(2, 5, 3, open_axes=(0,)))
@@ -176,6 +185,10 @@ def microsoft():
     yield fused("MultiHeadAttention", fed(2, 5, 32), x, fed(2, 3, 16), noise(80), mask, num_heads=2)
     past = [fed(2, 2, 4, 16), Fed(-noise(2, 2, 4, 16))]
     yield fused("MultiHeadAttention", x, x, x, None, None, None, *past, num_heads=2, unidirectional=1, outputs=3)
+    for queries, cache in itertools.product([1, 2, 5], [[], [None, None, None, *past]]):
+        causal = {"num_heads": 2, "unidirectional": 1, "outputs": 3 if cache else 1}
+        yield fused("MultiHeadAttention", fed(2, queries, 32, open_axes=(1,)), x, x, *cache, **causal)
+    yield fused("Attention", x, *projection, Fed(int32(3, 2, 1, 0)), num_heads=2)
     angles = [np.cos(noise(12, 8)), np.sin(noise(12, 8))]
     yield fused("RotaryEmbedding", x, Fed([2]), *angles)
     yield fused(

@@ -110,6 +110,7 @@ def test_signatures():
         ({"shapes": {"x": (2, 9)}}, r"has the shape \[\?, 8\], not \[2, 9\]"),
         ({"constants": {"x": X[0]}}, "has the shape"),
         ({"constants": {"x": None}}, "must be an array"),
+        ({"constants": {"x": X * 1j}}, "array of numbers"),
         ({"outputs": ["nothing"]}, "no tensor named 'nothing'"),
     ],
 )

@@ -53,7 +53,7 @@ _BINARY = {
     "Xor": nn.XorOp,
 }
 _MIRRORED = {"Greater": nn.LessOp, "GreaterOrEqual": nn.LessEqualOp}
-_VARIADIC = {"Max": nn.MaxOp, "Min": nn.MinOp, "Sum": nn.AddOp}
+_EXTREMA = {"Max": nn.MaxOp, "Min": nn.MinOp}
 
 
 @converter(*_UNARY)
@@ -98,15 +98,18 @@ def mirrored_comparison(graph: Graph, node: Node) -> Value:
     return graph.elementwise(_MIRRORED[node.op_type], *reversed(_operands(node)))
 
 
-@converter(*_VARIADIC)
-def variadic(graph: Graph, node: Node) -> Value:
-    return reduce(lambda a, b: graph.elementwise(_VARIADIC[node.op_type], a, b), node.inputs(1), node.input(0))
+@converter(*_EXTREMA)
+def extremum(graph: Graph, node: Node) -> Value:
+    return reduce(lambda a, b: graph.elementwise(_EXTREMA[node.op_type], a, b), node.inputs(1), node.input(0))
 
 
-@converter("Mean")
-def mean(graph: Graph, node: Node) -> Value:
-    first = node.input(0)
-    return (sum((x.widened() for x in node.inputs(1)), first.widened()) / node.input_count).cast(first.dtype)
+@converter("Sum", "Mean")
+def sum_or_mean(graph: Graph, node: Node) -> Value:
+    first, others = node.input(0), node.inputs(1)
+    if node.op_type == "Sum" and len(others) < 2:  # there is no partial sum to round
+        return sum(others, first)
+    total = sum((x.widened() for x in others), first.widened())
+    return (total / node.input_count if node.op_type == "Mean" else total).cast(first.dtype)
 
 
 @converter("Mod")

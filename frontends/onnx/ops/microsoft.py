@@ -7,7 +7,7 @@ from ..node import Node
 from ..registry import converter
 from . import activations
 from .normalization import inverse_deviation, moments, normalized
-from .products import gemm, numpy_matmul, scaled, swapped
+from .products import gemm, scaled_matmul, swapped
 from .windows import convolution
 
 DOMAIN = "com.microsoft"
@@ -48,7 +48,7 @@ def fused_matmul(graph: Graph, node: Node) -> Value:
         x = x.move_axis(0, -2) if node.flag(f"transBatch{letter}") and x.rank > 2 else x
         return swapped(x, node.flag(f"trans{letter}"))
 
-    return scaled(numpy_matmul(node, operand(0, "A"), operand(1, "B")), node.real("alpha", 1.0))
+    return scaled_matmul(node, operand(0, "A"), operand(1, "B"))
 
 
 def _activated(node: Node, x: Value, settings: list[float]) -> Value:
@@ -103,7 +103,8 @@ def embed_layer_normalization(graph: Graph, node: Node) -> list[Value]:
     if segments is not None and segment_table is not None:
         total = plus(total, segment_table.gather(segments))
     y = plus(normalized(node, total, [2], epsilon=1e-12) * node.input(5).cast(total.dtype), node.input(6))
-    lengths = (
-        graph.full(tokens.shape[:1], 0, I32) if mask is None else mask.equal(1).cast(I32).reduce("add", [1], keep=False)
-    )
+    if mask is None:
+        lengths = graph.full(tokens.shape[:1], 0, I32)
+    else:
+        lengths = mask.equal(1).cast(I32).reduce("add", [1], keep=False)
     return [y.cast(dtype), lengths, total.cast(dtype)]

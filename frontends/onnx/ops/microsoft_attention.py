@@ -6,6 +6,7 @@ from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import sizes
 from ....support.dtypes import I64
+from ....support.sizes import Size
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN, plus
@@ -30,22 +31,35 @@ def _weighted(scores: Value, values: Value, allowed: Value | None) -> Value:
     return scores.apply(nn.SoftmaxOp, axis=scores.rank - 1) @ values
 
 
-def _attend(node: Node, queries: Value, keys: Value, values: Value, mask: Value | None, bias: Value | None) -> Value:
+def _visible(node: Node, mask: Value, batch: Size, total: Size) -> Value:
+    """Which keys count, in a shape that broadcasts to the scores."""
+    if mask.rank > 3:
+        raise node.unsupported("its mask has more than three axes")
+    if mask.rank != 1:
+        return (mask.cast(I64) > 0).unsqueeze([1, 2] if mask.rank == 2 else [1])
+    # A vector holds where each sequence ends, and then maybe where each starts.
+    parts = 1 if mask.count == batch else node.fixed(mask.count // batch, "the layout of its mask")
+    if parts not in (1, 2):
+        raise node.unsupported("its mask has a packed layout")
+    bounds, places = mask.cast(I64).reshape([parts, batch, 1, 1, 1]), mask.graph.iota(total)
+    before_end = places < bounds.take(0, 0)
+    return before_end if parts == 1 else before_end & (places >= bounds.take(0, 1))
+
+
+def _attend(
+    node: Node, queries: Value, keys: Value, values: Value, past: Size, mask: Value | None, bias: Value | None
+) -> Value:
+    """The first `past` keys and values come from earlier calls."""
     graph, scores = queries.graph, plus(_scores(node, queries, keys), bias)
     (batch, _, length, _), total, penalty = queries.shape, keys.shape[2], node.real("mask_filter_value", -10000.0)
-    places = graph.iota(total)
-    if mask is not None and mask.rank == 1:  # where each sequence ends, and maybe where it starts
-        parts = 1 if mask.count == batch else node.fixed(mask.count // batch, "the layout of its mask")
-        if parts not in (1, 2):
-            raise node.unsupported("its mask has a packed layout")
-        ends = mask.cast(I64).reshape([parts, batch, 1])
-        mask = places < ends.take(0, 0) if parts == 1 else (places < ends.take(0, 0)) & (places >= ends.take(0, 1))
     if mask is not None:
-        if mask.rank > 3:
-            raise node.unsupported("its mask has more than three axes")
-        visible = (mask.cast(I64) > 0).unsqueeze([1, 2] if mask.rank == 2 else [1])
-        scores = scores + graph.select(visible, 0, graph.constant(penalty, scores.dtype))
-    causal = places <= graph.iota(length, 0, 2) + (total - length) if node.flag("unidirectional") else None
+        scores = scores + graph.select(_visible(node, mask, batch, total), 0, graph.constant(penalty, scores.dtype))
+    causal = None
+    if node.flag("unidirectional"):
+        query = graph.iota(length, 0, 2)
+        causal = graph.iota(total) <= query + past
+        if total != past + length:  # in ONNX Runtime, which defines the operator, the last query sees every key
+            causal = causal | query.equal(length - 1)
     return _heads_joined(_weighted(scores, values, causal))
 
 
@@ -60,7 +74,8 @@ def attention_with_projection(graph: Graph, node: Node) -> list[Value]:
     queries, keys, values = (_heads_apart(node, piece, heads) for piece in pieces)
     if past is not None:
         keys, values = (graph.concat([past.take(0, i).widened(), new], 2) for i, new in enumerate((keys, values)))
-    y = _attend(node, queries, keys, values, node.optional_input(3), node.optional_input(5)).cast(x.dtype)
+    earlier = 0 if past is None else past.shape[3]
+    y = _attend(node, queries, keys, values, earlier, node.optional_input(3), node.optional_input(5)).cast(x.dtype)
     return [y, graph.stack([keys, values], 0).cast(x.dtype)] if node.wants_output(1) else [y]
 
 
@@ -77,9 +92,10 @@ def multi_head_attention(graph: Graph, node: Node) -> list[Value]:
         operands.append(x)
         start = start + width
     queries, keys, values = operands
-    if node.value(6) is not None:
+    if (past := node.optional_input(6)) is not None:
         keys, values = (graph.concat([node.input(i).widened(), new], 2) for i, new in ((6, keys), (7, values)))
-    y = _attend(node, queries, keys, values, node.optional_input(4), node.optional_input(5))
+    earlier = 0 if past is None else past.shape[2]
+    y = _attend(node, queries, keys, values, earlier, node.optional_input(4), node.optional_input(5))
     return [result.cast(node.input(0).dtype) for result in (y, keys, values)]
 
 
@@ -88,10 +104,8 @@ def _rotated(x: Value, positions: Value, cosines: Value, sines: Value, interleav
     x.graph.require_all(positions >= 0, "a position cannot be negative")
     cos, sin = (table.gather(positions).cast(x.dtype).unsqueeze([1]) for table in (cosines, sines))
     half, outer = cos.shape[-1], x.shape[:-1]
-    pairs, axis = (
-        x.slice(-1, 0, 2 * half).reshape([*outer, *([half, 2] if interleaved else [2, half])]),
-        3 + interleaved,
-    )
+    pairs = x.slice(-1, 0, 2 * half).reshape([*outer, half, 2] if interleaved else [*outer, 2, half])
+    axis = 4 if interleaved else 3
     a, b = pairs.take(axis, 0), pairs.take(axis, 1)
     turned = x.graph.stack([a * cos - b * sin, b * cos + a * sin], axis).reshape([*outer, 2 * half])
     rest = x.shape[-1] - 2 * half
@@ -117,7 +131,8 @@ def rotary_embedding(graph: Graph, node: Node) -> Value:
 def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     x, heads, shared = node.input(0), node.integer("num_heads"), node.integer("kv_num_heads")
     node.expect(shared >= 1 and heads % shared == 0, "its heads must divide into groups")
-    node.expect(node.integer("smooth_softmax", 0) != 1, "a smooth softmax is not supported")
+    if node.integer("smooth_softmax", 0) == 1:
+        raise node.unsupported("a smooth softmax is not supported")
     node.only_default("qk_output", 0)
     if node.value(1) is None:
         packed = _heads_apart(node, x.widened(), heads + 2 * shared)

@@ -9,14 +9,30 @@ from ..node import Node
 from ..registry import converter
 
 
-def numpy_matmul(node: Node, a: Value, b: Value) -> Value:
+def as_matrices(node: Node, a: Value, b: Value) -> tuple[Value, Value]:
     """A vector stands for one row on the left, or one column on the right."""
     node.expect(a.rank and b.rank, "a scalar has no matrix product")
-    product = a.with_rank(max(a.rank, 2)) @ (b if b.rank > 1 else b.unsqueeze([1]))
+    return a.with_rank(max(a.rank, 2)), b if b.rank > 1 else b.unsqueeze([1])
+
+
+def without_vector_axes(product: Value, a: Value, b: Value) -> Value:
+    """Drops the axes that `as_matrices` gave to a and b."""
     return product.squeeze(axis for axis, operand in ((-2, a), (-1, b)) if operand.rank == 1)
 
 
-def scaled(x: Value, factor: float) -> Value:
+def numpy_matmul(node: Node, a: Value, b: Value) -> Value:
+    left, right = as_matrices(node, a, b)
+    return without_vector_axes(left @ right, a, b)
+
+
+def scaled_matmul(node: Node, a: Value, b: Value) -> Value:
+    """Times the node's `alpha`, which is often what brings a float16 product into range."""
+    if (alpha := node.real("alpha", 1.0)) == 1:
+        return numpy_matmul(node, a, b)
+    return _scaled(numpy_matmul(node, a.widened(), b.widened()), alpha).cast(a.dtype)
+
+
+def _scaled(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     return x * factor if dtypes.is_float(x.dtype) or factor.is_integer() else (x.cast(F64) * factor).cast(x.dtype)
@@ -37,17 +53,13 @@ def gemm(graph: Graph, node: Node) -> Value:
     node.ignore("broadcast")
     if node.opset < 7 and a.rank > 2:  # files from Caffe2 count on its flattening
         a = a.reshape([a.shape[0], a.count // a.shape[0]])
-    node.expect(
-        b.rank == 2 and (a.rank == 2 or node.opset >= 29), f"it takes matrices, not ranks {a.rank} and {b.rank}"
-    )
-    y = scaled(
-        numpy_matmul(node, swapped(a, node.integer("transA", 0) != 0), swapped(b, node.integer("transB", 0) != 0)),
-        node.real("alpha", 1.0),
-    )
+    fits = b.rank == 2 and (a.rank == 2 or node.opset >= 29)
+    node.expect(fits, f"it takes matrices, not ranks {a.rank} and {b.rank}")
+    y = scaled_matmul(node, swapped(a, node.integer("transA", 0) != 0), swapped(b, node.integer("transB", 0) != 0))
     if addend is None or beta == 0:
         return y
     node.expect(addend.rank <= y.rank, f"an addend of rank {addend.rank} does not fit the product")
-    return (y + scaled(addend, beta)).reshape(y.shape)
+    return (y + _scaled(addend, beta)).reshape(y.shape)
 
 
 @converter("Det")

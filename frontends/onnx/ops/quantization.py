@@ -11,6 +11,7 @@ from ....support import dtypes, sizes
 from ....support.dtypes import F32, I32, I64, U8, DType
 from ..node import Node
 from ..registry import converter
+from .products import as_matrices, numpy_matmul, without_vector_axes
 from .windows import channels_last, checked_weights, geometry
 
 MICROSOFT = "com.microsoft"
@@ -110,15 +111,10 @@ def _conv_sums(node: Node, x: int, x_zero: int, weights: int, weights_zero: int)
 
 
 def _matmul_sums(node: Node, a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
-    """A vector operand leaves an axis of size 1, so that scales line up, until `_without_vector_axes`."""
-    node.expect(a.rank and b.rank, "a scalar has no matrix product")
-    a = _steps(node, a.with_rank(max(a.rank, 2)), _per_row(a_zero))
-    b = _steps(node, b if b.rank > 1 else b.unsqueeze([1]), _per_column(b_zero))
+    """A vector operand leaves an axis of size 1, so that scales line up, until `without_vector_axes`."""
+    a, b = as_matrices(node, a, b)
+    a, b = _steps(node, a, _per_row(a_zero)), _steps(node, b, _per_column(b_zero))
     return a.graph.build(nn.MatmulOp, *a.graph.align([a, b], spare=2), accumulator=I32)
-
-
-def _without_vector_axes(y: Value, a: Value, b: Value) -> Value:
-    return y.squeeze(axis for axis, operand in ((-2, a), (-1, b)) if operand.rank == 1)
 
 
 def _requantized(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero_point: Value) -> Value:
@@ -141,7 +137,7 @@ def qlinear_conv(graph: Graph, node: Node) -> Value:
 @converter("MatMulInteger")
 def matmul_integer(graph: Graph, node: Node) -> Value:
     a, b = node.input(0), node.input(1)
-    return _without_vector_axes(_matmul_sums(node, a, node.optional_input(2), b, node.optional_input(3)), a, b)
+    return without_vector_axes(_matmul_sums(node, a, node.optional_input(2), b, node.optional_input(3)), a, b)
 
 
 @converter("QLinearMatMul", limits="no 8-bit floats")
@@ -149,7 +145,7 @@ def qlinear_matmul(graph: Graph, node: Node) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point = (node.input(position) for position in range(8))
     sums = _matmul_sums(node, a, a_zero, b, b_zero)
     y = _requantized(sums, _per_row(a_scale), _per_column(b_scale), _per_row(scale), _per_row(zero_point))
-    return _without_vector_axes(y, a, b)
+    return without_vector_axes(y, a, b)
 
 
 @converter("MatMulIntegerToFloat", "DynamicQuantizeMatMul", domain=MICROSOFT)
@@ -161,7 +157,7 @@ def matmul_to_float(graph: Graph, node: Node) -> Value:
         (a_scale, a_zero), (b_scale, b_zero, bias) = (node.input(2), node.optional_input(4)), (3, 5, 6)
     scale = _per_row(a_scale).cast(F32) * _per_column(node.input(b_scale)).cast(F32)
     y = _matmul_sums(node, a, a_zero, b, node.optional_input(b_zero)).cast(F32) * scale
-    y = _without_vector_axes(y, a, b).cast(a_scale.dtype)
+    y = without_vector_axes(y, a, b).cast(a_scale.dtype)
     return y if node.value(bias) is None else y + node.input(bias)
 
 
@@ -266,5 +262,5 @@ def matmul_n_bits(graph: Graph, node: Node) -> Value:
         scales, zero_points = (x.squeeze([2]).gather(groups, axis=1) for x in (scales, zero_points))
     weights = (stored.reshape([outputs, blocks, block]).cast(F32) - zero_points) * scales
     weights = weights.reshape([outputs, blocks * block]).slice(1, 0, depth).transpose([1, 0]).cast(a.dtype)
-    y = _without_vector_axes(a.with_rank(max(a.rank, 2)) @ weights, a, weights)
+    y = numpy_matmul(node, a, weights)
     return y if node.value(5) is None else y + node.input(5)

@@ -7,13 +7,18 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import dtypes
-from ....support.dtypes import F64
+from ....support.dtypes import F64, I64
 from ..node import Node
 from ..registry import converter
 
 
 def _as_float(x: Value) -> Value:
     return x if dtypes.is_float(x.dtype) else x.cast(F64)
+
+
+def _mean(x: Value, axes: list[int]) -> Value:
+    """The mean of narrow integers fits their type even where their sum and their number do not."""
+    return (x.cast(I64) if dtypes.is_integer(x.dtype) and x.dtype.itemsize < 8 else x).mean(axes)
 
 
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
@@ -28,7 +33,7 @@ _REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
     "ReduceLogSum": lambda x, axes: _as_float(x).reduce("add", axes).apply(nn.LogOp),
     "ReduceLogSumExp": lambda x, axes: _log_sum_exp(_as_float(x), axes),
     "ReduceMax": lambda x, axes: x.reduce("max", axes),
-    "ReduceMean": lambda x, axes: x.mean(axes),
+    "ReduceMean": _mean,
     "ReduceMin": lambda x, axes: x.reduce("min", axes),
     "ReduceProd": lambda x, axes: x.reduce("mul", axes),
     "ReduceSum": lambda x, axes: x.reduce("add", axes),
@@ -43,9 +48,8 @@ def reduction(graph: Graph, node: Node) -> Value:
         axes = node.integers("axes", []) or list(range(x.rank))
     else:
         fallback = [] if node.flag("noop_with_empty_axes") else list(range(x.rank))
-        axes = (
-            [] if (given := node.optional_input(1)) is None or given.count == 0 else node.constant_integers(1)
-        ) or fallback
+        given = node.optional_input(1)
+        axes = fallback if given is None or given.count == 0 else node.constant_integers(1)
     result = _REDUCTIONS[node.op_type](x.widened(), axes).cast(x.dtype)
     return result if keep else result.squeeze(axes)
 

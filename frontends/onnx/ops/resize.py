@@ -27,6 +27,7 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
+_TIE = 1e-6  # a position this near a half is one that float32 has rounded away from it
 
 
 @dataclass
@@ -56,10 +57,10 @@ class Axis:
     region: tuple[Value, Value] | None = None
 
     def whole_factor(self) -> int | None:
-        scale = None if self.scale.array is None else float(self.scale.array)
-        return (
-            int(scale) if scale is not None and scale.is_integer() and self.new_size == self.size * int(scale) else None
-        )
+        if self.scale.array is None or not float(self.scale.array).is_integer():
+            return None
+        factor = int(self.scale.array)
+        return factor if self.new_size == self.size * factor else None
 
 
 @converter("Upsample", since=1)
@@ -138,10 +139,8 @@ def _axes_from_sizes(node: Node, x: Value, chosen: list[int], policy: str) -> li
         scales.append(graph.constant(factor, F32) if is_whole else graph.lift(new_size, F32) / size)
     if policy != "stretch":
         scale = reduce(Value.minimum if policy == "not_larger" else Value.maximum, scales)
-        scales, wanted = (
-            [scale] * len(own),
-            [graph.bind_size((scale * size + 0.5).cast(I64), "resized") for size in own],
-        )
+        scales = [scale] * len(own)
+        wanted = [graph.bind_size((scale * size + 0.5).cast(I64), "resized") for size in own]
     return [Axis(*axis) for axis in zip(chosen, own, wanted, scales)]
 
 
@@ -151,8 +150,9 @@ def _resize(x: Value, method: Method, axes: list[Axis]) -> Value:
         factors = {axis.index: factor for axis in axes if (factor := axis.whole_factor())}
         x, axes = _repeated(x, factors), [axis for axis in axes if axis.index not in factors]
     interpolates = method.mode != "nearest" and bool(axes)
-    y = x if not interpolates else x.widened() if dtypes.is_float(x.dtype) else x.cast(F32)
-    inside = []
+    y, inside = x, []
+    if interpolates:
+        y = x.widened() if dtypes.is_float(x.dtype) else x.cast(F32)
     for axis in axes:
         positions = _source_positions(x.graph, method, axis)
         y = _interpolated(y, method, axis, positions) if interpolates else _nearest(y, method, axis, positions)
@@ -169,9 +169,8 @@ def _repeated(x: Value, factors: dict[int, int]) -> Value:
     for index, size in enumerate(x.shape):
         apart += [size, 1] if index in factors else [size]
         filled += [size, factors[index]] if index in factors else [size]
-    return (
-        x.reshape(apart).broadcast(filled).reshape(size * factors.get(index, 1) for index, size in enumerate(x.shape))
-    )
+    shape = [size * factors.get(index, 1) for index, size in enumerate(x.shape)]
+    return x.reshape(apart).broadcast(filled).reshape(shape)
 
 
 def _source_positions(graph: Graph, method: Method, axis: Axis) -> Value:
@@ -208,8 +207,10 @@ def _nearest(x: Value, method: Method, axis: Axis, positions: Value) -> Value:
             nearest = positions.apply(nn.CeilOp)
         case "legacy":
             nearest = below + ((fraction > 0) & (axis.scale < 1)).cast(F32)
+        case "round_prefer_ceil":
+            nearest = below + (fraction >= 0.5 - _TIE).cast(F32)
         case _:
-            nearest = below + (fraction >= 0.5 if method.rounding == "round_prefer_ceil" else fraction > 0.5).cast(F32)
+            nearest = below + (fraction > 0.5 + _TIE).cast(F32)
     return x.gather(nearest.cast(I32), axis=axis.index, clamp=True)
 
 
