@@ -14,6 +14,7 @@ from ...support import dtypes
 from ...support.dtypes import F32, I8, I16, I32, I64, U8
 from ...support.errors import UnsupportedError
 from .node import Operand
+from .results import rounded
 
 # Takes the input, the weights in the file's layout and the type of the sums (None for floats).
 Product = Callable[[Value, Value, Any], Value]
@@ -60,19 +61,15 @@ def symmetric_weights(weights: Operand) -> Value:
 def quantized_now(x: Value, axes: Sequence[int], asymmetric: bool) -> tuple[Value, Value]:
     """8-bit steps from zero, in int16, and their scale, from the range that x has over the axes."""
     graph = x.graph
-
-    def nearest(real: Value) -> Value:
-        return real.apply(nn.QuantizeOp, graph.constant(1, F32), graph.constant(0, I16), rounding="half_away")
-
     if not asymmetric:
         peak = abs(x).reduce("max", axes)
         peak = graph.select(peak <= 0, 127, peak)
-        return nearest(x * (127 / peak)).clip(-127, 127), peak / 127
+        return rounded(x * (127 / peak), I16).clip(-127, 127), peak / 127
     low, high = x.reduce("min", axes).minimum(0), x.reduce("max", axes).maximum(0)
     scale = graph.select(high.equal(low), 1, (high - low) / 255)
-    zero_point = nearest(-128 - low / scale).clip(-128, 127)
+    zero_point = rounded(-128 - low / scale, I16).clip(-128, 127)
     # In this form the lowering sees bytes and their zero point. The first clamp keeps the sum inside int16.
-    return (nearest(x * (1 / scale)).clip(-512, 512) + zero_point).clip(-128, 127) - zero_point, scale
+    return (rounded(x * (1 / scale), I16).clip(-512, 512) + zero_point).clip(-128, 127) - zero_point, scale
 
 
 def dynamic_range(

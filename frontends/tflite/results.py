@@ -14,7 +14,7 @@ from ...dialects.nn.quantization import round_half_away
 from ...support import dtypes
 from ...support.errors import UnsupportedError
 from .model import Tensor
-from .node import Node
+from .node import Node, Operand
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
@@ -88,7 +88,19 @@ def saturated(steps: Value, result: Tensor, bounds: Bounds = UNBOUNDED) -> Value
     return steps.clip(*stored_bounds(result, bounds)).cast(result.dtype)
 
 
-def along_axis(values: np.ndarray, tensor: Tensor) -> np.ndarray:
+def on_scale_of(x: Operand, result: Tensor) -> Value:
+    """For where LiteRT accepts only one scale, and a file declares another."""
+    if not (x.is_quantized and result.is_quantized) or x.quantization == result.quantization:
+        return x.value
+    return requantized(x.centered(), ratio(x.scale, over=result.scale), result)
+
+
+def rounded(x: Value, dtype: dtypes.DType) -> Value:
+    """A float32 as the nearest integer that the type holds, with halves away from zero."""
+    return x.apply(nn.QuantizeOp, x.graph.constant(1, dtypes.F32), x.graph.constant(0, dtype), rounding="half_away")
+
+
+def _along_axis(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     """A tensor's scales or zero points, shaped to broadcast to it."""
     axis = tensor.quantization.axis if tensor.quantization else None
     return values.reshape([] if axis is None else [-1] + [1] * (len(tensor.shape) - axis - 1))
@@ -100,7 +112,7 @@ def parameters_of(graph: nn.Graph, tensor: Tensor) -> tuple[Value, Value]:
     points = tensor.quantization.zero_points if tensor.quantization else ()
     expect(all(low <= point <= high for point in points), f"a zero point of '{tensor.name}' is outside its type")
     zero_points = np.array(points, tensor.dtype)
-    return graph.constant(along_axis(scales, tensor)), graph.constant(along_axis(zero_points, tensor))
+    return graph.constant(_along_axis(scales, tensor)), graph.constant(_along_axis(zero_points, tensor))
 
 
 def real(value: Value, tensor: Tensor) -> Value:

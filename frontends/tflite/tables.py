@@ -97,10 +97,8 @@ def hard_swish(x: Tensor, y: Tensor) -> np.ndarray:
         return min((int(multiplier) + (1 << 15)) >> 16, 32767), max(min(int(shift), 31), -31)
 
     fine, fine_scale = (every_value(x) - x.zero_point) << 7, x.scale / 128
-    (output_multiplier, output_shift), (multiplier, shift) = (
-        short(fine_scale / y.scale),
-        short(fine_scale / (3 / 32768)),
-    )
+    output_multiplier, output_shift = short(fine_scale / y.scale)
+    multiplier, shift = short(fine_scale / (3 / 32768))
     gate = fx.high_mul(fx.saturating_shift(fine, max(shift - 1, 0), 15), multiplier, 15)
     gate = fx.saturating_shift(gate, 1, 15) if shift > 0 else fx.rounding_shift(gate, -shift)
     product = ((gate + (1 << 15)) >> 1) * fx.high_mul(fine, output_multiplier, 15)

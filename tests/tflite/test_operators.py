@@ -20,6 +20,10 @@ def ints(*values):
     return np.array(values, "i4")
 
 
+def extremes(dtype):
+    return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+
+
 def opened(array, *axes):
     return T(array, open_axes=axes)
 
@@ -95,6 +99,11 @@ CASES = {
         op("POW", [WHOLE, ints(0, 1, 2, 3)]),
         op("MEAN", [WHOLE, [1]], None, "Reducer"),
     ],
+    "extreme integers": [
+        *(op("FLOOR_DIV", [extremes(dtype), np.array([3, -2], dtype)]) for dtype in ("i1", "i2", "i4")),
+        *(op("RIGHT_SHIFT", [extremes(dtype), np.array([[100], [7]], dtype)]) for dtype in ("i1", "u1", "u4")),
+    ],
+    "empty shapes": [op("RESHAPE", [noise(0, 2), shape]) for shape in ([-1, 0], [0, -1], [-1, 4])],
     "comparisons": [op(kind, [HALVES, HALVES[1, 0]], out("?")) for kind in COMPARISONS.split()],
     "logic": [
         op("LOGICAL_NOT", [FLAGS]),
@@ -341,6 +350,21 @@ def test_local_response_normalization(target):
         beta=0.6,
     )
     check(net, target, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_a_range_may_span_more_than_its_type_holds(target):
+    bounds = [-2 * 10**9, 2 * 10**9, 10**9]
+    net = single("RANGE", [np.array(bound, "i4") for bound in bounds])
+    assert lowerdeck.compile(net.bytes(), target).run(net.feeds)[0].tolist() == list(range(*bounds))
+
+
+def test_floor_division_of_an_open_size_stays_a_formula():
+    net = Net()
+    length = net.op("FLOOR_DIV", [net.op("SHAPE", [opened(ROW, 0)], out("i4")), [3]])
+    net.gives(net.op("FILL", [length, 1.0], out()))
+    assert "nn.bind_size" not in [op.name for op in lowerdeck.import_model(net.bytes()).walk()]
+    check(net, "interp", [noise(7)])
 
 
 def test_at_least_120_builtins():

@@ -167,6 +167,12 @@ def comparison(draw, kind):
     return single(kind, [a, draw.tensor(a.array.shape, reach=0.2)], out("?"))
 
 
+@problem("EQUAL LESS GREATER_EQUAL", ["i2"])
+def comparison_of_neighbours(draw, kind):
+    a = draw.tensor(reach=0.2)
+    return single(kind, [a, T(a.array ^ 1, a.scale)], out("?"))
+
+
 @problem("MAXIMUM MINIMUM", ["i1"])
 def extremum(draw, kind):
     a = draw.tensor()
@@ -258,6 +264,11 @@ def reduction(draw, kind):
 def product(draw, kind):
     x = draw.tensor([2, 50, draw.int(1, 2)], reach=1)
     return single(kind, [x, [0, 2]], draw.result(1), "Reducer", keep_dims=draw.flag())
+
+
+@problem("REDUCE_PROD", ["i1"])
+def product_of_one_factor(draw, kind):
+    return single(kind, [draw.tensor([50, 1], reach=1), [1]], draw.result(1), "Reducer")
 
 
 @problem("RESIZE_BILINEAR", ALL)
@@ -362,3 +373,35 @@ def test_where_litert_is_undefined_the_answer_is_the_true_one(target):
     for kind, scale, want in [("DIV", 1 / 16, [0, 0, 0, 32]), ("MUL", 1e-35, [-128, 0, -128, 127])]:
         net = single(kind, [a, b], out("i1", scale))
         assert lowerdeck.compile(net.bytes(), target).run(net.feeds)[0].tolist() == want
+
+
+STEPS = np.array([[-7, 2, 30, 11], [5, 5, -20, 9]])
+REALS = STEPS / 8
+UNUSUAL_SCALES = {
+    "SOFTMAX": ([], {"options": "Softmax", "beta": 1.0}, np.exp(REALS) / np.exp(REALS).sum(1, keepdims=True)),
+    "L2_NORMALIZATION": ([], {}, REALS / np.linalg.norm(REALS, axis=1, keepdims=True)),
+    "REDUCE_MAX": ([[1]], {}, REALS.max(1)),
+}
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+@pytest.mark.parametrize("kind", UNUSUAL_SCALES)
+def test_a_result_has_the_scale_that_its_file_declares(kind, target):
+    """LiteRT refuses these scales, so the formula is the judge."""
+    others, options, want = UNUSUAL_SCALES[kind]
+    net = single(kind, [T(STEPS.astype("i1"), 1 / 8), *others], out("i1", 1 / 32, 3), **options)
+    (got,) = lowerdeck.compile(net.bytes(), target).run(net.feeds)
+    np.testing.assert_allclose(got - 3, want * 32, atol=1)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_a_filler_with_a_scale_of_its_own(target):
+    net = single("PADV2", [T(np.array([1], "i1"), 0.5), [[0, 1]], const(np.array([3], "i1"), 2.0)])
+    assert lowerdeck.compile(net.bytes(), target).run(net.feeds)[0].tolist() == [1, 12]
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_int16_numbers_are_ordered_by_their_real_values(target):
+    """LiteRT takes no notice of the scales here."""
+    net = single("LESS", [T(np.array([1, 3, 4], "i2"), 2.0**-14), T(np.array([3, 5, 8], "i2"), 2.0**-15)], out("?"))
+    assert lowerdeck.compile(net.bytes(), target).run(net.feeds)[0].tolist() == [True, False, False]

@@ -1,49 +1,14 @@
-"""Activation functions, as formulas that fuse into their neighbours."""
+"""Activation functions, and softmax and its kin."""
 
-import math
 from collections.abc import Callable
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import dtypes, sizes
 from ....support.dtypes import F64
+from ...activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu, softplus, softsign, swish, thresholded_relu
 from ..node import Node
 from ..registry import converter
-
-
-def leaky_relu(x: Value, alpha: float | Value) -> Value:
-    return x.graph.select(x < 0, x * alpha, x)
-
-
-def elu(x: Value, alpha: float) -> Value:
-    return x.graph.select(x < 0, x.apply(nn.Expm1Op) * alpha, x)
-
-
-def thresholded_relu(x: Value, alpha: float) -> Value:
-    return x.graph.select(x > alpha, x, 0)
-
-
-def hard_sigmoid(x: Value, alpha: float, beta: float) -> Value:
-    return (x * alpha + beta).clip(0, 1)
-
-
-def softplus(x: Value) -> Value:
-    return x.maximum(0) + (-abs(x)).apply(nn.ExpOp).apply(nn.Log1pOp)
-
-
-def softsign(x: Value) -> Value:
-    return x / (abs(x) + 1)
-
-
-def swish(x: Value, alpha: float) -> Value:
-    return x * (x if alpha == 1 else x * alpha).apply(nn.SigmoidOp)
-
-
-def gelu(x: Value, approximate: bool) -> Value:
-    if approximate:
-        slope = math.sqrt(2 / math.pi)
-        return x * 0.5 * ((x * (x * x * (0.044715 * slope) + slope)).apply(nn.TanhOp) + 1)
-    return x * 0.5 * ((x * math.sqrt(0.5)).apply(nn.ErfOp) + 1)
 
 
 def _celu(x: Value, alpha: float) -> Value:
@@ -55,7 +20,7 @@ _FORMULAS: dict[str, Callable[[Value, Node], Value]] = {
     "Elu": lambda x, node: elu(x, node.real("alpha", 1.0)),
     "Gelu": lambda x, node: gelu(x, node.choice("approximate", "none", "tanh") == "tanh"),
     "HardSigmoid": lambda x, node: hard_sigmoid(x, node.real("alpha", 0.2), node.real("beta", 0.5)),
-    "HardSwish": lambda x, node: x * hard_sigmoid(x, 1 / 6, 0.5),
+    "HardSwish": lambda x, node: hard_swish(x),
     "LeakyRelu": lambda x, node: leaky_relu(x, node.real("alpha", 0.01)),
     "Mish": lambda x, node: x * softplus(x).apply(nn.TanhOp),
     "Selu": lambda x, node: elu(x, node.real("alpha", 1.67326319)) * node.real("gamma", 1.05070102),
@@ -107,9 +72,8 @@ def _along_axis(node: Node, x: Value, axis: int) -> Value:
     if node.op_type == "LogSoftmax":
         return _log_softmax(x.widened(), axis).cast(x.dtype)
     spare = 1 - sizes.minimum(x.shape[axis], 1)  # an empty axis has no maximum
-    best = x.pad([(0, spare if own == axis else 0) for own in range(x.rank)]).apply(
-        nn.ArgReduceOp, kind="max", axis=axis
-    )
+    padded = x.pad([(0, spare if own == axis else 0) for own in range(x.rank)])
+    best = padded.apply(nn.ArgReduceOp, kind="max", axis=axis)
     return x.graph.iota(x.shape[axis], axis, x.rank).equal(best).cast(x.dtype)
 
 

@@ -14,6 +14,7 @@ from ....support import sizes
 from ....support.dtypes import BOOL, I64
 from ....support.errors import LowerdeckError, ModelError, NeedsInputs
 from ....support.sizes import Expr, Size
+from ...compositions import step_of
 from .. import limits
 from ..node import Node, Subgraph
 from ..registry import converter
@@ -135,11 +136,6 @@ def _as_declared_if_empty(stack: Value, item: ValueInfoProto) -> Value:
         for own, dim in zip(shape, dims)
     ]
     return stack.reshape([length, *known])
-
-
-def step_of(x: Value, position: Size) -> Value:
-    """One position along the first axis. If that is empty, the loop that asks never runs, but its body is built."""
-    return x.graph.full(x.shape[1:], 0, x.dtype) if x.shape[0] == 0 else x.take(0, position)
 
 
 def _goes_on(node: Node, left: Size | None, condition: Value | None, cause: str) -> bool:

@@ -4,8 +4,9 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
+from ....support import dtypes
 from ....support.dtypes import F32, F64, I64
+from ...compositions import range_length
 from ..node import Node
 from ..registry import converter
 
@@ -54,11 +55,8 @@ def arithmetic_range(graph: Graph, node: Node) -> Value:
     node.ignore("stash_type")
     start, limit, delta = (node.input(position).reshape([]).cast(working) for position in range(3))
     graph.require_all(~delta.equal(0), "the step of a range cannot be zero")
-    span, step = (limit - start).known_sizes, delta.known_sizes
-    if span is not None and step is not None and isinstance(by := step.item(), int):
-        count = sizes.maximum(sizes.ceildiv(span.item() if by > 0 else -span.item(), abs(by)), 0)
-    elif working == I64:
-        count = graph.bind_size(((limit - start + delta - delta.apply(nn.SignOp)) / delta).maximum(0), "length")
+    if working == I64:
+        count = range_length(start, limit, delta)
     else:
         steps = (limit - start).cast(F64) / delta.cast(F64)
         count = graph.bind_size(steps.apply(nn.CeilOp).cast(I64).maximum(0), "length")

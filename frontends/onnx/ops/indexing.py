@@ -7,6 +7,7 @@ from ....dialects.nn import Graph, Value
 from ....dialects.nn.op import replaced
 from ....support import dtypes, sizes
 from ....support.dtypes import BOOL, F64, I64
+from ...compositions import floor_divide, reversed_prefixes
 from ..node import Node
 from ..registry import converter
 
@@ -69,15 +70,9 @@ def _scatter(node: Node, x: Value, updates: Value, indices: Sequence[Value]) -> 
     # Quotients and remainders are summed apart, so that nothing overflows.
     wide = dtypes.U64 if x.dtype == dtypes.U64 else I64
     counts = counts.cast(wide)
-    (own, own_rest), (new, new_rest) = (
-        _floor_divmod(x.cast(wide), counts),
-        _floor_divmod(updates.cast(wide), counts.gather(*indices)),
-    )
-    return (summed(own, new) + summed(own_rest, new_rest) / counts).cast(x.dtype)
-
-
-def _floor_divmod(a: Value, b: Value) -> tuple[Value, Value]:
-    return a / b - (a.apply(nn.RemOp, b) < 0).cast(a.dtype), a % b
+    own, new, new_counts = x.cast(wide), updates.cast(wide), counts.gather(*indices)
+    quotients = summed(floor_divide(own, counts), floor_divide(new, new_counts))
+    return (quotients + summed(own % counts, new % new_counts) / counts).cast(x.dtype)
 
 
 @converter("ScatterElements", "Scatter")
@@ -106,17 +101,6 @@ def update_cache(graph: Graph, node: Node) -> Value:
     if node.choice("mode", "linear", "circular") == "circular":
         indices[axis] = indices[axis] % cache.shape[axis]
     return cache.apply(nn.ScatterOp, update, *indices, axis=0)
-
-
-def reversed_prefixes(x: Value, lengths: Value, time_axis: int) -> Value:
-    """Of the first two axes, one is time and the other the batch."""
-    graph, batch_axis = x.graph, 1 - time_axis
-    lengths = lengths.cast(I64).reshape(replaced([1, 1], batch_axis, x.shape[batch_axis]))
-    graph.require_all((lengths >= 0) & (lengths <= x.shape[time_axis]), "a sequence's length is out of range")
-    indices = [graph.iota(x.shape[axis], axis, 2) for axis in range(2)]
-    time = indices[time_axis]
-    indices[time_axis] = graph.select(time < lengths, lengths - 1 - time, time)
-    return x.gather(*indices, clamp=True)
 
 
 @converter("ReverseSequence")

@@ -3,9 +3,9 @@
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support.dtypes import I32
+from ... import activations
 from ..node import Node
 from ..registry import converter
-from . import activations
 from .normalization import inverse_deviation, moments, normalized
 from .products import gemm, scaled_matmul, swapped
 from .windows import convolution

@@ -9,10 +9,10 @@ from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support.dtypes import I64
 from ....support.sizes import Expr, Size
+from ... import activations
+from ...compositions import step_of
 from ..node import Node
 from ..registry import converter
-from . import activations
-from .control import step_of
 
 Activation = Callable[[Value], Value]
 
@@ -56,9 +56,10 @@ class Cell:
         return self.functions[which](x if bound is None else x.clip(-bound, bound))
 
     def plain(self) -> tuple[Value, Step]:
-        return self.input_bias + self.recurrent_bias, lambda x, state: [
-            self.activate(0, x + state[0] @ self.recurrence)
-        ]
+        def step(x: Value, state: list[Value]) -> list[Value]:
+            return [self.activate(0, x + state[0] @ self.recurrence)]
+
+        return self.input_bias + self.recurrent_bias, step
 
     def gated(self) -> tuple[Value, Step]:
         resets_after = self.node.flag("linear_before_reset")
@@ -132,7 +133,8 @@ def recurrent(graph: Graph, node: Node) -> list[Value]:
     weights, recurrence = or_zeros(1, [count, width, node.input(1).shape[2]]), or_zeros(2, [count, width, hidden])
     biases, lengths = or_zeros(3, [count, 2 * width]), operand(4, [batch])
     initial = [or_zeros(position, [count, batch, hidden], by_batch=True) for position in ((5, 6) if is_lstm else (5,))]
-    peepholes, functions = operand(7, [count, 3 * hidden]) if is_lstm else None, list(_activations(node, count))
+    peepholes = operand(7, [count, 3 * hidden]) if is_lstm else None
+    functions = list(_activations(node, count))
     if lengths is not None:
         lengths = lengths.cast(I64).unsqueeze([1])
         graph.require_all((lengths >= 0) & (lengths <= steps), "a sequence's length is out of range")
@@ -153,9 +155,9 @@ def recurrent(graph: Graph, node: Node) -> list[Value]:
         projected = x @ weights.take(0, side).transpose([1, 0]) + bias
         results.append(_run(projected, [state.take(0, side) for state in initial], step, lengths, backward, node))
     outputs, *finals = (graph.stack(pieces, -3).cast(dtype) for pieces in zip(*results))
-    return (
-        [outputs.move_axis(2, 0), *(final.move_axis(1, 0) for final in finals)] if batch_first else [outputs, *finals]
-    )
+    if batch_first:
+        return [outputs.move_axis(2, 0), *(final.move_axis(1, 0) for final in finals)]
+    return [outputs, *finals]
 
 
 def _run(x: Value, initial: list[Value], step: Step, lengths: Value | None, backward: bool, node: Node) -> list[Value]:
@@ -168,10 +170,8 @@ def _run(x: Value, initial: list[Value], step: Step, lengths: Value | None, back
         output = after[0]
         if lengths is not None:
             active = lengths > time
-            after, output = (
-                [graph.select(active, new, old) for new, old in zip(after, state)],
-                graph.select(active, output, 0),
-            )
+            after = [graph.select(active, new, old) for new, old in zip(after, state)]
+            output = graph.select(active, output, 0)
         return None, after, [output] if node.wants_output(0) else []
 
     if steps == 1:  # a streaming model, which needs no loop

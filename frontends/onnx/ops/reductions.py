@@ -8,6 +8,7 @@ from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import dtypes
 from ....support.dtypes import F64, I64
+from ...compositions import cumulative
 from ..node import Node
 from ..registry import converter
 
@@ -63,12 +64,7 @@ def arg_reduction(graph: Graph, node: Node) -> Value:
 
 
 @converter("CumSum", "CumProd")
-def cumulative(graph: Graph, node: Node) -> Value:
-    x, axes, reverse = node.input(0), node.constant_integers(1), node.flag("reverse")
+def running_total(graph: Graph, node: Node) -> Value:
+    x, axes, kind = node.input(0), node.constant_integers(1), "add" if node.op_type == "CumSum" else "mul"
     node.expect(len(axes) == 1, "it takes one axis")
-    axis, (kind, neutral) = x.axis(axes[0]), ("add", 0) if node.op_type == "CumSum" else ("mul", 1)
-    x = x.flip(axis) if reverse else x
-    if node.flag("exclusive"):
-        x = x.pad([(1, -1) if own == axis else (0, 0) for own in range(x.rank)], neutral)
-    result = x.apply(nn.ScanOp, kind=kind, axis=axis)
-    return result.flip(axis) if reverse else result
+    return cumulative(x, kind, x.axis(axes[0]), node.flag("exclusive"), node.flag("reverse"))

@@ -3,8 +3,9 @@
 from ....dialects.nn import Graph, Value, common_shape
 from ....dialects.nn.op import replaced
 from ....support import sizes
-from ....support.dtypes import F64, I64
+from ....support.dtypes import I64
 from ....support.sizes import Size
+from ...compositions import left_over, tiled, with_left_over
 from ...limits import RANK
 from ..node import Node
 from ..registry import converter
@@ -44,9 +45,7 @@ def _reshape(node: Node, x: Value, target: Value) -> Value:
     node.expect(shape.count(-1) <= 1, "only one size of the new shape may be -1")
     shape = _in_own_terms(x, shape)
     if -1 in shape:
-        others = [size for size in shape if size != -1]
-        own = [size for size in x.shape if size != 0] if 0 in others else x.shape  # zeros cancel, as open sizes do
-        shape[shape.index(-1)] = sizes.product(own) // sizes.product(size for size in others if size != 0)
+        shape[shape.index(-1)] = left_over(x.shape, [size for size in shape if size != -1])
     return x.reshape(shape)
 
 
@@ -97,12 +96,7 @@ def _resolved_at_run_time(x: Value, target: Value, zero_copies: bool) -> Value:
     graph, (rank,) = x.graph, sizes.static(target.shape)
     if zero_copies:
         target = graph.select(target.equal(0), graph.sizes([*x.shape, *[-2] * rank][:rank]), target)
-    hole = target.equal(-1)
-    graph.require_all(hole.cast(I64).reduce("add", [0]) <= 1, "only one size of the new shape may be -1")
-    others = graph.select(hole, 1, target)
-    volume = others.maximum(1).cast(F64).reduce("mul", [0])
-    graph.require_all(volume <= 2.0**60, "the new shape is too large")
-    return graph.select(hole, graph.sizes(x.count) / others.reduce("mul", [0]).maximum(1), target)
+    return with_left_over(target, x.count)
 
 
 @converter("Flatten")
@@ -142,9 +136,8 @@ def expand(graph: Graph, node: Node) -> Value:
     shape = common_shape(x.shape, target)
     for want, have in zip(target[::-1], shape[::-1]):
         if want not in (1, have):
-            graph.require(
-                sizes.choose(sizes.is_equal(want, 1), have, want), have, "{1} cannot expand to {0}", equal=True
-            )
+            stretched = sizes.choose(sizes.is_equal(want, 1), have, want)
+            graph.require(stretched, have, "{1} cannot expand to {0}", equal=True)
     return x.broadcast(shape)
 
 
@@ -152,12 +145,7 @@ def expand(graph: Graph, node: Node) -> Value:
 def tile(graph: Graph, node: Node) -> Value:
     x, repeats = node.input(0), node.sizes_input(1)
     node.expect(len(repeats) == x.rank, f"it has {len(repeats)} repeats for {x.rank} axes")
-    shape, apart, filled = [], [], []
-    for times, size in zip(repeats, x.shape):
-        shape.append(times * size)
-        apart += [size] if times == 1 or size == 1 else [1, size]
-        filled += [times * size] if times == 1 or size == 1 else [times, size]
-    return x.reshape(apart).broadcast(filled).reshape(shape)
+    return tiled(x, repeats)
 
 
 def _blocks(node: Node) -> tuple[Value, int, bool]:

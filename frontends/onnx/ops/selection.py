@@ -5,6 +5,7 @@ from ....dialects.nn import Graph, Value
 from ....support import sizes
 from ....support.dtypes import BOOL, F32, I64
 from ....support.sizes import Expr
+from ...compositions import along_rows, nonzero_coordinates, sorted_positions
 from ..node import Node
 from ..registry import converter
 
@@ -25,13 +26,8 @@ def non_max_suppression(graph: Graph, node: Node) -> Value:
 @converter("NonZero")
 def non_zero(graph: Graph, node: Node) -> Value:
     x = node.input(0)
-    rest, rows = graph.true_positions(x.cast(BOOL).flatten()), []
-    if not x.rank:
-        return graph.full([0, rest.shape[0]], 0, I64)
-    for size in reversed(x.shape[1:]):
-        rows.append(rest % sizes.maximum(size, 1))
-        rest = rest / sizes.maximum(size, 1)
-    return graph.stack([rest, *reversed(rows)], 0)
+    coordinates = nonzero_coordinates(x)
+    return graph.stack(coordinates, 0) if x.rank else graph.full([0, coordinates[0].count], 0, I64)
 
 
 def _flat_unless_axis(node: Node) -> tuple[Value, int]:
@@ -46,10 +42,6 @@ def compress(graph: Graph, node: Node) -> Value:
     return x.gather(graph.true_positions(condition.cast(BOOL)), axis=axis)
 
 
-def _sorted_positions(keys: Value, count: sizes.Size, descending: bool = False) -> Value:
-    return keys.apply(nn.SortOp, keys.graph.constant(True), count=count, descending=descending)
-
-
 @converter("TopK")
 def top_k(graph: Graph, node: Node) -> list[Value]:
     x = node.input(0)
@@ -57,9 +49,8 @@ def top_k(graph: Graph, node: Node) -> list[Value]:
     count = node.integer("k") if node.opset < 10 else graph.bind_size(node.input(1), "k")
     node.ignore("sorted")  # any order is allowed without it
     rows = x.move_axis(axis, -1)
-    order = _sorted_positions(rows, count, node.flag("largest", True))
-    leading = [graph.iota(size, own, x.rank) for own, size in enumerate(rows.shape[:-1])]
-    return [rows.gather(*leading, order, clamp=True).move_axis(-1, axis), order.cast(I64).move_axis(-1, axis)]
+    order = sorted_positions(rows, count, node.flag("largest", True))
+    return [along_rows(rows, order).move_axis(-1, axis), order.cast(I64).move_axis(-1, axis)]
 
 
 @converter("Unique")
@@ -70,12 +61,12 @@ def unique(graph: Graph, node: Node) -> list[Value]:
 
     def sort_by_column(done: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
         keys = rows.take(1, width - 1 - done).gather(state[0])
-        return None, [state[0].gather(_sorted_positions(keys, length))], []
+        return None, [state[0].gather(sorted_positions(keys, length))], []
 
     if width == 0:
         order = graph.iota(length)
     elif width == 1:
-        order = _sorted_positions(rows.flatten(), length).cast(I64)
+        order = sorted_positions(rows.flatten(), length).cast(I64)
     else:  # the sort is stable, so the first column, which comes last, decides most
         (order,), _ = nn.build_loop(graph, width, None, [graph.iota(length)], sort_by_column)
     places = graph.iota(length)
@@ -87,7 +78,7 @@ def unique(graph: Graph, node: Node) -> list[Value]:
     counts = starts.pad([(-1, 1)], length) - starts
     groups = is_first.cast(I64).apply(nn.ScanOp, kind="add", axis=0) - 1
     if not node.flag("sorted", True):
-        by_appearance = _sorted_positions(firsts, count)
+        by_appearance = sorted_positions(firsts, count)
         firsts, counts = firsts.gather(by_appearance), counts.gather(by_appearance)
         groups = graph.iota(count).apply(nn.ScatterOp, graph.iota(count), by_appearance, axis=0).gather(groups)
     return [x.gather(firsts, axis=axis), firsts, places.apply(nn.ScatterOp, groups, order, axis=0), counts]

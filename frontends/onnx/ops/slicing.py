@@ -5,6 +5,7 @@ from ....dialects.nn import Graph, Value
 from ....dialects.nn.constants import SIZE_LIMIT
 from ....support import sizes
 from ....support.sizes import Size
+from ...compositions import pieces
 from ..node import Node
 from ..registry import converter
 
@@ -86,12 +87,7 @@ def split(graph: Graph, node: Node) -> list[Value]:
         else:
             lengths = [length] * count
     node.expect(len(lengths) == count, f"it has {len(lengths)} lengths for {count} outputs")
-    graph.require(sizes.total(lengths), size, "the pieces add up to {0}, but the axis has {1} elements", equal=True)
-    pieces, start = [], 0
-    for length in lengths:
-        pieces.append(x.slice(axis, start, length))
-        start = start + length
-    return pieces
+    return pieces(x, axis, lengths)
 
 
 @converter("Pad", since=1)

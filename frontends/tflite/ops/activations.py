@@ -10,8 +10,10 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
+from ....support import dtypes
 from ....support.dtypes import I16
 from ....support.errors import UnsupportedError
+from ... import activations
 from .. import results, tables
 from ..model import Tensor
 from ..node import Node
@@ -25,7 +27,7 @@ _BOUNDS = {"RELU": results.RELU, "RELU6": results.RELU6, "RELU_N1_TO_1": results
 def relu(graph: Graph, node: Node) -> Value:
     x, y, bounds = node.operand(0), node.output_tensor(), _BOUNDS[node.kind]
     if not x.is_quantized:
-        return results.clamped(x.value, bounds)
+        return results.clamped(x.value, bounds, dtypes.extremes(x.value.dtype))
     if (x.dtype, x.quantization) == (y.dtype, y.quantization):
         return results.clamped(x.value, results.stored_bounds(y, bounds), y.limits)
     return requantized(x.centered(), ratio(x.scale, over=y.scale), y, bounds)
@@ -41,19 +43,18 @@ def absolute(graph: Graph, node: Node) -> Value:
 def leaky_relu(graph: Graph, node: Node) -> Value:
     x, y, alpha = node.operand(0), node.output_tensor(), np.float32(node.option("alpha"))
     if not x.is_quantized:
-        return graph.select(x.value < 0, x.value * alpha, x.value)
+        return activations.leaky_relu(x.value, float(alpha))
     steps = x.centered()
     leak = rescaled(steps, ratio(x.scale, abs(alpha), over=y.scale))
-    return saturated(
-        graph.select(steps < 0, -leak if alpha < 0 else leak, rescaled(steps, ratio(x.scale, over=y.scale))), y
-    )
+    passed = rescaled(steps, ratio(x.scale, over=y.scale))
+    return saturated(graph.select(steps < 0, -leak if alpha < 0 else leak, passed), y)
 
 
 @converter("PRELU", quantized=True)
 def prelu(graph: Graph, node: Node) -> Value:
     x, alpha, y = node.operand(0), node.operand(1), node.output_tensor()
     if not x.is_quantized:
-        return graph.select(x.value < 0, x.value * alpha.value, x.value)
+        return activations.leaky_relu(x.value, alpha.value)
     steps = x.centered()
     leak = requantized(steps * alpha.centered(), ratio(x.scale, alpha.scale, over=y.scale), y)
     return graph.select(steps < 0, leak, requantized(steps, ratio(x.scale, over=y.scale), y))
@@ -102,23 +103,18 @@ def tanh(graph: Graph, node: Node) -> Value:
 def hard_swish(graph: Graph, node: Node) -> Value:
     if node.output_dtype() == I16:
         raise UnsupportedError("it is quantised to 16 bits", "keep this operator in float")
-    return _pointwise(node, lambda x: x * (x * (1 / 6) + 0.5).clip(0, 1), tables.hard_swish)
+    return _pointwise(node, activations.hard_swish, tables.hard_swish)
 
 
 @converter("ELU", quantized=True)
 def elu(graph: Graph, node: Node) -> Value:
     table = _sampling(lambda real: np.where(real < 0, np.expm1(real), real))
-    return _pointwise(node, lambda x: graph.select(x < 0, x.apply(nn.Expm1Op), x), table)
+    return _pointwise(node, lambda x: activations.elu(x, 1), table)
 
 
 @converter("GELU", quantized=True)
 def gelu(graph: Graph, node: Node) -> Value:
     approximate = node.option("approximate")
-
-    def real(x: Value) -> Value:
-        if approximate:
-            return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).apply(nn.TanhOp) + 1)
-        return x * 0.5 * ((x * math.sqrt(0.5)).apply(nn.ErfOp) + 1)
 
     def sample(wide: np.ndarray) -> np.ndarray:
         x = wide.astype(np.float32)
@@ -127,7 +123,7 @@ def gelu(graph: Graph, node: Node) -> Value:
             return 0.5 * x * (1 + np.tanh(inner.astype(np.float64)).astype(np.float32))
         return 0.5 * x * np.array([math.erfc(item) for item in x * -math.sqrt(0.5)], np.float32)
 
-    return _pointwise(node, real, _sampling(sample))
+    return _pointwise(node, lambda x: activations.gelu(x, approximate), _sampling(sample))
 
 
 @converter("EXP", quantized=True)

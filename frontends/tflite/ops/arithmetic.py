@@ -15,6 +15,7 @@ from ....dialects.nn.quantization import split_scale
 from ....support import dtypes
 from ....support.dtypes import F64, I8, I16, I32, I64
 from ....support.errors import UnsupportedError
+from ...compositions import floor_divide
 from .. import fixed_point as fx
 from ..node import Node, Operand
 from ..registry import converter, moves_data
@@ -38,7 +39,6 @@ _BINARY = {
     "LOGICAL_AND": nn.AndOp,
     "LOGICAL_OR": nn.OrOp,
     "BITWISE_XOR": nn.XorOp,
-    "RIGHT_SHIFT": nn.ShrOp,
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "EQUAL": lambda a, b: a.equal(b),
@@ -57,8 +57,14 @@ def unary(graph: Graph, node: Node) -> Value:
 
 @converter(*_BINARY)
 def binary(graph: Graph, node: Node) -> Value:
-    a, b = node.input(0), node.input(1)
-    return graph.elementwise(_BINARY[node.kind], a, b.maximum(0) if node.kind == "RIGHT_SHIFT" else b)
+    return graph.elementwise(_BINARY[node.kind], node.input(0), node.input(1))
+
+
+@converter("RIGHT_SHIFT")
+def right_shift(graph: Graph, node: Node) -> Value:
+    """The count is clamped, so the top bit of an unsigned number is never shifted out."""
+    x = node.integer_input(0)
+    return x >> node.integer_input(1).clip(0, 8 * x.dtype.itemsize - 1)
 
 
 @converter("MAXIMUM", "MINIMUM", quantized=True)
@@ -80,7 +86,7 @@ def add_n(graph: Graph, node: Node) -> Value:
 @converter("FLOOR_DIV")
 def floor_div(graph: Graph, node: Node) -> Value:
     a, b = node.input(0), node.input(1)
-    return (a / b).apply(nn.FloorOp) if dtypes.is_float(a.dtype) else (a - a % b) / b
+    return (a / b).apply(nn.FloorOp) if dtypes.is_float(a.dtype) else floor_divide(a, b)
 
 
 def _aligned(x: Operand, headroom: int, scale: Any) -> Value:
@@ -104,7 +110,8 @@ def _on_common_scale(a: Operand, b: Operand, headroom: int) -> tuple[Value, Valu
 @converter("ADD", "SUB", quantized=True)
 def add_or_sub(graph: Graph, node: Node) -> Value:
     a, b, result = node.operand(0), node.operand(1), node.output_tensor()
-    combine, by_shifts = operator.add if node.kind == "ADD" else operator.sub, node.option("pot_scale_int16")
+    combine = operator.add if node.kind == "ADD" else operator.sub
+    by_shifts = node.option("pot_scale_int16")
     if not result.is_quantized:
         return activated(node, combine(a.value, b.value))
     expect(a.dtype == b.dtype == result.dtype, "its inputs and its output must have one type")
@@ -140,9 +147,8 @@ def mul(graph: Graph, node: Node) -> Value:
         return activated(node, a.value * b.value)
     if a.dtype != result.dtype:
         raise UnsupportedError(f"it multiplies {a.dtype} into {result.dtype}")
-    return requantized(
-        a.centered() * b.centered(), ratio(a.scale, b.scale, over=result.scale), result, fused_bounds(node)
-    )
+    scale = ratio(a.scale, b.scale, over=result.scale)
+    return requantized(a.centered() * b.centered(), scale, result, fused_bounds(node))
 
 
 @converter("DIV", quantized=True)
@@ -162,9 +168,14 @@ def div(graph: Graph, node: Node) -> Value:
 
 @converter(*_COMPARISONS, quantized=True)
 def compare(graph: Graph, node: Node) -> Value:
-    """Quantised numbers are compared as multiples of 1/256."""
+    """Quantised numbers are compared as multiples of 1/256, except that int16 ones are ordered by all their bits."""
     a, b = node.operand(0), node.operand(1)
-    x, y = (_aligned(item, 8, item.scale) if a.is_quantized else item.value for item in (a, b))
+    if not a.is_quantized:
+        x, y = a.value, b.value
+    elif a.dtype == I16 and node.kind not in ("EQUAL", "NOT_EQUAL"):
+        x, y, _ = _on_common_scale(a, b, 15)
+    else:
+        x, y = _aligned(a, 8, a.scale), _aligned(b, 8, b.scale)
     return _COMPARISONS[node.kind](x, y)
 
 

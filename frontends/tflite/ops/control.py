@@ -31,9 +31,8 @@ class _Carried:
     def __init__(self, node: Node) -> None:
         importer = node.scope.importer
         self.state, self.before = importer.state, dict(importer.state.values)
-        self.keys: list[Hashable] = (
-            list(self.before) if importer.changes_state(node.operator, node.scope.subgraph) else []
-        )
+        changes = importer.changes_state(node.operator, node.scope.subgraph)
+        self.keys: list[Hashable] = list(self.before) if changes else []
 
     def get(self) -> list[Value]:
         return [self.state.values[key] for key in self.keys]

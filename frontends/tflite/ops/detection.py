@@ -12,10 +12,10 @@ from ....dialects.nn import Graph, Value
 from ....support import sizes
 from ....support.dtypes import F32, I32
 from ....support.sizes import Expr, Size
+from ...compositions import along_rows, sorted_positions
 from ..node import Node
 from ..registry import converter
 from ..results import real
-from .reductions import along_rows, largest_positions
 
 
 def _just_below(x: Value) -> Value:
@@ -108,14 +108,14 @@ def detection_post_process(graph: Graph, node: Node) -> list[Value]:
         per_class = min(_attribute(node, "detections_per_class", int, 100), limit)
         labels, kept = _suppressed(boxes, scores_of(stored).transpose([1, 0]), per_class, overlap, _just_below(lowest))
         scores, count = scores_of(stored.gather(kept, labels, clamp=True)), sizes.minimum(kept.shape[0], limit)
-        order = largest_positions(scores, count)
+        order = sorted_positions(scores, count, descending=True)
         kept, labels, scores = (column.gather(order, clamp=True) for column in (kept, labels, scores))
         found = [boxes.gather(kept, clamp=True), labels.cast(F32), scores]
     else:
         best = scores_of(stored.reduce("max", [1], keep=False))
         kept = _suppressed(boxes, best, limit, overlap, _just_below(lowest))[1]
         rows, count, listed = stored.gather(kept, clamp=True), kept.shape[0], min(per_box, classes)
-        labels = largest_positions(rows, listed)
+        labels = sorted_positions(rows, listed, descending=True)
         corners = boxes.gather(kept, clamp=True).unsqueeze([1]).broadcast([count, listed, 4])
         found = [
             x.pad([(0, 0), (0, per_box - listed), (0, 0)][: x.rank]).reshape([count * per_box, *x.shape[2:]])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
 from ....dialects import nn
@@ -9,12 +10,17 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import dtypes, sizes
 from ....support.dtypes import BOOL, F32, I32, I64
+from ...compositions import nonzero_coordinates, reversed_prefixes, sorted_positions
 from ..node import Node
 from ..products import channel_scales
 from ..registry import converter, moves_data
 
-_SEGMENTS = {f"UNSORTED_SEGMENT_{name}": kind for name, kind in (("SUM", "add"), ("PROD", "mul"))}
-_SEGMENTS |= {"UNSORTED_SEGMENT_MAX": "max", "UNSORTED_SEGMENT_MIN": "min"}
+_SEGMENTS = {
+    "UNSORTED_SEGMENT_SUM": "add",
+    "UNSORTED_SEGMENT_PROD": "mul",
+    "UNSORTED_SEGMENT_MAX": "max",
+    "UNSORTED_SEGMENT_MIN": "min",
+}
 
 
 def _indices(node: Node, position: int) -> Value:
@@ -110,23 +116,16 @@ def one_hot(graph: Graph, node: Node) -> Value:
 def where(graph: Graph, node: Node) -> Value:
     x = node.input(0)
     expect(x.rank, "its input must have an axis")
-    flat, columns = graph.true_positions(x.cast(BOOL).reshape([x.count])), []
-    for size in x.shape[:0:-1]:
-        size = sizes.maximum(size, 1)
-        columns.append(flat % size)
-        flat = flat / size
-    return graph.stack([flat, *columns[::-1]], 1)
+    return graph.stack(nonzero_coordinates(x), 1)
 
 
 @moves_data("REVERSE_SEQUENCE")
 def reverse_sequence(graph: Graph, node: Node) -> Value:
-    x, lengths = node.input(0), _indices(node, 1).cast(I64)
+    x, lengths = node.input(0), node.integer_input(1)
     batch, time = x.axis(node.option("batch_dim")), x.axis(node.option("seq_dim"))
     expect(batch != time, "its batch axis and its sequence axis must differ")
     perm = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    steps, lengths = graph.iota(x.shape[time], 1, 2), lengths.reshape([x.shape[batch], 1])
-    source = graph.select(steps < lengths, lengths - 1 - steps, steps)
-    return x.transpose(perm).gather(graph.iota(x.shape[batch], 0, 2), source).transpose(np.argsort(perm).tolist())
+    return reversed_prefixes(x.transpose(perm), lengths, time_axis=1).transpose(np.argsort(perm).tolist())
 
 
 @converter("MATRIX_DIAG", quantized=True)
@@ -156,7 +155,7 @@ def unsorted_segments(graph: Graph, node: Node) -> Value:
     """Rows with a negative segment are dropped, by way of a spare first segment."""
     x, index, combine = node.input(0), node.integer_input(1), _SEGMENTS[node.kind]
     expect(x.dtype != BOOL, "its data must be numbers")
-    info = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    info = ml_dtypes.finfo(x.dtype) if dtypes.is_float(x.dtype) else np.iinfo(x.dtype)
     count, empty = node.size(2), {"max": info.min, "min": info.max, "mul": 1}
     start = graph.full([count + 1, *x.shape[index.rank :]], empty.get(combine, 0), x.dtype)
     return start.apply(nn.ScatterOp, x, index.cast(I64).maximum(-1) + 1, axis=0, combine=combine).slice(0, 1, count)
@@ -168,7 +167,7 @@ def unique(graph: Graph, node: Node) -> list[Value]:
     node.ignore("idx_out_type")
     x = node.input(0, 1)
     (length,), positions = x.shape, graph.iota(x.shape[0])
-    order = x.apply(nn.SortOp, graph.constant(True), count=length).cast(I64)
+    order = sorted_positions(x, length).cast(I64)
     ordered = x.gather(order, clamp=True)
     starts = positions.equal(0) | ~ordered.equal(ordered.gather(positions - 1, clamp=True))
     run = starts.cast(I64).apply(nn.ScanOp, kind="add", axis=0) - 1

@@ -100,9 +100,8 @@ def _float_layer(layer: _Layer, x: Value, extra: Value | None = None, backward: 
             total, peephole = sums[gate], layer.peephole(gate)
             total = total if peephole is None else total + cell * vector(peephole)
             if layer.normalized:
-                total = total.apply(nn.NormalizeOp, axes=[1], epsilon=1e-8) * vector(layer.norm(gate)) + layer.bias(
-                    gate
-                )
+                normal = total.apply(nn.NormalizeOp, axes=[1], epsilon=1e-8)
+                total = normal * vector(layer.norm(gate)) + layer.bias(gate)
             return cell_activation(node, total) if gate == CELL else total.apply(nn.SigmoidOp)
 
         forget = opened(FORGET, cell)
@@ -110,10 +109,8 @@ def _float_layer(layer: _Layer, x: Value, extra: Value | None = None, backward: 
         cell = _clipped(forget * cell + admit * opened(CELL, cell), cell_clip)
         hidden = opened(OUTPUT, cell) * cell_activation(node, cell)
         if node.has_input(layer.first + PROJECTION):
-            hidden, bias = (
-                times(node, hidden, layer.first + PROJECTION),
-                node.optional_input(layer.first + PROJECTION_BIAS),
-            )
+            hidden = times(node, hidden, layer.first + PROJECTION)
+            bias = node.optional_input(layer.first + PROJECTION_BIAS)
             hidden = _clipped(hidden if bias is None else hidden + bias, projection_clip)
         return [hidden, cell]
 
@@ -195,9 +192,8 @@ def _integer_layer(layer: _Layer, x: Value) -> Value:
         if node.has_input(position := layer.first + PROJECTION):
             total, bias = product(hidden, inner, [position]), node.optional_input(layer.first + PROJECTION_BIAS)
             ratio = node.input_tensor(position).scale * inner.scale / outer.scale
-            hidden = _clipped(
-                rescaled(total if bias is None else total + bias, ratio, I8, outer.zero_point), projection_clip
-            )
+            projected = rescaled(total if bias is None else total + bias, ratio, I8, outer.zero_point)
+            hidden = _clipped(projected, projection_clip)
         return [hidden, cell.cast(I16)]
 
     source = node.input_tensor(0)
@@ -217,9 +213,8 @@ def lstm(graph: Graph, node: Node) -> Value:
 def bidirectional_lstm(graph: Graph, node: Node) -> list[Value]:
     def run(backward: bool, x: Value, extra: Value | None) -> Value:
         layer = _Layer(node, first=18 if backward else 1, state=37 if backward else 35, norms=None)
-        extra = (
-            None if extra is None else times(node, extra, *((44 if backward else 40) + gate for gate in layer.gates))
-        )
+        if extra is not None:
+            extra = times(node, extra, *((44 if backward else 40) + gate for gate in layer.gates))
         return _float_layer(layer, x, extra, backward)
 
     return both_directions(node, 39, 41, run)

@@ -12,7 +12,7 @@ from ....support import dtypes
 from ....support.dtypes import F32, I32
 from ..node import Node
 from ..registry import converter, moves_data
-from ..results import parameters_of, ratio, real, requantized, saturated
+from ..results import parameters_of, ratio, real, requantized, rounded, saturated
 
 
 @converter("QUANTIZE", quantized=True)
@@ -45,5 +45,4 @@ def fake_quant(graph: Graph, node: Node) -> Value:
     zero_point = np.clip(round_half_away(np.asarray(-low / scale)), 0, top)
     low, high = -zero_point * scale, (top - zero_point) * scale
     steps = (node.input(0).clip(low, high) - low) * (1 / scale)
-    steps = steps.apply(nn.QuantizeOp, graph.constant(1, F32), graph.constant(0, I32), rounding="half_away")
-    return steps.cast(F32) * scale + low
+    return rounded(steps, I32).cast(F32) * scale + low

@@ -9,6 +9,7 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support.dtypes import I16, I32
 from ....support.sizes import Expr
+from ...compositions import step_of
 from .. import products
 from ..node import Node
 from ..registry import converter
@@ -45,7 +46,7 @@ def walk(node: Node, inputs: Value, states: dict[int, Value], step: Step, backwa
     inputs, first = inputs.flip(0) if backward else inputs, list(states.values())
 
     def trip(counter: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
-        state = step(inputs.take(0, counter), state)
+        state = step(step_of(inputs, counter), state)
         return None, [new.reshape(old.shape) for new, old in zip(state, first)], state[:1]
 
     if inputs.shape[0] == 1:

@@ -8,10 +8,11 @@ from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
 from ....support import dtypes, sizes
 from ....support.dtypes import BOOL, I32, I64
+from ...compositions import along_rows, cumulative, sorted_positions, step_of
 from .. import fixed_point as fx
 from ..node import Node, Operand
 from ..registry import converter
-from ..results import ratio, requantized, rescaled, saturated
+from ..results import on_scale_of, ratio, requantized, rescaled, saturated
 
 _EXTREMA = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDUCE_ALL": "min"}
 
@@ -26,7 +27,7 @@ def _reduced(node: Node) -> tuple[Operand, list[int], bool]:
 @converter(*_EXTREMA, quantized=True)
 def extremum(graph: Graph, node: Node) -> Value:
     x, axes, keep = _reduced(node)
-    return x.value.reduce(_EXTREMA[node.kind], axes, keep)
+    return on_scale_of(x.holding(x.value.reduce(_EXTREMA[node.kind], axes, keep)), node.output_tensor())
 
 
 @converter("REDUCE_PROD", quantized=True)
@@ -40,12 +41,14 @@ def product(graph: Graph, node: Node) -> Value:
         raise node.needs_shapes("the number of its factors decides their scale")
     expect(count, "a quantised product needs at least one factor")
     factors = x.centered().cast(I64).transpose(axes + others).reshape([count, *(shape[axis] for axis in others)])
+    first, rest = factors.take(0, 0), factors.slice(0, 1, count - 1)
     share = ratio(x.scale, over=float(y.scale) ** (1 / count))
 
     def trip(counter: sizes.Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
-        return None, [rescaled(state[0] * factors.take(0, counter + 1), share).cast(I64)], []
+        return None, [rescaled(state[0] * step_of(rest, counter), share).cast(I64)], []
 
-    result = requantized(nn.build_loop(graph, count - 1, None, [factors.take(0, 0)], trip)[0][0], share, y)
+    (last,), _ = nn.build_loop(graph, count - 1, None, [first], trip)
+    result = requantized(last, share, y)
     return result.unsqueeze(axes) if keep else result
 
 
@@ -76,33 +79,19 @@ def mean(graph: Graph, node: Node) -> Value:
 def arg_extremum(graph: Graph, node: Node) -> Value:
     node.ignore("output_type")
     x = node.input(0)
-    x, axis = x.cast(I32) if x.dtype == BOOL else x, x.axis(node.integer(1))
+    x = x.cast(I32) if x.dtype == BOOL else x
+    axis = x.axis(node.integer(1))
     return x.apply(nn.ArgReduceOp, kind=node.kind[4:].lower(), axis=axis).squeeze([axis]).cast(node.output_dtype())
 
 
 @converter("CUMSUM")
 def cumsum(graph: Graph, node: Node) -> Value:
-    x, reverse = node.input(0), node.option("reverse")
-    axis = x.axis(node.integer(1))
-    x = x.flip(axis) if reverse else x
-    if node.option("exclusive"):
-        x = x.pad([(int(other == axis), 0) for other in range(x.rank)]).slice(axis, 0, x.shape[axis])
-    sums = x.apply(nn.ScanOp, kind="add", axis=axis)
-    return sums.flip(axis) if reverse else sums
-
-
-def largest_positions(x: Value, count: sizes.Size) -> Value:
-    return x.apply(nn.SortOp, x.graph.constant(True), count=count, descending=True)
-
-
-def along_rows(x: Value, positions: Value) -> Value:
-    """The elements of each row at that row's positions."""
-    rows = [x.graph.iota(size, axis, x.rank) for axis, size in enumerate(x.shape[:-1])]
-    return x.gather(*rows, positions, clamp=True)
+    x = node.input(0)
+    return cumulative(x, "add", x.axis(node.integer(1)), node.option("exclusive"), node.option("reverse"))
 
 
 @converter("TOPK_V2", quantized=True)
 def top_k(graph: Graph, node: Node) -> list[Value]:
     x = node.input(0)
-    positions = largest_positions(x, node.size(1))
+    positions = sorted_positions(x, node.size(1), descending=True)
     return [along_rows(x, positions), positions.cast(node.output_dtype(1))]

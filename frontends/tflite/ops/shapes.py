@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ....dialects import nn
 from ....dialects.base import expect
@@ -11,29 +11,26 @@ from ....support import dtypes, sizes
 from ....support.dtypes import F32, I32, I64, U8
 from ....support.errors import UnsupportedError
 from ....support.sizes import Size
+from ...compositions import left_over, pieces, range_length, tiled, with_left_over
 from ..model import Tensor
 from ..node import Node, Operand
 from ..registry import converter, moves_data
-from ..results import saturated
+from ..results import rounded, saturated
 
 
-def _resolved(graph: Graph, wanted: Sequence[Size], rest: Size, combine: str) -> list[Size]:
-    """A size of -1 stands for what the others leave of a product or of a sum."""
+def _resolved(graph: Graph, wanted: Sequence[Size], neutral: int, rest_of: Callable[[list[Size]], Size]) -> list[Size]:
+    """A size of -1 stands for `rest_of` the sizes, among which it counts as `neutral`."""
     wild = [sizes.is_less(size, 0) for size in wanted]
     graph.require(sizes.total(wild), 1, "only one size may be -1, but {0} are negative")
     for size in wanted:
         graph.require(-1, size, "a size cannot be {1}")
-    given = [sizes.choose(flag, int(combine == "product"), size) for flag, size in zip(wild, wanted)]
-    rest = sizes.floordiv(rest, sizes.product(given)) if combine == "product" else rest - sizes.total(given)
+    rest = rest_of([sizes.choose(flag, neutral, size) for flag, size in zip(wild, wanted)])
     return [sizes.choose(flag, rest, size) for flag, size in zip(wild, wanted)]
 
 
 def _resolved_at_run_time(graph: Graph, wanted: Sequence[Size | Value], count: Size) -> list[Size]:
     """As tensor arithmetic, since a product of sizes of unknown sign has terms too large for an index."""
-    values = graph.stack([graph.lift(size, I64) for size in wanted], 0)
-    graph.require_all((values < 0).cast(I64).reduce("add", [0]) <= 1, "only one size may be -1")
-    rest = graph.sizes(count) / graph.select(values < 0, 1, values).reduce("mul", [0]).maximum(1)
-    values = graph.select(values.equal(-1), rest, values)
+    values = with_left_over(graph.stack([graph.lift(size, I64) for size in wanted], 0), count)
     return [
         size if not isinstance(size, Value) and sizes.at_most(0, size) else graph.bind_size(values.take(0, axis))
         for axis, size in enumerate(wanted)
@@ -49,7 +46,7 @@ def reshape(graph: Graph, node: Node) -> Value:
     known = [size for size in wanted if not isinstance(size, Value)]
     if len(known) < len(wanted):
         return x.reshape(_resolved_at_run_time(graph, wanted, x.count))
-    return x.reshape(_resolved(graph, known, x.count, "product"))
+    return x.reshape(_resolved(graph, known, 1, lambda given: left_over(x.shape, given)))
 
 
 @moves_data("SQUEEZE")
@@ -82,22 +79,21 @@ def rank(graph: Graph, node: Node) -> Value:
     return graph.constant(node.input(0).rank, I32)
 
 
-def _on_scale_of(piece: Operand, result: Tensor) -> Value:
+def _stored_like(piece: Operand, result: Tensor) -> Value:
     """Only uint8 pieces may have scales of their own, and they are rescaled in float32."""
     if not (piece.is_quantized and result.is_quantized) or piece.quantization == result.quantization:
         return piece.value
     if piece.dtype != U8:
         raise UnsupportedError(f"'{piece.name}' is not quantised like the result", "put a QUANTIZE before it")
-    graph, scale = piece.value.graph, piece.scale * (1 / result.scale)
+    scale = piece.scale * (1 / result.scale)
     real = piece.value.cast(F32) * scale + -piece.zero_point * scale
-    steps = real.apply(nn.QuantizeOp, graph.constant(1, F32), graph.constant(0, dtypes.I16), rounding="half_away")
-    return saturated(steps.cast(I32), result)
+    return saturated(rounded(real, dtypes.I16).cast(I32), result)
 
 
 @moves_data("CONCATENATION")
 def concatenation(graph: Graph, node: Node) -> Value:
-    pieces = [_on_scale_of(node.operand(i), node.output_tensor()) for i in range(max(node.input_count, 1))]
-    return graph.concat([piece.with_rank(1) for piece in pieces], node.option("axis"))
+    stored = [_stored_like(node.operand(i), node.output_tensor()) for i in range(max(node.input_count, 1))]
+    return graph.concat([piece.with_rank(1) for piece in stored], node.option("axis"))
 
 
 @moves_data("PACK")
@@ -115,17 +111,12 @@ def unpack(graph: Graph, node: Node) -> list[Value]:
     return graph.build_all(nn.UnbindOp, x.reshape([*x.shape[:axis], count, *x.shape[axis + 1 :]]), axis=axis)
 
 
-def _pieces(x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
-    x.graph.require(sizes.total(lengths), x.shape[axis], "pieces of {0} in all do not make an axis of {1}", equal=True)
-    return [x.slice(axis, sizes.total(lengths[:position]), length) for position, length in enumerate(lengths)]
-
-
 @moves_data("SPLIT")
 def split(graph: Graph, node: Node) -> list[Value]:
     node.ignore("num_splits")
     x, count = node.input(1), node.output_count
     axis = x.axis(node.integer(0))
-    return _pieces(x, axis, [sizes.floordiv(x.shape[axis], count)] * count)
+    return pieces(x, axis, [sizes.floordiv(x.shape[axis], count)] * count)
 
 
 @moves_data("SPLIT_V")
@@ -133,15 +124,15 @@ def split_v(graph: Graph, node: Node) -> list[Value]:
     node.ignore("num_splits")
     x = node.input(0)
     axis = x.axis(node.integer(2))
-    return _pieces(x, axis, _resolved(graph, node.sizes(1, signed=True), x.shape[axis], "sum"))
+    lengths = _resolved(graph, node.sizes(1, signed=True), 0, lambda given: x.shape[axis] - sizes.total(given))
+    return pieces(x, axis, lengths)
 
 
 @moves_data("TILE")
 def tile(graph: Graph, node: Node) -> Value:
     x, repeats = node.input(0), node.sizes(1)
     expect(len(repeats) == x.rank, f"it needs a count for each of {x.rank} axes")
-    spread = x.unsqueeze(range(0, 2 * x.rank, 2)).broadcast(size for pair in zip(repeats, x.shape) for size in pair)
-    return spread.reshape(count * size for count, size in zip(repeats, x.shape))
+    return tiled(x, repeats)
 
 
 @moves_data("BROADCAST_TO")
@@ -175,11 +166,10 @@ def arange(graph: Graph, node: Node) -> Value:
     start, limit, step = (node.input(position).reshape([]) for position in range(3))
     graph.require_all(~step.equal(0), "the step of a range is zero")
     if dtypes.is_float(step.dtype):
-        count = ((limit - start) / step).apply(nn.CeilOp).cast(I64)
+        count = graph.bind_size(((limit - start) / step).apply(nn.CeilOp).cast(I64).maximum(0), "length")
     else:
-        ahead, stride = (limit - start).cast(I64), abs(step.cast(I64)).maximum(1)
-        count = (graph.select(step < 0, -ahead, ahead) + stride - 1) / stride
-    return graph.iota(graph.bind_size(count.maximum(0), "length")).cast(step.dtype) * step + start
+        count = range_length(start, limit, step)
+    return graph.iota(count).cast(step.dtype) * step + start
 
 
 def _block_size(node: Node) -> int:

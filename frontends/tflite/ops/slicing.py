@@ -11,6 +11,7 @@ from ....support import sizes
 from ....support.sizes import Size
 from ..node import Node
 from ..registry import moves_data
+from ..results import on_scale_of
 
 
 def _window(x: Value, ranges: list[tuple[Size, int, Size]]) -> Value:
@@ -95,7 +96,8 @@ def _real_zero(node: Node) -> int:
 @moves_data("PAD", "PADV2")
 def pad(graph: Graph, node: Node) -> Value:
     x = node.input(0)
-    return x.pad(_pairs(node, 1, x.rank), node.input(2).reshape([]) if node.has_input(2) else _real_zero(node))
+    filler = on_scale_of(node.operand(2), node.output_tensor()).reshape([]) if node.has_input(2) else _real_zero(node)
+    return x.pad(_pairs(node, 1, x.rank), filler)
 
 
 @moves_data("MIRROR_PAD")

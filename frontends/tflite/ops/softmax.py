@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 
 import numpy as np
@@ -10,12 +11,14 @@ from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
-from ....support.dtypes import F64, I16, I32, I64, U8
+from ....support.dtypes import F64, I8, I16, I32, I64, U8
 from ....support.errors import UnsupportedError
 from .. import fixed_point as fx
 from .. import tables
+from ..model import Tensor
 from ..node import Node, Operand
 from ..registry import converter
+from ..results import ratio, requantized
 
 
 def _below_peak(x: Operand) -> Value:
@@ -65,14 +68,25 @@ def _softmax16(graph: Graph, x: Operand, beta: float) -> Value:
     return ((exps.cast(I64) * inverse + ((1 << power) >> 1)) >> power).clip(0, 32767).cast(I16)
 
 
+def _as_declared(stored: Value, scale: float, zero_point: int, y: Tensor) -> Value:
+    """From the kernel's own scale. Converters write that one to within a thousandth."""
+    if not y.is_quantized or (math.isclose(y.scale, scale, rel_tol=1e-3) and y.zero_point == zero_point):
+        return stored
+    return requantized(stored.cast(I32) - zero_point, ratio(scale, over=y.scale), y)
+
+
 @converter("SOFTMAX", quantized=True)
 def softmax(graph: Graph, node: Node) -> Value:
-    x, beta, dtype = node.operand(0), node.option("beta"), node.output_dtype()
+    x, y, beta, dtype = node.operand(0), node.output_tensor(), node.option("beta"), node.output_dtype()
     if not x.is_quantized:
         return (x.value if beta == 1 else x.value * beta).apply(nn.SoftmaxOp, axis=x.value.axis(-1))
-    expect(node.output_tensor().is_quantized, "its output must be quantised like its input")
+    expect(y.is_quantized, "its output must be quantised like its input")
     expect(0 < beta < np.inf, f"beta must be positive, but is {beta}")
-    return _softmax16(graph, x, beta) if x.dtype == I16 else _softmax8(graph, x, beta, dtype)
+    if x.dtype == I16:
+        return _as_declared(_softmax16(graph, x, beta), 2**-15, 0, y)
+    stored = _softmax8(graph, x, beta, dtype)
+    # For the other types LiteRT accepts any scale, and takes no notice of it.
+    return _as_declared(stored, 2**-8, -128, y) if x.dtype == dtype == I8 else stored
 
 
 def _expect_8_bits(x: Operand) -> None:
@@ -102,5 +116,7 @@ def l2_normalization(graph: Graph, node: Node) -> Value:
     steps = x.centered()
     multiplier, shift = fx.inverse_sqrt((steps * steps).reduce("add", [-1]).cast(I64))
     if x.dtype == U8:
-        return (fx.multiply(steps.cast(I64) << 7, multiplier, shift) + 128).clip(0, 255).cast(U8)
-    return fx.multiply(steps.cast(I64), multiplier, shift + 7).clip(-128, 127).cast(x.dtype)
+        stored, zero_point = (fx.multiply(steps.cast(I64) << 7, multiplier, shift) + 128).clip(0, 255), 128
+    else:
+        stored, zero_point = fx.multiply(steps.cast(I64), multiplier, shift + 7).clip(-128, 127), 0
+    return _as_declared(stored.cast(x.dtype), 2**-7, zero_point, node.output_tensor())
