@@ -91,19 +91,37 @@ def test_run_saves_and_summarises(target):
 
 @pytest.mark.parametrize(
     "labels",
-    ["a\nb\nc\nd\ne\n", '["a", "b", "c", "d", "e"]', json.dumps({"id2label": dict(zip("43210", "edcba"))})],
+    [
+        b"a\nb\nc\nd\ne\n",
+        "a\r\nb\r\nc\r\nd\r\ne\r\n".encode("utf-16"),
+        "a\nb\u2028\nc\nd\ne\n".encode(),
+        b'["a", "b", "c", "d", "e"]',
+        json.dumps({"id2label": dict(zip("43210", "edcba"))}).encode(),
+    ],
+    ids=range(5),
 )
 def test_top_classes(folder, labels):
-    (folder / "labels").write_text(labels)
+    (folder / "labels").write_bytes(labels)
     line = "run m.onnx --target interp -i x.npy --labels labels --top 2"
     want = [["abcde"[i] for i in np.argsort(-row)[:2]] for row in reference("scores")[0]]
     assert [[item["label"] for item in row] for row in report(line)["outputs"][0]["top"]] == want
     assert re.findall(r"(?m)  ([a-e])$", run(line).out) == want[0] + want[1]
 
 
-def test_labels_that_fit_no_output(folder):
-    (folder / "labels").write_text("a\nb\nc\nd\n")
-    assert "background" in run("run m.onnx --target interp --labels labels", 1).err
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ("a\nb\nc\nd\n", "background"),
+        ('[\n"a",\n"b",\n"c",\n]', "not valid JSON"),
+        ("<!doctype html>\n\n\n\n</html>", "HTML page"),
+        ("PNG\0", "not text"),
+        ("\n", "no labels"),
+    ],
+    ids=range(5),
+)
+def test_labels_that_do_not_fit(folder, labels, cause):
+    (folder / "labels").write_text(labels)
+    assert cause in run("run m.onnx --target interp --labels labels", 1).err
 
 
 def test_random_inputs_are_announced_and_seeded():

@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 
 import numpy as np
 import onnx
@@ -41,6 +42,13 @@ def written(save, *arrays, **named):
     return stream.getvalue()
 
 
+def archive(name):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as file:
+        file.writestr(name, "")
+    return stream.getvalue()
+
+
 def picture(pixels, form="png", **options):
     return written(Image.fromarray(np.asarray(pixels)).save, form, **options)
 
@@ -69,8 +77,13 @@ def picture(pixels, form="png", **options):
         ",a,b,c\nfirst,1.5,2.0,3.0\nsecond,4.0,5.0,-6.0\n",
         "0,1,2\n1.5,2.0,3.0\n4.0,5.0,-6.0\n",
         "1.5\n2\n3\n4\n5\n-6\n",
+        "1.5,2,3\n4,5,−6",
+        "1,500;2,000;3,000\n4,000;5,000;-6,000",
+        "1.500;2;3\n4;5;-6",
+        "1,5\t2,000\t3\n4\t5\t-6",
+        "1st,2nd,3rd\n1.5,2,3\n4,5,-6",
     ],
-    ids=range(21),
+    ids=range(26),
 )
 def test_files_as_people_save_them(feed, content):
     got, _ = feed("float[n, 3]", content)
@@ -92,8 +105,10 @@ def test_files_as_people_save_them(feed, content):
         ("int32[2]", "1.000e+00 2.000e+00", [1, 2]),
         ("bool[2]", "True,false", [True, False]),
         ("float[2]", "inf,-inf", [np.inf, -np.inf]),
+        ("float[2]", f"{2**70},1", [2.0**70, 1]),
+        ("float[n]", "−1\n2\n", [-1, 2]),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_types_and_shapes_that_have_one_reading(feed, kind, content, want):
     assert feed(kind, content)[0].tolist() == want
@@ -113,8 +128,8 @@ def test_types_and_shapes_that_have_one_reading(feed, kind, content, want):
         ("float[n, 3]", "a,b,c\n", "no numbers"),
         ("float[n, 3]", "[[1, 2, 3], [4]]", "differ in length"),
         ("float[n, 3]", "[[1, 2, 3]", "not valid JSON"),
-        ("float[3]", '["a", "b", "c"]', "other than real numbers"),
-        ("float[3]", "[1, null, 3]", "other than real numbers"),
+        ("float[3]", '["a", "b", "c"]', "other than real numbers for 'x': \"a\""),
+        ("float[3]", "[1, null, 3]", "other than real numbers for 'x': null"),
         ("float[1]", "1e60", "cannot hold"),
         ("int64[1]", "1.5", "cannot hold the 1.5"),
         ("uint8[1]", "-1", "cannot hold the -1"),
@@ -126,12 +141,32 @@ def test_types_and_shapes_that_have_one_reading(feed, kind, content, want):
         ("float[1, 784]", picture(np.zeros((4, 4), np.uint8)), "one picture does not fit"),
         ("float[1, 3, h, 3]", picture(np.zeros((4, 4), np.uint8)), "--layout"),
         ("float[1, 3, 4, 5]", picture(np.zeros((4, 4), np.uint8))[:30], "cannot read the picture"),
+        ("float[1, 3, 4, 5]", picture(np.full((4, 4), 0.5, "f"), "tiff"), "floats"),
+        ("float[1, 3, 4, 5]", b"\0\0\0\x18ftypheic\0\0\0\0", "convert it to PNG"),
+        ("float[n]", "#N/A\n1\n2\n", "line 1: '#N/A' is not a number"),
+        ("float[n]", "1O\n1\n2\n", "line 1: '1O' is not a number"),
+        ("float[n, 2]", "NA,NA\n1,2\n", "line 1: 'NA' is not a number"),
+        ("float[n, 2]", "1,234\t5\n", "line 1: the ',' in '1,234' could mark decimals or thousands"),
+        ("float[n, 2]", "0,5;1\n1.234;2\n", "line 2: the '.' in '1.234' could mark decimals or thousands"),
+        ("float[n]", "1,5\n2,25\n3,5\n", "decimal commas"),
+        ("float[1]", f"[{10**400}]", "other than real numbers"),
+        ("float[3]", archive("tensor/data.pkl"), "PyTorch"),
+        ("float[3]", archive("[Content_Types].xml"), "save it as CSV"),
+        ("float[3]", "\n<!DOCTYPE html>\n<html>", "HTML page"),
+        ("float[3]", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
-    ids=range(24),
+    ids=range(37),
 )
 def test_what_is_wrong_or_ambiguous_names_its_cause(feed, kind, content, cause):
     got, error = feed(kind, content)
     assert got is None and cause in error
+
+
+def test_what_is_left_out_is_noted(feed):
+    got, note = feed("float[n]", "1\n\n3\n")
+    assert got.tolist() == [1, 3] and "line 2 is empty" in note
+    got, note = feed("float[n]", "1\n3\n\n", "--mean", "1")
+    assert got.tolist() == [1, 3] and note == "note: no input is a picture, so nothing uses --mean\n"
 
 
 def test_quantised_inputs_are_raw_unless_asked(feed):

@@ -4,13 +4,14 @@ from argparse import Namespace
 
 from ..data import outputs
 from ..data.feeding import inputs_for
+from ..data.labels import no_output_for_labels, read_labels, show_top_classes, top_classes
 from ..opening import fed_signature, open_model
 from ..terminal import print_json, progress
 from ..timing import timed
 
 
 def run(flags: Namespace) -> int:
-    labels = outputs.read_labels(flags.labels) if flags.labels else []
+    labels = read_labels(flags.labels) if flags.labels else []
     opened = open_model(flags, use_cache=not flags.no_cache)
     model, inputs = opened.model, inputs_for(fed_signature(opened, flags), flags)
     with progress("running"):
@@ -19,9 +20,9 @@ def run(flags: Namespace) -> int:
     summaries = [outputs.summarize(*tensor) for tensor in tensors]
     if labels:
         for summary, (_, info, value) in zip(summaries, tensors):
-            summary["top"] = outputs.top_classes(info, value, labels, flags.top)
+            summary["top"] = top_classes(info, value, labels, flags.top)
         if not any(summary["top"] for summary in summaries):
-            raise outputs.no_output_for_labels(flags.labels, len(labels), summaries)
+            raise no_output_for_labels(flags.labels, len(labels), summaries)
     if flags.output:
         outputs.write_outputs(flags.output, tensors)
     if flags.json:
@@ -29,5 +30,5 @@ def run(flags: Namespace) -> int:
             {"code": opened.how, "compile_seconds": opened.seconds, "run_seconds": run_seconds, "outputs": summaries}
         )
     else:
-        print(outputs.show_summaries(summaries), *outputs.show_top_classes(summaries), sep="\n")
+        print(outputs.show_summaries(summaries), *show_top_classes(summaries), sep="\n")
     return 0

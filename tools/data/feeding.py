@@ -67,6 +67,10 @@ def read_inputs(slots: Mapping[str, Slot], given: Sequence[str], flags: Namespac
             f"cannot tell which input {nameless[0].path} is for" + (f": it has {_listed(names)}" if names else ""),
             f"write --input NAME=FILE; the model takes {_listed(slots)}",
         )
+    if not any(file.picture for file, _ in found.values()):
+        unused = [f"--{name}" for name in ("range", "mean", "std", "bgr", "layout") if getattr(flags, name)]
+        if unused:
+            report("note", f"no input is a picture, so nothing uses {', '.join(unused)}")
     return {
         name: picture_input(slots[name], file, flags) if file.picture else fitted(slots[name], x, file, flags.quantize)
         for name, (file, x) in found.items()

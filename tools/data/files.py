@@ -1,6 +1,5 @@
 """Reads arrays from `.npy`, `.npz`, ONNX `.pb`, JSON and CSV files. It goes by their content."""
 
-import csv
 import io
 import json
 import re
@@ -12,11 +11,18 @@ import numpy as np
 
 from ...support.errors import InputError
 from ...support.files import read_file
-from ..terminal import report
+from .tables import read_table
 
 _PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM.{4}\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*|P[1-6]\s", re.DOTALL)
-_KINDS = "a .npy, .npz, ONNX .pb, JSON or CSV file, or a picture"
-_WORDS = {"true": 1, "false": 0}
+_OTHER_FILES = (
+    (rb"PK\x03\x04.{26}[^/]*/data\.pkl|\x80[\x02-\x05]", "a PyTorch or pickle file", "save the array with numpy.save"),
+    (
+        rb"PK\x03\x04.{26}(\[Content_Types|_rels/|docProps/|xl/|mimetype)|\xd0\xcf\x11\xe0",
+        "a workbook",
+        "save it as CSV",
+    ),
+    (rb"....ftyp(avif|hei[cx]|mif1)", "an AVIF or HEIC picture", "convert it to PNG or JPEG"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,23 +39,32 @@ def read_data(path: Path) -> DataFile:
     data = read_file(path)
     if not data.strip():
         raise InputError(f"{path} is empty")
-    if data.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer", "run `git lfs pull` to fetch the real file")
+    refuse_placeholder(path, data)
+    for pattern, kind, way_out in _OTHER_FILES:
+        if re.match(pattern, data[:512], re.DOTALL):
+            raise InputError(f"{path} is {kind}", way_out)
     if _PICTURE.match(data) and not re.match(rb"P\d\s+[A-Za-z]", data):
         return DataFile(path, picture=data)
     if data.startswith((b"\x93NUMPY", b"PK\x03\x04")):
         return DataFile(path, _read_numpy(path, data))
-    if (text := _as_text(data)) is not None:
-        return DataFile(
-            path, _read_json(path, text) if text.lstrip()[:1] in "[{" else {"": _read_csv(path, text)}, True
-        )
-    return DataFile(path, _read_protobuf(path, data))
+    text = decoded(data)
+    if re.search(r"[\x00-\x08\x0e-\x1f]", text) or not text.strip():
+        return DataFile(path, _read_protobuf(path, data))
+    values = _read_json(path, text) if text.lstrip()[0] in "[{" else {"": read_table(path, text)}
+    return DataFile(path, values, is_text=True)
 
 
-def _as_text(data: bytes) -> str | None:
+def refuse_placeholder(path: Path, data: bytes) -> None:
+    """What a clone or a download leaves in place of the file."""
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer", "run `git lfs pull` to fetch the real file")
+    if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html)", data):
+        raise InputError(f"{path} is an HTML page", "download the raw file")
+
+
+def decoded(data: bytes) -> str:
     encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    text = data.decode(encoding, errors="replace")  # a header may be in any code page
-    return None if re.search(r"[\x00-\x08\x0e-\x1f]", text) or not text.strip() else text
+    return data.decode(encoding, errors="replace")  # names may be in any code page
 
 
 def _read_numpy(path: Path, data: bytes) -> dict[str, Any]:
@@ -77,7 +92,10 @@ def _read_protobuf(path: Path, data: bytes) -> dict[str, Any]:
                 return {str(message.name): arrays[0] if kind is onnx.TensorProto else arrays}
         except Exception:  # protobuf has no mark, so the only test is to try
             continue
-    raise InputError(f"{path} is not {_KINDS}", "raw bytes have no type or shape: wrap them with numpy.save")
+    raise InputError(
+        f"{path} is not a .npy, .npz, ONNX .pb, JSON or CSV file, or a picture",
+        "raw bytes have no type or shape: wrap them with numpy.save",
+    )
 
 
 def _read_json(path: Path, text: str) -> dict[str, Any]:
@@ -103,60 +121,3 @@ def _shaped(path: Path, value: dict[str, Any]) -> np.ndarray:
         return np.reshape(value["data"], value["dims" if "dims" in value else "shape"])
     except (TypeError, ValueError) as error:
         raise InputError(f"the data in {path} do not have the shape that it gives: {error}") from None
-
-
-def _number(cell: str, decimal_comma: bool) -> int | float | None:
-    cell = cell.replace(",", ".") if decimal_comma else cell
-    for kind in (int, float):
-        try:
-            return kind(cell) if "_" not in cell else None
-        except ValueError:
-            continue
-    return _WORDS.get(cell.lower())
-
-
-# A row of empty cells, Excel's hint, or a comment. A spreadsheet's error, such as #N/A or #DIV/0!, is not a comment.
-_NO_DATA = re.compile(r"[\s,;]*|sep=.|\s*#(?!N/A|[A-Z/0]+[!?]|#+\s*[,;\t]).*")
-
-
-def _read_csv(path: Path, text: str) -> list[list[Any]]:
-    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not _NO_DATA.fullmatch(line)]
-    last = re.sub(r'"[^"]*"', "", lines[-1][1]) if lines else ""
-    delimiter = next((mark for mark in ";\t," if mark in last), None)
-    try:
-        split = [next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split() for _, line in lines]
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV: {error}") from None
-    rows = [[cell.strip().strip('"') for cell in row] for row in split]
-    if all(len(row) > 1 and not row[-1] for row in rows):  # each line ends with a delimiter
-        rows = [row[:-1] for row in rows]
-    comma = delimiter in (";", "\t")
-    if rows and _is_header(path, rows, comma):
-        indexed = len(rows[0]) > 1 and not rows[0][0]  # pandas writes its index under an empty heading
-        lines, rows = lines[1:], [row[indexed:] for row in rows[1:]]
-    if not rows:
-        raise InputError(f"{path} holds no numbers", f"give {_KINDS}")
-    table = [[_number(cell, comma) for cell in row] for row in rows]
-    for (line, _), cells, numbers in zip(lines, rows, table):
-        if len(cells) != len(rows[0]):
-            raise InputError(f"{path}, line {line}: {len(cells)} values, but the first row has {len(rows[0])}")
-        if None in numbers:
-            cell = cells[numbers.index(None)]
-            raise InputError(
-                f"{path}, line {line}: " + (f"'{cell[:40]}' is not a number" if cell else "a value is missing")
-            )
-    return table
-
-
-def _is_header(path: Path, rows: list[list[str]], comma: bool) -> bool:
-    first = rows[0]
-    counted = [str(column) for column in range(len(first))]
-    if all(_number(cell, comma) is None for cell in first) or (len(rows) > 1 and first == ["", *counted[:-1]]):
-        return True
-    if len(rows) == 1 or first != counted:
-        return False
-    # pandas numbers the columns that have no names. Whole numbers above decimals give that away.
-    is_header = all(isinstance(_number(cell, comma), float) for cell in rows[1])
-    if is_header or len(first) > 1:
-        report("note", f"the first line of {path} counts from 0, and is taken as {'a header' if is_header else 'data'}")
-    return is_header

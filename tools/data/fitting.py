@@ -1,6 +1,8 @@
 """Gives the data of a file the type and shape of an input, where there is only one way to do that."""
 
+import json
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -30,8 +32,10 @@ def _tensor(slot: Slot, value: Any, file: DataFile, quantize: bool) -> np.ndarra
         raise InputError(f"the lists in {file.path} for '{slot.name}' differ in length") from None
     if array.dtype.kind == "V" and slot.dtype is not None and array.dtype == np.dtype(f"V{slot.dtype.itemsize}"):
         array = array.view(slot.dtype) if slot.dtype.kind not in "biu" else array  # numpy saves bfloat16 with no type
+    if file.is_text and array.dtype.kind in "OU":
+        array = _reals(slot, np.asarray(value, object), file)
     if array.dtype.newbyteorder("=") not in dtypes.NAMES:
-        raise InputError(f"{file.path} holds something other than real numbers for the input '{slot.name}'")
+        raise InputError(f"{file.path} holds something other than real numbers for '{slot.name}': {array.dtype}")
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if file.is_text and slot.dtype == dtypes.U64 and array.dtype.kind == "f":  # numpy takes large integers for floats
         items = np.asarray(value, object)
@@ -39,6 +43,15 @@ def _tensor(slot: Slot, value: Any, file: DataFile, quantize: bool) -> np.ndarra
             array = items.astype(np.uint64)
     array = quantized(slot, array) if quantize and slot.quantization else _converted(slot, array, file)
     return _reshaped(slot, array, file)
+
+
+def _reals(slot: Slot, items: np.ndarray, file: DataFile) -> np.ndarray:
+    """For text in which numpy finds no type of number: it has something else, or an integer of more than 64 bits."""
+    for item in items.flat:
+        if not isinstance(item, int | float) or sys.float_info.max < abs(item) < math.inf:
+            shown = json.dumps(item, ensure_ascii=False, default=str)[:40]
+            raise InputError(f"{file.path} holds something other than real numbers for '{slot.name}': {shown}")
+    return items.astype(np.float64)
 
 
 def quantized(slot: Slot, real: np.ndarray) -> np.ndarray:
@@ -93,6 +106,8 @@ def _reshaped(slot: Slot, array: np.ndarray, file: DataFile) -> np.ndarray:
         way_out = "the sizes are right, but their order is not: transpose the data"
     elif file.is_text and sum(not isinstance(size, int) for size in wanted) > 1:
         way_out = "give the open sizes with --shape"
+    elif file.is_text and array.shape[1:] == (2,) and (np.floor(array) == array).all():
+        way_out = "if this is one column with decimal commas, write decimal points"
     message = (
         f"the input '{slot.name}' has the shape {show_shape(wanted)}, but {file.path} has {show_shape(array.shape)}"
     )

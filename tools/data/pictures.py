@@ -66,6 +66,8 @@ def _opened(file: DataFile, mode: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):
             image = ImageOps.exif_transpose(Image.open(io.BytesIO(file.picture or b"")))
+            if image.mode == "F":
+                raise ValueError("its pixels are floats, with no fixed white; save them with numpy.save")
             if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
                 image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
             if image.has_transparency_data and mode != "RGBA":
