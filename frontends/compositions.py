@@ -13,7 +13,7 @@ from ..support.sizes import Shape, Size
 def floor_divide(a: Value, b: Value) -> Value:
     """Of integers."""
     if (a.array is None or b.array is None) and a.known_sizes is not None and b.known_sizes is not None:
-        return (a - a % b) / b  # this folds to a formula, and sizes are too small to overflow it
+        return (a - a % b) / b  # this folds to a shorter formula, and sizes are too small to overflow it
     rounded_up = ~a.graph.elementwise(nn.RemOp, a, b).equal(a % b)
     return a / b - rounded_up.cast(a.dtype)
 

@@ -54,9 +54,8 @@ class Backend(base.Backend):
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         if not cls.supports_device(device):
             raise InputError(f"there is no device '{device}'", "use 'CPU', and choose a target with target=")
-        options = {
-            name: value for name, value in kwargs.items() if name not in ("rtol", "atol")
-        }  # ONNX's test runner's
+        # ONNX's test runner passes its tolerances too.
+        options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
         # This is a client of the whole compiler, which the importer beside it must not depend on.
         return Prepared(importlib.import_module("lowerdeck").compile(model, **options))
 

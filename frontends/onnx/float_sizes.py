@@ -39,9 +39,8 @@ class _Fractions:
         if denominator & (denominator - 1) and not may_round:
             raise _Inexact
         bound = 1 << (24 if scalar.dtype == F32 else 53)
-        if max(map(abs, sizes.terms_of(numerator).values()), default=0) > bound >> 12 and not isinstance(
-            numerator, int
-        ):
+        steepest = max(map(abs, sizes.terms_of(numerator).values()), default=0)
+        if not isinstance(numerator, int) and steepest > bound >> 12:
             raise _Inexact  # ordinary sizes would pass the bound
         self.bounds.add((sizes.maximum(numerator, -numerator), bound))
         return numerator, denominator

@@ -12,12 +12,13 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects import program
 from ...dialects.attributes import Param
-from ...dialects.nn import ConstantOp, Graph, NNOp, TensorType, Value
+from ...dialects.nn import Graph, TensorType, Value
 from ...support.dtypes import U64
 from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
 from ...support.sizes import Size
 from ..options import ImportOptions
+from ..unused import erase_unused
 from . import functions, limits, registry
 from .inputs import Inputs, replaced_initializer
 from .loading import Weights, load_model
@@ -80,7 +81,7 @@ class ModelImporter:
         module = program.build_module(self._block, results, inputs.ports, ports)
         if inputs.optional:
             module.attributes[program.OPTIONAL_KEY] = Param(inputs.optional)
-        _erase_unused(self._block)
+        erase_unused(self._block)
         return module
 
     def definition(self, node: NodeProto, opset: int) -> registry.Convert | FunctionProto | defs.OpSchema | None:
@@ -172,14 +173,3 @@ class ModelImporter:
         if total > limits.NODES:
             raise UnsupportedError(f"the model expands to more than {limits.NODES:,} nodes")
         return total
-
-
-def _erase_unused(block: Block) -> None:
-    """Folding leaves behind the constants and the shape arithmetic that it consumed."""
-    for op in reversed(list(block.ops)):
-        is_pure = isinstance(op, NNOp | ConstantOp) and not op.defined_symbols()
-        if is_pure and all(result.first_use is None for result in op.results):
-            block.erase_op(op)
-        else:
-            for region in op.regions:
-                _erase_unused(region.block)

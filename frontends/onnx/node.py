@@ -197,9 +197,8 @@ class Node:
         return element_type(code) if code or default is REQUIRED else default
 
     def tensor(self, name: str, default: Any = REQUIRED) -> np.ndarray:
-        return self.attribute(
-            name, AttributeProto.TENSOR, default, lambda found: self._scope.model.reader.read(found.t)
-        )
+        read = lambda found: self._scope.model.reader.read(found.t)
+        return self.attribute(name, AttributeProto.TENSOR, default, read)
 
     def sparse_tensor(self, name: str) -> np.ndarray:
         read = lambda found: self._scope.model.reader.read_sparse(found.sparse_tensor)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from ...dialects import nn, program
+from ...dialects import program
 from ...dialects.base import expect
 from ...dialects.nn import Graph, Value
 from ...support import dtypes, sizes
@@ -17,6 +17,7 @@ from ...support.errors import InputError, LowerdeckError, ModelError, Unsupporte
 from ...support.interface import Port
 from ..limits import check_shape
 from ..options import ImportOptions
+from ..unused import erase_unused
 from .entry import Entry, choose_entry, input_value
 from .model import Model, Operator, Subgraph, Tensor
 from .node import Node
@@ -72,10 +73,7 @@ class Importer:
         module = program.build_module(self.body, returned, inputs + state, outputs + state)
         self.state.drop_unchanged()
         program.main_function(module).update_function_type()
-        for op in list(module.walk(reverse=True)):  # what folding has left behind
-            if isinstance(op, nn.ConstantOp | nn.SizesOp) and op.result.first_use is None:
-                op.detach()
-                op.erase()
+        erase_unused(self.body)
         return module
 
     def inputs(self, entry: Entry, tensors: Sequence[Tensor]) -> tuple[list[Port], list[Value]]:
@@ -175,8 +173,7 @@ class Scope:
             self.values[index] = item
 
     def convert(self, operator: Operator) -> None:
-        """A node has the name of its first output."""
-        name = (self.subgraph.tensors[operator.outputs[0]].name if operator.outputs else "") or operator.kind
+        name = self.subgraph.name_of(operator)
         self.importer.graph.at_node(name)
         where = f"node '{name if len(name) <= 120 else name[:117] + '...'}' ({operator.kind})"
         try:

@@ -86,6 +86,10 @@ class Subgraph:
     outputs: tuple[int, ...]
     operators: list[Operator]
 
+    def name_of(self, operator: Operator) -> str:
+        """A node has the name of its first output."""
+        return (self.tensors[operator.outputs[0]].name if operator.outputs else "") or operator.kind
+
 
 @dataclass(frozen=True)
 class Signature:

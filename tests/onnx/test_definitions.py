@@ -25,6 +25,12 @@ def test_fourier_transforms(length, open_axes, target):
     assert_close(run(target, "DFT", x), [as_pairs(np.fft.fft(x.array @ [1, 1j]))], 1e-9)
 
 
+@pytest.mark.parametrize(("length", "open_axes"), [(12, ()), (400, ()), (67, ()), (37, (1,))])
+def test_inverse_transforms_of_real_signals(length, open_axes, target):
+    x = fed(2, length, 1, dtype=np.float64, open_axes=open_axes)
+    assert_close(run(target, "DFT", x, inverse=1), [as_pairs(np.fft.ifft(x.array[..., 0]))], 1e-9)
+
+
 @pytest.mark.parametrize("length", [8, 9, 14])
 def test_one_sided_transforms_crop_and_pad(length, target):
     x = fed(2, 6, 2, dtype=np.float64)

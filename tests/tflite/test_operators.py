@@ -361,7 +361,7 @@ def test_a_range_may_span_more_than_its_type_holds(target):
 
 def test_floor_division_of_an_open_size_stays_a_formula():
     net = Net()
-    length = net.op("FLOOR_DIV", [net.op("SHAPE", [opened(ROW, 0)], out("i4")), [3]])
+    length = net.op("FLOOR_DIV", [net.op("SHAPE", [opened(ROW, 0)], out("i4"), "Shape", out_type=2), [3]])
     net.gives(net.op("FILL", [length, 1.0], out()))
     assert "nn.bind_size" not in [op.name for op in lowerdeck.import_model(net.bytes()).walk()]
     check(net, "interp", [noise(7)])

@@ -75,11 +75,8 @@ def _contracted(a: Term, b: Term, later: set[Label]) -> Term:
     batch = [label for label in a.labels if label in b.labels and label in later]
     inner = [label for label in a.labels if label in b.labels and label not in later]
     rows, columns = ([label for label in x.labels if label not in y.labels] for x, y in ((a, b), (b, a)))
-    height, width, depth = (
-        a.sizes_of(rows),
-        b.sizes_of(columns),
-        common_shape(*(tuple(x.sizes_of(inner)) for x in (a, b))),
-    )
+    height, width = a.sizes_of(rows), b.sizes_of(columns)
+    depth = common_shape(tuple(a.sizes_of(inner)), tuple(b.sizes_of(inner)))
     left = a.ordered(batch + rows + inner).broadcast([*a.sizes_of(batch), *height, *depth])
     right = b.ordered(batch + inner + columns).broadcast([*b.sizes_of(batch), *depth, *width])
     left = left.reshape([*a.sizes_of(batch), sizes.product(height), sizes.product(depth)])

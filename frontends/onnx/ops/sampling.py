@@ -43,9 +43,8 @@ def _terms(
     ]
     for corner in itertools.product(*prepared):
         places, weights, inside = zip(*corner)
-        term = image.gather(*leading, *places, clamp=True) * reduce(Value.__mul__, weights).cast(image.dtype).unsqueeze(
-            [-1]
-        )
+        weight = reduce(Value.__mul__, weights).cast(image.dtype).unsqueeze([-1])
+        term = image.gather(*leading, *places, clamp=True) * weight
         yield image.graph.select(reduce(Value.__and__, inside).unsqueeze([-1]), term, 0) if zeros_outside else term
 
 
@@ -100,9 +99,8 @@ def deformable_convolution(graph: Graph, node: Node) -> Value:
     seen = seen.reshape([batch * pixels, area, groups, channels // groups]).move_axis(2, 0)
     weights = weights.reshape([groups, outputs // groups, channels // groups, area]).transpose([0, 3, 2, 1])
     y = seen.reshape([groups, batch * pixels, depth]) @ weights.reshape([groups, depth, outputs // groups])
-    return with_bias(
-        y.move_axis(0, 1).reshape([batch, *counts, outputs]).cast(node.input(0).dtype), node.optional_input(3)
-    )
+    y = y.move_axis(0, 1).reshape([batch, *counts, outputs])
+    return with_bias(y.cast(node.input(0).dtype), node.optional_input(3))
 
 
 def _regions(node: Node, columns: int) -> tuple[Value, Value]:

@@ -181,9 +181,8 @@ def sequence_map(graph: Graph, node: Node) -> list[Value]:
         return [_sequence_of(graph, [], element_type(code) if code else first.dtype) for code in codes]
 
     def mapped(trip: Size) -> list[Value]:
-        outputs = body(
-            [value if value is None or value.is_tensor else _element(value, graph.sizes(trip)) for value in inputs]
-        )
+        items = [value if value is None or value.is_tensor else _element(value, graph.sizes(trip)) for value in inputs]
+        outputs = body(items)
         tensors = [value for value in outputs if value is not None and value.is_tensor]
         node.expect(len(tensors) == len(outputs), "its body must give tensors")
         return tensors
@@ -191,11 +190,10 @@ def sequence_map(graph: Graph, node: Node) -> list[Value]:
     def step(trip: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
         return None, [so_far.apply(nn.SequenceInsertOp, item) for so_far, item in zip(state, mapped(trip))], []
 
-    with graph.inside(trial := Block()):  # a body need not declare its types
-        kinds = (
-            [element_type(code) for code in codes]
-            if all(codes)
-            else [item.dtype for item in mapped(graph.fresh_symbol())]
-        )
-    trial.drop_all_references()
+    if all(codes):
+        kinds = [element_type(code) for code in codes]
+    else:  # a body need not declare its types
+        with graph.inside(trial := Block()):
+            kinds = [item.dtype for item in mapped(graph.fresh_symbol())]
+        trial.drop_all_references()
     return nn.build_loop(graph, length, None, [_sequence_of(graph, [], dtype) for dtype in kinds], step)[0]

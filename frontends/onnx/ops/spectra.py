@@ -1,98 +1,15 @@
-"""Fourier transforms, at the cost of an FFT, and the mel scale."""
+"""Fourier transforms and the mel scale."""
 
 from __future__ import annotations
-
-import math
-from dataclasses import dataclass
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import sizes
-from ....support.dtypes import F32, F64, I64, DType
-from ....support.sizes import Expr, Size
+from ....support.dtypes import F32, F64
+from ....support.sizes import Size
+from ...fourier import Complex, transform
 from ..node import Node
 from ..registry import converter
-
-_RADIX = 64  # up to this length, a transform is one matrix product
-
-
-@dataclass
-class Complex:
-    real: Value
-    imaginary: Value
-
-    def each(self, method: str, *arguments: object) -> Complex:
-        return Complex(getattr(self.real, method)(*arguments), getattr(self.imaginary, method)(*arguments))
-
-    def conjugate(self) -> Complex:
-        return Complex(self.real, -self.imaginary)
-
-    def __mul__(self, other: Complex) -> Complex:
-        a, b, c, d = self.real, self.imaginary, other.real, other.imaginary
-        return Complex(a * c - b * d, a * d + b * c)
-
-    def __matmul__(self, other: Complex) -> Complex:
-        a, b, c, d = self.real, self.imaginary, other.real, other.imaginary
-        return Complex(a @ c - b @ d, a @ d + b @ c)
-
-
-def _roots(powers: Value, order: Size | Value, dtype: DType) -> Complex:
-    """exp(-2πi * powers / order)."""
-    order = powers.graph.lift(order, I64).maximum(1)
-    angle = (powers % order).cast(F64) * (-2 * math.pi) / order.cast(F64)
-    return Complex(angle.apply(nn.CosOp).cast(dtype), angle.apply(nn.SinOp).cast(dtype))
-
-
-def _transform(x: Complex) -> Complex:
-    """Of each row of a matrix. A fixed length is split into small factors (Cooley and Tukey)."""
-    graph, dtype, (rows, length) = x.real.graph, x.real.dtype, x.real.shape
-
-    def table(height: int, width: int, order: int) -> Complex:
-        return _roots(graph.iota(height, 0, 2) * graph.iota(width), order, dtype)
-
-    if not isinstance(length, int):
-        return _transform_by_convolution(x)
-    if length <= _RADIX:
-        return x @ table(length, length, length)
-    factors = [factor for factor in range(2, _RADIX + 1) if length % factor == 0]
-    if not factors:
-        return _transform_by_convolution(x)
-    radix = min(factors, key=lambda factor: abs(factor - math.isqrt(length)))
-    rest = length // radix
-    columns = (table(radix, radix, radix) @ x.each("reshape", [rows, radix, rest])) * table(radix, rest, length)
-    spectrum = _transform(columns.each("reshape", [rows * radix, rest])).each("reshape", [rows, radix, rest])
-    return spectrum.each("transpose", [0, 2, 1]).each("reshape", [rows, length])
-
-
-def _transform_by_convolution(x: Complex) -> Complex:
-    """Bluestein's algorithm, for any length: a convolution with a chirp, done at a power of two."""
-    graph, dtype, length = x.real.graph, x.real.dtype, x.real.shape[1]
-    stages = graph.bind_size(((1 << graph.iota(48)) < 2 * length).cast(I64).reduce("add", [0]), "stages")
-    padded = graph.bind_size(1 << graph.sizes(stages), "padded")
-
-    def fast(y: Complex) -> Complex:
-        return _transform(y) if isinstance(padded, int) else _transform_in_stages(y, stages)
-
-    lag = graph.iota(padded, 1, 2).minimum(padded - graph.iota(padded, 1, 2))
-    kernel = _roots(lag * lag, 2 * length, dtype)
-    chirp = kernel.each("slice", 1, 0, length)
-    product = fast((x * chirp).each("pad", [(0, 0), (0, padded - length)])) * fast(kernel.conjugate())
-    return (fast(product.conjugate()).conjugate().each("slice", 1, 0, length) * chirp).each("__truediv__", padded)
-
-
-def _transform_in_stages(x: Complex, stages: Size) -> Complex:
-    """Stockham's radix-2 transform, for a power of two that only the run knows."""
-    graph, length = x.real.graph, x.real.shape[1]
-
-    def stage(number: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
-        places, span = graph.iota(length), 1 << graph.sizes(number)
-        source = (places >> graph.sizes(number + 1)) * span + (places & (span - 1))
-        even = Complex(*(part.gather(source, axis=1, clamp=True) for part in state))
-        odd = Complex(*(part.gather(source + length // 2, axis=1, clamp=True) for part in state))
-        odd = odd * _roots(places, span * 2, x.real.dtype)
-        return None, [even.real + odd.real, even.imaginary + odd.imaginary], []
-
-    return Complex(*nn.build_loop(graph, stages, None, [x.real, x.imaginary], stage)[0])
 
 
 def _fourier(node: Node, x: Value, axis: int, length: Size | None, inverse: bool, onesided: bool) -> Value:
@@ -106,12 +23,14 @@ def _fourier(node: Node, x: Value, axis: int, length: Size | None, inverse: bool
     used = length // 2 + 1 if inverse and onesided else length
     rows = moved.reshape([sizes.product(moved.shape[:-2]), own, parts])
     rows = rows.pad([(0, 0), (0, sizes.minimum(used - own, 0)), (0, 0)])
-    rows = rows.pad([(0, 0), (0, length - rows.shape[1]), (0, 2 - parts)])
-    signal = Complex(rows.take(2, 0), rows.take(2, 1))
+    rows = rows.pad([(0, 0), (0, length - rows.shape[1]), (0, 0)])
     if inverse and onesided:  # each bin but the two ends also stands for its mirror image
-        doubled = graph.iota(length) * 2
-        signal = signal.each("__mul__", ((doubled > 0) & (doubled < length)).cast(rows.dtype) + 1)
-    result = _transform(signal.conjugate()).conjugate().each("__truediv__", length) if inverse else _transform(signal)
+        doubled = graph.iota(length, 0, 2) * 2
+        rows = rows * (((doubled > 0) & (doubled < length)).cast(rows.dtype) + 1)
+    signal = rows.take(2, 0)
+    if parts == 2:  # the inverse is the conjugate of the transform of the conjugate
+        signal = Complex(signal, -rows.take(2, 1) if inverse else rows.take(2, 1))
+    result = transform(signal).conjugate().each(lambda part: part / length) if inverse else transform(signal)
     y = graph.stack([result.real] if inverse and onesided else [result.real, result.imaginary], 2)
     y = y.slice(1, 0, length // 2 + 1) if onesided and not inverse else y
     return y.reshape([*moved.shape[:-2], *y.shape[1:]]).move_axis(-2, axis).cast(x.dtype)
@@ -136,12 +55,8 @@ def short_time_fourier_transform(graph: Graph, node: Node) -> Value:
     node.expect(signal.rank == 3, "its signal must be [batch, samples, 1 or 2]")
     length = _optional_size(node, 3)
     if window is not None:
-        graph.require(
-            window.count,
-            window.count if length is None else length,
-            "a window of {0} does not fit frames of {1}",
-            equal=True,
-        )
+        wanted = window.count if length is None else length
+        graph.require(window.count, wanted, "a window of {0} does not fit frames of {1}", equal=True)
         length = window.count
     length = signal.shape[1] if length is None else length
     graph.require(1, step, "the step between frames must be positive")

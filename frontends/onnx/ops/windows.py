@@ -4,7 +4,7 @@ from typing import Any
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....dialects.nn.windows import spans, split_padding
+from ....dialects.nn.windows import spans, split_padding, window_counts
 from ....support import sizes
 from ....support.dtypes import I64
 from ....support.sizes import Size
@@ -124,8 +124,8 @@ def max_unpool(graph: Graph, node: Node) -> Value:
     x, indices, window = node.input(0), node.input(1), node.integers("kernel_shape")
     axes = len(window)
     node.expect(x.rank == axes + 2, f"its kernel_shape does not fit an input of rank {x.rank}")
-    geometry = zip(x.shape[2:], per_axis(node, "strides", axes, 1), window, pad_pairs(node, axes))
-    shape: list[Size] = [*x.shape[:2], *((size - 1) * stride + k - sum(pair) for size, stride, k, pair in geometry)]
+    spatial = zip(x.shape[2:], per_axis(node, "strides", axes, 1), window, pad_pairs(node, axes))
+    shape: list[Size] = [*x.shape[:2], *((size - 1) * stride + k - sum(pair) for size, stride, k, pair in spatial)]
     if node.value(2) is not None:
         shape = node.sizes_input(2)
     graph.require_all(indices >= 0, "an index is out of range")
@@ -149,11 +149,10 @@ def window_positions(
 @converter("Col2Im")
 def columns_to_image(graph: Graph, node: Node) -> Value:
     x, spatial, window = node.input(0), node.sizes_input(1), node.sizes_input(2)
-    node.expect(
-        x.rank == 3 and len(spatial) == len(window) > 0, "it takes [batch, rows, columns] and two shapes of one rank"
-    )
+    fits = x.rank == 3 and len(spatial) == len(window) > 0
+    node.expect(fits, "it takes [batch, rows, columns] and two shapes of one rank")
     how = geometry(node, len(spatial))
-    counts = nn.windows.window_counts(tuple(spatial), tuple(window), how["strides"], how["dilations"], how["pads"])
+    counts = window_counts(tuple(spatial), tuple(window), how["strides"], how["dilations"], how["pads"])
     leading = [x.shape[0], x.shape[1] // sizes.product(window)]
     pads = [(0, 0), (0, 0), *how["pads"]]
     image = graph.full([*leading, *spatial], 0, x.dtype).pad(pads)

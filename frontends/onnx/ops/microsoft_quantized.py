@@ -1,0 +1,127 @@
+"""ONNX Runtime's own operators on quantised tensors."""
+
+from ....dialects import nn
+from ....dialects.nn import Graph, Value
+from ....support import sizes
+from ....support.dtypes import F32, I64, U8, DType
+from ...activations import leaky_relu
+from ..node import Node
+from ..registry import converter
+from .microsoft import DOMAIN
+from .products import numpy_matmul, swapped, without_vector_axes
+from .quantization import matmul_sums, per_column, per_row, quantized_now, requantized, scalar
+from .windows import channels_last, geometry
+
+
+@converter("MatMulIntegerToFloat", "DynamicQuantizeMatMul", domain=DOMAIN)
+def matmul_to_float(graph: Graph, node: Node) -> Value:
+    a, b = node.input(0), node.input(1)
+    if node.op_type == "DynamicQuantizeMatMul":
+        a, a_scale, a_zero = quantized_now(a)
+        b_scale, b_zero, bias = node.input(2), node.optional_input(3), node.optional_input(4)
+    else:
+        a_scale, a_zero = node.input(2), node.optional_input(4)
+        b_scale, b_zero, bias = node.input(3), node.optional_input(5), node.optional_input(6)
+    scale = per_row(a_scale).cast(F32) * per_column(b_scale).cast(F32)
+    y = matmul_sums(node, a, a_zero, b, b_zero).cast(F32) * scale
+    y = without_vector_axes(y, a, b).cast(a_scale.dtype)
+    return y if bias is None else y + bias
+
+
+@converter("QGemm", domain=DOMAIN)
+def qgemm(graph: Graph, node: Node) -> Value:
+    a, b = swapped(node.input(0), node.flag("transA")), swapped(node.input(3), node.flag("transB"))
+    sums, bias = matmul_sums(node, a, node.input(2), b, node.input(5)), node.optional_input(6)
+    sums = sums if bias is None else sums + bias
+    a_scale, b_scale = scalar(node.input(1)) * node.real("alpha", 1.0), per_column(node.input(4))
+    if node.value(7) is None:
+        return sums.cast(F32) * (a_scale * b_scale)
+    return requantized(sums, a_scale, b_scale, scalar(node.input(7)), scalar(node.input(8)))
+
+
+def _pair(node: Node, position: int, dtype: DType) -> tuple[Value, Value]:
+    scale, zero_point = scalar(node.input(position)), scalar(node.optional_input(position + 1))
+    return scale, scale.graph.constant(0, dtype) if zero_point is None else zero_point
+
+
+def _real_input(node: Node, position: int) -> Value:
+    """An input that its scale and its zero point follow."""
+    stored = node.input(position)
+    return stored.apply(nn.DequantizeOp, *_pair(node, position + 1, stored.dtype))
+
+
+def _stored_output(node: Node, y: Value, position: int, like: int = 0) -> Value:
+    return y.apply(nn.QuantizeOp, *_pair(node, position, node.input(like).dtype))
+
+
+@converter("QLinearAdd", "QLinearMul", domain=DOMAIN)
+def qlinear_binary(graph: Graph, node: Node) -> Value:
+    a, b = _real_input(node, 0), _real_input(node, 3)
+    return _stored_output(node, a + b if node.op_type == "QLinearAdd" else a * b, 6)
+
+
+@converter("QLinearSigmoid", domain=DOMAIN)
+def qlinear_sigmoid(graph: Graph, node: Node) -> Value:
+    return _stored_output(node, _real_input(node, 0).apply(nn.SigmoidOp), 3)
+
+
+@converter("QLinearLeakyRelu", domain=DOMAIN)
+def qlinear_leaky_relu(graph: Graph, node: Node) -> Value:
+    return _stored_output(node, leaky_relu(_real_input(node, 0), node.real("alpha", 0.01)), 3)
+
+
+@converter("QLinearSoftmax", domain=DOMAIN)
+def qlinear_softmax(graph: Graph, node: Node) -> Value:
+    x = _real_input(node, 0)
+    axis = x.axis(node.integer("axis", -1))
+    rows = x if node.integer("opset") >= 13 else x.reshape([*x.shape[:axis], sizes.product(x.shape[axis:])])
+    return _stored_output(node, rows.apply(nn.SoftmaxOp, axis=axis).reshape(x.shape), 3)
+
+
+@converter("QLinearAveragePool", "QLinearGlobalAveragePool", domain=DOMAIN)
+def qlinear_average_pool(graph: Graph, node: Node) -> Value:
+    x, is_last, how = _real_input(node, 0), node.flag("channels_last"), {}
+    if node.op_type == "QLinearAveragePool":
+        how = {name: node.flag(name) for name in ("ceil_mode", "count_include_pad")}
+        how |= {"window": node.integers("kernel_shape"), **geometry(node, x.rank - 2)}
+    y = (x if is_last else channels_last(node, x)).apply(nn.PoolOp, kind="average", **how)
+    return _stored_output(node, y if is_last else y.move_axis(-1, 1), 3)
+
+
+@converter("QLinearConcat", domain=DOMAIN)
+def qlinear_concat(graph: Graph, node: Node) -> Value:
+    pieces = [_real_input(node, position) for position in range(2, max(node.input_count, 3), 3)]
+    return graph.concat([_stored_output(node, piece, 0, like=2) for piece in pieces], node.integer("axis"))
+
+
+def _unpacked(packed: Value, rows: int, count: int, bits: int) -> Value:
+    """The first `count` numbers of each row of bytes, lowest bits first."""
+    width = sizes.ceildiv(count * bits, 8)
+    packed = packed.reshape([rows, width, 1])
+    pieces = packed.graph.concat([(packed >> first) & (2**bits - 1) for first in range(0, 8, bits)], 2)
+    return pieces.reshape([rows, width * 8 // bits]).slice(1, 0, count)
+
+
+@converter("MatMulNBits", domain=DOMAIN, limits="2, 4 or 8 bits; the weights are expanded to floats")
+def matmul_n_bits(graph: Graph, node: Node) -> Value:
+    node.ignore("accuracy_level")  # the least that the model accepts
+    a, packed, zero_points, groups = node.input(0), node.input(1), node.optional_input(3), node.optional_input(4)
+    depth, outputs = node.integer("K"), node.integer("N")
+    bits, block = node.integer("bits", 4), node.integer("block_size")
+    if bits not in (2, 4, 8) or node.integer("weight_prepacked", 0):
+        raise node.unsupported("its weights are not plain numbers of 2, 4 or 8 bits")
+    node.expect(a.rank and min(depth, outputs, block) > 0 and packed.dtype == U8, "its sizes or its types are wrong")
+    blocks = -(-depth // block)
+    stored = _unpacked(packed, outputs, blocks * block, bits)
+    if zero_points is None:
+        zero_points = graph.full([outputs, blocks], 2 ** (bits - 1), F32)
+    elif zero_points.dtype == U8:
+        zero_points = _unpacked(zero_points, outputs, blocks, bits)
+    scales, zero_points = (x.reshape([outputs, blocks, 1]).cast(F32) for x in (node.input(2), zero_points))
+    if groups is not None:
+        groups = groups.cast(I64).pad([(0, blocks * block - groups.count)]).reshape([blocks, block])
+        scales, zero_points = (x.squeeze([2]).gather(groups, axis=1) for x in (scales, zero_points))
+    weights = (stored.reshape([outputs, blocks, block]).cast(F32) - zero_points) * scales
+    weights = weights.reshape([outputs, blocks * block]).slice(1, 0, depth).transpose([1, 0]).cast(a.dtype)
+    y = numpy_matmul(node, a, weights)
+    return y if node.value(5) is None else y + node.input(5)

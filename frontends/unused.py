@@ -1,0 +1,16 @@
+"""Tidies a module that has just been imported."""
+
+from xdsl.ir import Block
+
+from ..dialects.nn import ConstantOp, NNOp
+
+
+def erase_unused(block: Block) -> None:
+    """Folding leaves behind the constants and the shape arithmetic that it consumed."""
+    for op in reversed(list(block.ops)):
+        is_pure = isinstance(op, NNOp | ConstantOp) and not op.defined_symbols()
+        if is_pure and all(result.first_use is None for result in op.results):
+            block.erase_op(op)
+        else:
+            for region in op.regions:
+                erase_unused(region.block)
