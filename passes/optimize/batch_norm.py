@@ -13,6 +13,8 @@ from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, along_last_axis, may_be_rewr
 
 # A larger shift may cancel most of its operand, and the digits that would be left are lost in a sum of products.
 SHIFT_LIMIT = 16
+# Adding such a number and taking it away again is a known way to round, which folding would undo.
+ROUNDING_SHIFT = 2**20
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class FoldAffineAfter(RewritePattern):
         while user := value.ssa.get_user_of_unique_use():
             step = _as_affine(user, value)
             if step is None or user.parent is not op.parent or not affine.then(step).fits(value.dtype):
+                break
+            if np.abs(step.shift).max() >= ROUNDING_SHIFT:
                 break
             affine, value = affine.then(step), graph.wrap(user.results[0])
             chain.append(user)
