@@ -24,6 +24,10 @@ def case(op_type, *inputs, **options):
     return pytest.param(op_type, inputs, options, id=f"{op_type}-{described}")
 
 
+def fused(op_type, *inputs, **options):
+    return case(op_type, *inputs, domain="com.microsoft", **options)
+
+
 def slices():
     for start, end, step in [(1, -1, 1), (-9, MAX, 2), (7, 9, 1), (-1, MIN, -1), (9, 1, -2), (-9, -9, -1), (2, 4, -1)]:
         yield case("Slice", CUBE, [start], [end], [1], [step])
@@ -165,9 +169,6 @@ def others():
 
 
 def microsoft():
-    def fused(op_type, *inputs, **options):
-        return case(op_type, *inputs, domain="com.microsoft", **options)
-
     x, vector, mask = fed(2, 3, 32, open_axes=(0, 1)), noise(32), Fed(int32([1, 1, 1], [1, 1, 0]))
     yield from (fused(op_type, x) for op_type in ["Gelu", "FastGelu", "QuickGelu"])
     yield from (fused(op_type, x, vector) for op_type in ["BiasGelu", "FastGelu"])
@@ -207,7 +208,22 @@ def microsoft():
     yield fused("GroupQueryAttention", *step, *angles, do_rotary=1, local_window_size=2, **grouped)
 
 
-FAMILIES = [slices, resizes, windows, recurrent, sampling, einsums, others, microsoft]
+def quantized():
+    def stored(*shape, dtype=np.uint8):
+        return np.random.default_rng(shape).integers(0, 256, shape).astype(dtype)
+
+    a, b, zero = Fed(stored(3, 4)), stored(4, 3, dtype=np.int8) // 2, np.uint8(7)
+    scale, scales = np.float32(0.01), floats(0.01, 0.02, 0.05)
+    yield fused("MatMulIntegerToFloat", a, b, scale, scales, zero, np.int8([1, -2, 3]), noise(3))
+    yield fused("MatMulIntegerToFloat", a, b, scales, scale, zero)
+    yield fused("DynamicQuantizeMatMul", fed(2, 4), b, scales, np.int8([1, -2, 3]), noise(3))
+    yield fused("QGemm", a, scale, zero, b, scale, np.int8(0), int32(1, 2, 3, 4), transA=1, transB=1, alpha=0.5)
+    yield fused("QLinearLeakyRelu", a, np.float32(0.05), np.uint8(128), np.float32(0.043), zero, alpha=0.2)
+    packed = [stored(3, 3, 8), noise(9), stored(6), None, noise(3)]
+    yield fused("MatMulNBits", fed(40), *packed, K=40, N=3, bits=4, block_size=16)
+
+
+FAMILIES = [slices, resizes, windows, recurrent, sampling, einsums, others, microsoft, quantized]
 
 
 @pytest.mark.parametrize("target", TARGETS)

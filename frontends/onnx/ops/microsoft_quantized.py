@@ -22,7 +22,9 @@ def matmul_to_float(graph: Graph, node: Node) -> Value:
     else:
         a_scale, a_zero = node.input(2), node.optional_input(4)
         b_scale, b_zero, bias = node.input(3), node.optional_input(5), node.optional_input(6)
-    scale = per_row(a_scale).cast(F32) * per_column(b_scale).cast(F32)
+    # ONNX Runtime's optimiser may swap the two scales, so a vector that fits the columns belongs to them.
+    a_scale = per_column(a_scale) if a_scale.shape == b.shape[-1:] else per_row(a_scale)
+    scale = a_scale.cast(F32) * per_column(b_scale).cast(F32)
     y = matmul_sums(node, a, a_zero, b, b_zero).cast(F32) * scale
     y = without_vector_axes(y, a, b).cast(a_scale.dtype)
     return y if bias is None else y + bias
