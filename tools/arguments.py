@@ -62,6 +62,14 @@ def repeated(parser: Any, *flags: str, **options: Any) -> None:
     parser.add_argument(*flags, action="append", default=[], **options)
 
 
+def add_target(parser: Any, default: str | None) -> None:
+    parser.add_argument("--target", default=default, metavar="T", help="cpu (the default), opencl or interp")
+
+
+def add_device(parser: Any) -> None:
+    parser.add_argument("--device", metavar="D", help="for opencl: a number or a name from `lowerdeck devices`")
+
+
 def add_import_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("importing (each may be repeated)")
     repeated(group, "--shape", type=named_shape, metavar="NAME=1x3x224x224", help="fix an input's open sizes")
@@ -75,9 +83,9 @@ def add_import_flags(parser: argparse.ArgumentParser) -> None:
 def add_compile_flags(parser: argparse.ArgumentParser, target: str | None = "cpu") -> Any:
     add_import_flags(parser)
     group = parser.add_argument_group("compiling")
-    group.add_argument("--target", default=target, metavar="T", help="what to compile for (default: cpu)")
+    add_target(group, target)
     group.add_argument("--threads", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
-    group.add_argument("--device", metavar="D", help="for opencl: a number or a name from `lowerdeck devices`")
+    add_device(group)
     group.add_argument(
         "--device-profile", metavar="P", help="for opencl: nvidia, amd, mobile or cpu (default: detected)"
     )

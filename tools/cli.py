@@ -22,8 +22,8 @@ def _command(name: str, purpose: str, *examples: str) -> Callable[[AddFlags], Ad
     return lambda add_flags: COMMANDS.setdefault(name, (purpose, examples, add_flags))[2]
 
 
-def _add_model(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="an ONNX, TFLite, IR or .ldk file")
+def _add_model(parser: Parser, nargs: str | None = None) -> None:
+    parser.add_argument("model", nargs=nargs, metavar="MODEL", help="an ONNX, TFLite, IR or .ldk file")
 
 
 def _add_source(parser: Parser) -> None:
@@ -147,7 +147,7 @@ def _devices(parser: Parser) -> None:
     "lowerdeck fuzz --against onnxruntime --seed 7",
 )
 def _fuzz(parser: Parser) -> None:
-    parser.add_argument("--target", default="cpu", metavar="T", help="what to compile for (default: cpu)")
+    arguments.add_target(parser, "cpu")
     parser.add_argument("--against", choices=("interp", "onnxruntime"), default="interp", help="default: interp")
     parser.add_argument("--seconds", type=amount, default=60.0, metavar="S", help="how long to go on (default: 60)")
     parser.add_argument("--seed", type=whole_number(0), metavar="N", help="repeat an earlier run (default: a new one)")
@@ -160,9 +160,9 @@ def _fuzz(parser: Parser) -> None:
     "lowerdeck demo model.onnx",
 )
 def _demo(parser: Parser) -> None:
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="an ONNX, TFLite, IR or .ldk file")
-    parser.add_argument("--target", metavar="T", help="what to compile for (default: cpu)")
-    parser.add_argument("--device", metavar="D", help="for opencl: a number or a name from `lowerdeck devices`")
+    _add_model(parser, nargs="?")
+    arguments.add_target(parser, None)
+    arguments.add_device(parser)
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("demo.png"), metavar="FILE.png", help="default: demo.png"
     )

@@ -1,5 +1,6 @@
 """From a command's flags to a model that runs: loaded, found in the cache, or compiled. Only the last loads xDSL."""
 
+import os
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -67,8 +68,13 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
     return Opened(model, source.label, target, threads, time.perf_counter() - start, how, compilation)
 
 
-def load_model(source: Source, flags: Namespace) -> Opened:
-    """`--shape` sizes random inputs, and `--constant` is left for a command that compares with the source."""
+def protect_model(model: str | None, output: Path | None) -> None:
+    if model and output and os.path.isfile(model) and os.path.isfile(output) and os.path.samefile(model, output):
+        raise InputError(f"{output} is the model itself", "give the output another name")
+
+
+def refuse_compile_flags(source: Source, flags: Namespace) -> None:
+    """For an `.ldk` file. `--shape` sizes random inputs, and `--constant` is for a command that reads the source."""
     refused = ["expose", "load", "passes", "conv_strategy", "device_profile"]
     refused += [] if hasattr(flags, "source") else ["constant"]
     if given := [name.replace("_", "-") for name in refused if getattr(flags, name, None)]:
@@ -76,6 +82,10 @@ def load_model(source: Source, flags: Namespace) -> Opened:
             f"{source.label} is already compiled, so --{given[0]} cannot apply",
             "give it to `lowerdeck compile`",
         )
+
+
+def load_model(source: Source, flags: Namespace) -> Opened:
+    refuse_compile_flags(source, flags)
     start = time.perf_counter()
     saved, _ = open_saved(source.content, source.label)
     if flags.target not in (None, saved.target):

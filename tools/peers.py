@@ -3,11 +3,12 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from ..frontends.options import ImportOptions
 from ..frontends.sources import Source
 from ..support.errors import InputError, LowerdeckError
 
@@ -36,16 +37,12 @@ def require_peer(name: str, source: Source) -> None:
 
 
 def peer_runner(
-    source: Source,
-    inputs: Mapping[str, Any],
-    threads: int = 1,
-    outputs: Sequence[str] | None = None,
-    plain: bool = False,
+    source: Source, options: ImportOptions, inputs: Mapping[str, Any], threads: int = 1, plain: bool = False
 ) -> Runner:
     """A function that runs the model on these inputs, whose first result is ready. `plain` avoids fast kernels."""
     try:
         with _quiet(), warnings.catch_warnings(action="ignore"):
-            run = (_onnxruntime if source.format == "onnx" else _litert)(source, inputs, threads, outputs, plain)
+            run = (_onnxruntime if source.format == "onnx" else _litert)(source, options, inputs, threads, plain)
             first = [run()]
     except Exception as error:  # they have no common base
         cause = " ".join(str(error).split())[:400]
@@ -68,32 +65,35 @@ def _quiet() -> Iterator[None]:
 
 
 def _onnxruntime(
-    source: Source, inputs: Mapping[str, Any], threads: int, outputs: Sequence[str] | None, plain: bool
+    source: Source, options: ImportOptions, inputs: Mapping[str, Any], threads: int, plain: bool
 ) -> Runner:
     import onnx
     import onnxruntime
 
     ort: Any = onnxruntime
     ort.disable_telemetry_events()
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    settings = ort.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = threads, 4
     if plain:
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    content = str(source.path) if source.path else source.read()
-    if outputs is not None:
+        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    feeds = {name: value for name, value in {**options.constants, **inputs}.items() if value is not None}
+    content, outputs = str(source.path) if source.path else source.read(), list(options.outputs or ())
+    if outputs or options.constants:
         model = onnx.load(source.path, format="protobuf") if source.path else onnx.load_from_string(source.read())
         declared = {value.name for value in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in declared)
+        for stored in model.graph.initializer:  # most cannot be fed
+            if stored.name in feeds:
+                stored.CopyFrom(onnx.numpy_helper.from_array(feeds.pop(stored.name), stored.name))
         content = model.SerializeToString()
-    session = ort.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    feeds = {name: value for name, value in inputs.items() if value is not None}
-    return lambda: session.run(outputs and list(outputs), feeds)
+    session = ort.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
+    return lambda: session.run(outputs or None, feeds)
 
 
-def _litert(
-    source: Source, inputs: Mapping[str, Any], threads: int, outputs: Sequence[str] | None, plain: bool
-) -> Runner:
+def _litert(source: Source, options: ImportOptions, inputs: Mapping[str, Any], threads: int, plain: bool) -> Runner:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    inputs, outputs = {**options.constants, **inputs}, options.outputs
 
     def load(kernels: Any) -> Any:
         loaded = Interpreter(

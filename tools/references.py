@@ -36,9 +36,8 @@ def judge(
 
 def _outputs(compilation: Compilation, against: str, inputs: Mapping[str, Any], plain: bool) -> list[Any]:
     """The interpreter's other way is to run the model after `legalize`, which turns quantised pairs into integers."""
-    options = compilation.options
     if against != "interp":
-        return peer_runner(compilation.source, {**options.constants, **inputs}, 1, options.outputs, plain)()
+        return peer_runner(compilation.source, compilation.options, inputs, plain=plain)()
     if compilation.target == "interp" and not compilation.extra:
         raise InputError("this would compare the interpreter with itself", "choose another --target or --against")
     return replace(compilation, target="interp", extra={} if plain else {"legalize": ()}).model().run(inputs)

@@ -12,7 +12,6 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..api import thread_count
 from ..backends.table import BACKENDS, backend_for
 from ..driver import Compilation, check_device_options, for_device, forced_strategy, paused_collector
 from ..extensions import full_context, load_files
@@ -24,7 +23,9 @@ from ..passes.running import PassError, blamed_on, run_pass
 from ..passes.target import TARGET_KEY, SetTarget, target_of
 from ..support.errors import InputError, LowerdeckError
 from ..support.files import replacing
+from ..support.threads import thread_count
 from .compiling import import_options
+from .opening import protect_model
 from .terminal import progress, report
 from .tracing import Tracer
 
@@ -77,7 +78,10 @@ class Workbench:
 
     def _source(self) -> Source:
         if self.options.file != "-":
-            return open_source(self.options.file)
+            source = open_source(self.options.file)
+            if self.emit or not source.is_ir:  # IR may be rewritten in place
+                protect_model(self.options.file, self.options.output)
+            return source
         if sys.stdin is None or sys.stdin.isatty():
             raise InputError("there is no input", "name a model or an IR file, or see `lowerdeck-opt --help`")
         return open_source(sys.stdin.buffer.read(), "<stdin>")
@@ -197,7 +201,8 @@ class Workbench:
 
     def _list_passes(self) -> None:
         for title, kinds in (("yours", self.registry.users), ("lowerdeck's", own_passes())):
-            print(f"{title}:" if kinds else "", end="\n" if kinds else "")
+            if kinds:
+                print(f"{title}:")
             for name, kind in sorted(kinds.items()):
                 print(f"  {name}{options_of(kind)}" + (f"\n      {summary_of(kind)}" if summary_of(kind) else ""))
         print(f"phases, which stand for their passes:\n  {', '.join(PHASES)}")

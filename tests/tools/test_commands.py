@@ -21,8 +21,8 @@ from lowerdeck.frontends.outline import Node
 from lowerdeck.frontends.sources import open_source
 from lowerdeck.testing.fuzz import Failure, Report
 from lowerdeck.tools import cli, peers, references
-from lowerdeck.tools.commands.check import first_divergence
 from lowerdeck.tools.comparing import Difference, compare
+from lowerdeck.tools.divergence import first_divergence
 from tflite_models import Net, T, out
 
 FAULTS = """
@@ -133,6 +133,45 @@ def test_a_constant_from_a_file():
     np.save("w.npy", np.zeros((8, 5), np.float32))
     (scores,) = report("run m.onnx --target interp --constant w3=w.npy")["outputs"]
     np.testing.assert_allclose(scores["values"], [[0.2] * 5], rtol=1e-6)
+
+
+def test_the_peer_gets_a_replaced_initializer():
+    np.save("w.npy", np.zeros((8, 5), np.float32))
+    assert report("check m.onnx --target interp --against onnxruntime --constant w3=w.npy")["ok"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "lowerdeck run m -o",
+        "lowerdeck compile m -o",
+        "lowerdeck inspect m --html",
+        "lowerdeck profile m --trace",
+        "lowerdeck-opt m -o",
+    ],
+)
+def test_no_output_replaces_the_model(folder, line):
+    before = (folder / "m.onnx").rename("m").read_bytes()
+    result = command(*line.split(), folder / "m")
+    assert (result.status, (folder / "m").read_bytes()) == (1, before) and "the model itself" in result.err
+
+
+def test_inspect_refuses_flags_that_cannot_apply():
+    assert "'gpu' is not a target" in run("inspect m.onnx --target gpu", 1).err
+    run("compile m.onnx -o m.ldk")
+    assert "--expose cannot apply" in run("inspect m.ldk --expose c1", 1).err
+
+
+def test_check_says_when_it_compared_nothing(folder):
+    models.saved("m (float[2] x) => (int64[1, n] y) { y = NonZero(x) }", folder / "found.onnx")
+    for values, is_noted in (("0,0", True), ("0,1", False)):
+        (folder / "x.csv").write_text(values)
+        assert ("every output is empty" in run("check found.onnx --target interp -i x.csv").err) == is_noted
+
+
+def test_demo_of_a_model_that_compiles_at_the_call(folder):
+    models.saved("m (float[2] x, int64[1] axes) => (float[] y) { y = Unsqueeze(x, axes) }", folder / "late.onnx")
+    assert re.search(r"(?s)compiles at the call.*float32\[2, 1\]", run("demo late.onnx").out)
 
 
 def test_odd_names_and_values_stay_harmless(folder):

@@ -47,10 +47,8 @@ def benchmark(
         ready = {"lowerdeck": compile_seconds + first_run}
         try:
             if compilation is not None and peer is not None:
-                source, options = compilation.source, compilation.options
-                feeds = {**options.constants, **inputs}
                 runners[peer], ready[peer] = timed(
-                    lambda: peer_runner(source, feeds, compilation.threads, options.outputs)
+                    lambda: peer_runner(compilation.source, compilation.options, inputs, compilation.threads)
                 )
                 agree = all(difference.ok for difference in judge(compilation, peer, inputs, ours))
         except PeerError as error:

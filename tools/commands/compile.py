@@ -14,6 +14,7 @@ from ...runtime.specializing import pinning_error
 from ...support.errors import InputError, NeedsInputs
 from ...support.targets import cpu_named
 from ..compiling import compilation_of, reporting
+from ..opening import protect_model
 from ..terminal import duration, print_json, printable
 
 
@@ -22,7 +23,7 @@ def run(flags: Namespace) -> int:
     if compilation.target != "cpu" and (flags.emit == "c" or flags.cpu or flags.triple):
         raise InputError(f"--emit c, --cpu and --triple are for the target 'cpu', not for '{compilation.target}'")
     check_device_options(compilation.target, compilation.device, compilation.device_profile)
-    output, start = _output(flags, compilation), time.perf_counter()
+    output, start = _output(flags), time.perf_counter()
     try:
         with reporting(compilation) as reported, paused_collector():
             paths = _write_c(reported, output) if flags.emit == "c" else _write_ldk(reported, output)
@@ -37,7 +38,7 @@ def run(flags: Namespace) -> int:
     return 0
 
 
-def _output(flags: Namespace, compilation: Compilation) -> Path:
+def _output(flags: Namespace) -> Path:
     """Checked before the work is done. For C it is the two files' name without a suffix."""
     path = Path(flags.output)
     if flags.output.endswith("/") or path.name in ("", "..") or (flags.emit == "ldk" and path.is_dir()):
@@ -47,8 +48,8 @@ def _output(flags: Namespace, compilation: Compilation) -> Path:
         )
     if flags.emit == "ldk" and path.suffix in (".o", ".h", ".c"):
         raise InputError(f"{path} would not be an .ldk file by its name", "add --emit c for an object and a header")
-    if flags.emit == "ldk" and compilation.source.path and path.exists() and path.samefile(compilation.source.path):
-        raise InputError(f"{path} is the model itself", "give the output another name")
+    if flags.emit == "ldk":
+        protect_model(flags.model, path)
     return path.with_suffix("") if flags.emit == "c" and path.suffix in (".o", ".h") else path
 
 

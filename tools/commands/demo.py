@@ -55,7 +55,8 @@ def run(flags: Namespace) -> int:
         print_json(facts)
     else:
         print(f"{verb} {printable(source.label)} for {target}:")
-        print(table([(stage["name"], duration(stage["seconds"]), stage["content"]) for stage in stages], right=(1,)))
+        rows = [(stage["name"], duration(stage["seconds"]), stage["content"]) for stage in stages]
+        print(table(rows, right=(1,)) or "  it compiles at the call, and `lowerdeck inspect` says why")
         print(f"\nRunning it on {'a picture of shapes' if picture else 'random inputs'} takes {duration(latency)}:")
         text = demo_detector.describe(picture, results) if picture else outputs.show_summaries(summaries)
         print(*(f"  {line}" for line in text.splitlines()), sep="\n")

@@ -8,6 +8,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from ...backends.table import backend_for
 from ...dialects import nn, program
 from ...driver import Compilation
 from ...frontends.outline import Node, Outline, outline_of
@@ -21,10 +22,13 @@ from ...support.errors import InputError, ModelError, NeedsInputs, UnsupportedEr
 from ..compiling import compilation_of
 from ..costs import cost_of
 from ..data.outputs import describe_quantization
+from ..opening import protect_model, refuse_compile_flags
 from ..terminal import print_json, printable, progress, table
 
 
 def run(flags: Namespace) -> int:
+    protect_model(flags.model, flags.html)
+    backend_for(flags.target)
     source = open_source(flags.model)
     if source.format == "ldk":
         return _inspect_saved(source, flags)
@@ -52,6 +56,7 @@ def run(flags: Namespace) -> int:
 
 def _inspect_saved(source: Source, flags: Namespace) -> int:
     """Reads the file, and loads none of its code."""
+    refuse_compile_flags(source, flags)
     if flags.html:
         raise InputError(
             f"{source.label} is compiled code, with no graph to draw", "inspect the model that it came from"

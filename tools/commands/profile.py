@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 
 from ...support.files import replacing
 from ..data.feeding import inputs_for
-from ..opening import fed_signature, open_model
+from ..opening import fed_signature, open_model, protect_model
 from ..profiling import Kernel, Profile, profile, trace_of
 from ..terminal import duration, print_json, progress, table
 
@@ -15,6 +15,7 @@ _NODES_WIDTH = 70
 
 
 def run(flags: Namespace) -> int:
+    protect_model(flags.model, flags.trace)
     opened = open_model(flags)
     inputs = inputs_for(fed_signature(opened, flags), flags)
     with progress("timing the kernels"):

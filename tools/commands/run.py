@@ -5,12 +5,13 @@ from argparse import Namespace
 from ..data import outputs
 from ..data.feeding import inputs_for
 from ..data.labels import no_output_for_labels, read_labels, show_top_classes, top_classes
-from ..opening import fed_signature, open_model
+from ..opening import fed_signature, open_model, protect_model
 from ..terminal import print_json, progress
 from ..timing import timed
 
 
 def run(flags: Namespace) -> int:
+    protect_model(flags.model, flags.output)
     labels = read_labels(flags.labels) if flags.labels else []
     opened = open_model(flags, use_cache=not flags.no_cache)
     model, inputs = opened.model, inputs_for(fed_signature(opened, flags), flags)
