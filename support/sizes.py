@@ -177,6 +177,17 @@ def static(shape: Iterable[Size]) -> tuple[int, ...]:
     return cast(tuple[int, ...], sizes)
 
 
+def fixed(size: Size) -> int:
+    """A size that the caller knows to be static, typed as such."""
+    assert isinstance(size, int), f"{size} is open"
+    return size
+
+
+def content(size: Size) -> int:
+    """The greatest number that divides every term."""
+    return math.gcd(*terms_of(size).values())
+
+
 def terms_of(size: Size) -> dict[Monomial, int]:
     return size.terms if isinstance(size, Expr) else {(): size} if size else {}
 
@@ -315,7 +326,13 @@ def _never_negative(size: Size, depth: int) -> bool:
         return isinstance(b, int) and _never_negative(rest + min(scale, 0) * (b - 1), depth - 1)
     if scale > 0 and _atom_never_negative(atom) and _never_negative(rest, depth - 1):
         return True
-    return isinstance(b, int) and _never_negative(b * rest + scale * (a - b + 1 if scale > 0 else a) + b - 1, depth - 1)
+    if not isinstance(b, int):
+        return False
+    for finer in compound:  # a // 4 is (a // 2) // 2
+        step = finer.args[1]
+        if finer.kind == "//" and finer.args[0] == a and isinstance(step, int) and step < b and b % step == 0:
+            a, b = finer.as_size(), b // step
+    return _never_negative(b * rest + scale * (a - b + 1 if scale > 0 else a) + b - 1, depth - 1)
 
 
 def _atom_never_negative(atom: Atom) -> bool:

@@ -72,6 +72,11 @@ class Indexer:
     def _atom(self, atom: Atom) -> Value:
         if not atom.args:
             return self.lookup(atom.text)
+        value = self._compound(atom)
+        # LLVM's strength reduction would else compute it anew, and a division in the innermost loop at that.
+        return value._replace(name=self.function.pure(f"freeze {value}"))
+
+    def _compound(self, atom: Atom) -> Value:
         a, b = map(self.value, atom.args)
         if atom.kind in ("min", "max"):
             return self._apply(f"s{atom.kind}", a, b)

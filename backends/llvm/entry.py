@@ -18,6 +18,7 @@ from ...support import sizes
 from ...support.errors import UnsupportedError
 from ...support.sizes import Size
 from .addressing import Indexer
+from .kernel import open_locals
 from .text import Function, Value, constant
 
 _ALIGNMENT = 64
@@ -54,8 +55,9 @@ class Entry:
             argument: self._load("ptr", "%buffers", at) for at, argument in enumerate(main.args)
         }
         self.arena = code.assign(f"call ptr @begin_run({_CONTEXT})")
-        most = max((len(k.sizes) + len(k.body.block.args) for k in self.kernels.values()), default=0)
-        self.arguments = code.alloca(8 * most + 8)
+        self.scratch = {symbol: list(open_locals(kernel).values()) for symbol, kernel in self.kernels.items()}
+        counts = [len(k.sizes) + len(k.body.block.args) + len(self.scratch[k.symbol]) for k in self.kernels.values()]
+        self.arguments = code.alloca(8 * max(counts, default=0) + 8)
         self._block(main.body.block)
         self.text = code.text(f"define i32 @{name}({_CONTEXT}, ptr %weights, ptr %buffers, ptr %sizes)")
 
@@ -99,8 +101,10 @@ class Entry:
 
     def _from_heap(self, op: host.AllocOp | host.GrowOp) -> Value:
         old = f"{self.buffers[op.buffer]}, {self._bytes(op.buffer)}, " if isinstance(op, host.GrowOp) else ""
-        call = f"call ptr @{'grow' if old else 'allocate'}({_CONTEXT}, {old}{self._bytes(op.result)})"
-        buffer = _pointer(self.code.assign(call))
+        return self._obtained(op, "grow" if old else "allocate", f"{old}{self._bytes(op.result)}")
+
+    def _obtained(self, op: Operation, function: str, arguments: str) -> Value:
+        buffer = _pointer(self.code.assign(f"call ptr @{function}({_CONTEXT}, {arguments})"))
         self._require(self.code.binary("icmp ne", buffer, _pointer("null")), op, NO_MEMORY)
         return buffer
 
@@ -161,12 +165,15 @@ class Entry:
 
     def _launch(self, op: host.LaunchOp, buffers: list[Value]) -> None:
         kernel = self.kernels[op.kernel]
-        for position, value in enumerate([*buffers, *map(self._size, kernel.sizes)]):
+        scratch = [self._obtained(op, "allocate_for_each_thread", str(self._size(n))) for n in self.scratch[op.kernel]]
+        for position, value in enumerate([*buffers, *map(self._size, kernel.sizes), *scratch]):
             self._store(value, self.arguments, position)
         tasks = self._size(sizes.product(extent for _, extent in kernel.axes))
         self.code.do(
             f"call void @launch({_CONTEXT}, ptr @{op.kernel}, ptr {self.arguments}, {tasks}, i64 {len(self.launches)})"
         )
+        for buffer in scratch:
+            self.code.do(f"call void @release({_CONTEXT}, {buffer})")
         touched = sizes.total(nn.type_of(b).count * nn.type_of(b).dtype.itemsize for b in op.buffers)
         work = str(op.operations), str(touched if op.traffic == 0 else op.traffic)
         self.launches.append(Launch(op.kernel, op.strategy, op.nodes, *work, _arithmetic(kernel)))

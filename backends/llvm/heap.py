@@ -7,6 +7,7 @@ from ...dialects import host, nn, program
 from ...support import sizes
 from ...support.indices import Ranges
 from ...support.sizes import Size
+from .kernel import open_locals
 
 
 class _Unbounded(Exception):
@@ -16,13 +17,14 @@ class _Unbounded(Exception):
 def heap_bytes(module: ModuleOp) -> int | None:
     """None if the inputs decide. Each block in use is held by a value, so a block for every such value is enough."""
     try:
-        return _Estimate().of_block(program.main_function(module).body.block)
+        return _Estimate(module).of_block(program.main_function(module).body.block)
     except _Unbounded:
         return None
 
 
 class _Estimate:
-    def __init__(self) -> None:
+    def __init__(self, module: ModuleOp) -> None:
+        self.kernels = {op.symbol: op for op in module.ops if isinstance(op, host.KernelOp)}
         self.ranges = Ranges()
 
     def _most(self, size: Size) -> int:
@@ -38,14 +40,18 @@ class _Estimate:
         """A buffer that grows leaves the smaller blocks behind, which together are less than the last."""
         kind = nn.type_of(value)
         most = sizes.product(map(self._most, kind.shape)) * kind.dtype.itemsize
-        block = 1 << (self._most(most) + 127).bit_length()  # as `allocate` in runtime.ll rounds it
-        return block if sizes.is_static(kind.shape) else 2 * block
+        return self._block_for(most) * (1 if sizes.is_static(kind.shape) else 2)
+
+    def _block_for(self, size: Size) -> int:
+        return 1 << (self._most(size) + 127).bit_length()  # as `allocate` in runtime.ll rounds it
 
     def of_block(self, block: Block) -> int:
         total = 0
         for op in block.ops:
             if isinstance(op, host.GrowOp) or (isinstance(op, host.AllocOp) and op.offset is None):
                 total += self._of_value(op.result)
+            elif isinstance(op, host.LaunchOp):  # the caller's memory serves one thread
+                total += sum(2 * self._block_for(size) for size in open_locals(self.kernels[op.kernel]).values())
             elif isinstance(op, nn.LoopOp):
                 self._limit_state(op)
                 total += sum(map(self._of_value, op.body.block.args)) + self.of_block(op.body.block)

@@ -1,4 +1,7 @@
-"""A kernel as the function `void (i64 task, ptr arguments)`, whose arguments are its buffers and then its sizes."""
+"""A kernel as the function `void (i64 task, ptr arguments, i64 thread)`.
+
+The arguments are its buffers, its sizes, and for each of its locals of open size, room for one in every thread.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,13 @@ from .text import Function, Value, constant, element_type, memory_type, sequence
 from .tiles import SCALAR, Chunk, Pieces, chunks, places
 
 _DEEPEST_CHAIN = 60  # of pieces that wait for each other, well within Python's limit on recursion
+
+
+def open_locals(kernel: host.KernelOp) -> dict[SSAValue, Size]:
+    """The locals that the stack cannot hold, with the bytes that each takes for one thread, in whole cache lines."""
+    kinds = {op.result: op.result.type for op in kernel.walk() if isinstance(op, loop.LocalOp)}
+    needed = {local: kind.count * kind.dtype.itemsize for local, kind in kinds.items()}
+    return {local: (size // 64 + 2) * 64 for local, size in needed.items() if not isinstance(size, int)}
 
 
 def emit_kernel(kernel: host.KernelOp, cpu: Cpu, declarations: dict[str, str]) -> str:
@@ -53,13 +63,16 @@ class _Emitter:
         self.buffers = {buffer: argument(at, "ptr") for at, buffer in enumerate(kernel.body.block.args)}
         for at, symbol in enumerate(kernel.sizes, len(self.buffers)):
             self._define(str(symbol), Value("i64", 0, argument(at, "i64")))
+        for at, (local, size) in enumerate(open_locals(kernel).items(), len(self.buffers) + len(kernel.sizes)):
+            offset = code.binary("mul", self._scalar(size), Value("i64", 0, "%thread"))
+            self.buffers[local] = code.pure(f"getelementptr i8, ptr {argument(at, 'ptr')}, {offset}")
         if len(kernel.axes) > 1:
             raise UnsupportedError(f"the kernel '{kernel.symbol}' is not scheduled for a CPU")
         for variable, _ in kernel.axes:
             self._define(str(variable), Value("i64", 0, "%task"))
         self._block(kernel.body.block)
         code.do("ret void")
-        return code.text(f"define internal void @{kernel.symbol}(i64 %task, ptr %arguments)")
+        return code.text(f"define internal void @{kernel.symbol}(i64 %task, ptr %arguments, i64 %thread)")
 
     def _define(self, name: str, value: Value | Pieces) -> Size:
         pieces = value if isinstance(value, Pieces) else Pieces(self.code, (1, 1), lambda row, chunk: value)
@@ -130,9 +143,8 @@ class _Emitter:
                 address = Value("ptr", 0, self._place(op, (1, 1), None).pointer(0, 0))
                 code.do(code.call_text("llvm.prefetch.p0", "void", [address, *hints]))
             case loop.LocalOp():
-                self.buffers[op.result] = code.alloca(
-                    int(str(op.result.type.count)) * op.result.type.dtype.itemsize + 64
-                )
+                if isinstance(count := op.result.type.count, int):
+                    self.buffers[op.result] = code.alloca(count * op.result.type.dtype.itemsize + 64)
             case loop.LetOp():
                 self._let(op)
             case loop.DefineOp():

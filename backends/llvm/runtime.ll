@@ -56,6 +56,7 @@ declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+declare { i64, i1 } @llvm.umul.with.overflow.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
 
 ; Null if there is not enough memory. A large block asks for huge pages.
@@ -273,6 +274,17 @@ record:
   %class_field = getelementptr %Block, ptr %block, i64 0, i32 2
   store i64 %class, ptr %class_field
   %buffer = getelementptr i8, ptr %block, i64 64
+  ret ptr %buffer
+}
+
+define internal ptr @allocate_for_each_thread(ptr %context, i64 %bytes) #1 {
+  %threads_field = getelementptr %Context, ptr %context, i64 0, i32 1
+  %threads = load i64, ptr %threads_field
+  %product = call { i64, i1 } @llvm.umul.with.overflow.i64(i64 %bytes, i64 %threads)
+  %wrapped = extractvalue { i64, i1 } %product, 0
+  %overflows = extractvalue { i64, i1 } %product, 1
+  %total = select i1 %overflows, i64 -1, i64 %wrapped
+  %buffer = call ptr @allocate(ptr %context, i64 %total)
   ret ptr %buffer
 }
 

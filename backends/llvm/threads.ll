@@ -3,7 +3,7 @@
 
 ; Runs what is left of a slot's tasks, and says how many that was. A launch cannot end while a task of it is claimed,
 ; so the kernel is read after the claim.
-define internal i64 @drain(ptr %slot) #1 {
+define internal i64 @drain(ptr %slot, i64 %thread) #1 {
 entry:
   br label %look
 look:
@@ -24,7 +24,7 @@ work:
   %kernel = load ptr, ptr %kernel_field
   %arguments_field = getelementptr %Slot, ptr %slot, i64 0, i32 2
   %arguments = load ptr, ptr %arguments_field
-  call void %kernel(i64 %range_next, ptr %arguments)
+  call void %kernel(i64 %range_next, ptr %arguments, i64 %thread)
   %more = add i64 %count, 1
   br label %look
 done:
@@ -41,7 +41,7 @@ entry:
 visit:
   %at = phi i64 [ %number, %entry ], [ %following, %move_on ]
   %slot = getelementptr %Context, ptr %context, i64 0, i32 14, i64 %at
-  %count = call i64 @drain(ptr %slot)
+  %count = call i64 @drain(ptr %slot, i64 %number)
   %idle = icmp eq i64 %count, 0
   br i1 %idle, label %move_on, label %publish
 publish:
@@ -202,7 +202,7 @@ wake:
   call void @wake(ptr %context)
   br label %work
 work:
-  call void %kernel(i64 0, ptr %arguments)
+  call void %kernel(i64 0, ptr %arguments, i64 0)
   call void @take_part(ptr %context, i64 0)
   %dealt_field = getelementptr %Context, ptr %context, i64 0, i32 10
   %earlier = load i64, ptr %dealt_field
@@ -261,7 +261,7 @@ alone:
   %more = icmp slt i64 %task, %tasks
   br i1 %more, label %work, label %finished
 work:
-  call void %kernel(i64 %task, ptr %arguments)
+  call void %kernel(i64 %task, ptr %arguments, i64 0)
   %next = add i64 %task, 1
   br label %alone
 finished:

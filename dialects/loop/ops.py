@@ -253,7 +253,7 @@ class WriteOp(AccessOp):
 
 @loop_op
 class LocalOp(Op):
-    """Unwritten memory of a fixed size that belongs to one point of the map.
+    """Unwritten memory that belongs to one point of the map. Only on a CPU may its size be open.
 
     %tile = loop.local : tensor<384xf32>
     """
@@ -263,7 +263,9 @@ class LocalOp(Op):
     traits = traits_def(MemoryWriteEffect())  # two of them are not the same
 
     def verify_(self) -> None:
-        expect(sizes.is_static(self.result.type.shape), "its size must be fixed")
+        kernel = map_of(self) or self.parent_op()
+        if kernel is not None and (symbols := sizes.symbols_of(self.result.type.shape)):
+            expect(symbols.isdisjoint(ranges_in(kernel).extents), "its size must be the same at every point")
 
 
 @loop_op

@@ -7,23 +7,25 @@ attention. None of them is named here: the chains follow from the offsets and fr
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, program
-from ...dialects.loop import Copier, MapBuilder, MapOp, Scalar
+from ...dialects.loop import MapOp
 from ...support import sizes
 from ...support.sizes import Size
 from ...support.targets import Target
 from ..target import target_of
+from .layouts import Units, lay_out_fixed, units_of
+from .nesting import Chain, nest
 from .plan import plan_for
-from .stages import ITEM, STEP, Layout, Stage, lay_out, stage_of, whole_of
+from .stages import Stage, stage_of, whole_of
 from .survey import Survey, estimate
 
 _LONGEST_CHAIN = 8  # maps, with the frames
@@ -33,6 +35,9 @@ _RESTREAMED = 0.05  # for each byte of weights that one more band has to fetch f
 _SLOWNESS = 1.5  # of real kernels, against the cycles that plans count
 _STAGE = 150  # cycles to start a stage of a band
 _BAND_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128)  # for each thread
+_OPEN_SHARE = 0.25  # of the second-level cache, for what a band of open size keeps
+_LARGE_SIZE = 1024  # at which a unit of a chain of open size must still fit the cache
+_FEWEST_ROWS = 24  # of a product in a band of open size, so that its other operand is used often enough
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,12 @@ class FuseBands(ModulePass):
     name = "fuse-bands"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        planner = _Planner(target_of(op))
-        for run in list(_runs(program.main_function(op).body.block)):
+        main = program.main_function(op)
+        batches = sizes.symbols_of([nn.shape_of(x)[:1] for x in main.args if len(nn.shape_of(x)) > 1])
+        planner = _Planner(target_of(op), batches)
+        for run in list(_runs(main.body.block)):
             for chain in planner.best_chains(run):
-                _nest(chain)
+                nest(chain)
 
 
 def _runs(block: Block) -> Iterator[list[MapOp]]:
@@ -54,29 +61,16 @@ def _runs(block: Block) -> Iterator[list[MapOp]]:
     for op in block.ops:
         if isinstance(op, MapOp) and op.initial is None and not any(isinstance(i, MapOp) for i in op.body.ops):
             run.append(op)
-        elif not isinstance(op, nn.ConstantOp | loop.JoinOp):
+        elif not isinstance(op, nn.ConstantOp | nn.CheckOp | loop.JoinOp):
             yield run
             run = []
             for region in op.regions if isinstance(op, nn.ControlOp) else ():
                 yield from _runs(region.block)
 
 
-@dataclass
-class _Chain:
-    gain: float
-    stages: list[Stage]
-    items: Size
-    inner: list[SSAValue]
-    bands: int
-
-
-def _bytes(tensor: SSAValue, count: Size | None = None) -> int:
-    kind = nn.type_of(tensor)
-    return estimate(kind.count if count is None else count, 1) * kind.dtype.itemsize
-
-
 class _Planner:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, batches: Iterable[str]) -> None:
+        self.batches = dict.fromkeys(batches, 1)
         self.cpu, self.threads = target.machine, target.threads
         self.survey = cache(Survey)
         self.plan = cache(lambda kernel: plan_for(self.survey(kernel), self.cpu))
@@ -84,8 +78,8 @@ class _Planner:
         self.inputs = cache(lambda kernel: {whole_of(value) for value in loop.captured(kernel)})
         self.users = cache(self._users)
 
-    def best_chains(self, run: list[MapOp]) -> list[_Chain]:
-        best: list[tuple[float, list[_Chain]]] = [(0, [])]
+    def best_chains(self, run: list[MapOp]) -> list[Chain]:
+        best: list[tuple[float, list[Chain]]] = [(0, [])]
         for end in range(1, len(run) + 1):
             best.append(best[-1])
             for start in range(end - 2, max(end - _LONGEST_CHAIN, 0) - 1, -1):
@@ -106,7 +100,7 @@ class _Planner:
         }
         return users | {value.owner for value in parts or [tensor] if isinstance(value.owner, MapOp)}
 
-    def _chain(self, maps: list[MapOp]) -> _Chain | None:
+    def _chain(self, maps: list[MapOp]) -> Chain | None:
         made = {whole_of(result): None for kernel in maps for result in kernel.results}
         inner = [tensor for tensor in made if any(tensor in self.inputs(kernel) for kernel in maps)]
         if not inner or any(not self.users(tensor) <= set(maps) for tensor in inner):
@@ -115,43 +109,52 @@ class _Planner:
             return None
         if any(whole_of(result) in inner for result in maps[-1].results):
             return None
-        apart = sum(map(self._cycles, maps)) / self.threads + (len(maps) - 1) * _BARRIER * (self.threads > 1)
-        for tensor in inner:
-            spilled = min(1.0, max(0.0, (_bytes(tensor) / self.threads / self.cpu.l2_bytes - 0.2) / 0.4))
-            apart += _bytes(tensor) * _SPILLED * spilled / self.threads
-        if apart <= 1.01 * sum(map(self._cycles, maps)) / self.threads:
+        saved = (len(maps) - 1) * _BARRIER * (self.threads > 1) + sum(map(self._spill_cycles, inner)) / self.threads
+        work = sum(map(self._cycles, maps)) / self.threads
+        if saved <= 0.01 * work:
             return None
         shape = nn.shape_of(inner[-1])
         for items in dict.fromkeys(sizes.product(shape[:axes]) for axes in range(max(1, min(3, len(shape) - 1)))):
             stages = [stage for kernel in maps if (stage := self.stage(kernel, items))]
             reaches = [r for s in stages for table in (s.reads, s.writes) for t, r in table.items() if t in inner]
-            if len(stages) == len(maps) and all(reaches):
-                options = [(cost, bands) for bands, cost in self._costs(stages, items, inner)]
-                if options:
-                    return _Chain(apart - min(options)[0], stages, items, inner, min(options)[1])
+            if len(stages) < len(maps) or not all(reaches):
+                continue
+            if all(stage.is_fixed(inner) for stage in stages):
+                if options := [(cost, bands) for bands, cost in self._costs(stages, items, inner)]:
+                    return Chain(work + saved - min(options)[0], stages, items, inner, min(options)[1])
+            elif (units := units_of(stages, inner)) and self._suits(units, items):
+                return self._open_chain(saved, stages, items, units)
         return None
 
+    def _likely(self, size: Size) -> int:
+        return estimate(sizes.substitute(size, self.batches))
+
+    def _bytes(self, tensor: SSAValue, count: Size | None = None) -> int:
+        kind = nn.type_of(tensor)
+        return self._likely(kind.count if count is None else count) * kind.dtype.itemsize
+
     def _cycles(self, kernel: MapOp) -> float:
-        return self.plan(kernel).cycles * estimate(kernel.trips, 1) * _SLOWNESS
+        return self.plan(kernel).cycles * self._likely(kernel.trips) * _SLOWNESS
+
+    def _spill_cycles(self, tensor: SSAValue) -> float:
+        """A tensor of open size may be of any size, so some of the cost always counts."""
+        least = 0.0 if sizes.is_static(nn.shape_of(tensor)) else 0.5
+        spilled = min(1.0, max(least, (self._bytes(tensor) / self.threads / self.cpu.l2_bytes - 0.2) / 0.4))
+        return self._bytes(tensor) * _SPILLED * spilled
 
     def _costs(self, stages: Sequence[Stage], items: Size, inner: Sequence[SSAValue]) -> Iterator[tuple[int, float]]:
-        count, l2 = max(estimate(items, 1), 1), self.cpu.l2_bytes
-        weights = sum(
-            {
-                a.op.tensor: a.constant.nbytes for s in stages for a in s.survey.accesses if a.constant is not None
-            }.values()
-        )
-        fewest = sum(map(_bytes, inner)) / count / (0.6 * l2)
+        count, l2, weights = max(self._likely(items), 1), self.cpu.l2_bytes, _weight_bytes(stages)
+        fewest = sum(map(self._bytes, inner)) / count / (0.6 * l2)
         step = self.threads // math.gcd(self.threads, count)
         for bands in [step * n for n in _BAND_COUNTS if step * n >= fewest][:5]:
-            layout = lay_out(stages, inner, bands, 0)
-            held = 0 if layout is None else sum(_bytes(tensor, span.count) for tensor, span in layout.kept.items())
+            layout = lay_out_fixed(stages, inner, bands, 0)
+            held = 0 if layout is None else sum(self._bytes(tensor, span.count) for tensor, span in layout.kept.items())
             if layout is None or held > 0.6 * l2:
                 continue
             cycles = 0.0
             for stage, span in zip(stages, layout.steps):
-                plan, share = self.plan(stage.survey.kernel), span.count / stage.steps / count
-                rows = max(estimate(sizes.product(extent for _, extent in plan.row_axes), 1), 1)
+                plan, share = self.plan(stage.survey.kernel), sizes.fixed(span.count) / sizes.fixed(stage.steps) / count
+                rows = max(self._likely(sizes.product(extent for _, extent in plan.row_axes)), 1)
                 banded = any(str(variable) in stage.bindings for variable, _ in plan.row_axes)
                 waste = 1 + 1.5 / (rows * share) if banded and plan.rows > 1 else 1
                 cycles += self._cycles(stage.survey.kernel) * share * waste + _STAGE
@@ -159,73 +162,38 @@ class _Planner:
                 cycles += weights * _RESTREAMED * (1 - self.threads / (bands * count) * 0.5) + held * _SPILLED * 0.1
             yield bands, cycles * math.ceil(bands * count / self.threads)
 
+    def _suits(self, units: Units, items: Size) -> bool:
+        is_small = estimate(sizes.substitute(_unit_bytes(units), self.batches), _LARGE_SIZE) <= self.cpu.l2_bytes
+        return is_small and self._likely(units.count) > 1
 
-class _StageCopier(Copier):
-    """Moves accesses to the tensors inside the chain to the band's own memory."""
-
-    homes: dict[SSAValue, tuple[SSAValue, Size]]  # with the offset that is taken off
-
-    def place(self, op: loop.AccessOp) -> tuple[SSAValue, list[Size]]:
-        home, base = self.homes.get(whole_of(op.tensor), (self.tensor(op.tensor), 0))
-        return home, [self.body.ranges.simplify(self.size(op.offset) - base)]
-
-    def copy_read(self, op: loop.ReadOp) -> Scalar:
-        return self.body.read(*self.place(op))
-
-    def copy_write(self, op: loop.WriteOp) -> None:
-        self.body.write(*self.place(op), self.values[op.value])
-
-
-def _nest(chain: _Chain) -> None:
-    maps = [stage.survey.kernel for stage in chain.stages]
-    results = [result for kernel in maps for result in kernel.results if whole_of(result) not in chain.inner]
-    body = MapBuilder([chain.items, chain.bands], [result.type for result in results], prefix="b")
-    item, band = body.point
-    layout = lay_out(chain.stages, chain.inner, chain.bands, band)
-    assert isinstance(layout, Layout)
-    homes = {}
-    for tensor, span in layout.kept.items():
-        kind = nn.type_of(tensor)
-        base = body.ranges.simplify(span.start) + item * sizes.split_multiples(kind.count, chain.items)[0]
-        homes[tensor] = body.local(kind.dtype, (span.count,)), base
-    outputs = dict(zip(results, body.outputs))
-    for stage, span, kernel in zip(chain.stages, layout.steps, maps):
-        start = body.define("s", body.ranges.simplify(span.start), stage.steps - span.count + 1)
-        (step, *point), axes = body.axes("i", [span.count, *(extent for _, extent in stage.inner)])
-        bindings = {
-            name: sizes.substitute(value, {str(ITEM): item, str(STEP): start + step})
-            for name, value in stage.bindings.items()
-        }
-        bindings |= {str(variable): value for (variable, _), value in zip(stage.inner, point)}
-        tensors: dict[SSAValue, SSAValue] = {
-            argument: outputs[result]
-            for argument, result in zip(kernel.body.block.args, kernel.results)
-            if result in outputs
-        }
-        with body.inside(block := Block()):
-            body.known = {}  # a stage stands on its own
-            copier = _StageCopier(body, bindings, tensors)
-            copier.homes = homes
-            copier.copy_block(kernel.body.block)
-        body.add(MapOp.make(regions=[Region(block)], axes=axes, strategy=kernel.strategy))
-    strategies = dict.fromkeys(kernel.strategy for kernel in maps if kernel.strategy not in ("", "frame"))
-    nodes = tuple(dict.fromkeys(node for kernel in maps for node in kernel.nodes))
-    _replace(maps, results, body.finish(strategy="+".join(strategies), nodes=nodes), chain.inner)
+    def _open_chain(self, saved: float, stages: list[Stage], items: Size, units: Units) -> Chain | None:
+        """The number of bands is left to the run, so the gain is that at likely sizes."""
+        l2, weights = self.cpu.l2_bytes, _weight_bytes(stages)
+        if weights > l2:  # for few rows, the threads must share them out
+            return None
+        fewest = 1
+        for stage, steps in zip(stages, units.steps):
+            plan = self.plan(stage.survey.kernel)
+            within = [extent for variable, extent in plan.row_axes if str(variable) not in stage.bindings]
+            if len(within) < len(plan.row_axes) and isinstance(rows := steps * sizes.product(within), int):
+                fewest = math.lcm(fewest, plan.rows // math.gcd(plan.rows, rows))
+        units = units.grouped(fewest if fewest <= _FEWEST_ROWS else 1)
+        step = self.threads // math.gcd(self.threads, sizes.content(items))
+        rounds = units.count * _unit_bytes(units) // (int(_OPEN_SHARE * l2) * step)
+        if fewest > 1:
+            rounds = sizes.minimum(rounds, units.count // (math.ceil(_FEWEST_ROWS / fewest) * step))
+        bands = sizes.minimum(step * (rounds + 1), units.count)
+        turns = math.ceil(self._likely(items * bands) / self.threads)
+        uneven = (self.threads - 1) / (2 * max(self._likely(items * units.count), 1))
+        work = sum(self._cycles(stage.survey.kernel) for stage in stages) / self.threads
+        cost = work * uneven + turns * (len(stages) * _STAGE + weights * _RESTREAMED * (weights > 0.4 * l2))
+        return Chain(saved - cost, stages, items, list(units.elements), bands, units)
 
 
-def _replace(maps: list[MapOp], results: Sequence[SSAValue], nested: MapOp, inner: Sequence[SSAValue]) -> None:
-    block = maps[-1].parent
-    assert block is not None
-    nested.location = maps[0].location
-    block.insert_op_after(nested, maps[-1])
-    for old, new in zip(results, nested.results):
-        old.replace_all_uses_with(new)
-    joins = [tensor.owner for tensor in inner if isinstance(tensor.owner, loop.JoinOp)]
-    for op in [*maps, *joins]:
-        op.detach()
-        op.drop_all_references()
-    # A join that a map in the middle of the chain completed now has to wait for the whole chain.
-    for join in {whole_of(result).owner for result in nested.results}:
-        if isinstance(join, loop.JoinOp) and join.is_before_in_block(nested):
-            join.detach()
-            block.insert_op_after(join, nested)
+def _weight_bytes(stages: Sequence[Stage]) -> int:
+    accesses = (access for stage in stages for access in stage.survey.accesses)
+    return sum({a.op.tensor: a.constant.nbytes for a in accesses if a.constant is not None}.values())
+
+
+def _unit_bytes(units: Units) -> Size:
+    return sizes.total(count * nn.type_of(tensor).dtype.itemsize for tensor, count in units.elements.items())

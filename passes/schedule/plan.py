@@ -18,6 +18,7 @@ from .survey import Access, Survey, cost_of, estimate
 _POINTERS = 8  # rows that can each have an address in a register
 _LATENCY = 4  # of a multiply-add
 _L2_BYTES_PER_CYCLE = 24
+_DIVISION = 4  # by an open size, as far as the vector units do not hide it
 _FOLD = 8  # combining the lanes of a vector
 
 
@@ -29,6 +30,7 @@ class Plan:
     row_axes: Axes = ()  # taken as one axis
     rows: int = 1
     is_stencil: bool = False  # neighbouring rows read the same elements
+    clamps_rows: bool = False  # past the end of an open axis, a tile repeats its last row, so each has its own address
     # With this, one panel of weights is used for that many rows before the next is. Else rows are outermost.
     row_block: int | None = None
 
@@ -106,7 +108,7 @@ def _tile_dot_products(survey: Survey, plan: Plan, cpu: Cpu) -> Plan:
     for shared in reversed(inner if len(inner) == 2 else []):
         for axis in reversed(survey.kernel.axes):
             if not shared.varies_with(axis[0]) and estimate(axis[1], 1) > 1:
-                return replace(plan, row_axes=(axis,), rows=min(estimate(axis[1], 1), cpu.registers // 4))
+                return replace(plan, row_axes=(axis,), rows=min(estimate(axis[1], 1), cpu.registers // 4), clamps_rows=True)
     return plan
 
 
@@ -141,7 +143,8 @@ def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int) -> Plan:
     count = estimate(others[-1][1])
     most = 8 if cpu.registers > 16 else 6 if len(inner) > 1 else 4
     rows = min(range(1, min(most, max(count, 1)) + 1), key=lambda rows: math.ceil(count / rows) * (rows + 1.5))
-    rows = rows if isinstance(others[-1][1], int) else 4
+    # An open side is often a multiple of 7 or 8, and seven rows and a single one serve both.
+    rows = rows if isinstance(others[-1][1], int) else min(most, 7)
     lanes = _lane_choices(extent, width, 2 if rows <= 2 else 1)[-1]
     return replace(plan, lanes=lanes, row_axes=others[-1:], rows=rows, is_stencil=True)
 
@@ -158,20 +161,24 @@ def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Acce
     for axes in dict.fromkeys((plan.row_axes[-1:], plan.row_axes)):
         length = sizes.product(size for _, size in axes)
         count = max(estimate(length), 1)
-        step = scalar.stride(axes[0][0]) if len(axes) == 1 and isinstance(length, int) else None
+        step = scalar.stride(axes[0][0]) if len(axes) == 1 else None
         regular = isinstance(step, int) and step * scalar.dtype.itemsize % 1024 != 0
+        # Taking a few rows one by one would fetch large weights for each.
+        is_open = not isinstance(length, int)
+        clamps = is_open and (len(axes) > 1 or (vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes))
+        addressing = 3 * (clamps or len(axes) > 1) + _DIVISION * sum(not isinstance(size, int) for _, size in axes[1:])
         for lanes in _lane_choices(extent, width, 8 if count < 3 else 6):
             vectors, panel = math.ceil(lanes / width), terms * lanes * term_bytes
             streaming = vectors * cpu.vector_bytes / _L2_BYTES_PER_CYCLE * (3 if panel > 0.7 * cpu.l2_bytes else 1)
-            for rows in range(1, min(count, 14 if regular else _POINTERS) + 1):
+            for rows in range(1, min(count, 14 if regular and not clamps else _POINTERS) + 1):
                 if rows * vectors + (vectors if rows > 1 else 1) + spare > cpu.registers:
                     break
                 cycle = max(rows * vectors / 2, (rows + vectors) / 1.7, _LATENCY, streaming) + (rows + vectors) / 30
-                setup = 12 + (0 if len(axes) < 2 else 3 * rows)
-                tiles = whole_rows / count * math.ceil(count / rows) * math.ceil(columns / lanes)
-                cycles = tiles * (steps * cycle + rows * vectors * epilogue + setup)
+                row_tiles = (count + (rows - 1) / 2) / rows if is_open else math.ceil(count / rows)
+                tiles = whole_rows / count * row_tiles * math.ceil(columns / lanes)
+                cycles = tiles * (steps * cycle + rows * (vectors * epilogue + addressing) + 12)
                 if best is None or cycles < best[0]:
-                    best = cycles, replace(plan, lanes=lanes, row_axes=axes, rows=rows)
+                    best = cycles, replace(plan, lanes=lanes, row_axes=axes, rows=rows, clamps_rows=clamps)
     assert best is not None
     tiled = replace(best[1], cycles=best[0] / max(whole_rows * columns, 1))
     weights = terms * columns * term_bytes

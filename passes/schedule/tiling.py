@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.context import Context
@@ -16,6 +16,7 @@ from ...dialects.attributes import Param
 from ...dialects.loop import Body, Copier, MapBuilder, MapOp
 from ...dialects.simd import LANE, ROW
 from ...support import sizes
+from ...support.indices import Axes
 from ...support.sizes import Size
 from ...support.targets import Target
 from ..loops.fusion import maps_of
@@ -23,7 +24,7 @@ from ..loops.normalize import drop_unused_values, replace_map
 from ..target import target_of
 from .contractions import TileVectorizer
 from .outlining import OPERATIONS_KEY, TRAFFIC_KEY
-from .plan import plan_for
+from .plan import Plan, plan_for
 from .survey import Survey, estimate
 from .vectorize import Setting, Vectorizer
 
@@ -66,11 +67,14 @@ def _tiled(kernel: MapOp, target: Target) -> MapOp:
     stages = {op: _Tiler(op, target, add_constant) for op in kernel.body.ops if isinstance(op, MapOp)}
     whole = None if stages else _Tiler(kernel, target, add_constant)
     tilers, repeats = ([whole], 1) if whole else (list(stages.values()), kernel.trips)
-    tasks = task_count(repeats * sizes.total(tiler.cycles() for tiler in tilers), target.threads) if kernel.axes else 1
+    largest = {str(op.symbol): op.extent - 1 for op in kernel.body.ops if stages and isinstance(op, loop.DefineOp)}
+    cycles = repeats * sizes.substitute(sizes.total(tiler.cycles() for tiler in tilers), largest)
+    operations = repeats * sizes.substitute(sizes.total(tiler.survey.operations for tiler in tilers), largest)
+    tasks = task_count(cycles, target.threads) if kernel.axes else 1
     loops = whole.loops[: whole.shared_loops(tasks)] if whole else [(str(name), size) for name, size in kernel.axes]
     extents = tuple(extent for _, extent in loops)
     units = sizes.product(extents)
-    tasks = sizes.minimum(tasks, max(units, 1)) if isinstance(units, int) else tasks
+    tasks = sizes.minimum(tasks, sizes.maximum(units, 1)) if isinstance(units, int) or stages else tasks
     body = MapBuilder([tasks], kernel.result_types, prefix="w")
     tensors = dict[SSAValue, SSAValue](zip(kernel.body.block.args, body.outputs))
 
@@ -82,6 +86,7 @@ def _tiled(kernel: MapOp, target: Target) -> MapOp:
         band = Copier(body, values, tensors)
         for op in kernel.body.ops:
             if isinstance(op, MapOp):
+                stages[op].rename_sizes(band.bindings)
                 stages[op].emit(body, band.bindings, band.tensors)
             elif isinstance(op, loop.DefineOp):
                 band.bindings[str(op.symbol)] = body.define("s", band.size(op.value), op.extent)
@@ -97,7 +102,7 @@ def _tiled(kernel: MapOp, target: Target) -> MapOp:
             body.loop((task + 1) * units // count, unit, prefix="u", start=task * units // count)
     drop_unused_values(body.block)
     tiled = body.finish(kernel.initial, strategy=kernel.strategy, nodes=kernel.nodes)
-    tiled.attributes[OPERATIONS_KEY] = Param(repeats * sizes.total(tiler.survey.operations for tiler in tilers))
+    tiled.attributes[OPERATIONS_KEY] = Param(operations)
     if whole and whole.survey.traffic != 0:
         tiled.attributes[TRAFFIC_KEY] = Param(whole.survey.traffic)
     return tiled
@@ -108,15 +113,16 @@ class _Tiler:
 
     def __init__(self, kernel: MapOp, target: Target, add_constant: Callable[[np.ndarray], SSAValue]) -> None:
         self.kernel, self.threads, self.survey = kernel, target.threads, Survey(kernel)
-        self.plan = plan = plan_for(self.survey, target.machine)
         self.setting = Setting(self.survey, target.machine, add_constant)
         self.packings: dict[object, SSAValue] = {}
+        self._follow(plan_for(self.survey, target.machine), kernel.axes)
+
+    def _follow(self, plan: Plan, axes: Axes) -> None:
+        self.plan = plan
         self.row_count = sizes.product(extent for _, extent in plan.row_axes)
         self.row_tiles = sizes.ceildiv(self.row_count, plan.rows)
         self.row_blocks: Size = 1
-        outer = [
-            (str(axis[0]), axis[1]) for axis in kernel.axes if axis != plan.lane_axis and axis not in plan.row_axes
-        ]
+        outer = [(str(axis[0]), axis[1]) for axis in axes if axis != plan.lane_axis and axis not in plan.row_axes]
         lanes = [("lanes", sizes.ceildiv(plan.lane_axis[1], plan.lanes))] if plan.lane_axis else []
         if plan.lane_axis is None:
             self.loops = [("rows", self.row_tiles), *outer]
@@ -126,6 +132,11 @@ class _Tiler:
             self.row_blocks = sizes.maximum(sizes.ceildiv(self.row_count, plan.row_block), 1)
             rows = sizes.ceildiv(self.row_tiles, self.row_blocks)
             self.loops = [*outer, ("block", self.row_blocks), *lanes, ("rows", rows)]
+
+    def rename_sizes(self, bindings: dict[str, Size]) -> None:
+        """For a stage whose extents the band around it defines."""
+        lanes, rows, axes = sizes.substitute((self.plan.lane_axis, self.plan.row_axes, self.kernel.axes), bindings)
+        self._follow(replace(self.plan, lane_axis=lanes, row_axes=rows), axes)
 
     def cycles(self) -> Size:
         """In terms of the open sizes, those of the loops inside the body included."""
@@ -169,13 +180,14 @@ class _Tiler:
             lanes(tile)
         elif isinstance(count, int):
             lanes(self._start(tile, rows, count) + ROW)
-        elif self.plan.is_stencil:
-            with body.when(rows - 1, count):
-                lanes(self._start(tile, rows, count) + ROW)
-            with body.when(count, rows):
-                body.loop(count, lambda row: lanes(row, 1), prefix="i")
-        else:
+        elif self.plan.clamps_rows:
             lanes(sizes.minimum(tile * rows + ROW, sizes.maximum(count - 1, 0)))
+        else:  # the rows of a tile that has too few are taken one by one
+            surplus = sizes.minimum(count - rows, count - tile * rows - rows // 3 - 1)
+            with body.when(-1, surplus):
+                lanes(self._start(tile, rows, count) + ROW)
+            with body.when(surplus, 0):
+                body.loop(count, lambda row: lanes(row, 1), prefix="i", start=tile * rows)
 
     def _start(self, tile: Size, step: int, count: Size) -> Size:
         """The last tile moves back to end with the axis, and does some of the work again."""
