@@ -146,7 +146,7 @@ class KernelRun:
 
     def allocate(self, points: Points, tensor: SSAValue) -> None:
         """Gives each point memory of its own."""
-        size = math.prod(sizes.static(nn.shape_of(tensor)))
+        size = int(points.index(nn.type_of(tensor).count).max())
         if (earlier := self.windows.get(tensor)) is not None:
             self.changing.discard(earlier.memory)
         memory = Memory.unwritten(simd.dtype_of(tensor), size * points.count)

@@ -18,6 +18,7 @@ class Indexer:
 
     def __init__(self, function: Function, lookup: Lookup, saturating: bool = False) -> None:
         self.function, self.lookup, self.saturating = function, lookup, saturating
+        self.atoms: dict[Atom, Value] = {}  # to be cleared if a symbol changes its meaning
 
     def value(self, size: Size) -> Value:
         terms, fixed = self._terms(size)
@@ -72,9 +73,11 @@ class Indexer:
     def _atom(self, atom: Atom) -> Value:
         if not atom.args:
             return self.lookup(atom.text)
-        value = self._compound(atom)
-        # LLVM's strength reduction would else compute it anew, and a division in the innermost loop at that.
-        return value._replace(name=self.function.pure(f"freeze {value}"))
+        if atom not in self.atoms:
+            value = self._compound(atom)
+            # LLVM's strength reduction would else compute it anew, and a division in the innermost loop at that.
+            self.atoms[atom] = value._replace(name=self.function.pure(f"freeze {value}"))
+        return self.atoms[atom]
 
     def _compound(self, atom: Atom) -> Value:
         a, b = map(self.value, atom.args)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,6 @@ from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
 from ...runtime.native import FIRST_SIZE, INTERRUPTED, NO_MEMORY, Fault, Launch
 from ...support import sizes
 from ...support.errors import UnsupportedError
-from ...support.sizes import Size
 from .addressing import Indexer
 from .kernel import open_locals
 from .text import Function, Value, constant
@@ -48,9 +47,8 @@ class Entry:
         self._offsets: dict[object, int] = {}
         self.main = main = program.main_function(module)
         self.input_symbols = program.input_symbols(main)
-        self.symbols = {
-            symbol: self._load("i64", "%sizes", at) for at, symbol in enumerate(self.input_symbols, FIRST_SIZE)
-        }
+        self.symbols: dict[str, Value] = {}
+        self._define({name: self._load("i64", "%sizes", at) for at, name in enumerate(self.input_symbols, FIRST_SIZE)})
         self.buffers: dict[SSAValue, Value] = {
             argument: self._load("ptr", "%buffers", at) for at, argument in enumerate(main.args)
         }
@@ -70,8 +68,10 @@ class Entry:
     def _store(self, value: Value, table: str, position: int) -> None:
         self.code.do(f"store {value}, ptr {self._slot(table, position)}, align 8")
 
-    def _size(self, size: Size) -> Value:
-        return Indexer(self.code, self.symbols.__getitem__, saturating=True).value(size)
+    def _define(self, symbols: Mapping[str, Value]) -> None:
+        self.symbols |= symbols
+        self._size = Indexer(self.code, self.symbols.__getitem__, saturating=True).value
+        self._size_as_in_kernels = Indexer(self.code, self.symbols.__getitem__).value
 
     def _bytes(self, buffer: SSAValue) -> Value:
         """Size by size, since the product's expanded form could overflow where the product does not."""
@@ -148,7 +148,7 @@ class Entry:
             case nn.AssertOp():
                 self._require(self._flag(operands[0]), op, op.message)
             case nn.BindSizeOp():
-                self.symbols[str(op.symbol)] = size = self._load("i64", operands[0].name)
+                self._define({str(op.symbol): (size := self._load("i64", operands[0].name))})
                 self._require(code.binary("icmp ule", size, SIZE_LIMIT), op, BAD_SIZE)
             case nn.IfOp():
                 arms = [partial(self._region, op, region.block, 0) for region in op.regions]
@@ -168,7 +168,7 @@ class Entry:
         scratch = [self._obtained(op, "allocate_for_each_thread", str(self._size(n))) for n in self.scratch[op.kernel]]
         for position, value in enumerate([*buffers, *map(self._size, kernel.sizes), *scratch]):
             self._store(value, self.arguments, position)
-        tasks = self._size(sizes.product(extent for _, extent in kernel.axes))
+        tasks = self._size_as_in_kernels(sizes.product(extent for _, extent in kernel.axes))
         self.code.do(
             f"call void @launch({_CONTEXT}, ptr @{op.kernel}, ptr {self.arguments}, {tasks}, i64 {len(self.launches)})"
         )
@@ -184,7 +184,7 @@ class Entry:
         return [*(self.buffers[value] for value in values), *(self._size(found[str(name)]) for name in op.defines)]
 
     def _adopt(self, op: nn.ControlOp, values: Sequence[SSAValue], state: Sequence[Value]) -> list[Value]:
-        self.symbols.update(zip(map(str, op.defines), state[len(values) :], strict=True))
+        self._define(dict(zip(map(str, op.defines), state[len(values) :], strict=True)))
         self.buffers.update(zip(values, state))
         return list(state[: len(values)])
 
@@ -211,7 +211,7 @@ class Entry:
             return []
 
         def trip(values: list[Value]) -> tuple[Value, list[Value]]:
-            self.symbols[str(op.counter)] = values[0]
+            self._define({str(op.counter): values[0]})
             self._adopt(op, block.args, values[1:])
             state, done = self._region(op, block, 1), code.binary("add", values[0], 1)
             code.branch(code.binary("icmp eq", code.binary("urem", done, _POLL_EVERY), 0), poll)
@@ -219,7 +219,7 @@ class Entry:
 
         zero = constant(0, "i64")
         done, *state = code.loop(goes_on(op.condition, zero), [zero, *self._state(op, op.initial)], trip)
-        self.symbols[str(op.counter)] = done
+        self._define({str(op.counter): done})
         return self._adopt(op, op.results, state)
 
     def _return(self, op: ReturnOp) -> None:

@@ -54,6 +54,7 @@ class _Emitter:
         # A variable stands for an expression in symbols that are never redefined, as an unrolled loop would do.
         self.meanings: dict[str, Size] = {}
         self.symbols: dict[str, Pieces] = {}
+        self.indexers: dict[tuple[int, Chunk], Indexer] = {}
 
     def text(self) -> str:
         code, kernel = self.code, self.kernel
@@ -93,7 +94,9 @@ class _Emitter:
                 else self.symbols[name].own(row, chunk)
             )
 
-        return Indexer(self.code, lookup)
+        if (row, chunk) not in self.indexers:
+            self.indexers[row, chunk] = Indexer(self.code, lookup)
+        return self.indexers[row, chunk]
 
     def _scalar(self, size: Size) -> Value:
         return self._indexer().value(self._size(size))

@@ -2,35 +2,54 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
+from ...dialects.loop import Body, Scalar
 from ...support import dtypes
 from ...support.dtypes import I8, I16, I32, U8, DType
+from ...support.sizes import Size
 from .lowering import Site
 
 
 @dataclass(frozen=True)
 class Factors:
-    """The operands of a product. `x` stands for `x - zero`."""
+    """The operands of a product. `x` stands for `x - zero`, and `weights` for `weights + lift`."""
 
     x: SSAValue
     weights: SSAValue
     zero: int = 0
     group: int = 1  # how many terms one dot product takes, so that the sum's length should be a multiple
     row_zero: SSAValue | None = None  # is subtracted as well
+    lift: int = 0
+
+    def weight(self, body: Body, index: Sequence[Size], dtype: DType) -> Scalar:
+        stored = body.read(self.weights, index).cast(dtype)
+        return stored + self.lift if self.lift else stored
+
+    def extended(self, site: Site, axis: int, count: int) -> Factors:
+        """With that many weights of zero at the end of an axis."""
+        array = self._array()
+        widths = [(0, count * (at == axis % array.ndim)) for at in range(array.ndim)]
+        return replace(self, weights=site.constant(np.pad(array, widths, constant_values=-self.lift)))
 
     def correction(self, axes: tuple[int, ...]) -> np.ndarray | None:
         """What the zero point adds to each sum over these axes of the weights."""
         return (-self.zero * self.sums(axes).astype(np.int64)).astype(I32) if self.zero else None
 
     def sums(self, axes: tuple[int, ...]) -> np.ndarray:
-        weights = nn.constant_array(self.weights)
-        assert weights is not None
-        return weights.sum(axes, np.int64).astype(I32)
+        array = self._array()
+        return (array.sum(axes, np.int64) + self.lift * math.prod(array.shape[axis] for axis in axes)).astype(I32)
+
+    def _array(self) -> np.ndarray:
+        array = nn.constant_array(self.weights)
+        assert array is not None
+        return array
 
 
 def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | None, by_row: bool = False) -> Factors:
@@ -48,8 +67,10 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
             plain, row_zero = op.lhs, op.rhs
     source, zero = _without_zero(plain)
     known = _range_of(source)
-    if known is None or byte is None or array.min() < -128 or array.max() > 127:
+    least, greatest = int(array.min(initial=0)), int(array.max(initial=0))
+    if known is None or byte is None or greatest - least > 255:
         return pairs
+    lift = 0 if least >= -128 and greatest <= 127 else least + 128
     low, high = dtypes.extremes(byte)
     shift = next(
         (s for s in (0, 128, -128) if low <= min(known[0], zero) + s and max(known[1], zero) + s <= high), None
@@ -61,7 +82,8 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
     if nn.type_of(source).dtype != byte or shift:
         narrowed = lambda body, i: (body.read(source, i).cast(U8) ^ abs(shift)).bitcast(byte)
         source = site.tabulate(nn.type_of(source).with_dtype(byte), narrowed)
-    return Factors(site.view(source, nn.shape_of(x)), site.constant(array.astype(I8)), zero + shift, 4, row_zero)
+    stored = site.constant((array - lift).astype(I8))
+    return Factors(site.view(source, nn.shape_of(x)), stored, zero + shift, 4, row_zero, lift)
 
 
 def _scalar(value: SSAValue) -> int | None:

@@ -17,20 +17,14 @@ from .lowering import Site, broadcast_index, lowering, read_broadcast
 from .reductions import position_of
 
 
-def _extended(site: Site, weights: SSAValue, axis: int, count: int) -> SSAValue:
-    array = nn.constant_array(weights)
-    assert array is not None
-    return site.constant(np.pad(array, [(0, count * (at == axis % array.ndim)) for at in range(array.ndim)]))
-
-
 @lowering(nn.MatmulOp)
 def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
     kind, operands = op.result.type, factors(site, op.lhs, op.rhs, op.accumulator, by_row=True)
-    a, b = operands.x, operands.weights
-    if missing := -nn.shape_of(b)[-2] % operands.group:
+    a = operands.x
+    if missing := -nn.shape_of(op.rhs)[-2] % operands.group:
         a = padded(site, a, [*[(0, 0)] * (len(nn.shape_of(a)) - 1), (0, missing)], 0)[0]
-        b = _extended(site, b, -2, int(str(missing)))
-    correction = operands.correction((-2,))
+        operands = operands.extended(site, -2, sizes.fixed(missing))
+    b, correction = operands.weights, operands.correction((-2,))
     corrections = None if correction is None else site.constant(correction)
     column_sums = None if operands.row_zero is None else site.constant(operands.sums((-2,)))
     site.strategy = "matmul"
@@ -38,7 +32,7 @@ def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
     def element(body: Body, index: list[Size]) -> Scalar:
         *batch, m, n = index
         left, right = (broadcast_index(batch, nn.shape_of(x)[:-2]) for x in (a, b))
-        term = lambda k: body.read(a, [*left, m, k]).cast(kind.dtype) * body.read(b, [*right, k, n]).cast(kind.dtype)
+        term = lambda k: body.read(a, [*left, m, k]).cast(kind.dtype) * operands.weight(body, [*right, k, n], kind.dtype)
         total = body.reduce("add", [nn.shape_of(b)[-2]], term)
         total = total if corrections is None else total + body.read(corrections, [*right, n])
         if operands.row_zero is None or column_sums is None:
@@ -85,17 +79,17 @@ def conv(op: nn.ConvOp, site: Site) -> SSAValue:
         return winograd.convolve(op, site)
     kind, (*window, inputs, outputs) = op.result.type, nn.shape_of(op.weights)
     operands = factors(site, op.input, op.weights, op.accumulator) if op.groups == 1 else Factors(op.input, op.weights)
-    weights, extra_channels = operands.weights, 0
+    extra_channels = 0
     # The terms that lie side by side must fill whole dot products: zero weights make up the rest.
     adjacent = window[-1] if op.dilations[-1] == 1 else 1
     if (adjacent * inputs) % operands.group:
         assert isinstance(inputs, int) and isinstance(adjacent, int)
         wider = next(extra for extra in range(4) if not (adjacent + extra) * inputs % operands.group)
         if adjacent > 1 and wider * inputs <= -inputs % operands.group * adjacent:
-            weights = _extended(site, weights, -3, wider)
+            operands = operands.extended(site, -3, wider)
         else:
-            weights = _extended(site, weights, -2, extra_channels := -inputs % operands.group)
-        *window, inputs, _ = nn.shape_of(weights)
+            operands = operands.extended(site, -2, extra_channels := -inputs % operands.group)
+        *window, inputs, _ = nn.shape_of(operands.weights)
     windows = Windows(site, op, operands.x, window, operands.zero, extra_channels)
     correction = operands.correction(tuple(range(kind.rank - 1)))
     corrections = None if correction is None else site.constant(correction)
@@ -105,7 +99,7 @@ def conv(op: nn.ConvOp, site: Site) -> SSAValue:
 
         def term(*k: Size) -> Scalar:
             seen = windows.read(body, batch, point, k[:-1], group * inputs + k[-1])
-            return seen.cast(kind.dtype) * body.read(weights, [*k, output]).cast(kind.dtype)
+            return seen.cast(kind.dtype) * operands.weight(body, [*k, output], kind.dtype)
 
         total = body.reduce("add", [*window, inputs], term)
         total = total if corrections is None else total + body.read(corrections, [output])

@@ -113,18 +113,25 @@ class _Planner:
         work = sum(map(self._cycles, maps)) / self.threads
         if saved <= 0.01 * work:
             return None
+        open_ways = []
+        for items, stages in self._ways(maps, inner):
+            if not all(stage.is_fixed(inner) for stage in stages):
+                open_ways.append((items, stages))
+            elif options := [(cost, bands) for bands, cost in self._costs(stages, items, inner)]:
+                return Chain(work + saved - min(options)[0], stages, items, inner, min(options)[1])
+        for items, stages in open_ways:
+            if (units := units_of(stages, inner)) and self._suits(units):
+                return self._open_chain(saved, stages, items, units)
+        return None
+
+    def _ways(self, maps: list[MapOp], inner: list[SSAValue]) -> Iterator[tuple[Size, list[Stage]]]:
+        """With none, one or two leading axes as the items."""
         shape = nn.shape_of(inner[-1])
         for items in dict.fromkeys(sizes.product(shape[:axes]) for axes in range(max(1, min(3, len(shape) - 1)))):
             stages = [stage for kernel in maps if (stage := self.stage(kernel, items))]
             reaches = [r for s in stages for table in (s.reads, s.writes) for t, r in table.items() if t in inner]
-            if len(stages) < len(maps) or not all(reaches):
-                continue
-            if all(stage.is_fixed(inner) for stage in stages):
-                if options := [(cost, bands) for bands, cost in self._costs(stages, items, inner)]:
-                    return Chain(work + saved - min(options)[0], stages, items, inner, min(options)[1])
-            elif (units := units_of(stages, inner)) and self._suits(units, items):
-                return self._open_chain(saved, stages, items, units)
-        return None
+            if len(stages) == len(maps) and all(reaches):
+                yield items, stages
 
     def _likely(self, size: Size) -> int:
         return estimate(sizes.substitute(size, self.batches))
@@ -162,7 +169,7 @@ class _Planner:
                 cycles += weights * _RESTREAMED * (1 - self.threads / (bands * count) * 0.5) + held * _SPILLED * 0.1
             yield bands, cycles * math.ceil(bands * count / self.threads)
 
-    def _suits(self, units: Units, items: Size) -> bool:
+    def _suits(self, units: Units) -> bool:
         is_small = estimate(sizes.substitute(_unit_bytes(units), self.batches), _LARGE_SIZE) <= self.cpu.l2_bytes
         return is_small and self._likely(units.count) > 1
 

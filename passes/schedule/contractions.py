@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -12,7 +13,7 @@ from ...dialects import loop, nn, simd
 from ...dialects.loop import Scalar
 from ...dialects.simd import LANE, ROW, dtype_of
 from ...support import indices, sizes
-from ...support.dtypes import I8, I16, I32
+from ...support.dtypes import I8, I16, I32, DType
 from ...support.sizes import Expr, Size
 from .packing import packed
 from .survey import cost_of
@@ -34,6 +35,33 @@ def _biases(reduction: loop.ReduceOp) -> dict[Operation, loop.ReadOp]:
             break
         found[user], total = read, user.result
     return found
+
+
+class _IntegerProduct(NamedTuple):
+    """A sum of `i32(x) * (i32(weights) + lift)`."""
+
+    x: loop.ReadOp
+    weights: loop.ReadOp
+    array: np.ndarray  # of the weights
+    lift: int
+
+
+def _integer_product(op: loop.ReduceOp) -> _IntegerProduct | None:
+    def widened(value: SSAValue) -> loop.ReadOp | None:
+        read = cast.operands[0].owner if isinstance(cast := value.owner, simd.COMPUTE["cast"]) else None
+        return read if isinstance(read, loop.ReadOp) and read.parent is op.body.block else None
+
+    product, lift = loop.yielded(op.body)[0].owner, 0
+    if (op.kind, op.result.type.dtype) != ("add", I32) or not isinstance(product, simd.COMPUTE["mul"]):
+        return None
+    left, right = product.operands
+    if isinstance(add := right.owner, simd.COMPUTE["add"]) and isinstance(term := add.operands[1].owner, simd.ConstantOp):
+        right, lift = add.operands[0], int(term.value)
+    x, weights = widened(left), widened(right)
+    if x is None or weights is None or (array := nn.constant_array(weights.tensor)) is None:
+        return None
+    is_plain = all(isinstance(inner, simd.ComputeOp | simd.ConstantOp | loop.ReadOp | loop.YieldOp) for inner in op.body.ops)
+    return _IntegerProduct(x, weights, array, lift) if is_plain and isinstance(op.trips, int) and op.trips else None
 
 
 class TileVectorizer(Vectorizer):
@@ -130,51 +158,69 @@ class TileVectorizer(Vectorizer):
             self.body.add(simd.PrefetchOp.make([weights], index=(start + line,)))
 
     def copy_reduce(self, op: loop.ReduceOp) -> Scalar:
-        found = self._narrow_factors(op)
-        if found is None:
+        product = _integer_product(op)
+        if product is None or not self._has_dot_for(op, product):
             return super().copy_reduce(op)
-        x, weights, array = found
+        x, weights, array, lift = product
         (variable, extent), parts, types = op.axes[-1], 4 // array.itemsize, (dtype_of(x.tensor), array.dtype)
         shared = not indices.mentions(sizes.substitute(x.offset, self.bindings), LANE)
         grouped = shared and indices.stride(x.offset, variable) == 1 and extent % parts == 0
-        if not grouped and parts != 2:
+        if not grouped and (parts != 2 or lift):
             return super().copy_reduce(op)
 
         def step(carried: Sequence[Scalar]) -> list[Scalar]:
-            first = self.bindings[str(variable)] * parts
-            at = lambda read, term: self.size(sizes.substitute(read.offset, {str(variable): term}))
+            first = self.bindings[str(variable)] * (parts if grouped else 1)
+            a = self._terms(op, x, first, I32 if grouped else None).cast(I32)
             if grouped:
-                self.bindings["_term"] = first
-                term = sizes.symbol("_term")
-                a = self.load(self.tensor(x.tensor), at(x, term), I32)
-                b = self._load_packed(weights, array, at(weights, term + _PART), parts)
+                b = self._load_packed(weights, array, self._offset_at(op, weights, first + _PART), parts)
             else:  # each word holds one term, and a zero weight for its other half
-                a = self.load(self.tensor(x.tensor), self.size(x.offset)).cast(I32)
                 b = self._load_packed(weights, array.view(np.uint16).astype(I32), self.size(weights.offset))
-            if b is None:  # packing would repeat the weights too often, so the terms are taken one by one
-                total = carried[0]
-                for part in [sizes.symbol("_term") + part for part in range(parts)] if grouped else [variable]:
-                    left, right = (self.load(self.tensor(r.tensor), at(r, part)).cast(I32) for r in (x, weights))
-                    total = total + left * right
-                return [total]
-            return [self.body.pure(simd.DotOp, [a, b, carried[0]], I32, parts=types)]
+            if b is not None:
+                return [self.body.pure(simd.DotOp, [a, b, carried[0]], I32, parts=types)]
+            total = carried[0]  # packing would repeat the weights too often, so the terms are taken one by one
+            for part in range(parts if grouped else 1):
+                left, right = (self._terms(op, read, first + part).cast(I32) for read in (x, weights))
+                total = total + left * right
+            return [total]
 
-        axes = [*op.axes[:-1], (variable, extent // parts)] if grouped else op.axes
-        return self._nest(op, axes, [self.start or self.body.constant(0, I32)], step)[0]
+        start = self.start or self.body.constant(0, I32)
+        start = start + self._row_sums(op, x, types) * lift if lift else start
+        return self._nest(op, [*op.axes[:-1], (variable, extent // parts)] if grouped else op.axes, [start], step)[0]
 
-    def _narrow_factors(self, op: loop.ReduceOp) -> tuple[loop.ReadOp, loop.ReadOp, np.ndarray] | None:
-        """The reads of a sum of `i32(x) * i32(weights)`, if this CPU has a dot product for them."""
-        names = [inner.name for inner in op.body.ops]
-        if (op.kind, op.result.type.dtype) != ("add", I32) or self.tile[1] == 1 or op.trips == 0:
-            return None
-        if names != ["loop.read", "simd.cast", "loop.read", "simd.cast", "simd.mul", "loop.yield"]:
-            return None
-        (x, weights), cpu = (inner for inner in op.body.ops if isinstance(inner, loop.ReadOp)), self.setting.cpu
-        array, offset = nn.constant_array(weights.tensor), sizes.substitute(weights.offset, self.bindings)
+    def _offset_at(self, op: loop.ReduceOp, read: loop.ReadOp, term: Size) -> Size:
+        return self.body.ranges.simplify(sizes.substitute(read.offset, self.bindings | {str(op.axes[-1][0]): term}))
+
+    def _terms(self, op: loop.ReduceOp, read: loop.ReadOp, term: Size, dtype: DType | None = None) -> Scalar:
+        """What is read at that place on the sum's last axis."""
+        return self.load(self.tensor(read.tensor), self._offset_at(op, read, term), dtype)
+
+    def _row_sums(self, op: loop.ReduceOp, x: loop.ReadOp, types: tuple[DType, DType]) -> Scalar:
+        """The sum of the terms of `x` in each row of the tile. Here it is they that fill the lanes."""
+        body, tile, count, width = self.body, self.tile, self.count, self.setting.cpu.vector_bytes // 4
+        parts, zero = 4 // types[0].itemsize, body.constant(0, I32)
+        vectors, left = divmod(sizes.fixed(op.axes[-1][1]), width * parts)
+        ones = body.constant(np.ones(parts, types[1]).view(I32).item(), I32)
+
+        def add_vector(at: Size, total: Scalar) -> list[Scalar]:
+            words = self._terms(op, x, (at * width + LANE) * parts, I32)
+            return [body.pure(simd.DotOp, [words, ones, total], I32, parts=types)]
+
+        add_vectors = lambda carried: body.loop(vectors, add_vector, carried, [self.tile], "j")
+        add_rest = lambda carried: [carried[0] + self._terms(op, x, vectors * width * parts + LANE).cast(I32)]
+        sums = []
+        for lanes, add in ((width * (vectors > 0), add_vectors), (left, add_rest)):
+            if lanes:
+                self.use_tile((tile[0], lanes))
+                (total,) = self._nest(op, op.axes[:-1], [zero], add, self.tile)
+                sums.append(body.pure(simd.FoldOp, [total], I32, (total.tile[0], 1), kind="add"))
+        self.use_tile(tile, count)
+        return sum(sums[1:], sums[0])
+
+    def _has_dot_for(self, op: loop.ReduceOp, product: _IntegerProduct) -> bool:
+        cpu, offset = self.setting.cpu, sizes.substitute(product.weights.offset, self.bindings)
         outer = sizes.symbols_of(offset) - {str(variable) for variable, _ in op.axes} - {"lane"}
         fixed = "row" not in outer and all(isinstance(self.body.ranges.extents.get(name), int) for name in outer)
-        if array is None or not fixed or not indices.mentions(offset, LANE) or not sizes.is_static(op.trips):
-            return None
-        types = (dtype_of(x.tensor), array.dtype)
-        has_dot = (types == (I16, I16) and cpu.is_x86) or (cpu.byte_dot is not None and types == (cpu.byte_dot, I8))
-        return (x, weights, array) if has_dot else None
+        if self.tile[1] == 1 or not fixed or not indices.mentions(offset, LANE):
+            return False
+        types = (dtype_of(product.x.tensor), product.array.dtype)
+        return (types == (I16, I16) and cpu.is_x86) or (cpu.byte_dot is not None and types == (cpu.byte_dot, I8))

@@ -7,13 +7,14 @@ from unittest import mock
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.passes.schedule import bands
+from lowerdeck.support import sizes
 from lowerdeck.support.dtypes import F32
 from lowering import random_array
 
 
 @contextmanager
 def forced_bands(count):
-    with mock.patch.multiple(bands, _BARRIER=1e9, _BAND_COUNTS=(count,)):
+    with mock.patch.multiple(bands, _BARRIER=1e9, _BAND_COUNTS=(count,), _OPEN_SHARE=0.002 / count, _FEWEST_ROWS=8):
         yield
 
 
@@ -67,15 +68,18 @@ LAYERS = [
 ]
 
 
-def chain(seed):
+def chain(seed, least=None):
+    """With `least`, the height and the width are open, and the chain takes pictures of those sizes or larger."""
     chance = random.Random(seed)
 
     def build(g, x):
         outputs = []
         for _ in range(chance.randint(2, 5)):
-            x = chance.choice(LAYERS)(chance, x) if min(x.shape[1:3]) > 8 else conv(chance, x, keeps_size=True)
+            is_large = min(sizes.substitute(x.shape[1:3], least or {})) > 8
+            x = chance.choice(LAYERS)(chance, x) if is_large else conv(chance, x, keeps_size=True)
             outputs += [x] * (chance.random() < 0.1)
         return [*outputs, x]
 
     shape = [chance.choice([1, 1, 2, "n"]), chance.randint(9, 26), chance.randint(9, 12), chance.choice([2, 5, 16])]
+    shape[1:3] = least or shape[1:3]
     return module_of(build, tensor(F32, *shape))

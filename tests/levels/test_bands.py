@@ -4,6 +4,7 @@ import lowerdeck
 import numpy as np
 import pytest
 from chains import chain, forced_bands
+from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import loop, nn, program
 from lowerdeck.passes.pipeline import pipeline
@@ -15,23 +16,50 @@ from lowerdeck.support.dtypes import F32
 from lowering import after, random_array
 
 
+def check(module, threads, count, cases):
+    """Returns how many chains were nested."""
+    passes = pipeline(SetTarget(threads=threads))
+    cut = passes.index(FuseBands()) + 1
+    with forced_bands(count):
+        nested = after(passes[:cut], module)
+    scheduled = after(passes[cut:], nested)
+    assert first_defect(nested) is None and first_defect(scheduled) is None
+    model = lowerdeck.compile(scheduled, threads=threads)
+    for case in cases:
+        x = random_array(F32, *sizes.substitute(nn.shape_of(program.main_function(module).args[0]), case))
+        results = [*(interpret(ir, [x]) for ir in (module, nested, scheduled)), model.run({"x0": x})]
+        for want, *others in zip(*results, strict=True):
+            for got in others:
+                np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * np.abs(want).max(initial=1), strict=True)
+    return len({op.parent_op() for op in nested.walk() if isinstance(op, loop.MapOp) and loop.map_of(op.parent_op())})
+
+
 @pytest.mark.parametrize("first_seed", range(0, 28, 4))
 def test_results_are_kept(first_seed):
-    banded = 0
-    for seed in range(first_seed, first_seed + 4):
-        module, threads = chain(seed), 2 + seed % 2
-        passes = pipeline(SetTarget(threads=threads))
-        cut = passes.index(FuseBands()) + 1
-        with forced_bands(1 + seed % 3):
-            nested = after(passes[:cut], module)
-        scheduled = after(passes[cut:], nested)
-        assert first_defect(nested) is None and first_defect(scheduled) is None
-        banded += any(isinstance(op.parent_op(), loop.MapOp) for op in nested.walk() if isinstance(op, loop.MapOp))
-        x = random_array(F32, *sizes.substitute(nn.shape_of(program.main_function(module).args[0]), {"n": 3}))
-        native = lowerdeck.compile(scheduled, threads=threads).run({"x0": x})
-        for want, *others in zip(*(interpret(ir, [x]) for ir in (module, nested, scheduled)), native, strict=True):
-            for got in others:
-                np.testing.assert_allclose(
-                    got, want, rtol=0, atol=1e-4 * np.abs(want).max(initial=1), err_msg=f"{seed}"
-                )
-    assert banded
+    seeds = range(first_seed, first_seed + 4)
+    assert sum(check(chain(seed), 2 + seed % 2, 1 + seed % 3, [{"n": 3}]) for seed in seeds)
+
+
+@pytest.mark.parametrize("first_seed", range(0, 16, 4))
+def test_results_are_kept_at_open_sizes(first_seed):
+    cases = [{"n": 3, "h": 13, "w": 10}, {"n": 1, "h": 24, "w": 17}]
+    seeds = range(first_seed, first_seed + 4)
+    assert sum(check(chain(seed, {"h": 13, "w": 10}), 2 + seed % 2, 1 + seed % 3, cases) for seed in seeds)
+
+
+def separable(g, x):
+    """The depthwise result is an output too, so its last row is wanted where the pool leaves it out."""
+    same = {"strides": [1, 1], "dilations": [1, 1], "pads": [(1, 1), (1, 1)]}
+    y = x.apply(nn.ConvOp, g.constant(random_array(F32, 3, 3, 1, 16)), groups=16, **same)
+    pooled = y.apply(nn.PoolOp, kind="max", window=(2, 2), strides=[2, 2], dilations=[1, 1], pads=[(0, 0), (0, 0)])
+    return [y * 2, pooled @ g.constant(random_array(F32, 16, 20))]
+
+
+def self_attention(g, x):
+    return [(x @ x.transpose([0, 1, 3, 2]) / 8).apply(nn.SoftmaxOp, axis=3) @ x]
+
+
+@pytest.mark.parametrize(("build", "least"), [(separable, 2), (self_attention, 0)])
+def test_open_bands_at_the_smallest_sizes(build, least):
+    points = [(1, least, least), (0, 5, 5), (2, 3, least), (1, least, 4), (1, 2, 3), (2, 5, 7), (1, 19, 37)]
+    assert check(module_of(build, tensor(F32, "n", "h", "w", 16)), 3, 1, [dict(zip("nhw", p)) for p in points])

@@ -25,3 +25,18 @@ func.func @no_bands(%x: !nn.tensor<1024x8xf32>, %w: !nn.tensor<8x1024xf32>) -> !
   %y = nn.matmul %p, %p : tensor<1024x1024xf32>
   func.return %y : !nn.tensor<1024x1024xf32>
 }
+
+// -----
+
+// Attention over an open length keeps the scores of a few rows at a time, and not the whole matrix.
+// CHECK-LABEL: @open_attention(
+// CHECK-NEXT: loop.map (b0 < 4, b1 < {{.*}}length{{.*}}) {{.*}}: tensor<4x{length}x16xf32> {
+// CHECK-COUNT-2: loop.local : tensor<{{.*}}length{{.*}}xf32>
+// CHECK-NOT: x{length}x{length}xf32
+// CHECK: func.return
+func.func @open_attention(%q: !nn.tensor<4x{length}x16xf32>, %k: !nn.tensor<4x16x{length}xf32>) -> !nn.tensor<4x{length}x16xf32> {
+  %s = nn.matmul %q, %k : tensor<4x{length}x{length}xf32>
+  %p = nn.softmax %s <axis=2> : tensor<4x{length}x{length}xf32>
+  %y = nn.matmul %p, %q : tensor<4x{length}x16xf32>
+  func.return %y : !nn.tensor<4x{length}x16xf32>
+}
