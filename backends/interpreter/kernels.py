@@ -13,7 +13,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import loop, nn, simd
 from ...dialects.nn.op import COMBINE
 from ...dialects.simd import Tile, tile_of
-from ...support import dtypes, sizes
+from ...support import dtypes
 from ...support.errors import UnsupportedError
 from ...support.indices import Axes
 from ...support.sizes import Size

@@ -24,7 +24,9 @@ from .ops import (
     YieldOp,
     captured,
     enclosing,
+    looked_up_in,
     map_of,
+    maps_of,
     ranges_in,
     yielded,
 )

@@ -328,3 +328,14 @@ def captured(kernel: Operation) -> list[SSAValue]:
         used.update((value, None) for value in op.operands if value not in inside)
         inside.update(op.results, *(block.args for region in op.regions for block in region.blocks))
     return list(used)
+
+
+def looked_up_in(kernel: Operation) -> set[str]:
+    """The variables that come from data."""
+    return {str(op.symbol) for op in kernel.walk() if isinstance(op, LetOp)}
+
+
+def maps_of(op: Operation) -> Iterator[MapOp]:
+    """Those inside the op, but not those inside other maps."""
+    for inner in [inner for region in op.regions for inner in region.ops]:
+        yield from [inner] if isinstance(inner, MapOp) else maps_of(inner)

@@ -16,7 +16,7 @@ from ...support import indices, sizes
 from ...support.indices import Axes, Ranges
 from ...support.sizes import Size
 from .axes import Reindexing
-from .fusion import LARGEST_BODY, arithmetic, is_flat, maps_of, note_fused, reads_of
+from .fusion import LARGEST_BODY, arithmetic, is_flat, note_fused, reads_of
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,10 @@ class FuseEpilogues(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         order = {inner: position for position, inner in enumerate(_host_ops(op))}
-        for consumer in list(maps_of(op)):
+        for consumer in list(loop.maps_of(op)):
             if is_flat(consumer) and consumer.results:
                 _fuse_into_a_producer(consumer, order)
-        for kernel in list(maps_of(op)):
+        for kernel in list(loop.maps_of(op)):
             _drop_duplicate_results(kernel)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -51,14 +51,6 @@ def note_fused(kernel: MapOp, first: MapOp, second: MapOp) -> None:
     kernel.nodes = tuple(dict.fromkeys(first.nodes + second.nodes))
 
 
-def maps_of(module: ModuleOp) -> Iterator[MapOp]:
-    def below(op: Operation) -> Iterator[MapOp]:
-        for inner in [inner for region in op.regions for inner in region.ops]:
-            yield from [inner] if isinstance(inner, MapOp) else below(inner)
-
-    return below(module)
-
-
 @dataclass(frozen=True)
 class FuseProducers(ModulePass):
     """Inlines views (transposes, slices, broadcasts) into their readers, and formulas into their only reader.
@@ -70,7 +62,7 @@ class FuseProducers(ModulePass):
     into_loops: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in reversed(list(maps_of(op))):
+        for kernel in reversed(list(loop.maps_of(op))):
             write = defining_write(kernel)
             readers = None if write is None else reads_of(kernel.results[0])
             if write is not None and readers is not None and self._pays(kernel, write, readers):
@@ -126,8 +118,7 @@ def _is_repeated(read: ReadOp) -> bool:
 def _is_partial(kernel: MapOp, reader: MapOp, reads: Sequence[ReadOp]) -> bool:
     """Whether the reader skips through the last axis, which would leave the formula without whole vectors."""
     last = reads[0].index[-1] if reads[0].index else 0
-    looked_up = any(name.startswith("g") and name[1:].isdigit() for name in sizes.symbols_of(last))
-    return looked_up and arithmetic(kernel) > _CHEAP_BODY
+    return arithmetic(kernel) > _CHEAP_BODY and bool(loop.looked_up_in(reader) & sizes.symbols_of(last))
 
 
 def _keeps_order(read: ReadOp, reader: MapOp) -> bool:

@@ -17,7 +17,6 @@ from ...support import sizes
 from ...support.sizes import Expr, Size
 from ..rewriting import remove_dead_ops
 from .axes import Reindexing
-from .fusion import maps_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class NormalizeLoops(ModulePass):
     name = "normalize-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in list(maps_of(op)):
+        for kernel in list(loop.maps_of(op)):
             drop_unused_values(kernel.body.block)
             replace_map(kernel, _normalized(kernel))
         remove_dead_ops(op)

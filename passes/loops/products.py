@@ -32,7 +32,9 @@ def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
     def element(body: Body, index: list[Size]) -> Scalar:
         *batch, m, n = index
         left, right = (broadcast_index(batch, nn.shape_of(x)[:-2]) for x in (a, b))
-        term = lambda k: body.read(a, [*left, m, k]).cast(kind.dtype) * operands.weight(body, [*right, k, n], kind.dtype)
+        term = lambda k: (
+            body.read(a, [*left, m, k]).cast(kind.dtype) * operands.weight(body, [*right, k, n], kind.dtype)
+        )
         total = body.reduce("add", [nn.shape_of(b)[-2]], term)
         total = total if corrections is None else total + body.read(corrections, [*right, n])
         if operands.row_zero is None or column_sums is None:

@@ -17,6 +17,7 @@ from ...support.dtypes import I8, I16, I32, DType
 from ...support.sizes import Expr, Size
 from .packing import packed
 from .survey import cost_of
+from .tables import Panels
 from .vectorize import Vectorizer
 
 _PART = sizes.symbol("_part")  # which of the integers in one word
@@ -24,17 +25,31 @@ _LINE_BYTES = 64
 _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, which compiles much faster
 
 
-def _biases(reduction: loop.ReduceOp) -> dict[Operation, loop.ReadOp]:
+def _biases(reduction: loop.ReduceOp, looked_up: set[str]) -> dict[Operation, loop.ReadOp]:
     """The additions of constants that follow a sum, which may as well start from them."""
     found, total = {}, reduction.result
     while reduction.kind == "add" and isinstance(user := total.get_user_of_unique_use(), simd.COMPUTE["add"]):
         read = next(value for value in user.operands if value is not total).owner
         if not isinstance(read, loop.ReadOp) or nn.constant_array(read.tensor) is None:
             break
-        if any(name.startswith("g") for name in sizes.symbols_of(read.index)):
+        if looked_up & sizes.symbols_of(read.index):
             break
         found[user], total = read, user.result
     return found
+
+
+def _matrix_of(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]], lanes: int) -> np.ndarray | None:
+    """The array as terms × columns, if the axes are panels of its columns and then its terms."""
+    if len(axes) != 2 or array.size % axes[1][1]:
+        return None
+    (panel, panels), (term, terms) = axes
+    columns = array.size // terms
+    column = indices.Ranges(axes).simplify(sizes.minimum(panel * lanes, columns - lanes)) + LANE
+    if not lanes <= columns <= panels * lanes:
+        return None
+    if offset == term * columns + column:
+        return array.reshape(terms, columns)
+    return array.reshape(columns, terms).T if offset == column * terms + term else None
 
 
 class _IntegerProduct(NamedTuple):
@@ -55,12 +70,14 @@ def _integer_product(op: loop.ReduceOp) -> _IntegerProduct | None:
     if (op.kind, op.result.type.dtype) != ("add", I32) or not isinstance(product, simd.COMPUTE["mul"]):
         return None
     left, right = product.operands
-    if isinstance(add := right.owner, simd.COMPUTE["add"]) and isinstance(term := add.operands[1].owner, simd.ConstantOp):
+    if isinstance(add := right.owner, simd.COMPUTE["add"]) and isinstance(
+        term := add.operands[1].owner, simd.ConstantOp
+    ):
         right, lift = add.operands[0], int(term.value)
     x, weights = widened(left), widened(right)
     if x is None or weights is None or (array := nn.constant_array(weights.tensor)) is None:
         return None
-    is_plain = all(isinstance(inner, simd.ComputeOp | simd.ConstantOp | loop.ReadOp | loop.YieldOp) for inner in op.body.ops)
+    is_plain = all(inner.results or isinstance(inner, loop.YieldOp) for inner in op.body.ops)
     return _IntegerProduct(x, weights, array, lift) if is_plain and isinstance(op.trips, int) and op.trips else None
 
 
@@ -69,12 +86,15 @@ class TileVectorizer(Vectorizer):
 
     is_stencil: bool = False
     passes: tuple[Size, Size] | None = None
-    packings: dict[object, SSAValue]
+
+    @property
+    def _reduction(self) -> loop.ReduceOp:
+        assert self.setting.survey.reduction is not None
+        return self.setting.survey.reduction
 
     def emit(self, kernel: loop.MapOp) -> None:
-        reduction, (rows, lanes) = self.setting.survey.reduction, self.tile
-        assert reduction is not None
-        biases = _biases(reduction) if lanes > 1 else {}
+        reduction, (rows, lanes) = self._reduction, self.tile
+        biases = _biases(reduction, loop.looked_up_in(kernel)) if lanes > 1 else {}
         rest = [op for op in kernel.body.ops if op is not reduction and op not in biases]
         result = list(biases)[-1].results[0] if biases else reduction.result
         for bias in biases.values():
@@ -127,7 +147,7 @@ class TileVectorizer(Vectorizer):
     def _load_packed(self, op: loop.ReadOp, array: np.ndarray, offset: Size, parts: int = 1) -> Scalar | None:
         extents, width, lanes = self.body.ranges.extents, self.setting.width, self.tile[1]
         names = [name for name in extents if indices.mentions(offset, name) and name not in ("row", "lane")]
-        fixed = all(isinstance(extents[name], int) and not name.startswith("g") for name in names)
+        fixed = all(isinstance(extents[name], int) for name in names) and not self.varying.keys() & names
         if not fixed or sizes.symbols_of(offset) - {*names, str(_PART)} != {"lane"} or not array.size:
             return None
         pitch = lanes if lanes <= width else math.ceil(lanes / width) * width
@@ -135,22 +155,25 @@ class TileVectorizer(Vectorizer):
         shape = tuple(extent for _, extent in axes)
         if not 0 < math.prod(shape) * lanes * parts <= 4 * array.size + 4096:
             return None
-        if (key := (op, offset, shape, lanes)) not in self.packings:
+        if (key := (op, offset, shape, lanes)) not in (packings := self.setting.packings):
             panels = packed(array, offset, [*axes, (LANE, lanes), (_PART, parts)])
             if pitch != lanes:
                 panels = np.pad(panels, [*[(0, 0)] * len(axes), (0, pitch - lanes), (0, 0)])
-            self.packings[key] = self.setting.add_constant(panels.reshape(*shape, pitch * parts))
+            packings[key] = self.setting.add_constant(panels.reshape(*shape, pitch * parts))
+            if parts == 1 and (matrix := _matrix_of(array, offset, axes, lanes)) is not None:
+                self.setting.panels.append(Panels(matrix, packings[key], lanes))
         step = indices.flatten([variable for variable, _ in axes], shape)
-        self._prefetch(self.packings[key], axes, step, pitch * parts)
+        self._prefetch(packings[key], axes, step, pitch * parts)
         dtype = I32 if parts > 1 else None
-        return self.load(self.packings[key], (step * pitch + LANE) * parts, dtype)
+        return self.load(packings[key], (step * pitch + LANE) * parts, dtype)
 
     def _prefetch(self, weights: SSAValue, axes: list[tuple[Expr, int]], step: Size, pitch: int) -> None:
         """Each use of this panel fetches its share of the next, so that memory and arithmetic overlap throughout."""
         if self.passes is None or self.passes[1] == 1:
             return
         turn, turns = self.passes[0], self.passes[1] if isinstance(self.passes[1], int) else 8
-        inner = [(variable, extent) for variable, extent in axes if str(variable).startswith("k")]
+        summed = {self.bindings[str(variable)] for variable, _ in self._reduction.axes}
+        inner = [(variable, extent) for variable, extent in axes if variable in summed]
         within = indices.flatten([variable for variable, _ in inner], tuple(extent for _, extent in inner))
         steps, share = math.prod(extent for _, extent in inner), math.ceil(pitch / turns)
         start = (step - within + steps) * pitch + (turn * steps + within) * share

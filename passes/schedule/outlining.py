@@ -15,7 +15,6 @@ from ...dialects import host, loop, nn, program
 from ...dialects.attributes import Param
 from ...dialects.base import Op, mentioned_symbols
 from ...support import sizes
-from ..loops.fusion import maps_of
 from ..loops.legality import HOST_OPS, allow_only
 
 OPERATIONS_KEY = "operations"  # on a scheduled map: how much arithmetic it did before it was scheduled
@@ -30,7 +29,7 @@ class OutlineKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main, names = program.main_function(op), {}
-        for kernel in list(maps_of(op)):
+        for kernel in list(loop.maps_of(op)):
             if kernel.body.block.first_op is None:
                 Rewriter.erase_op(kernel)
                 continue

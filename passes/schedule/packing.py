@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+from xdsl.ir import SSAValue
 
+from ...dialects import nn
 from ...support import indices, sizes
 from ...support.sizes import Expr, Size
 
@@ -28,3 +30,11 @@ def packed(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]) ->
         offsets = indices.evaluate(offset, grid | {str(first): grid[str(first)][begin : begin + piece]})
         result[begin : begin + piece] = flat.take(offsets, mode="clip")
     return result
+
+
+def release_unused(tensors: Iterable[SSAValue]) -> None:
+    """Frees constants at once, so that weights are never held both plain and packed."""
+    for tensor in tensors:
+        if isinstance(constant := tensor.owner, nn.ConstantOp) and tensor.first_use is None and constant.parent:
+            constant.detach()
+            constant.properties.clear()

@@ -108,7 +108,9 @@ def _tile_dot_products(survey: Survey, plan: Plan, cpu: Cpu) -> Plan:
     for shared in reversed(inner if len(inner) == 2 else []):
         for axis in reversed(survey.kernel.axes):
             if not shared.varies_with(axis[0]) and estimate(axis[1], 1) > 1:
-                return replace(plan, row_axes=(axis,), rows=min(estimate(axis[1], 1), cpu.registers // 4), clamps_rows=True)
+                return replace(
+                    plan, row_axes=(axis,), rows=min(estimate(axis[1], 1), cpu.registers // 4), clamps_rows=True
+                )
     return plan
 
 

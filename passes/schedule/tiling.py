@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import OpResult, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn
@@ -19,13 +19,14 @@ from ...support import sizes
 from ...support.indices import Axes
 from ...support.sizes import Size
 from ...support.targets import Target
-from ..loops.fusion import maps_of
 from ..loops.normalize import drop_unused_values, replace_map
 from ..target import target_of
 from .contractions import TileVectorizer
 from .outlining import OPERATIONS_KEY, TRAFFIC_KEY
+from .packing import release_unused
 from .plan import Plan, plan_for
 from .survey import Survey, estimate
+from .tables import Panels, Tables
 from .vectorize import Setting, Vectorizer
 
 _WORTH_THREADS = 2500  # cycles; less work than this is done sooner than another thread could join in
@@ -40,14 +41,16 @@ class TileLoops(ModulePass):
     name = "tile-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = target_of(op)
-        for kernel in list(maps_of(op)):
-            sources = [value.owner for value in loop.captured(kernel)]
-            replace_map(kernel, _tiled(kernel, target))
-            for source in sources:  # at once, so that weights are never held both plain and packed
-                if isinstance(source, nn.ConstantOp) and source.result.first_use is None:
-                    source.detach()
-                    source.properties.clear()
+        target, tables = target_of(op), Tables(op)
+        for kernel in sorted(loop.maps_of(op), key=tables.readers.__contains__):
+            sources = loop.captured(kernel)
+            tiled, panels = _tiled(kernel, target)
+            replace_map(kernel, tiled)
+            if kernel in tables.readers:
+                tables.lookups.clear()
+            for offered in panels:
+                tables.offer(offered)
+            release_unused(sources)
 
 
 def task_count(cycles: Size, threads: int) -> Size:
@@ -57,8 +60,8 @@ def task_count(cycles: Size, threads: int) -> Size:
     return sizes.minimum(many, 1 + cycles // _WORTH_THREADS * threads * _TASKS_PER_THREAD)
 
 
-def _tiled(kernel: MapOp, target: Target) -> MapOp:
-    def add_constant(array: np.ndarray) -> SSAValue:
+def _tiled(kernel: MapOp, target: Target) -> tuple[MapOp, list[Panels]]:
+    def add_constant(array: np.ndarray) -> OpResult:
         assert kernel.parent is not None
         kernel.parent.insert_op_before(constant := nn.ConstantOp(array), kernel)
         constant.location = kernel.location
@@ -105,16 +108,15 @@ def _tiled(kernel: MapOp, target: Target) -> MapOp:
     tiled.attributes[OPERATIONS_KEY] = Param(operations)
     if whole and whole.survey.traffic != 0:
         tiled.attributes[TRAFFIC_KEY] = Param(whole.survey.traffic)
-    return tiled
+    return tiled, [panels for tiler in tilers for panels in tiler.setting.panels]
 
 
 class _Tiler:
     """The loops over the tiles of one map, outermost first: its other axes, and "block", "lanes" and "rows"."""
 
-    def __init__(self, kernel: MapOp, target: Target, add_constant: Callable[[np.ndarray], SSAValue]) -> None:
+    def __init__(self, kernel: MapOp, target: Target, add_constant: Callable[[np.ndarray], OpResult]) -> None:
         self.kernel, self.threads, self.survey = kernel, target.threads, Survey(kernel)
         self.setting = Setting(self.survey, target.machine, add_constant)
-        self.packings: dict[object, SSAValue] = {}
         self._follow(plan_for(self.survey, target.machine), kernel.axes)
 
     def _follow(self, plan: Plan, axes: Axes) -> None:
@@ -222,7 +224,7 @@ class _Tiler:
             Vectorizer(self.setting, self.body, bindings, self.tensors, tile, count).copy_block(self.kernel.body.block)
             return
         vectorizer = TileVectorizer(self.setting, self.body, bindings, self.tensors, tile, count)
-        vectorizer.is_stencil, vectorizer.packings = self.plan.is_stencil, self.packings
+        vectorizer.is_stencil = self.plan.is_stencil
         if self.plan.row_block is not None:
             vectorizer.passes = values["rows"], dict(self.loops)["rows"]
         vectorizer.emit(self.kernel)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from ...dialects import loop, nn, simd
 from ...dialects.loop import Body, Copier, Scalar, identity
@@ -19,6 +19,7 @@ from ...support.sizes import Size
 from ...support.targets import Cpu
 from . import approximations
 from .survey import Survey, cost_of
+from .tables import Panels
 
 _CONVERSIONS = {
     (BF16, F32): approximations.from_bfloat16,
@@ -34,7 +35,9 @@ class Setting:
 
     survey: Survey
     cpu: Cpu
-    add_constant: Callable[[np.ndarray], SSAValue]
+    add_constant: Callable[[np.ndarray], OpResult]
+    packings: dict[object, OpResult] = field(default_factory=dict)
+    panels: list[Panels] = field(default_factory=list)  # the packings that are whole matrices
 
     @property
     def width(self) -> int:
@@ -104,7 +107,7 @@ class Vectorizer(Copier):
     def copy_let(self, op: loop.LetOp) -> None:
         super().copy_let(op)
         name = sizes.symbol_name(self.bindings[str(op.symbol)])
-        if name and name.startswith("g") and name in self.body.ranges.extents:
+        if name and self.bindings[str(op.symbol)] in self.body.lets.values():
             self.varying.setdefault(name, self.values[op.value].tile)
 
     def copy_compute(self, op: simd.ComputeOp, operands: list[Scalar]) -> Scalar:

@@ -18,29 +18,29 @@ from lowering import RUNNABLE_CPUS, after, compiled_for, random_array
 OPEN_SIZES = [(1, 1, 1), (2, 7, 10), (0, 5, 5), (3, 3, 0), (1, 13, 37)]  # of n, h and w
 
 
-def conv(window, outputs, strategy=None, groups=1, stride=1, dilation=1, pad=(1, 1), zero=None):
+def conv(window, outputs, strategy=None, groups=1, stride=1, dilation=1, pad=(1, 1), zero=None, lift=0):
     def build(g, x):
         rank, shape = len(window), (*window, x.shape[-1] // groups, outputs)
-        x, weights, others = operands(g, x, shape, zero)
+        x, weights, others = operands(g, x, shape, zero, lift)
         geometry = {"strides": [stride] * rank, "dilations": [dilation] * rank, "pads": [pad] * rank}
         return x.apply(nn.ConvOp, weights, groups=groups, strategy=strategy, **geometry, **others)
 
     return build
 
 
-def matmul(*shape, zero=None):
+def matmul(*shape, zero=None, lift=0):
     def build(g, x):
-        x, weights, others = operands(g, x, shape, zero)
+        x, weights, others = operands(g, x, shape, zero, lift)
         return x.apply(nn.MatmulOp, weights, **others)
 
     return build
 
 
-def operands(g, x, shape, zero):
+def operands(g, x, shape, zero, lift):
     """Bytes are widened and moved by their zero point, as the importers do."""
     if x.dtype.kind == "f":
         return x, g.constant(random_array(x.dtype, *shape)), {}
-    weights = random_array(I16 if x.dtype == I16 else I8, *shape).astype(I16)
+    weights = random_array(I16 if x.dtype == I16 else I8, *shape).astype(I16) + lift
     return x if x.dtype == I16 else x.cast(I16) - zero, g.constant(weights), {"accumulator": I32}
 
 
@@ -97,6 +97,16 @@ GROUPS = {
         ((U8, "n", "h", "w", 6), conv((3, 3), 35, zero=255)),
         ((I8, 1, 7, 9, 21), conv((3, 3), 21, groups=21, zero=-7)),
         ((U8, 1, 5, 6, 10), conv((2, 3), 6, groups=2, dilation=2, zero=0)),
+    ],
+    "weights with a zero point": [
+        ((U8, 19, 201), matmul(201, 45, zero=131, lift=-23)),
+        ((U8, 1, 128), matmul(128, 130, zero=0, lift=128)),
+        ((I8, "w", 6), matmul(6, 17, zero=-128, lift=-127)),
+        ((U8, 5, 70), matmul(70, 1, zero=9, lift=1)),
+        ((U8, 7, 13), lambda g, x: matmul(13, 40, lift=50)(g, x.cast(I16) - x.slice(1, 0, 1).cast(I16))),
+        ((U8, 1, 9, 8, 3), conv((3, 3), 21, stride=2, zero=5, lift=77)),
+        ((U8, "n", "h", "w", 30), conv((3, 3), 35, zero=255, lift=-5)),
+        ((I8, 1, 6, 7, 17), conv((2, 3), 16, dilation=2, zero=3, lift=100)),
     ],
 }
 

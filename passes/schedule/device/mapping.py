@@ -8,13 +8,13 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ....dialects import loop, nn, simd
+from ....dialects import loop, simd
 from ....dialects.base import node_name
 from ....support import dtypes
 from ....support.errors import InputError, UnsupportedError
-from ...loops.fusion import maps_of
 from ...loops.normalize import replace_map
 from ...target import target_of
+from ..packing import release_unused
 from .grid import Grid
 from .points import spread_points
 from .products import tile_product
@@ -31,17 +31,14 @@ class MapToDevice(ModulePass):
         target = target_of(op)
         if target.kind != "opencl":
             raise InputError(f"{self.name} needs the target 'opencl', not '{target.kind}'", "add --target opencl")
-        for kernel in list(maps_of(op)):
-            sources, grid = [value.owner for value in loop.captured(kernel)], Grid(kernel, target.gpu)
+        for kernel in list(loop.maps_of(op)):
+            sources, grid = loop.captured(kernel), Grid(kernel, target.gpu)
             if kernel.trips != 0 and any(access.is_write for access in grid.survey.accesses):
                 _check_types(grid)
                 if not tile_product(grid) and not share_rows(grid):
                     spread_points(grid)
             replace_map(kernel, grid.finish())
-            for source in sources:  # at once, so that weights are never held both plain and packed
-                if isinstance(source, nn.ConstantOp) and source.result.first_use is None:
-                    source.detach()
-                    source.properties.clear()
+            release_unused(sources)
 
 
 def _check_types(grid: Grid) -> None:

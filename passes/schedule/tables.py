@@ -1,0 +1,76 @@
+"""Holds a tied embedding once: lookups read it in the panels that a product packed from the same weights."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import OpResult, SSAValue
+
+from ...dialects import loop, nn, program
+from ...support import dtypes, sizes
+from ...support.sizes import Size
+from .packing import release_unused
+
+_SMALLEST = 1 << 16  # bytes; a smaller table is not worth lookups that stride through panels
+
+
+class Panels(NamedTuple):
+    """A matrix of terms × columns, packed `lanes` columns at a time. The last panel moves back to end with them."""
+
+    matrix: np.ndarray
+    packed: OpResult  # panels × terms × lanes, perhaps with unused lanes
+    lanes: int
+
+    def offset(self, term: Size, column: Size) -> Size:
+        (terms, columns), panel = self.matrix.shape, column // self.lanes
+        first = sizes.minimum(panel * self.lanes, columns - self.lanes)
+        return (panel * terms + term) * nn.shape_of(self.packed)[-1] + column - first
+
+
+class Tables:
+    """The large constants that maps look up in. Those `readers` must be scheduled after all the others."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.start = program.main_function(module).body.block
+        self.lookups: dict[SSAValue, list[loop.ReadOp]] = {}
+        self.readers: set[loop.MapOp] = set()
+        for kernel in loop.maps_of(module):
+            names = loop.looked_up_in(kernel)
+            for op in kernel.walk() if names else ():
+                if isinstance(op, loop.ReadOp) and names & sizes.symbols_of(op.index) and _is_large(op.tensor):
+                    self.lookups.setdefault(op.tensor, []).append(op)
+                    self.readers.add(kernel)
+
+    def offer(self, panels: Panels) -> None:
+        """Moves the lookups in a table to the panels, if those hold it or its transpose."""
+        terms, columns = panels.matrix.shape
+        for table, reads in list(self.lookups.items()):
+            array = nn.constant_array(table)
+            if array is None or (array.dtype, array.size) != (panels.matrix.dtype, panels.matrix.size):
+                continue
+            is_transposed = _same(array.reshape(columns, terms).T, panels.matrix)
+            if not is_transposed and not _same(array.reshape(terms, columns), panels.matrix):
+                continue
+            for read in reads:
+                ranges = loop.ranges_in(loop.map_of(read) or read)
+                place = (
+                    ranges.divmod(read.offset, terms)[::-1] if is_transposed else ranges.divmod(read.offset, columns)
+                )
+                read.operands[0], read.index, read.shape = panels.packed, (panels.offset(*place),), None
+            del self.lookups[table]
+            constant = panels.packed.op
+            constant.detach()
+            self.start.insert_op_before(constant, next(iter(self.start.ops)))
+            release_unused([table])
+
+
+def _is_large(tensor: SSAValue) -> bool:
+    return (array := nn.constant_array(tensor)) is not None and array.nbytes >= _SMALLEST
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    """Bit for bit. Most pairs differ in their first row."""
+    bits = dtypes.unsigned_like(a.dtype)
+    return np.array_equal(a[0].view(bits), b[0].view(bits)) and np.array_equal(a.view(bits), b.view(bits))
