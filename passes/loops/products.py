@@ -1,6 +1,7 @@
 """Lowerings of matrix products, convolutions and pools."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -16,6 +17,28 @@ from .integers import Factors, factors
 from .lowering import Site, broadcast_index, lowering, read_broadcast
 from .reductions import position_of
 
+_LINE_BYTES = 64
+_SMALL_MATRIX = 1 << 15  # elements, which stay in the cache however they lie
+_FEW_ROWS = 96  # of a product; these would not repay a copy of its other operand
+
+
+def _is_worth_aligning(op: nn.MatmulOp, site: Site) -> bool:
+    *_, rows, columns = op.result.type.shape
+    is_computed = nn.constant_array(op.rhs) is None and dtypes.is_float(op.result.type.dtype)
+    limits = [(rows, _FEW_ROWS), (columns, 16), (nn.shape_of(op.rhs)[-2] * columns, _SMALL_MATRIX)]
+    is_small = any(sizes.at_most(size, limit) for size, limit in limits)
+    return site.target.kind == "cpu" and is_computed and not is_small
+
+
+def _with_aligned_rows(site: Site, x: SSAValue) -> SSAValue:
+    """A copy whose rows each take an odd number of cache lines, so that they spread over all the sets of a cache."""
+    kind = nn.type_of(x)
+    line = _LINE_BYTES // kind.dtype.itemsize
+    pitch = (sizes.ceildiv(kind.shape[-1], line) // 2 * 2 + 1) * line
+    with site.map(kind.shape, kind.with_shape([*kind.shape[:-1], pitch])) as body:
+        body.write(body.outputs[0], body.point, body.read(x, body.point))
+    return site.results[0]
+
 
 @lowering(nn.MatmulOp)
 def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
@@ -24,6 +47,8 @@ def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
     if missing := -nn.shape_of(op.rhs)[-2] % operands.group:
         a = padded(site, a, [*[(0, 0)] * (len(nn.shape_of(a)) - 1), (0, missing)], 0)[0]
         operands = operands.extended(site, -2, sizes.fixed(missing))
+    if _is_worth_aligning(op, site):
+        operands = replace(operands, weights=_with_aligned_rows(site, op.rhs))
     b, correction = operands.weights, operands.correction((-2,))
     corrections = None if correction is None else site.constant(correction)
     column_sums = None if operands.row_zero is None else site.constant(operands.sums((-2,)))

@@ -15,6 +15,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop, nn, program
 from ...dialects.loop import MapOp
@@ -31,6 +32,8 @@ from .survey import Survey, estimate
 _LONGEST_CHAIN = 8  # maps, with the frames
 _BARRIER = 1200  # cycles between two kernels that threads share
 _SPILLED = 0.16  # cycles for each byte that goes out to a shared cache and comes back
+_SHARED_CACHE = 8 << 20  # bytes, of which a model can be sure
+_IN_MEMORY = 0.35  # cycles more, for each byte that goes on to main memory
 _RESTREAMED = 0.05  # for each byte of weights that one more band has to fetch from there
 _SLOWNESS = 1.5  # of real kernels, against the cycles that plans count
 _STAGE = 150  # cycles to start a stage of a band
@@ -51,7 +54,7 @@ class FuseBands(ModulePass):
         batches = sizes.symbols_of([nn.shape_of(x)[:1] for x in main.args if len(nn.shape_of(x)) > 1])
         planner = _Planner(target_of(op), batches)
         for run in list(_runs(main.body.block)):
-            for chain in planner.best_chains(run):
+            for chain in planner.best_chains(planner.gathered(run)):
                 nest(chain)
 
 
@@ -77,6 +80,22 @@ class _Planner:
         self.stage = cache(lambda kernel, items: stage_of(self.survey(kernel), items))
         self.inputs = cache(lambda kernel: {whole_of(value) for value in loop.captured(kernel)})
         self.users = cache(self._users)
+
+    def gathered(self, run: list[MapOp]) -> list[MapOp]:
+        """Moves each map next to its only reader, past maps that have no part in it, unless that keeps more alive."""
+        order = list(run)
+        for reader in reversed(run):
+            own = [t for t in loop.captured(reader) if t.owner in order and self.users(t) == {t.owner, reader}]
+            tensor = max(own, key=self._bytes, default=None)
+            if tensor is None or not isinstance(writer := tensor.owner, MapOp) or len(writer.results) > 1:
+                continue
+            sources = [source for source in self.inputs(writer) if nn.constant_array(source) is None]
+            if order.index(writer) + 1 < order.index(reader) and self._bytes(tensor) >= sum(map(self._bytes, sources)):
+                order.remove(writer)
+                order.insert(order.index(reader), writer)
+                writer.detach()
+                Rewriter.insert_op(writer, InsertPoint.before(reader))
+        return order
 
     def best_chains(self, run: list[MapOp]) -> list[Chain]:
         best: list[tuple[float, list[Chain]]] = [(0, [])]
@@ -147,7 +166,7 @@ class _Planner:
         """A tensor of open size may be of any size, so some of the cost always counts."""
         least = 0.0 if sizes.is_static(nn.shape_of(tensor)) else 0.5
         spilled = min(1.0, max(least, (self._bytes(tensor) / self.threads / self.cpu.l2_bytes - 0.2) / 0.4))
-        return self._bytes(tensor) * _SPILLED * spilled
+        return self._bytes(tensor) * _SPILLED * spilled + max(self._bytes(tensor) - _SHARED_CACHE, 0) * _IN_MEMORY
 
     def _costs(self, stages: Sequence[Stage], items: Size, inner: Sequence[SSAValue]) -> Iterator[tuple[int, float]]:
         count, l2, weights = max(self._likely(items), 1), self.cpu.l2_bytes, _weight_bytes(stages)
@@ -160,14 +179,18 @@ class _Planner:
                 continue
             cycles = 0.0
             for stage, span in zip(stages, layout.steps):
-                plan, share = self.plan(stage.survey.kernel), sizes.fixed(span.count) / sizes.fixed(stage.steps) / count
-                rows = max(self._likely(sizes.product(extent for _, extent in plan.row_axes)), 1)
-                banded = any(str(variable) in stage.bindings for variable, _ in plan.row_axes)
-                waste = 1 + 1.5 / (rows * share) if banded and plan.rows > 1 else 1
+                share, rows = sizes.fixed(span.count) / sizes.fixed(stage.steps) / count, self._rows_in_step(stage)
+                waste = 1 if rows is None else 1 + 1.5 / max(self._likely(rows * span.count), 1)
                 cycles += self._cycles(stage.survey.kernel) * share * waste + _STAGE
             if held + weights > 0.7 * l2:
                 cycles += weights * _RESTREAMED * (1 - self.threads / (bands * count) * 0.5) + held * _SPILLED * 0.1
             yield bands, cycles * math.ceil(bands * count / self.threads)
+
+    def _rows_in_step(self, stage: Stage) -> Size | None:
+        """How many rows of register tiles a step has, if bands cut through those tiles."""
+        plan = self.plan(stage.survey.kernel)
+        within = [extent for variable, extent in plan.row_axes if str(variable) not in stage.bindings]
+        return sizes.product(within) if plan.rows > 1 and len(within) < len(plan.row_axes) else None
 
     def _suits(self, units: Units) -> bool:
         is_small = estimate(sizes.substitute(_unit_bytes(units), self.batches), _LARGE_SIZE) <= self.cpu.l2_bytes
@@ -180,10 +203,9 @@ class _Planner:
             return None
         fewest = 1
         for stage, steps in zip(stages, units.steps):
-            plan = self.plan(stage.survey.kernel)
-            within = [extent for variable, extent in plan.row_axes if str(variable) not in stage.bindings]
-            if len(within) < len(plan.row_axes) and isinstance(rows := steps * sizes.product(within), int):
-                fewest = math.lcm(fewest, plan.rows // math.gcd(plan.rows, rows))
+            tile, rows = self.plan(stage.survey.kernel).rows, self._rows_in_step(stage)
+            if isinstance(rows, int) and isinstance(steps, int):
+                fewest = math.lcm(fewest, tile // math.gcd(tile, rows * steps))
         units = units.grouped(fewest if fewest <= _FEWEST_ROWS else 1)
         step = self.threads // math.gcd(self.threads, sizes.content(items))
         rounds = units.count * _unit_bytes(units) // (int(_OPEN_SHARE * l2) * step)
