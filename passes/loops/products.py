@@ -23,11 +23,12 @@ _FEW_ROWS = 96  # of a product; these would not repay a copy of its other operan
 
 
 def _is_worth_aligning(op: nn.MatmulOp, site: Site) -> bool:
-    *_, rows, columns = op.result.type.shape
+    """An open number of rows may be 1, unless the operand grows with it."""
+    rows, (terms, columns) = op.result.type.shape[-2], nn.shape_of(op.rhs)[-2:]
     is_computed = nn.constant_array(op.rhs) is None and dtypes.is_float(op.result.type.dtype)
-    limits = [(rows, _FEW_ROWS), (columns, 16), (nn.shape_of(op.rhs)[-2] * columns, _SMALL_MATRIX)]
-    is_small = any(sizes.at_most(size, limit) for size, limit in limits)
-    return site.target.kind == "cpu" and is_computed and not is_small
+    is_small = sizes.at_most(columns, 16) or sizes.at_most(terms * columns, _SMALL_MATRIX)
+    is_reused = rows > _FEW_ROWS if isinstance(rows, int) else rows in (terms, columns)
+    return site.target.kind == "cpu" and is_computed and is_reused and not is_small
 
 
 def _with_aligned_rows(site: Site, x: SSAValue) -> SSAValue:

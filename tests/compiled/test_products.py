@@ -84,6 +84,7 @@ GROUPS = {
         ((F64, 2, 1, 11, 13), matmul(3, 13, 23)),
         ((F32, "n", "w", 31), with_epilogue(matmul(31, 77))),
         ((F32, "n", "h", "w"), lambda g, x: x @ x.transpose([0, 2, 1])),
+        ((F32, 211, 163), lambda g, x: x @ x.transpose([1, 0])),  # which is copied with longer rows
         ((F32, "h", "w"), lambda g, x: x.transpose([1, 0]) @ x),
     ],
     "integers": [

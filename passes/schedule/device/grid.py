@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.ir import Block, Region, SSAValue
+from xdsl.ir import Block, OpResult, Region, SSAValue
 
 from ....dialects import device, loop, nn, simd
 from ....dialects.attributes import Param, TensorType
@@ -48,7 +48,7 @@ class Grid:
         self.setting = _Setting(self.survey, _PLAIN, self.add_constant, lanes=self.lanes)
         self.body = MapBuilder([], kernel.result_types)
 
-    def add_constant(self, array: np.ndarray) -> SSAValue:
+    def add_constant(self, array: np.ndarray) -> OpResult:
         assert self.kernel.parent is not None
         self.kernel.parent.insert_op_before(constant := nn.ConstantOp(array), self.kernel)
         constant.location = self.kernel.location

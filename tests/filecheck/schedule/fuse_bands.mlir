@@ -30,7 +30,7 @@ func.func @no_bands(%x: !nn.tensor<1024x8xf32>, %w: !nn.tensor<8x1024xf32>) -> !
 
 // Attention over an open length keeps the scores of a few rows at a time, and not the whole matrix.
 // CHECK-LABEL: @open_attention(
-// CHECK-NEXT: loop.map (b0 < 4, b1 < {{.*}}length{{.*}}) {{.*}}: tensor<4x{length}x16xf32> {
+// CHECK: loop.map (b0 < 4, b1 < {{.*}}length{{.*}}) {{.*}}: tensor<4x{length}x16xf32> {
 // CHECK-COUNT-2: loop.local : tensor<{{.*}}length{{.*}}xf32>
 // CHECK-NOT: x{length}x{length}xf32
 // CHECK: func.return
@@ -39,4 +39,21 @@ func.func @open_attention(%q: !nn.tensor<4x{length}x16xf32>, %k: !nn.tensor<4x16
   %p = nn.softmax %s <axis=2> : tensor<4x{length}x{length}xf32>
   %y = nn.matmul %p, %q : tensor<4x{length}x16xf32>
   func.return %y : !nn.tensor<4x{length}x16xf32>
+}
+
+// -----
+
+// The values are computed in the middle of the chain, and must not cut it in two. Their rows take 5 cache lines.
+// CHECK-LABEL: @interrupted(
+// CHECK: loop.map {{.*}}: tensor<1024x80xf32> {
+// CHECK: loop.map (b0 < {{[0-9]+}}) {{.*}}: tensor<1024x64xf32> {
+// CHECK-COUNT-2: loop.local
+// CHECK-NOT: tensor<1024x1024xf32>
+// CHECK: func.return
+func.func @interrupted(%q: !nn.tensor<1024x16xf32>, %k: !nn.tensor<16x1024xf32>, %w: !nn.tensor<16x64xf32>) -> !nn.tensor<1024x64xf32> {
+  %s = nn.matmul %q, %k : tensor<1024x1024xf32>
+  %p = nn.softmax %s <axis=1> : tensor<1024x1024xf32>
+  %v = nn.matmul %q, %w : tensor<1024x64xf32>
+  %y = nn.matmul %p, %v : tensor<1024x64xf32>
+  func.return %y : !nn.tensor<1024x64xf32>
 }
