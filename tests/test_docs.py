@@ -32,6 +32,13 @@ def test_generated_pages_are_current():
         assert page(name) == text, f"docs/{name} is stale: run `make docs`"
 
 
+def test_make_docs_restores_a_table_of_operators(tmp_path):
+    docs, name = shutil.copytree(ROOT / "docs", tmp_path / "docs"), "tflite-operators.md"
+    (docs / name).write_text(page(name).replace("| `ABS` |", "| `GONE` |"), encoding="utf-8")
+    runpy.run_path(str(docs / "generate.py"), run_name="__main__")
+    assert (docs / name).read_text(encoding="utf-8") == page(name)
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_and_quoted_examples(path):
     text = path.read_text(encoding="utf-8")
