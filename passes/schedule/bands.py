@@ -83,19 +83,19 @@ class _Planner:
 
     def gathered(self, run: list[MapOp]) -> list[MapOp]:
         """Moves each map next to its only reader, past maps that have no part in it, unless that keeps more alive."""
-        order = list(run)
-        for reader in reversed(run):
-            own = [t for t in loop.captured(reader) if t.owner in order and self.users(t) == {t.owner, reader}]
+        waiting, order = dict.fromkeys(run), list[MapOp]()
+        while waiting:
+            order.append(reader := waiting.popitem()[0])
+            own = [t for t in loop.captured(reader) if t.owner in waiting and self.users(t) == {t.owner, reader}]
             tensor = max(own, key=self._bytes, default=None)
             if tensor is None or not isinstance(writer := tensor.owner, MapOp) or len(writer.results) > 1:
                 continue
             sources = [source for source in self.inputs(writer) if nn.constant_array(source) is None]
-            if order.index(writer) + 1 < order.index(reader) and self._bytes(tensor) >= sum(map(self._bytes, sources)):
-                order.remove(writer)
-                order.insert(order.index(reader), writer)
+            if writer is not next(reversed(waiting)) and self._bytes(tensor) >= sum(map(self._bytes, sources)):
+                waiting[writer] = waiting.pop(writer)
                 writer.detach()
                 Rewriter.insert_op(writer, InsertPoint.before(reader))
-        return order
+        return order[::-1]
 
     def best_chains(self, run: list[MapOp]) -> list[Chain]:
         best: list[tuple[float, list[Chain]]] = [(0, [])]
