@@ -67,6 +67,17 @@ def test_each_thread_gets_its_own_answer(target):
         assert all(pool.map(lambda seed: is_right(model, seed), range(200)))
 
 
+@pytest.mark.parametrize("target", targets.COMPILED)
+def test_threads_that_load_at_once_in_a_new_process_get_models_that_work(target, tmp_path):
+    product(target).save(tmp_path / "m.ldk")
+    script = """
+        import lowerdeck, numpy as np, sys
+        from concurrent.futures import ThreadPoolExecutor
+        total = lambda _: lowerdeck.load(sys.argv[1])(np.ones((1, 64), "f"))[0].sum()
+        print(*ThreadPoolExecutor(4).map(total, range(4)))"""
+    assert list(map(float, python(script, tmp_path / "m.ldk"))) == [WEIGHTS.sum()] * 4
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_fork_in_the_middle_of_calls_and_of_a_compilation():
     model, stop = product(), threading.Event()
