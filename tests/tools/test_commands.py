@@ -169,9 +169,11 @@ def test_check_says_when_it_compared_nothing(folder):
         assert ("every output is empty" in run("check found.onnx --target interp -i x.csv").err) == is_noted
 
 
-def test_demo_of_a_model_that_compiles_at_the_call(folder):
+def test_a_model_that_compiles_at_the_call(folder):
     models.saved("m (float[2] x, int64[1] axes) => (float[] y) { y = Unsqueeze(x, axes) }", folder / "late.onnx")
     assert re.search(r"(?s)compiles at the call.*float32\[2, 1\]", run("demo late.onnx").out)
+    facts = report("inspect late.onnx")
+    assert facts["cannot_compile"] is None and "--constant" in facts["compiles_at_the_call"]
 
 
 def test_odd_names_and_values_stay_harmless(folder):

@@ -18,6 +18,7 @@ from ...passes.pipeline import phase_of
 from ...runtime.binding import show_type
 from ...runtime.saving import open_saved
 from ...runtime.signature import Signature, Slot
+from ...runtime.specializing import pinning_error
 from ...support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
 from ..compiling import compilation_of
 from ..costs import cost_of
@@ -106,7 +107,9 @@ def _facts(compilation: Compilation, outline: Outline | None, module: ModuleOp |
         operators = Counter(op.name for op in ops)
         weights = [(op.array.dtype, op.array.shape) for op in ops if isinstance(op, nn.ConstantOp)]
     cost = cost_of(module) if module is not None and phase_of(module) in ("import", "legalize", "optimize") else None
-    later = isinstance(obstacle, NeedsInputs)
+    later = None
+    if isinstance(obstacle, NeedsInputs):  # its own way out names no flag
+        later = InputError(obstacle.message, pinning_error(obstacle).way_out)
     return {
         "model": compilation.source.label,
         "format": description,
@@ -116,7 +119,7 @@ def _facts(compilation: Compilation, outline: Outline | None, module: ModuleOp |
         "parameter_bytes": sum(math.prod(shape) * (dtype.itemsize if dtype else 0) for dtype, shape in weights),  # pyright: ignore
         "flops": cost and {"count": cost.by_node.total(), "exact": cost.exact, "assumed_sizes": cost.assumed},
         "cannot_compile": str(obstacle) if obstacle and not later else None,
-        "compiles_at_the_call": str(obstacle) if later else None,
+        "compiles_at_the_call": str(later) if later else None,
     }
 
 
