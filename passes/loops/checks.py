@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn, program
 from ...dialects.base import Op
+from ...dialects.nn.constants import check_op
 from ...dialects.nn.elementwise import DIVISION_BY_ZERO, DividingOp
 from ...dialects.nn.indexing import OUT_OF_RANGE
 from ...support import dtypes, sizes
@@ -35,7 +36,7 @@ def _check_block(block: Block, done: set[tuple]) -> None:
         if need.holds or (key := (need.low, need.high, need.equal)) in done:
             return
         done.add(key)
-        check = nn.CheckOp.make(low=need.low, high=need.high, message=need.message, equal=need.equal)
+        check = check_op(need)
         check.location = source.location
         needed = sizes.symbols_of((need.low, need.high))
         position = max((at for at, (names, _) in enumerate(anchors) if names & needed), default=0)

@@ -32,12 +32,11 @@ def _power(body: Body, base: Scalar, exponent: Scalar, known: np.ndarray | None)
         return result
     if dtypes.is_float(base.dtype):
         return body.compute("pow", base, exponent)
-    result, square = body.constant(1, base.dtype), base
 
     def step(bit: Size, result: Scalar, square: Scalar) -> list[Scalar]:
         return [((exponent >> bit) & 1).equals(1).select(result * square, result), square * square]
 
-    result = body.loop(8 * base.dtype.itemsize, step, [result, square])[0]
+    result = body.loop(8 * base.dtype.itemsize, step, [body.constant(1, base.dtype), base])[0]
     vanishes = (exponent < 0) & ~base.apply("abs").equals(1)
     return vanishes.select(0, result)
 

@@ -16,7 +16,7 @@ from ...support import indices, sizes
 from ...support.indices import Axes, Ranges
 from ...support.sizes import Size
 from .axes import Reindexing
-from .fusion import LARGEST_BODY, arithmetic, is_flat, note_fused, reads_of
+from .bodies import LARGEST_BODY, arithmetic, is_flat, note_fused, reads_of
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,16 @@ class _Inverse:
 
 def _invert(consumer: MapOp, read: ReadOp) -> _Inverse | None:
     ranges = loop.ranges_in(consumer)
-    linear = Reindexing([consumer.axes], [ranges.simplify(read.offset)], ranges)
+    variables = [variable for variable, _ in consumer.axes]
+    linear = Reindexing([consumer.axes], [ranges.simplify(read.offset), *variables], ranges)
     linear.split()
-    offset, left, digits, step = linear.expressions[0], list(linear.nests[0]), [], 1
+    (offset, *values), left, digits, step = linear.expressions, list(linear.nests[0]), [], 1
     while digit := next((axis for axis in left if indices.stride(offset, axis[0]) == step), None):
         left.remove(digit)
         digits.insert(0, digit)
         offset, step = offset - digit[0] * step, step * digit[1]
     whole = not left and offset == 0 and step == nn.type_of(read.tensor).count and step != 0
-    return _Inverse(tuple(digits), linear.bindings) if whole else None
+    return _Inverse(tuple(digits), dict(zip(map(str, variables), values))) if whole else None
 
 
 def _writes(result: OpResult) -> list[WriteOp] | None:
@@ -71,9 +72,10 @@ def _writes(result: OpResult) -> list[WriteOp] | None:
     assert isinstance(kernel, MapOp)
     users = [use.operation for use in kernel.body.block.args[result.index].uses]
     writes = [op for op in users if isinstance(op, WriteOp)]
-    looks_up = any(isinstance(op, loop.LetOp) for op in kernel.walk()) and not is_flat(kernel)
-    rewrites = looks_up and any(isinstance(op, loop.ForOp | loop.WhenOp) for op in kernel.walk())
-    return writes if len(writes) == len(users) and kernel.initial is None and not rewrites and writes else None
+    if not writes or len(writes) != len(users) or kernel.initial is not None:
+        return None
+    has_control = any(isinstance(op, loop.ForOp | loop.WhenOp) for op in kernel.walk())
+    return None if has_control and loop.looked_up_in(kernel) else writes
 
 
 def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int]) -> None:
@@ -89,7 +91,7 @@ def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int]) -> None:
         writes, inverse = _writes(result), _invert(consumer, own[0])
         if writes is None or inverse is None or any(isinstance(u.operation, loop.JoinOp) for u in result.uses):
             continue
-        if arithmetic(producer) + len(writes) * arithmetic(consumer) > 2 * LARGEST_BODY:
+        if arithmetic(producer.walk()) + len(writes) * arithmetic(consumer.body.ops) > 2 * LARGEST_BODY:
             continue
         if _stays_contiguous(producer, consumer, writes[0], inverse) and _bring_together(producer, consumer, order):
             _fuse(producer, consumer, result, writes, inverse, order)
@@ -104,10 +106,11 @@ def _stays_contiguous(producer: MapOp, consumer: MapOp, write: WriteOp, inverse:
     if lanes is None or sizes.at_most(lanes[1], 4):
         return True
     bindings = inverse.at(write, ranges)
+    looked_up = loop.ranges_in(consumer).extents.keys() - bindings.keys()
     for access in consumer.body.ops:
         if isinstance(access, loop.AccessOp) and not isinstance(access.tensor.owner, nn.ConstantOp):
-            if not sizes.symbols_of(access.index) & loop.ranges_in(consumer).extents.keys() <= bindings.keys():
-                continue  # looked up, wherever it runs
+            if looked_up & sizes.symbols_of(access.index):
+                continue  # scattered, wherever it runs
             linear = Reindexing([(lanes,)], [ranges.simplify(sizes.substitute(access.offset, bindings))], ranges)
             linear.split(lambda variable, inner: sizes.split_multiples(inner, 16)[1] == 0)
             if indices.stride(linear.expressions[0], linear.nests[0][-1][0]) not in (0, 1):

@@ -4,37 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ...dialects import loop, nn, simd
+from ...dialects import loop, nn
 from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
 from ...support import indices, sizes
 from ...support.sizes import Size
 from .axes import Reindexing
+from .bodies import LARGEST_BODY, arithmetic, is_flat, note_fused, reads_of
 
-LARGEST_BODY = 160  # ops; past this, fusing saves little and compiles slowly
 _CHEAP_BODY = 3  # arithmetic ops that are worth doing twice to save a trip through memory
 
 
-def reads_of(tensor: SSAValue) -> dict[MapOp, list[ReadOp]] | None:
-    """The reads in each map, unless something else uses the tensor too."""
-    found: dict[MapOp, list[ReadOp]] = {}
-    for use in tensor.uses:
-        if not isinstance(read := use.operation, ReadOp) or (kernel := loop.map_of(read)) is None:
-            return None
-        found.setdefault(kernel, []).append(read)
-    return found
-
-
-def is_flat(kernel: MapOp) -> bool:
-    return kernel.initial is None and not any(op.regions for op in kernel.body.ops)
-
-
-def defining_write(kernel: MapOp) -> WriteOp | None:
+def _defining_write(kernel: MapOp) -> WriteOp | None:
     """The write, if the map does no more than give each element of one tensor by a formula without loops."""
     write = kernel.body.block.last_op
     if len(kernel.results) != 1 or not isinstance(write, WriteOp) or not write.tensor.has_one_use():
@@ -43,12 +30,12 @@ def defining_write(kernel: MapOp) -> WriteOp | None:
     return write if is_flat(kernel) and tuple(own) == kernel.axes else None
 
 
-def arithmetic(kernel: MapOp) -> int:
-    return sum(isinstance(op, simd.ComputeOp | simd.FmaOp) for op in kernel.walk())
+class _Reader:
+    """A map that producers go into. Its figures are kept up to date, since a walk for each would be quadratic."""
 
-
-def note_fused(kernel: MapOp, first: MapOp, second: MapOp) -> None:
-    kernel.nodes = tuple(dict.fromkeys(first.nodes + second.nodes))
+    def __init__(self, kernel: MapOp) -> None:
+        self.kernel, self.is_flat = kernel, is_flat(kernel)
+        self.ranges, self.work = loop.ranges_in(kernel), arithmetic(kernel.walk())
 
 
 @dataclass(frozen=True)
@@ -62,41 +49,37 @@ class FuseProducers(ModulePass):
     into_loops: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        reader_of = cache(_Reader)
         for kernel in reversed(list(loop.maps_of(op))):
-            write = defining_write(kernel)
-            readers = None if write is None else reads_of(kernel.results[0])
-            if write is not None and readers is not None and self._pays(kernel, write, readers):
+            if (write := _defining_write(kernel)) is None or (found := reads_of(kernel.results[0])) is None:
+                continue
+            readers = {reader_of(reader): reads for reader, reads in found.items()}
+            if self._pays(kernel, write, readers):
                 for reader, reads in readers.items():
                     _inline(kernel, write, reader, reads)
                 kernel.detach()
                 kernel.erase()
 
-    def _pays(self, kernel: MapOp, write: WriteOp, readers: dict[MapOp, list[ReadOp]]) -> bool:
-        sources = [op for op in kernel.body.ops if isinstance(op, ReadOp | loop.LetOp)]
-        work, is_view = arithmetic(kernel), len(sources) <= 1
-        is_view = is_view and (not work or not sources)
-        for reader, reads in readers.items():
-            repeated = any(_is_repeated(read) for read in reads)
-            if is_view:
-                if (
-                    (repeated or len({read.parent for read in reads}) > 1)
-                    and sources
-                    and not all(_stays_regular(kernel, write, read) for read in reads)
-                ):
-                    return False
-                continue
-            distinct = len({(read.index, read.parent) for read in reads})
-            if len(readers) > 1 or repeated or reader.parent is not kernel.parent:
-                return False
-            if (distinct > 1 and work > _CHEAP_BODY) or not (self.into_loops or is_flat(reader)):
-                return False
-            if distinct > 1 and sources and not all(_stays_regular(kernel, write, read) for read in reads):
-                return False
-            if work * distinct + arithmetic(reader) > LARGEST_BODY or _is_partial(kernel, reader, reads):
-                return False
-            if not self.into_loops and not all(_keeps_order(read, reader) for read in reads) and work > _CHEAP_BODY:
-                return False
-        return True
+    def _pays(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> bool:
+        sources = sum(isinstance(op, ReadOp | loop.LetOp) for op in kernel.body.ops)
+        work = arithmetic(kernel.body.ops)
+        if not sources or not readers:
+            return True
+        if sources == 1 and not work:  # a view
+            reused = (pair for pair in readers.items() if _is_reused(pair[1]))
+            return all(_stays_regular(kernel, write, reader, read) for reader, reads in reused for read in reads)
+        if len(readers) > 1:
+            return False
+        ((reader, reads),) = readers.items()
+        if reader.kernel.parent is not kernel.parent or not (self.into_loops or reader.is_flat):
+            return False
+        copies = len({(read.index, read.parent) for read in reads})
+        if work * copies + reader.work > LARGEST_BODY or any(map(_is_repeated, reads)):
+            return False
+        if work > _CHEAP_BODY:
+            is_in_order = self.into_loops or all(_keeps_order(read, reader.kernel) for read in reads)
+            return copies == 1 and is_in_order and not _is_partial(reader.kernel, reads)
+        return copies == 1 or all(_stays_regular(kernel, write, reader, read) for read in reads)
 
 
 def _around(read: Operation) -> list[tuple[sizes.Expr, Size]]:
@@ -115,10 +98,14 @@ def _is_repeated(read: ReadOp) -> bool:
     return trips != count and (sliding or any(str(variable) not in used for variable, _ in axes))
 
 
-def _is_partial(kernel: MapOp, reader: MapOp, reads: Sequence[ReadOp]) -> bool:
+def _is_reused(reads: Sequence[ReadOp]) -> bool:
+    return len({read.parent for read in reads}) > 1 or any(map(_is_repeated, reads))
+
+
+def _is_partial(reader: MapOp, reads: Sequence[ReadOp]) -> bool:
     """Whether the reader skips through the last axis, which would leave the formula without whole vectors."""
     last = reads[0].index[-1] if reads[0].index else 0
-    return arithmetic(kernel) > _CHEAP_BODY and bool(loop.looked_up_in(reader) & sizes.symbols_of(last))
+    return bool(loop.looked_up_in(reader) & sizes.symbols_of(last))
 
 
 def _keeps_order(read: ReadOp, reader: MapOp) -> bool:
@@ -126,23 +113,19 @@ def _keeps_order(read: ReadOp, reader: MapOp) -> bool:
     return not reader.axes or indices.stride(read.offset, reader.axes[-1][0]) == 1
 
 
-def _stays_regular(view: MapOp, write: WriteOp, read: ReadOp) -> bool:
+def _stays_regular(view: MapOp, write: WriteOp, reader: _Reader, read: ReadOp) -> bool:
     """Whether a loop that reads elements many times can take them through the view as fast as from a copy."""
-    reader = loop.map_of(read)
-    assert reader is not None
-    if is_flat(reader):
-        return True
-    ranges = loop.ranges_in(reader)
     source = next((op for op in view.body.ops if isinstance(op, ReadOp)), None)
-    if source is None:
+    if reader.is_flat or source is None:
         return True
+    ranges, outer = reader.ranges, reader.kernel.axes
     offset = ranges.simplify(sizes.substitute(source.offset, _bindings(write, read, ranges)))
     inner = [op.axes for op in loop.enclosing(read) if isinstance(op, loop.ReduceOp)]
     linear = Reindexing(inner, [offset], ranges)
     linear.split()
     if any(indices.stride(linear.expressions[0], variable) is None for axes in linear.nests for variable, _ in axes):
         return False
-    if reader.axes and indices.mentions(read.offset, lanes := reader.axes[-1][0]):
+    if outer and indices.mentions(read.offset, lanes := outer[-1][0]):
         return indices.stride(offset, lanes) in (0, 1, indices.stride(read.offset, lanes))
     # A dot product of integers needs its terms side by side, and anything else would rather have them near.
     last = linear.nests[0][-1][0] if linear.nests else None
@@ -160,14 +143,16 @@ class _Inliner(Copier):
         self.result: Scalar = self.values[op.value]
 
 
-def _inline(kernel: MapOp, write: WriteOp, reader: MapOp, reads: list[ReadOp]) -> None:
-    ranges, made = loop.ranges_in(reader), {}
-    for read in reads if len(reads) == 1 else [op for op in reader.walk() if op in reads]:
+def _inline(kernel: MapOp, write: WriteOp, reader: _Reader, reads: list[ReadOp]) -> None:
+    made = {}
+    for read in reads if len(reads) == 1 else [op for op in reader.kernel.walk() if op in reads]:
         assert isinstance(read, ReadOp) and read.parent is not None
         if (key := (read.offset, read.parent)) not in made:
-            inliner = _Inliner(Body(read.parent, read, ranges), _bindings(write, read, ranges))
+            body = Body(read.parent, read, reader.ranges)
+            inliner = _Inliner(body, _bindings(write, read, reader.ranges))
             inliner.copy_block(kernel.body.block)
             made[key] = inliner.result.ssa
+            reader.work += arithmetic(value.ssa.owner for value in body.known.values())
         read.result.replace_all_uses_with(made[key])
         read.parent.erase_op(read)
-    note_fused(reader, kernel, reader)
+    note_fused(reader.kernel, kernel, reader.kernel)
