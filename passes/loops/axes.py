@@ -11,11 +11,10 @@ from ...support.sizes import Expr, Size
 
 
 class Reindexing:
-    """Nests of axes with the expressions that depend on them. `bindings` gives each first variable as it now is."""
+    """Nests of axes with the expressions that depend on them."""
 
     def __init__(self, nests: Sequence[Axes], expressions: Sequence[Size], others: Ranges) -> None:
         self.nests, self.expressions = [list(axes) for axes in nests], list(expressions)
-        self.bindings: dict[str, Size] = {str(variable): variable for axes in nests for variable, _ in axes}
         self.ranges = Ranges()
         self.ranges.extents = dict(others.extents)
         for axes in nests:
@@ -30,7 +29,6 @@ class Reindexing:
     def _substitute(self, values: dict[str, Size]) -> None:
         change = lambda size: self.ranges.simplify(sizes.substitute(size, values))
         self.expressions = [change(size) for size in self.expressions]
-        self.bindings = {name: sizes.substitute(value, values) for name, value in self.bindings.items()}
 
     def split(self, allowed: Callable[[Expr, Size], bool] = lambda variable, inner: True) -> None:
         """Splits each axis that a division or a remainder cuts evenly, which makes those indices linear."""
@@ -67,5 +65,5 @@ class Reindexing:
                 in_step = all(a is not None and b is not None and a == b * extent for a, b in steps)
                 if in_step and self._is_rectangular(extent * outer_extent):
                     axes[position - 1 : position + 1] = [merged := self._variable(outer_extent * extent)]
-                    # Exact for every expression above, and free of divisions.
+                    # Free of divisions, but exact only for the expressions as they now stand, which are linear.
                     self._substitute({str(outer): 0, str(inner): merged[0]})

@@ -64,8 +64,8 @@ def expressions_of(op: Operation) -> Sequence[Size]:
 def _normalized(kernel: MapOp) -> MapOp:
     ranges = loop.ranges_in(kernel)
     nests = [op for op in kernel.walk() if isinstance(op, MapOp | loop.ReduceOp | loop.EachOp)]
-    expressions = {ranges.simplify(size): None for op in kernel.walk() for size in expressions_of(op)}
-    plan = Reindexing([nest.axes for nest in nests], list(expressions), ranges)
+    expressions = list(dict.fromkeys(size for op in kernel.walk() for size in expressions_of(op)))
+    plan = Reindexing([nest.axes for nest in nests], [*map(ranges.simplify, expressions)], ranges)
     # The innermost axis of a reduction's result will fill the vectors, so it is not cut into short pieces.
     whole = kernel.axes[-1][0] if kernel.axes and any(isinstance(op, loop.ReduceOp) for op in nests) else None
     # Where each point has memory of its own to work in, a division more or less is nothing.
@@ -75,7 +75,7 @@ def _normalized(kernel: MapOp) -> MapOp:
     axes: dict[loop.NestOp, list[tuple[Expr, Size]]] = dict(zip(nests, plan.nests))
     body = MapBuilder([extent for _, extent in axes[kernel]], kernel.result_types)
     copier = _Normalizer(body, {}, dict(zip(kernel.body.block.args, body.outputs)))
-    copier.plan, copier.axes = plan, axes
+    copier.axes, copier.reindexed = axes, dict(zip(expressions, plan.expressions))
     copier.bind(kernel, body.point)
     if kernel.trips != 0:
         copier.copy_block(kernel.body.block)
@@ -83,20 +83,18 @@ def _normalized(kernel: MapOp) -> MapOp:
 
 
 class _Normalizer(Copier):
-    plan: Reindexing
     axes: dict[loop.NestOp, list[tuple[Expr, Size]]]
+    reindexed: dict[Size, Size]  # each expression of the map, in terms of those axes
 
     def size(self, size: Size) -> Size:
-        return super().size(self.plan.ranges.simplify(size))
+        return super().size(self.reindexed.get(size, size))
 
     def extents(self, op: loop.NestOp) -> list[Size]:
         return [self.size(extent) for _, extent in self.axes.get(op, op.axes)]
 
     def bind(self, op: loop.NestOp, index: Sequence[Size]) -> None:
-        if op not in self.axes:
-            return super().bind(op, index)
-        values = {str(variable): item for (variable, _), item in zip(self.axes[op], index, strict=True)}
-        self.bindings |= {str(old): sizes.substitute(self.plan.bindings[str(old)], values) for old, _ in op.axes}
+        names = (str(variable) for variable, _ in self.axes.get(op, op.axes))
+        self.bindings.update(zip(names, index, strict=True))
 
     def copy_read(self, op: ReadOp) -> Scalar:
         return self.body.read(self.tensor(op.tensor), [self.size(op.offset)])
