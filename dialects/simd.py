@@ -16,6 +16,7 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 
 from ..support import dtypes, sizes
 from ..support.dtypes import DType
+from ..support.errors import UnsupportedError
 from ..support.sizes import Expr, Size
 from . import nn
 from .attributes import ShapedType, TensorType
@@ -23,6 +24,7 @@ from .base import SHORT_TYPES, Op, OpList, expect, param
 
 ROW, LANE = sizes.symbol("row"), sizes.symbol("lane")
 Tile = tuple[int, int]  # rows and lanes
+_NARROW = dtypes.HALVES | dtypes.STORAGE_ONLY
 OPS = OpList()
 simd_op = OPS.define
 
@@ -130,15 +132,15 @@ class ComputeOp(Op):
 
 def _compute_op(meaning: type[nn.ElementwiseOp]) -> type[ComputeOp]:
     function = meaning.name.removeprefix("nn.")
-    members = {"name": f"simd.{function}", "MEANING": meaning, "FUNCTION": function, "__doc__": meaning.__doc__}
-    members["__doc__"] = (meaning.__doc__ or "").split("\n")[0]
-    return simd_op(
-        type(
-            meaning.__name__,
-            (ComputeOp,),
-            members | {"__module__": __name__, "__annotations__": ComputeOp.__annotations__},
-        )
-    )
+    members = {
+        "name": f"simd.{function}",
+        "MEANING": meaning,
+        "FUNCTION": function,
+        "__doc__": (meaning.__doc__ or "").split("\n")[0],
+        "__module__": __name__,
+        "__annotations__": ComputeOp.__annotations__,
+    }
+    return simd_op(type(meaning.__name__, (ComputeOp,), members))
 
 
 _FUNCTIONS = """neg abs sign floor ceil round sqrt exp expm1 log log1p erf sigmoid sin sinh asin asinh cos cosh acos
@@ -146,6 +148,17 @@ acosh tan tanh atan atanh not add sub mul div rem mod pow atan2 min max and or x
 cast bitcast"""
 _MEANINGS: dict[str, Any] = {op.name: op for op in nn.DIALECT.operations}
 COMPUTE = {function: _compute_op(_MEANINGS[f"nn.{function}"]) for function in _FUNCTIONS.split()}
+
+
+def refuse_narrow(function: str, source: DType, result: DType) -> None:
+    """Back ends hold a narrow type as its bits. `legalize` leaves no arithmetic on one, but a later pass may add it."""
+    if function in ("select", "bitcast") or _NARROW.isdisjoint((source, result)):
+        return
+    if function != "cast" or {source, result} - dtypes.HALVES != {dtypes.F32}:
+        name = dtypes.NAMES[source if source in _NARROW else result]
+        raise UnsupportedError(
+            f"a kernel cannot compute simd.{function} with {name}", "compute in f32, or add the op before 'legalize'"
+        )
 
 
 class AccumulateOp(Op):

@@ -8,13 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...dialects.simd import refuse_narrow
 from ...support import dtypes
 from ...support.dtypes import BOOL, F16, I16, DType
+from ...support.errors import UnsupportedError
 from ...support.targets import Cpu
 from .text import Function, Value, constant, element_type, mangled, vector_type
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_OPCODES |= {"equal": "fcmp oeq", "less": "fcmp olt", "less_equal": "fcmp ole"}
+_COMPARISONS = {"less": "lt", "less_equal": "le"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "floor": "floor", "ceil": "ceil", "round": "rint", "sqrt": "sqrt"}
 
 
@@ -27,10 +30,11 @@ def _is_constant(value: Value) -> bool:
 
 
 def compute(code: Function, function: str, operands: Sequence[Value], source: DType, result: DType) -> Value:
+    refuse_narrow(function, source, result)
     if function == "select":
         return code.select(*operands)
     if function == "cast":
-        return _cast(code, operands[0], source, result)
+        return operands[0] if source == result else _cast(code, operands[0], source, result)
     if function == "bitcast":
         same = operands[0].element == element_type(result)
         return operands[0] if same else code.convert("bitcast", operands[0], element_type(result))
@@ -78,29 +82,35 @@ def _library_call(code: Function, function: str, operands: Sequence[Value]) -> V
 def _integer(code: Function, function: str, signed: bool, a: Value, b: Value | None = None) -> Value:
     sign, bits = "s" if signed else "u", int(a.element[1:])
     if b is None:
-        if function == "abs":
-            return code.intrinsic("abs", a, constant(0, "i1")) if signed else a
-        if function == "sign":
-            return code.intrinsic(
-                f"{sign}min", code.intrinsic("smax", a, _filled(-1, a)) if signed else a, _filled(1, a)
-            )
-        return code.binary("sub", _filled(0, a), a) if function == "neg" else code.binary("xor", a, -1)
-    if function in ("equal", "less", "less_equal"):
-        return code.binary(
-            {"equal": "icmp eq", "less": f"icmp {sign}lt", "less_equal": f"icmp {sign}le"}[function], a, b
-        )
+        return _unary_integer(code, function, signed, a)
+    if function in ("add", "sub", "mul", "and", "or", "xor"):
+        return code.binary(function, a, b)
+    if function == "equal":
+        return code.binary("icmp eq", a, b)
+    if function in _COMPARISONS:
+        return code.binary(f"icmp {sign}{_COMPARISONS[function]}", a, b)
+    if function in ("min", "max") and bits == 1:
+        return code.binary("and" if function == "min" else "or", a, b)
     if function in ("min", "max"):
-        return (
-            code.binary("and" if function == "min" else "or", a, b)
-            if bits == 1
-            else code.intrinsic(sign + function, a, b)
-        )
+        return code.intrinsic(sign + function, a, b)
     if function == "shr" and signed:
         return code.binary("ashr", a, code.intrinsic("umin", b, _filled(bits - 1, b)))
     if function in ("shl", "shr"):
         shifted = code.binary("shl" if function == "shl" else "lshr", a, b)
         return code.select(code.binary("icmp ult", b, bits), shifted, _filled(0, a))
-    return _divide(code, function, sign, a, b) if function in ("div", "rem", "mod") else code.binary(function, a, b)
+    if function in ("div", "rem", "mod"):
+        return _divide(code, function, sign, a, b)
+    raise UnsupportedError(f"a CPU has no simd.{function} of integers", f"use nn.{function}, which is spelled out")
+
+
+def _unary_integer(code: Function, function: str, signed: bool, a: Value) -> Value:
+    if function == "abs":
+        return code.intrinsic("abs", a, constant(0, "i1")) if signed else a
+    if function == "sign" and signed:
+        return code.intrinsic("smin", code.intrinsic("smax", a, _filled(-1, a)), _filled(1, a))
+    if function == "sign":
+        return code.intrinsic("umin", a, _filled(1, a))
+    return code.binary("sub", _filled(0, a), a) if function == "neg" else code.binary("xor", a, -1)
 
 
 def _divide(code: Function, function: str, sign: str, a: Value, b: Value) -> Value:
@@ -112,10 +122,9 @@ def _divide(code: Function, function: str, sign: str, a: Value, b: Value) -> Val
     rest = code.binary(f"{sign}rem", a, safe)
     if function == "rem" or sign == "u":
         return rest
-    differ = code.binary(
-        "and", code.binary("icmp slt", code.binary("xor", rest, b), 0), code.binary("icmp ne", rest, 0)
-    )
-    return code.select(differ, code.binary("add", rest, b), rest)
+    signs_differ = code.binary("icmp slt", code.binary("xor", rest, b), 0)
+    moves = code.binary("and", signs_differ, code.binary("icmp ne", rest, 0))
+    return code.select(moves, code.binary("add", rest, b), rest)
 
 
 def _cast(code: Function, a: Value, source: DType, result: DType) -> Value:

@@ -163,14 +163,17 @@ class _Emitter:
 
     def _compute(self, op: simd.ComputeOp | simd.FmaOp, row: int, chunk: Chunk) -> str:
         operands, kind = [self._at(v, row, chunk) for v in op.operands], Kind(dtype_of(op.operands[-1]), chunk.width)
-        if isinstance(op, simd.ComputeOp) and op.FUNCTION == "select" and tile_of(op.operands[0])[1] == 1:
+        function = op.FUNCTION if isinstance(op, simd.ComputeOp) else "fma"
+        simd.refuse_narrow(function, kind.dtype, op.result.type.dtype)
+        if function == "select" and tile_of(op.operands[0])[1] == 1:
             return f"{self._lane(op.operands[0], row, 0)} ? {operands[1]} : {operands[2]}"
-        if isinstance(op, simd.FmaOp):
+        if function == "fma":
             return arithmetic.multiply_add(self.helpers, operands, kind)
-        return arithmetic.compute(self.helpers, op.FUNCTION, operands, kind, kind.of(op.result.type.dtype))
+        return arithmetic.compute(self.helpers, function, operands, kind, kind.of(op.result.type.dtype))
 
     def _fold(self, op: simd.FoldOp, row: int) -> str:
         dtype, scalars = op.result.type.dtype, []
+        simd.refuse_narrow(op.kind, dtype, dtype)
 
         def combine(a: str, b: str, width: int) -> str:
             kind = Kind(dtype, width)
@@ -207,6 +210,11 @@ class _Emitter:
         return Run(self.indexer, self.memories[op.buffer], chunk.width, offset, is_contiguous, real)
 
     def _declare_memory(self, value: SSAValue, space: str) -> None:
+        if not sizes.is_static(nn.shape_of(value)):
+            raise UnsupportedError(
+                f"the kernel '{self.kernel.symbol}' has {space} memory of open size, which a device cannot provide",
+                "fix the sizes with shapes=, or choose the target 'cpu'",
+            )
         dtype, count = dtype_of(value), max(math.prod(sizes.static(nn.shape_of(value))), 1)
         name = f"{'shared' if space == 'local' else 'own'}{len(self.memories)}"
         self.memories[value] = Memory(name, space, dtype)

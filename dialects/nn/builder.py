@@ -18,7 +18,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...support import sizes
-from ...support.dtypes import BOOL, I64, DType, is_float
+from ...support.dtypes import BOOL, I64, DType, is_float, is_integer
 from ...support.sizes import Expr, Shape, Size
 from .. import program
 from ..attributes import ShapedType, TensorType
@@ -416,7 +416,9 @@ class Value:
     def mean(self, axes: Iterable[int], keep: bool = True) -> Value:
         axes = sorted({self.axis(axis) for axis in axes})
         count = sizes.product(self.shape[axis] for axis in axes)
-        return (self.widened().reduce("add", axes, keep) / count).cast(self.dtype)
+        # The mean of narrow integers fits their type even where their sum and their number do not.
+        wide = self.cast(I64) if is_integer(self.dtype) and self.dtype.itemsize < 8 else self.widened()
+        return (wide.reduce("add", axes, keep) / count).cast(self.dtype)
 
     def as_condition(self) -> Value:
         """The one element, as a boolean scalar."""

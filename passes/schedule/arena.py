@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import host, program
 from ...dialects.attributes import Param
+from ...support import sizes
 
 ALIGNMENT = 64
 _LARGEST = 1 << 32  # bytes; a larger buffer comes from the heap, so that a branch that is never taken costs nothing
@@ -38,8 +39,8 @@ class PlanArena(ModulePass):
         lives = []
         for free in (inner for inner in times if isinstance(inner, host.FreeOp)):
             alloc = free.buffer.owner
-            if isinstance(alloc, host.AllocOp) and isinstance(count := alloc.result.type.count, int):
-                size = -(-count * alloc.result.type.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+            if isinstance(alloc, host.AllocOp) and sizes.is_static((kind := alloc.result.type).shape):
+                size = -(-sizes.fixed(kind.count) * kind.dtype.itemsize // ALIGNMENT) * ALIGNMENT
                 if size <= _LARGEST:
                     lives.append(_Life(alloc, times[alloc], times[free], size))
                     free.detach()

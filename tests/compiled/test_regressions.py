@@ -2,8 +2,10 @@
 
 import lowerdeck
 import numpy as np
+import onnx.parser
 import pytest
 import targets
+from ir import function, in_map
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.passes.pipeline import pipeline
@@ -27,6 +29,10 @@ CASES = {
         tensor(np.int32, "n", 3, 11, 1, 3),
         tensor(np.int32, 1, 3, 1, 1, 6),
     ),
+    "an empty tensor of open shape": (
+        lambda graph, x: x.apply(nn.ArgReduceOp, kind="max", axis=2).reduce("max", [1]),
+        tensor(F32, "n", 0, 5),
+    ),
 }
 
 
@@ -45,5 +51,68 @@ def test_case_scheduled_for_two_avx2_cores(case):
 def test_a_huge_angle_leaves_its_neighbours_alone(target):
     x = np.tile(F32([0.0026, 1e10, 0.3, 1e-3, 0.01, 0.1, 2, 3e38]), 192)
     module = module_of(lambda graph, x: [x.apply(kind) for kind in (nn.SinOp, nn.CosOp, nn.TanOp)], tensor(F32, x.size))
-    for got, function in zip(lowerdeck.compile(module, target=target)(x), (np.sin, np.cos, np.tan)):
-        np.testing.assert_allclose(got, function(x.astype(np.float64)), rtol=2e-6)
+    for got, exact in zip(lowerdeck.compile(module, target=target)(x), (np.sin, np.cos, np.tan)):
+        np.testing.assert_allclose(got, exact(x.astype(np.float64)), rtol=2e-6)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+def test_a_mean_of_more_integers_than_their_type_can_count_or_sum(dtype, target):
+    x = np.iinfo(dtype).max - np.arange(600).reshape(2, 300) % 7
+    model = lowerdeck.compile(module_of(lambda graph, x: x.mean([1], keep=False), tensor(dtype, 2, 300)), target)
+    np.testing.assert_array_equal(model(x.astype(dtype)), (x.sum(1) // 300).astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+@pytest.mark.parametrize(("base", "power", "huge"), [("float", "int32", 2**24), ("double", "int64", 2**60)])
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_a_huge_odd_power_keeps_the_sign(base, power, huge, is_constant, target):
+    powers = [huge + 1, huge + 2, -huge - 1]
+    n = f"{power}[3] n"
+    inputs, constants = ("", f"<{n} = {{{str(powers)[1:-1]}}}>") if is_constant else (f", {n}", "")
+    text = f"g ({base}[5, 1] x{inputs}) => ({base}[5, 3] y) {constants} {{ y = Pow(x, n) }}"
+    model = lowerdeck.compile(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 15]> {text}'), target)
+    x = np.array([[-1], [-2], [-0.0], [0], [1]], model.inputs[0].dtype)
+    got = model(x) if is_constant else model(x, np.array(powers, power))
+    want = [[-1, 1, -1], [-np.inf, np.inf, -0.0], [-0.0, 0, -np.inf], [0, 0, np.inf], [1, 1, 1]]
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got), np.signbit(want))
+
+
+@pytest.mark.parametrize("target", targets.COMPILED)
+@pytest.mark.parametrize(
+    ("op", "source", "result"),
+    [
+        ("simd.exp %a", "f16", "f16"),
+        ("simd.pow %a, %a", "bf16", "bf16"),
+        ("simd.add %a, %a", "i4", "i4"),
+        ("simd.cast %a", "i4", "i32"),
+        ("simd.pow %a, %a", "i32", "i32"),
+    ],
+)
+def test_what_only_an_earlier_phase_can_spell_out_is_refused(op, source, result, target):
+    body = f"%a = loop.read %x[i0] : {source}\n%v = {op} : {result}\nloop.write %out[i0], %v"
+    kernel = in_map(body, result=f"4x{result}")
+    module = function({"x": f"4x{source}"}, kernel, f"4x{result}", attributes='lowerdeck.phase = "loops"')
+    with pytest.raises(lowerdeck.UnsupportedError, match=op.split()[0]):
+        lowerdeck.compile(module, target)
+
+
+def test_local_memory_of_open_size_is_refused_on_a_device():
+    body = """%own = loop.local : tensor<{n}xf32>
+    %a = loop.read %x[i0] : f32
+    loop.write %own[i0], %a
+    %b = loop.read %own[i0] : f32
+    loop.write %out[i0], %b"""
+    kernel = in_map(body, "i0 < n", "{n}xf32")
+    module = function({"x": "{n}xf32"}, kernel, "{n}xf32", attributes='lowerdeck.phase = "loops"')
+    with pytest.raises(lowerdeck.UnsupportedError, match="memory of open size"):
+        lowerdeck.compile(module, "opencl")
+
+
+@pytest.mark.parametrize("target", targets.COMPILED)
+@pytest.mark.parametrize(("before", "after"), [((6, 2, 18), (18, 12)), ((4, 3, 10), (15, 8)), ((2, 3, 8), (12, 4))])
+def test_axes_merge_where_only_a_split_made_the_offset_linear(before, after, target):
+    module = module_of(lambda graph, x, y: (-x).reshape(after) + y, tensor(F32, *before), tensor(F32, *after))
+    x = np.arange(np.prod(before), dtype=F32).reshape(before)
+    np.testing.assert_array_equal(lowerdeck.compile(module, target)(x, np.ones(after, F32)), 1 - x.reshape(after))

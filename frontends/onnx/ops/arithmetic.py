@@ -129,7 +129,18 @@ def power(graph: Graph, node: Node) -> Value:
         common = F64 if exponent.dtype == F64 else base.widened().dtype
     else:
         common = F64 if dtypes.is_float(exponent.dtype) else I64
-    return (base.cast(common) ** exponent.cast(common)).cast(base.dtype)
+    result = base.cast(common) ** exponent.cast(common)
+    if dtypes.is_float(base.dtype) and _may_lose_parity(exponent):
+        is_negative = (base.cast(common) < 0) | (1 / base.cast(common) < 0)  # the second is for -0
+        result = graph.select(is_negative & (exponent & 1).equal(1), -abs(result), result)
+    return result.cast(base.dtype)
+
+
+def _may_lose_parity(exponent: Value) -> bool:
+    """Every float32 beyond 2²⁴ is even."""
+    if not dtypes.is_integer(exponent.dtype) or exponent.dtype.itemsize < 4:
+        return False
+    return exponent.array is None or bool((np.abs(exponent.array.astype(F64)) > 2**24).any())
 
 
 @converter("BitShift")
