@@ -171,14 +171,19 @@ class TileVectorizer(Vectorizer):
         """Each use of this panel fetches its share of the next, so that memory and arithmetic overlap throughout."""
         if self.passes is None or self.passes[1] == 1:
             return
-        turn, turns = self.passes[0], self.passes[1] if isinstance(self.passes[1], int) else 8
+        (turn, turns), line = self.passes, _LINE_BYTES // dtype_of(weights).itemsize
         summed = {self.bindings[str(variable)] for variable, _ in self._reduction.axes}
         inner = [(variable, extent) for variable, extent in axes if variable in summed]
         within = indices.flatten([variable for variable, _ in inner], tuple(extent for _, extent in inner))
-        steps, share = math.prod(extent for _, extent in inner), math.ceil(pitch / turns)
+        steps, share = math.prod(extent for _, extent in inner), sizes.ceildiv(pitch, turns)
         start = (step - within + steps) * pitch + (turn * steps + within) * share
-        for line in range(0, share, _LINE_BYTES // dtype_of(weights).itemsize):
-            self.body.add(simd.PrefetchOp.make([weights], index=(start + line,)))
+        if isinstance(share, int):
+            places: list[Size] = [*range(0, share, line)]
+        else:  # enough for as few as two passes
+            count = math.ceil(pitch / 2 / line)
+            places = [share * at // count for at in range(count)]
+        for place in places:
+            self.body.add(simd.PrefetchOp.make([weights], index=(start + place,)))
 
     def copy_reduce(self, op: loop.ReduceOp) -> Scalar:
         product = _integer_product(op)
