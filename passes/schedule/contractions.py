@@ -16,12 +16,12 @@ from ...support import indices, sizes
 from ...support.dtypes import I8, I16, I32, DType
 from ...support.sizes import Expr, Size
 from .packing import packed
+from .streams import LINE_BYTES
 from .survey import cost_of
 from .tables import Panels
 from .vectorize import Vectorizer
 
 _PART = sizes.symbol("_part")  # which of the integers in one word
-_LINE_BYTES = 64
 _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, which compiles much faster
 
 
@@ -171,7 +171,7 @@ class TileVectorizer(Vectorizer):
         """Each use of this panel fetches its share of the next, so that memory and arithmetic overlap throughout."""
         if self.passes is None or self.passes[1] == 1:
             return
-        (turn, turns), line = self.passes, _LINE_BYTES // dtype_of(weights).itemsize
+        (turn, turns), line = self.passes, LINE_BYTES // dtype_of(weights).itemsize
         summed = {self.bindings[str(variable)] for variable, _ in self._reduction.axes}
         inner = [(variable, extent) for variable, extent in axes if variable in summed]
         within = indices.flatten([variable for variable, _ in inner], tuple(extent for _, extent in inner))

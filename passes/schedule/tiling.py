@@ -15,7 +15,7 @@ from ...dialects import loop, nn
 from ...dialects.attributes import Param
 from ...dialects.loop import Body, Copier, MapBuilder, MapOp
 from ...dialects.simd import LANE, ROW
-from ...support import sizes
+from ...support import indices, sizes
 from ...support.indices import Axes
 from ...support.sizes import Size
 from ...support.targets import Target
@@ -25,6 +25,7 @@ from .contractions import TileVectorizer
 from .outlining import OPERATIONS_KEY, TRAFFIC_KEY
 from .packing import release_unused
 from .plan import Plan, plan_for
+from .streams import Stream, streams_after
 from .survey import Survey, estimate
 from .tables import Panels, Tables
 from .vectorize import Setting, Vectorizer
@@ -70,6 +71,10 @@ def _tiled(kernel: MapOp, target: Target) -> tuple[MapOp, list[Panels]]:
     stages = {op: _Tiler(op, target, add_constant) for op in kernel.body.ops if isinstance(op, MapOp)}
     whole = None if stages else _Tiler(kernel, target, add_constant)
     tilers, repeats = ([whole], 1) if whole else (list(stages.values()), kernel.trips)
+    busiest = max(tilers, key=lambda tiler: estimate(tiler.cycles()))
+    import os
+    if not os.environ.get("NO") and busiest is not tilers[0] and busiest.survey.reduction is not None:
+        busiest.streams = list(streams_after(tilers[0].survey, target))
     largest = {str(op.symbol): op.extent - 1 for op in kernel.body.ops if stages and isinstance(op, loop.DefineOp)}
     cycles = repeats * sizes.substitute(sizes.total(tiler.cycles() for tiler in tilers), largest)
     operations = repeats * sizes.substitute(sizes.total(tiler.survey.operations for tiler in tilers), largest)
@@ -117,6 +122,7 @@ class _Tiler:
     def __init__(self, kernel: MapOp, target: Target, add_constant: Callable[[np.ndarray], OpResult]) -> None:
         self.kernel, self.threads, self.survey = kernel, target.threads, Survey(kernel)
         self.setting = Setting(self.survey, target.machine, add_constant)
+        self.streams: list[Stream] = []
         self._follow(plan_for(self.survey, target.machine), kernel.axes)
 
     def _follow(self, plan: Plan, axes: Axes) -> None:
@@ -148,7 +154,7 @@ class _Tiler:
 
     def emit(self, body: Body, values: dict[str, Size], tensors: dict[SSAValue, SSAValue]) -> None:
         """The loops that have no value yet."""
-        self.body, self.tensors = body, tensors
+        self.body, self.tensors, self.band = body, tensors, values
         self._loop([(name, extent) for name, extent in self.loops if name not in values], values)
 
     def shared_loops(self, tasks: Size) -> int:
@@ -169,6 +175,10 @@ class _Tiler:
             (name, extent), *inner = loops
             self.body.loop(extent, lambda counter: self._loop(inner, values | {name: counter}), prefix="i")
             return
+        names, extents = zip(*self.loops)
+        for stream in self.streams:
+            turn = indices.flatten([values[name] for name in names], extents)
+            stream.prefetch(self.body, self.band, turn, sizes.product(extents))
         tile = values["rows"] + values.get("block", 0) * dict(self.loops)["rows"]
         if self.row_blocks == 1:
             return self._rows(tile, values)
