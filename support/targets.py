@@ -73,8 +73,8 @@ class Cpu:
         return 1 << 20 if self.has("avx512bw") else 512 << 10
 
 
-def _platform(triple: str) -> tuple[str, bool]:
-    return triple.partition("-")[0], "linux" in triple
+def _platform(triple: str) -> tuple[str, list[str]]:
+    return triple.partition("-")[0], [system for system in ("linux", "apple", "windows") if system in triple]
 
 
 # Kernels have no use for the others, and a saved model should not be refused for the want of one.

@@ -72,8 +72,7 @@ def _tiled(kernel: MapOp, target: Target) -> tuple[MapOp, list[Panels]]:
     whole = None if stages else _Tiler(kernel, target, add_constant)
     tilers, repeats = ([whole], 1) if whole else (list(stages.values()), kernel.trips)
     busiest = max(tilers, key=lambda tiler: estimate(tiler.cycles()))
-    import os
-    if not os.environ.get("NO") and busiest is not tilers[0] and busiest.survey.reduction is not None:
+    if busiest is not tilers[0] and busiest.survey.reduction is not None:
         busiest.streams = list(streams_after(tilers[0].survey, target))
     largest = {str(op.symbol): op.extent - 1 for op in kernel.body.ops if stages and isinstance(op, loop.DefineOp)}
     cycles = repeats * sizes.substitute(sizes.total(tiler.cycles() for tiler in tilers), largest)
