@@ -2,8 +2,8 @@
 
     python benchmarks/open_sizes.py MODEL 1x128 10x128 1x1280 [--threads 2]
 
-Every input takes each shape in turn. The model is compiled once with its sizes open and once for each shape. All of those
-take turns, and a figure is the median call. Growth is against the first shape, beside that of the arithmetic.
+Every input takes each shape in turn. The model is compiled once with its sizes open and once for each shape. All of
+those take turns, and a figure is the median call. Growth is against the first shape, beside that of the arithmetic.
 """
 
 import argparse

@@ -6,7 +6,7 @@ The object has no global state. docs/ldk-format.md gives the contract of its `cr
 import ctypes
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -33,6 +33,7 @@ _DESTROY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 # All of memory from address 1 on. An array at an offset into this is made far sooner than one through ctypes.
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
+_NO_ARRAY = np.empty(0)  # stands for an output of open size, which the code allocates
 
 
 class Operand(NamedTuple):
@@ -143,6 +144,9 @@ class _Context:
         self.sizes = (ctypes.c_int64 * (FIRST_SIZE + len(program.symbols) + ranks))()
         tables = map(ctypes.addressof, (self.buffers, self.sizes))
         self.call = (ctypes.c_void_p * 6)(code.run, self.address, program.weights.ctypes.data, *tables, _DATA_OFFSET)
+        # Where the last call left its open outputs. Calls of one size mostly leave them in the same places.
+        self.places: object = None
+        self.views: list[tuple[int, np.ndarray]] = []
 
 
 _EXECUTABLES: "weakref.WeakSet[NativeExecutable]" = weakref.WeakSet()
@@ -167,9 +171,7 @@ class NativeExecutable:
         self.idle: list[_Context] = []
         self._code = _Code(program)
         self._call = self._code.call
-        self._made: list[tuple[Any, DType]] = [
-            (output.shape if output.is_fixed else (0,), output.dtype) for output in program.outputs
-        ]
+        self._made: list[Any] = [output.is_fixed and (output.shape, output.dtype) for output in program.outputs]
         self._open_outputs = [at for at, output in enumerate(program.outputs) if not output.is_fixed]
         places = {size: (at, axis) for at, kind in enumerate(program.inputs) for axis, size in enumerate(kind.shape)}
         self._open_sizes = [(slot, *places[symbol]) for slot, symbol in enumerate(program.symbols, FIRST_SIZE)]
@@ -181,7 +183,7 @@ class NativeExecutable:
         except IndexError:
             context = _Context(self._code, self.program, self.threads)
         try:
-            outputs = [np.empty(*kind) for kind in self._made]
+            outputs = [np.empty(*kind) if kind else _NO_ARRAY for kind in self._made]
             for slot, at, axis in self._open_sizes:
                 context.sizes[slot] = arguments[at].shape[axis]
             if status := self._call(context.call, [*arguments, *outputs]):
@@ -195,14 +197,19 @@ class NativeExecutable:
             self.idle.append(context)
 
     def _copy_open_outputs(self, context: _Context, outputs: list[np.ndarray]) -> None:
+        places = bytes(context.sizes), context.buffers[len(self.program.inputs) :]
+        if places != context.places:
+            context.views, context.places = list(self._open_views(context)), places
+        for at, view in context.views:
+            outputs[at] = view.copy()
+
+    def _open_views(self, context: _Context) -> Iterator[tuple[int, np.ndarray]]:
         slot = FIRST_SIZE + len(self.program.symbols)
         for at in self._open_outputs:
             dtype, declared = self.program.outputs[at]
             shape = context.sizes[slot : (slot := slot + len(declared))]
             address = context.buffers[len(self.program.inputs) + at]
-            outputs[at] = (
-                np.ndarray(shape, dtype, _MEMORY, address - 1).copy() if all(shape) else np.empty(shape, dtype)
-            )
+            yield at, np.ndarray(shape, dtype, _MEMORY, address - 1) if all(shape) else np.empty(shape, dtype)
 
     def timed(self, arguments: Sequence[Any]) -> np.ndarray:
         """For each launch, the nanoseconds that it took in one run and how often it ran. Not for concurrent use."""

@@ -11,7 +11,7 @@ from ...support import dtypes, sizes
 from ...support.sizes import Shape, Size
 from .lowering import Site, lowering
 
-# A float32 sum of more terms than this is taken in blocks, whose rounding errors do not pile up.
+# A float32 sum that may have more terms than this is taken in blocks, whose rounding errors do not pile up.
 _LONG_SUM, _BLOCK = 1 << 14, 1 << 10
 
 
@@ -36,14 +36,12 @@ def summed(body: Body, extents: Sequence[Size], term: Callable[..., Scalar]) -> 
     if len(long) > 1:
         cut = long[0] + 1
         return body.reduce("add", extents[:cut], lambda *a: body.reduce("add", extents[cut:], lambda *b: term(*a, *b)))
-    if not isinstance(count, int):
-        return body.reduce("add", extents, term)
 
     def block(start: Size, length: Size) -> Scalar:
         return body.reduce("add", [length], lambda k: term(*(start + k if n != 1 else 0 for n in extents)))
 
     total = body.reduce("add", [count // _BLOCK], lambda number: block(number * _BLOCK, _BLOCK))
-    return total + block(count - count % _BLOCK, count % _BLOCK) if count % _BLOCK else total
+    return total + block(count - count % _BLOCK, count % _BLOCK) if count % _BLOCK != 0 else total
 
 
 @lowering(nn.ReduceOp)

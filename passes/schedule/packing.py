@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import nn
 from ...support import indices, sizes
@@ -30,6 +31,12 @@ def packed(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]) ->
         offsets = indices.evaluate(offset, grid | {str(first): grid[str(first)][begin : begin + piece]})
         result[begin : begin + piece] = flat.take(offsets, mode="clip")
     return result
+
+
+def add_constant(kernel: Operation, array: np.ndarray) -> OpResult:
+    Rewriter.insert_op(constant := nn.ConstantOp(array), InsertPoint.before(kernel))
+    constant.location = kernel.location
+    return constant.result
 
 
 def release_unused(tensors: Iterable[SSAValue]) -> None:

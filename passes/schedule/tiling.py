@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -11,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects import loop, nn
+from ...dialects import loop
 from ...dialects.attributes import Param
 from ...dialects.loop import Body, Copier, MapBuilder, MapOp
 from ...dialects.simd import LANE, ROW
@@ -23,7 +24,7 @@ from ..loops.normalize import drop_unused_values, replace_map
 from ..target import target_of
 from .contractions import TileVectorizer
 from .outlining import OPERATIONS_KEY, TRAFFIC_KEY
-from .packing import release_unused
+from .packing import add_constant, release_unused
 from .plan import Plan, plan_for
 from .streams import Stream, streams_after
 from .survey import Survey, estimate
@@ -62,14 +63,9 @@ def task_count(cycles: Size, threads: int) -> Size:
 
 
 def _tiled(kernel: MapOp, target: Target) -> tuple[MapOp, list[Panels]]:
-    def add_constant(array: np.ndarray) -> OpResult:
-        assert kernel.parent is not None
-        kernel.parent.insert_op_before(constant := nn.ConstantOp(array), kernel)
-        constant.location = kernel.location
-        return constant.result
-
-    stages = {op: _Tiler(op, target, add_constant) for op in kernel.body.ops if isinstance(op, MapOp)}
-    whole = None if stages else _Tiler(kernel, target, add_constant)
+    add = partial(add_constant, kernel)
+    stages = {op: _Tiler(op, target, add) for op in kernel.body.ops if isinstance(op, MapOp)}
+    whole = None if stages else _Tiler(kernel, target, add)
     tilers, repeats = ([whole], 1) if whole else (list(stages.values()), kernel.trips)
     busiest = max(tilers, key=lambda tiler: estimate(tiler.cycles()))
     if busiest is not tilers[0] and busiest.survey.reduction is not None:

@@ -131,6 +131,17 @@ def test_outputs_belong_to_the_caller(target):
 
 
 @pytest.mark.parametrize("target", targets.TARGETS)
+def test_open_outputs_outlast_later_calls(target):
+    text = "m (float[n, k] x) => (float[n, k] a, float[n, k] b) { a = Identity(x) b = Neg(x) }"
+    model = lowerdeck.compile(models.from_text(text), target)
+    shapes = [(2, 3), (2, 3), (3, 2), (0, 2), (3, 2), (40, 9), (2, 3)]
+    inputs = [np.full(shape, number, np.float32) for number, shape in enumerate(shapes)]
+    for x, (same, negated) in zip(inputs, [model(x) for x in inputs]):
+        np.testing.assert_array_equal(same, x, strict=True)
+        np.testing.assert_array_equal(negated, -x, strict=True)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
 def test_threads_share_a_model(target):
     def work(n):
         x = np.full((n % 5, 3), n, np.float32)

@@ -64,6 +64,13 @@ def test_a_mean_of_more_integers_than_their_type_can_count_or_sum(dtype, target)
 
 
 @pytest.mark.parametrize("target", targets.TARGETS)
+@pytest.mark.parametrize("length", [8_000_003, "n"])
+def test_rounding_does_not_pile_up_in_a_long_sum(length, target):
+    model = lowerdeck.compile(module_of(lambda graph, x: x.mean([0]), tensor(F32, length)), target)
+    np.testing.assert_allclose(model(np.full(8_000_003, 0.1, F32)), 0.1, rtol=2e-4)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
 @pytest.mark.parametrize(("base", "power", "huge"), [("float", "int32", 2**24), ("double", "int64", 2**60)])
 @pytest.mark.parametrize("is_constant", [False, True])
 def test_a_huge_odd_power_keeps_the_sign(base, power, huge, is_constant, target):

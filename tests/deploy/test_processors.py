@@ -13,7 +13,7 @@ import small_models
 import tflite_models
 from c_programs import Program, emit, output_of, tool
 from commands import command, succeeding
-from lowerdeck.support.targets import NAMED_CPUS
+from lowerdeck.support.targets import NAMED_CPUS, Cpu
 
 
 def expected(data, inputs):
@@ -98,6 +98,13 @@ def test_a_file_for_any_processor_runs_or_is_refused(cpu, tmp_path, capfd):
             lowerdeck.load(tmp_path / "m.ldk")
     else:
         shipped.assert_identical(lowerdeck.load(tmp_path / "m.ldk")(*inputs), expected(source.read_bytes(), inputs))
+
+
+def test_code_for_another_operating_system_cannot_run(monkeypatch):
+    on = lambda system: Cpu(f"x86_64-{system}", "x86-64", "+sse2")
+    monkeypatch.setattr("lowerdeck.support.targets.host_cpu", lambda: on("apple-darwin23.1.0"))
+    assert on("apple-darwin24.0.0").lacking_here() == []
+    assert on("pc-windows-msvc").lacking_here() == ["x86_64-pc-windows-msvc"]
 
 
 def test_a_triple_alone_means_its_least_processor(tmp_path):

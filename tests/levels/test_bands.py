@@ -6,7 +6,7 @@ import pytest
 from chains import chain, forced_bands
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
-from lowerdeck.dialects import loop, nn, program
+from lowerdeck.dialects import loop, nn, program, simd
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.running import first_defect
 from lowerdeck.passes.schedule.bands import FuseBands
@@ -63,3 +63,11 @@ def self_attention(g, x):
 def test_open_bands_at_the_smallest_sizes(build, least):
     points = [(1, least, least), (0, 5, 5), (2, 3, least), (1, least, 4), (1, 2, 3), (2, 5, 7), (1, 19, 37)]
     assert check(module_of(build, tensor(F32, "n", "h", "w", 16)), 3, 1, [dict(zip("nhw", p)) for p in points])
+
+
+@pytest.mark.parametrize(("rows", "is_fetched"), [(64, False), (1024, True)])
+def test_an_input_beyond_the_cache_is_fetched_a_band_ahead(rows, is_fetched):
+    module = module_of(lambda g, x: separable(g, x)[1:], tensor(F32, 1, rows, 64, 16))
+    scheduled = after(pipeline(SetTarget(cpu="x86-64-v3")), module)
+    fetched = [op.operands[0] for op in scheduled.walk() if isinstance(op, simd.PrefetchOp)]
+    assert any(nn.type_of(x).count >= rows * 64 * 16 for x in fetched) == is_fetched

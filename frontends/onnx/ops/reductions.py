@@ -7,7 +7,7 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import dtypes
-from ....support.dtypes import F64, I64
+from ....support.dtypes import F64
 from ...compositions import cumulative
 from ..node import Node
 from ..registry import converter
@@ -15,11 +15,6 @@ from ..registry import converter
 
 def _as_float(x: Value) -> Value:
     return x if dtypes.is_float(x.dtype) else x.cast(F64)
-
-
-def _mean(x: Value, axes: list[int]) -> Value:
-    """The mean of narrow integers fits their type even where their sum and their number do not."""
-    return (x.cast(I64) if dtypes.is_integer(x.dtype) and x.dtype.itemsize < 8 else x).mean(axes)
 
 
 def _log_sum_exp(x: Value, axes: list[int]) -> Value:
@@ -34,7 +29,7 @@ _REDUCTIONS: dict[str, Callable[[Value, list[int]], Value]] = {
     "ReduceLogSum": lambda x, axes: _as_float(x).reduce("add", axes).apply(nn.LogOp),
     "ReduceLogSumExp": lambda x, axes: _log_sum_exp(_as_float(x), axes),
     "ReduceMax": lambda x, axes: x.reduce("max", axes),
-    "ReduceMean": _mean,
+    "ReduceMean": Value.mean,
     "ReduceMin": lambda x, axes: x.reduce("min", axes),
     "ReduceProd": lambda x, axes: x.reduce("mul", axes),
     "ReduceSum": lambda x, axes: x.reduce("add", axes),

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
-from xdsl.ir import Block, OpResult, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 
-from ....dialects import device, loop, nn, simd
+from ....dialects import device, loop, simd
 from ....dialects.attributes import Param, TensorType
 from ....dialects.loop import Copier, MapBuilder, MapOp, Scalar
 from ....support import sizes
@@ -19,6 +19,7 @@ from ....support.sizes import Size
 from ....support.targets import Cpu
 from ...loops.normalize import drop_unused_values
 from ..outlining import OPERATIONS_KEY, TRAFFIC_KEY
+from ..packing import add_constant
 from ..survey import Survey
 from ..vectorize import Setting, Vectorizer
 
@@ -45,14 +46,8 @@ class Grid:
     def __init__(self, kernel: MapOp, described: Device) -> None:
         self.kernel, self.device, self.survey = kernel, described, Survey(kernel)
         self.lanes = described.lanes * 4 // max(self.survey.element_bytes, 4)
-        self.setting = _Setting(self.survey, _PLAIN, self.add_constant, lanes=self.lanes)
+        self.setting = _Setting(self.survey, _PLAIN, partial(add_constant, kernel), lanes=self.lanes)
         self.body = MapBuilder([], kernel.result_types)
-
-    def add_constant(self, array: np.ndarray) -> OpResult:
-        assert self.kernel.parent is not None
-        self.kernel.parent.insert_op_before(constant := nn.ConstantOp(array), self.kernel)
-        constant.location = self.kernel.location
-        return constant.result
 
     @contextmanager
     def groups(self, count: Size, items: int) -> Iterator[tuple[Size, Size]]:

@@ -126,7 +126,8 @@ class _Product:
             return None
         offset = sizes.substitute(read.offset, {str(column): _PANEL * self.panel + LANE})
         panels = packed(array, offset, [*zip((v for v, _ in axes), sizes.static(shape)), (LANE, self.panel)])
-        return self.grid.add_constant(panels), indices.flatten([variable for variable, _ in axes], shape) * self.panel
+        start = indices.flatten([variable for variable, _ in axes], shape) * self.panel
+        return self.grid.setting.add_constant(panels), start
 
     def row_at(self, position: Size) -> dict[str, Size]:
         """Rows past the end repeat the last one."""
