@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -84,6 +84,21 @@ class NoteSequences(ModulePass):
             op.attributes[SEQUENCES_KEY] = Param(rows)
 
 
+def substitute_sizes(op: Operation, values: Mapping[str, sizes.Size]) -> None:
+    """In the parameters and the types of the op and of all that it holds."""
+
+    def changed(kind: Attribute) -> Attribute:
+        if isinstance(kind, Param):
+            return Param(sizes.substitute(kind.data, values))
+        return kind.with_shape(sizes.substitute(kind.shape, values)) if isinstance(kind, ShapedType) else kind
+
+    for inner in op.walk():
+        inner.properties = {name: changed(value) for name, value in inner.properties.items()}
+        for value in [*inner.results, *(a for region in inner.regions for b in region.blocks for a in b.args)]:
+            if (kind := changed(value.type)) != value.type:
+                Rewriter.replace_value_with_new_type(value, kind)
+
+
 def fix_shapes(op: ModuleOp, shapes: Mapping[str, tuple[int, ...]]) -> None:
     """Gives inputs of a module that is already imported the sizes of `shapes=`."""
     slots = {slot.name: slot for slot in signature_of(op).inputs if slot.form == "tensor"}
@@ -92,19 +107,8 @@ def fix_shapes(op: ModuleOp, shapes: Mapping[str, tuple[int, ...]]) -> None:
         if name not in slots:
             raise InputError(f"the model has no input named '{name}'", f"its inputs are {list(slots)}")
         binding.check_shape(slots[name], f"the input '{name}'", shape, symbols)
-    values = {name: value for name, (value, _) in symbols.items()}
-
-    def fixed(kind: Attribute) -> Attribute:
-        if isinstance(kind, Param):
-            return Param(sizes.substitute(kind.data, values))
-        return kind.with_shape(sizes.substitute(kind.shape, values)) if isinstance(kind, ShapedType) else kind
-
     main = program.main_function(op)
-    for inner in main.walk():
-        inner.properties = {name: fixed(value) for name, value in inner.properties.items()}
-        for value in [*inner.results, *(a for region in inner.regions for b in region.blocks for a in b.args)]:
-            if (kind := fixed(value.type)) != value.type:
-                Rewriter.replace_value_with_new_type(value, kind)
+    substitute_sizes(main, {name: value for name, (value, _) in symbols.items()})
     main.update_function_type()
     if defect := first_defect(op):
         raise InputError(f"the IR cannot take these shapes: {defect}", "give them when the model is imported")

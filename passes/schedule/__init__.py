@@ -4,8 +4,17 @@ from xdsl.passes import ModulePass
 
 from .arena import PlanArena
 from .bands import FuseBands
+from .batches import SplitBatches
 from .buffers import AssignBuffers
 from .outlining import CheckHost, OutlineKernels
 from .tiling import TileLoops
 
-PASSES: tuple[ModulePass, ...] = (FuseBands(), TileLoops(), AssignBuffers(), OutlineKernels(), PlanArena(), CheckHost())
+PASSES: tuple[ModulePass, ...] = (
+    SplitBatches(),
+    FuseBands(),
+    TileLoops(),
+    AssignBuffers(),
+    OutlineKernels(),
+    PlanArena(),
+    CheckHost(),
+)

@@ -23,6 +23,7 @@ from ...support import sizes
 from ...support.sizes import Size
 from ...support.targets import Target
 from ..target import target_of
+from .batches import batch_symbols
 from .layouts import Units, lay_out_fixed, units_of
 from .nesting import Chain, nest
 from .plan import plan_for
@@ -51,8 +52,7 @@ class FuseBands(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = program.main_function(op)
-        batches = sizes.symbols_of([nn.shape_of(x)[:1] for x in main.args if len(nn.shape_of(x)) > 1])
-        planner = _Planner(target_of(op), batches)
+        planner = _Planner(target_of(op), batch_symbols(main))
         for run in list(_runs(main.body.block)):
             for chain in planner.best_chains(planner.gathered(run)):
                 nest(chain)

@@ -16,6 +16,7 @@ from ...dialects.attributes import Param
 from ...dialects.base import Op, mentioned_symbols
 from ...support import sizes
 from ..loops.legality import HOST_OPS, allow_only
+from .batches import per_trip
 
 OPERATIONS_KEY = "operations"  # on a scheduled map: how much arithmetic it did before it was scheduled
 TRAFFIC_KEY = "traffic"  # and how many bytes it touched
@@ -38,12 +39,18 @@ class OutlineKernels(ModulePass):
             if key not in names:
                 names[key] = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{len(names)}"
                 op.body.block.insert_op_before(_outlined(kernel, buffers, names[key]), main)
-            described = {"strategy": kernel.strategy, "nodes": kernel.nodes}
-            for count in (OPERATIONS_KEY, TRAFFIC_KEY):
-                described[count] = counted.data if isinstance(counted := kernel.attributes.get(count), Param) else 0
+            described = {"strategy": kernel.strategy, "nodes": kernel.nodes, **_work(kernel, buffers)}
             launch = host.LaunchOp.make(buffers, kernel=names[key], **described)
             launch.location = kernel.location
             Rewriter.replace_op(kernel, launch)
+
+
+def _work(kernel: loop.MapOp, buffers: list[SSAValue]) -> dict[str, sizes.Size]:
+    """A launch with no traffic stated touches all of its buffers."""
+    touched = sizes.total(nn.type_of(buffer).count * nn.type_of(buffer).dtype.itemsize for buffer in buffers)
+    work = {OPERATIONS_KEY: 0, TRAFFIC_KEY: 0 if per_trip(kernel, touched) == touched else touched}
+    work |= {key: counted.data for key in work if isinstance(counted := kernel.attributes.get(key), Param)}
+    return {key: per_trip(kernel, amount) for key, amount in work.items()}
 
 
 def _structure(kernel: loop.MapOp, buffers: list[SSAValue]) -> tuple:

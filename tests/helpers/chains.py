@@ -68,7 +68,7 @@ LAYERS = [
 ]
 
 
-def chain(seed, least=None):
+def chain(seed, least=None, batch=None):
     """With `least`, the height and the width are open, and the chain takes pictures of those sizes or larger."""
     chance = random.Random(seed)
 
@@ -81,5 +81,5 @@ def chain(seed, least=None):
         return [*outputs, x]
 
     shape = [chance.choice([1, 1, 2, "n"]), chance.randint(9, 26), chance.randint(9, 12), chance.choice([2, 5, 16])]
-    shape[1:3] = least or shape[1:3]
+    shape[:3] = batch or shape[0], *(least or shape[1:3])
     return module_of(build, tensor(F32, *shape))

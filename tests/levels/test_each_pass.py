@@ -29,13 +29,12 @@ FAMILIES = [
 GRAPHS = 20
 CASES = [
     *((AVX2, step) for step in (*loops.PASSES, *schedule.PASSES)),
-    *((SetTarget("cpu", cpu, 3), schedule.PASSES[0]) for cpu in ("cascadelake", "cortex-a76")),
+    *((SetTarget("cpu", cpu, 3), schedule.TileLoops()) for cpu in ("cascadelake", "cortex-a76")),
     *((GPU, step) for step in device.PASSES),
     (SetTarget("opencl", profile="cpu"), device.PASSES[0]),
 ]
-CASES = [
-    (target, step) for target, step in CASES if not step.name.startswith("check-") and step.name != "fuse-bands"
-]  # it has its own tests
+FOR_LARGE_TENSORS = ("split-batches", "fuse-bands")  # these have their own tests
+CASES = [case for case in CASES if not case[1].name.startswith(("check-", *FOR_LARGE_TENSORS))]
 
 
 @pytest.mark.parametrize(("target", "step"), CASES, ids=[f"{step}-{on.profile or on.cpu}" for on, step in CASES])

@@ -1,0 +1,218 @@
+"""Runs a large batch a few items at a time, so that the tensors between layers stay in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import loop, nn, program
+from ...dialects.attributes import Param, TensorType
+from ...dialects.loop import MapBuilder, MapOp
+from ...support import dtypes, sizes
+from ...support.sizes import Expr, Size
+from ...support.targets import Target
+from ..interface import substitute_sizes
+from ..loops.normalize import expressions_of
+from ..target import target_of
+from .buffers import source_of
+from .stages import ITEM, STEP
+from .survey import Survey, estimate
+
+_GROUP_KEY = "group"  # on the loop: the symbol for the items of one trip, and that for all of them
+_MOST_COPIED = 1 / 8  # of the bytes that a run writes; what it hands on is copied out of each group
+_CACHE_SHARE = 1.0  # of the second-level caches, for the tensors of one map
+
+
+@dataclass(frozen=True)
+class SplitBatches(ModulePass):
+    """Loops over groups of an open batch, around maps that keep its items apart. The groups' size suits the cache."""
+
+    name = "split-batches"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        main = program.main_function(op)
+        for batch in map(sizes.symbol, _input_batches(main)):
+            for members in list(_runs(main.body.block, batch)):
+                if (run := _Run(_with_whole_joins(members), batch)).is_worth_splitting():
+                    run.split(target_of(op))
+
+
+def batch_symbols(main: FuncOp) -> list[str]:
+    """The sizes that count the items of a batch, or of a group of them."""
+    return [*_input_batches(main), *(str(group[0]) for op in main.body.ops if (group := _group_of(op)))]
+
+
+def per_trip(kernel: MapOp, amount: Size) -> Size:
+    """An amount of the map's work, as its mean over the groups. That is known from the inputs' sizes."""
+    around = kernel.parent_op()
+    if not isinstance(around, nn.LoopOp) or around.trips is None or not (group := _group_of(around)):
+        return amount
+    base, whole = (sizes.substitute(amount, dict.fromkeys(map(str, group), items)) for items in (0, group[1]))
+    return base + (whole - base) // sizes.maximum(around.trips, 1)
+
+
+def _group_of(op: Operation) -> tuple[Expr, Expr] | None:
+    return group.data if isinstance(group := op.attributes.get(_GROUP_KEY), Param) else None
+
+
+def _input_batches(main: FuncOp) -> list[str]:
+    return sorted(sizes.symbols_of([nn.shape_of(x)[:1] for x in main.args if len(nn.shape_of(x)) > 1]))
+
+
+def _share(size: Size, batch: Expr) -> Size:
+    """What each item has of a size, or 0 unless they all have the same whatever their number."""
+    share, rest = sizes.split_multiples(size, batch)
+    return share if rest == 0 and str(batch) not in sizes.symbols_of(share) else 0
+
+
+def _keeps_items_apart(kernel: MapOp, batch: Expr) -> bool:
+    """Whether each item does the same as the others, on its own part of each tensor that has the batch."""
+    along = next((axis for axis in kernel.axes if _share(axis[1], batch) != 0), None)
+    if along is None or kernel.initial is not None or not kernel.results:
+        return False
+    if any(_share(nn.type_of(result).count, batch) == 0 for result in kernel.results):
+        return False
+    survey, steps = Survey(kernel), _share(along[1], batch)
+    ranges = survey.ranges
+    ranges.add(ITEM, batch)
+    ranges.add(STEP, steps)
+    seen = lambda size: ranges.simplify(sizes.substitute(size, {str(along[0]): ITEM * steps + STEP}))
+    alike: list[object] = [axis for axis in kernel.axes if axis != along]
+    for op in survey.ops:
+        if isinstance(op, MapOp):
+            return False
+        if not isinstance(op, loop.AccessOp):
+            alike += [*map(seen, expressions_of(op)), nn.shape_of(op.result) if isinstance(op, loop.LocalOp) else ()]
+    for access in survey.accesses:
+        count = nn.type_of(access.op.tensor).count
+        if (share := _share(count, batch)) == 0:
+            alike += [seen(access.offset), count]
+            continue
+        alike.append(within := seen(access.offset) - ITEM * share)
+        # An access that every item makes stays within its item, or else the first or last would leave the tensor.
+        if access.looked_up or survey.has_data_control:
+            found = ranges.bounds(within)
+            if found is None or not (sizes.at_most(0, found[0]) and sizes.at_most(found[1] + 1, share)):
+                return False
+    return sizes.symbols_of(alike).isdisjoint([str(ITEM), str(batch)])
+
+
+def _runs(block: Block, batch: Expr) -> Iterator[list[Operation]]:
+    """Ops that can all wait until the last of them, as nothing else in between needs their results."""
+    run: dict[Operation, None] = {}
+    for op in block.ops:
+        if isinstance(op, loop.JoinOp | loop.ViewOp):
+            is_member = all(x.owner in run and nn.type_of(x).count == op.result.type.count for x in op.operands)
+        else:
+            is_member = isinstance(op, MapOp) and _keeps_items_apart(op, batch)
+        if is_member:
+            run[op] = None
+        elif any(value.owner in run for value in loop.captured(op)):
+            yield list(run)
+            run = {}
+
+
+def _with_whole_joins(run: list[Operation]) -> list[Operation]:
+    """Cut short before any map that writes a part of a tensor which is joined later."""
+    inside = set(run)
+    for at, op in enumerate(run):
+        users = {use.operation for result in op.results for use in result.uses}
+        if any(isinstance(user, loop.JoinOp) for user in users - inside):
+            return _with_whole_joins(run[:at])
+    return run
+
+
+def _has_gaps(tensor: SSAValue) -> bool:
+    """Whether its map leaves elements unwritten, as between rows that are aligned. Such a tensor cannot be copied."""
+    tensor = source_of(tensor)
+    if not isinstance(kernel := tensor.owner, MapOp):
+        return False
+    survey, own = Survey(kernel), kernel.body.block.args[kernel.results.index(tensor)]
+    writes = sizes.total(survey.trips(a.op) for a in survey.accesses if a.is_write and a.op.tensor is own)
+    return not sizes.at_most(nn.type_of(tensor).count, kernel.trips * writes)
+
+
+class _Run:
+    def __init__(self, members: Sequence[Operation], batch: Expr) -> None:
+        self.members, self.batch, inside = members, batch, set(members)
+        self.maps = [op for op in members if isinstance(op, MapOp)]
+        self.made = [value for op in members for value in op.results]
+        is_outside = lambda user: (loop.map_of(user) or user) not in inside
+        self.handed_on = [value for value in self.made if any(is_outside(use.operation) for use in value.uses)]
+        self.sources = {x: None for op in self.maps for x in loop.captured(op) if x.owner not in inside}
+        whole = [x for x in self.made if not any(isinstance(use.operation, loop.JoinOp) for use in x.uses)]
+        self.written = self._bytes([x for x in whole if not isinstance(x.owner, loop.ViewOp)])
+
+    def _share(self, tensor: SSAValue) -> Size:
+        return _share(nn.type_of(tensor).count, self.batch)
+
+    def _bytes(self, tensors: Sequence[SSAValue]) -> Size:
+        """Of one item."""
+        return sizes.total(self._share(tensor) * nn.type_of(tensor).dtype.itemsize for tensor in tensors)
+
+    def is_worth_splitting(self) -> bool:
+        is_cheap = 0 < estimate(self._bytes(self.handed_on)) <= _MOST_COPIED * estimate(self.written)
+        return is_cheap and not any(map(_has_gaps, self.handed_on))
+
+    def _trips(self, target: Target) -> Size:
+        """A group fills the caches. It is larger if it would else fetch more bytes of weights than it writes."""
+        peak = max((self._bytes([*loop.captured(op), *op.results]) for op in self.maps), key=estimate)
+        read_whole = {x for op in self.maps if not loop.looked_up_in(op) for x in loop.captured(op)}
+        weights = sum(array.nbytes for x in read_whole if (array := nn.constant_array(x)) is not None)
+        room = int(_CACHE_SHARE * target.threads * target.machine.l2_bytes)
+        items = sizes.maximum(room // sizes.maximum(peak, 1), weights // sizes.maximum(self.written, 1)) + 1
+        return sizes.ceildiv(self.batch, items)
+
+    def split(self, target: Target) -> None:
+        last = self.members[-1].next_op
+        assert last is not None
+        graph, trips = nn.Graph.before(last), self._trips(target)
+        graph.location = self.members[0].location
+        counter, first, items = (graph.fresh_symbol(hint) for hint in ("trip", "first", "group"))
+        types = [value.type for value in self.handed_on]
+        unwritten, goes_on = graph.insert(MapBuilder([0], types).finish()), graph.constant(True, dtypes.BOOL).ssa
+        body = Block(arg_types=types)
+        around = nn.LoopOp.make([goes_on, *unwritten.results], types, [Region(body)], counter=counter, trips=trips)
+        around.attributes[_GROUP_KEY] = Param((items, self.batch))
+        graph.insert(around)
+        inside = set(self.members)
+        for part, whole in zip(self.handed_on, around.results):
+            part.replace_uses_with_if(whole, lambda use: (loop.map_of(use.operation) or use.operation) not in inside)
+        with graph.inside(body):
+            _bind(graph, first, counter * self.batch // sizes.maximum(trips, 1))
+            _bind(graph, items, (counter + 1) * self.batch // sizes.maximum(trips, 1) - first)
+            places = [(value.op, value.index) for value in self.handed_on]
+            for op in self.members:
+                self._move(op, first, items)
+                body.add_op(op)
+            state = [
+                _copy_into(graph, whole, op.results[at], first * self._share(whole))
+                for whole, (op, at) in zip(body.args, places)
+            ]
+            graph.insert(nn.YieldOp.make([goes_on, *state]))
+
+    def _move(self, op: Operation, first: Expr, items: Expr) -> None:
+        """From the whole batch to `items` of it, which start at `first` in the tensors from outside."""
+        op.detach()
+        substitute_sizes(op, {str(self.batch): items})
+        for read in op.walk():
+            if isinstance(read, loop.ReadOp) and read.tensor in self.sources and self._share(read.tensor) != 0:
+                read.index, read.shape = (read.offset + first * self._share(read.tensor),), None
+
+
+def _bind(graph: nn.Graph, symbol: Expr, value: Size) -> None:
+    body = MapBuilder([], [TensorType.of(dtypes.I64)])
+    body.write(body.outputs[0], [0], body.index(value))
+    graph.insert(nn.BindSizeOp.make(graph.insert(body.finish()).results, symbol=symbol))
+
+
+def _copy_into(graph: nn.Graph, whole: SSAValue, part: SSAValue, start: Size) -> SSAValue:
+    body = MapBuilder([nn.type_of(part).count], [whole.type])
+    body.write(body.outputs[0], [start + body.point[0]], body.read(part, body.point))
+    return graph.insert(body.finish(whole)).results[0]
