@@ -1,11 +1,7 @@
 """One compilation: import, the passes, a back end."""
 
-import gc
-import os
 import shlex
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, TypeVar
@@ -27,13 +23,13 @@ from .passes.target import TARGET_KEY, SetTarget, target_of
 from .runtime import CompiledModel, Model, Signature
 from .runtime.opencl_devices import choose_device
 from .runtime.specializing import Specialize, SpecializingModel
+from .support.collector import paused_collector
 from .support.devices import check_profile
 from .support.errors import InputError, NeedsInputs
 
 Built = TypeVar("Built")
 
 _EXTERNAL_DATA_KEY = b"\x0a\x08location"  # as protobuf encodes it
-_pausing: set[int] = set()  # the threads that have stopped the collector, and will start it again
 
 
 def _unobserved(stage: str, module: ModuleOp | None) -> None:
@@ -182,30 +178,3 @@ def _snapshot(source: Source) -> Source:
         return replace(source, content=deepcopy(source.content))
     data = source.read()
     return source if _EXTERNAL_DATA_KEY in data else replace(source, content=data)
-
-
-@contextmanager
-def paused_collector() -> Iterator[None]:
-    """IR is many long-lived cycles, which the collector would walk again and again. One sweep at the end frees it."""
-    if not gc.isenabled():
-        yield
-        return
-    _pausing.add(thread := threading.get_ident())
-    try:
-        gc.disable()
-        yield
-    finally:
-        gc.collect(1)
-        gc.enable()
-        _pausing.discard(thread)
-
-
-def _resume_collector() -> None:
-    """A forked child lacks the threads that were compiling."""
-    if _pausing:
-        _pausing.clear()
-        gc.enable()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_resume_collector)

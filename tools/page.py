@@ -15,11 +15,12 @@ from xdsl.printer import Printer
 from ..backends.table import backend_for
 from ..dialects import host, program
 from ..dialects.base import node_name
-from ..driver import Compilation, paused_collector
+from ..driver import Compilation
 from ..frontends.outline import Node, Outline
 from ..passes.interface import signature_of
 from ..passes.pipeline import phase_of
 from ..runtime.binding import show_type
+from ..support.collector import paused_collector
 from ..support.errors import LowerdeckError
 from ..support.files import replacing
 from .costs import cost_of

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..backends.table import BACKENDS, backend_for
-from ..driver import Compilation, check_device_options, for_device, forced_strategy, paused_collector
+from ..driver import Compilation, check_device_options, for_device, forced_strategy
 from ..extensions import full_context, load_files
 from ..frontends.ir_text import module_text, write_module
 from ..frontends.sources import Source, open_source
@@ -21,6 +21,7 @@ from ..passes.pipeline import PHASES, phase_index, phase_of, phase_passes
 from ..passes.registry import options_of, own_passes, summary_of
 from ..passes.running import PassError, blamed_on, run_pass
 from ..passes.target import TARGET_KEY, SetTarget, target_of
+from ..support.collector import paused_collector
 from ..support.errors import InputError, LowerdeckError
 from ..support.files import replacing
 from ..support.threads import thread_count

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 from string import Template
 
@@ -13,6 +13,7 @@ from ...dialects import host, nn, program
 from ...dialects.attributes import Param, ShapedType
 from ...dialects.program import target_of
 from ...runtime.native import NativeProgram, Operand, target_machine
+from ...support.collector import while_sweeping
 from ...support.memory import aligned_bytes
 from ...support.targets import Cpu
 from .entry import Entry
@@ -68,7 +69,7 @@ def _parsed(text: str) -> binding.ModuleRef:
 
 def object_code(text: str, cpu: Cpu) -> bytes:
     with _parsed(text) as parsed:
-        return target_machine(cpu).emit_object(parsed)
+        return while_sweeping(partial(target_machine(cpu).emit_object, parsed))
 
 
 @cache

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...driver import Compilation, check_device_options, paused_collector
+from ...driver import Compilation, check_device_options
 from ...passes.interface import signature_of
 from ...runtime.saving import Saved
 from ...runtime.specializing import pinning_error
+from ...support.collector import paused_collector
 from ...support.errors import InputError, NeedsInputs
 from ...support.targets import cpu_named
 from ..compiling import compilation_of, reporting
