@@ -81,7 +81,7 @@ INVALID = {
     in_body("%a = loop.for %f (k0 < 2) : f32 {\n^bb0(%s: !simd.tile<f32>):\nloop.yield %v\n}"): "values must fit",
     in_body("loop.let %f <symbol=g0, extent=3>"): "an int32 or an int64",
     in_body("loop.define <symbol=n + 1, extent=3, value=0>"): "a bare name",
-    in_body("%a = loop.local : tensor<{n}xf32>"): "must be fixed",
+    in_body("%a = loop.local : tensor<{i0}xf32>"): "the same at every point",
     in_body("%a = simd.constant <value=1.0> : <1x8xf32>"): "one number",
     in_body("%a = simd.index <value=i0> : i32"): "an index is an int64",
     in_body("%a = simd.add %f, %i : f32"): "element types must agree",

@@ -10,10 +10,11 @@ from lowerdeck.dialects import loop, nn, program, simd
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.running import first_defect
 from lowerdeck.passes.schedule.bands import FuseBands
+from lowerdeck.passes.schedule.tiling import TileLoops
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support import sizes
 from lowerdeck.support.dtypes import F32
-from lowering import after, random_array
+from lowering import AVX2, after, random_array
 
 
 def check(module, threads, count, cases):
@@ -68,6 +69,6 @@ def test_open_bands_at_the_smallest_sizes(build, least):
 @pytest.mark.parametrize(("rows", "is_fetched"), [(64, False), (1024, True)])
 def test_an_input_beyond_the_cache_is_fetched_a_band_ahead(rows, is_fetched):
     module = module_of(lambda g, x: separable(g, x)[1:], tensor(F32, 1, rows, 64, 16))
-    scheduled = after(pipeline(SetTarget(cpu="x86-64-v3")), module)
-    fetched = [op.operands[0] for op in scheduled.walk() if isinstance(op, simd.PrefetchOp)]
-    assert any(nn.type_of(x).count >= rows * 64 * 16 for x in fetched) == is_fetched
+    tiled = after([*pipeline(AVX2, until="loops"), FuseBands(), TileLoops()], module)
+    fetched = [op.operands[0] for op in tiled.walk() if isinstance(op, simd.PrefetchOp)]
+    assert (program.main_function(tiled).args[0] in fetched) == is_fetched
