@@ -155,7 +155,8 @@ class TileVectorizer(Vectorizer):
         shape = tuple(extent for _, extent in axes)
         if not 0 < math.prod(shape) * lanes * parts <= 4 * array.size + 4096:
             return None
-        if (key := (op, offset, shape, lanes)) not in (packings := self.setting.packings):
+        numbered = sizes.substitute(offset, {name: sizes.symbol(f"_{at}") for at, name in enumerate(names)})
+        if (key := (op, numbered, shape, lanes)) not in (packings := self.setting.packings):
             panels = packed(array, offset, [*axes, (LANE, lanes), (_PART, parts)])
             if pitch != lanes:
                 panels = np.pad(panels, [*[(0, 0)] * len(axes), (0, pitch - lanes), (0, 0)])

@@ -19,6 +19,7 @@ _POINTERS = 8  # rows that can each have an address in a register
 _LATENCY = 4  # of a multiply-add
 _L2_BYTES_PER_CYCLE = 24
 _DIVISION = 4  # by an open size, as far as the vector units do not hide it
+_FEW_TOKENS = 32  # rows that are just a batch or a sequence are often few, and a power of two
 _FOLD = 8  # combining the lanes of a vector
 
 
@@ -151,6 +152,15 @@ def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int) -> Plan:
     return replace(plan, lanes=lanes, row_axes=others[-1:], rows=rows, is_stencil=True)
 
 
+def _row_tiles(length: Size, rows: int) -> float:
+    count = max(estimate(length), 1)
+    if isinstance(length, int):
+        return math.ceil(count / rows)
+    if length == sizes.product(map(sizes.symbol, sizes.symbols_of(length))):
+        return math.ceil(_FEW_TOKENS / rows) * count / _FEW_TOKENS
+    return (count + (rows - 1) / 2) / rows
+
+
 def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Access, vector: Access) -> Plan:
     assert plan.lane_axis is not None and survey.reduction is not None
     extent, terms = plan.lane_axis[1], max(estimate(survey.reduction.trips), 1)
@@ -166,8 +176,8 @@ def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Acce
         step = scalar.stride(axes[0][0]) if len(axes) == 1 else None
         regular = isinstance(step, int) and step * scalar.dtype.itemsize % 1024 != 0
         # Taking a few rows one by one would fetch large weights for each.
-        is_open = not isinstance(length, int)
-        clamps = is_open and (len(axes) > 1 or (vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes))
+        is_large = vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes
+        clamps = not isinstance(length, int) and (len(axes) > 1 or is_large)
         addressing = 3 * (clamps or len(axes) > 1) + _DIVISION * sum(not isinstance(size, int) for _, size in axes[1:])
         for lanes in _lane_choices(extent, width, 8 if count < 3 else 6):
             vectors, panel = math.ceil(lanes / width), terms * lanes * term_bytes
@@ -176,8 +186,7 @@ def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Acce
                 if rows * vectors + (vectors if rows > 1 else 1) + spare > cpu.registers:
                     break
                 cycle = max(rows * vectors / 2, (rows + vectors) / 1.7, _LATENCY, streaming) + (rows + vectors) / 30
-                row_tiles = (count + (rows - 1) / 2) / rows if is_open else math.ceil(count / rows)
-                tiles = whole_rows / count * row_tiles * math.ceil(columns / lanes)
+                tiles = whole_rows / count * _row_tiles(length, rows) * math.ceil(columns / lanes)
                 cycles = tiles * (steps * cycle + rows * (vectors * epilogue + addressing) + 12)
                 if best is None or cycles < best[0]:
                     best = cycles, replace(plan, lanes=lanes, row_axes=axes, rows=rows, clamps_rows=clamps)
