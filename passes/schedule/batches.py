@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue, Use
 from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint
 
 from ...dialects import loop, nn, program
 from ...dialects.attributes import Param, TensorType
@@ -37,10 +38,11 @@ class SplitBatches(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = program.main_function(op)
+        graph = nn.Graph.before(program.returned(main))  # one for all, since it has to learn which symbols are taken
         for batch in map(sizes.symbol, _input_batches(main)):
             for members in list(_runs(main.body.block, batch)):
                 if (run := _Run(_with_whole_joins(members), batch)).is_worth_splitting():
-                    run.split(target_of(op))
+                    run.split(graph, target_of(op))
 
 
 def batch_symbols(main: FuncOp) -> list[str]:
@@ -140,14 +142,16 @@ def _has_gaps(tensor: SSAValue) -> bool:
 
 class _Run:
     def __init__(self, members: Sequence[Operation], batch: Expr) -> None:
-        self.members, self.batch, inside = members, batch, set(members)
+        self.members, self.batch, self.inside = members, batch, set(members)
         self.maps = [op for op in members if isinstance(op, MapOp)]
         self.made = [value for op in members for value in op.results]
-        is_outside = lambda user: (loop.map_of(user) or user) not in inside
-        self.handed_on = [value for value in self.made if any(is_outside(use.operation) for use in value.uses)]
-        self.sources = {x: None for op in self.maps for x in loop.captured(op) if x.owner not in inside}
+        self.handed_on = [value for value in self.made if any(map(self._is_outside, value.uses))]
+        self.sources = {x: None for op in self.maps for x in loop.captured(op) if x.owner not in self.inside}
         whole = [x for x in self.made if not any(isinstance(use.operation, loop.JoinOp) for use in x.uses)]
         self.written = self._bytes([x for x in whole if not isinstance(x.owner, loop.ViewOp)])
+
+    def _is_outside(self, use: Use) -> bool:
+        return (loop.map_of(use.operation) or use.operation) not in self.inside
 
     def _share(self, tensor: SSAValue) -> Size:
         return _share(nn.type_of(tensor).count, self.batch)
@@ -169,11 +173,9 @@ class _Run:
         items = sizes.maximum(room // sizes.maximum(peak, 1), weights // sizes.maximum(self.written, 1)) + 1
         return sizes.ceildiv(self.batch, items)
 
-    def split(self, target: Target) -> None:
-        last = self.members[-1].next_op
-        assert last is not None
-        graph, trips = nn.Graph.before(last), self._trips(target)
-        graph.location = self.members[0].location
+    def split(self, graph: nn.Graph, target: Target) -> None:
+        graph.builder.insertion_point, graph.location = InsertPoint.after(self.members[-1]), self.members[0].location
+        trips = self._trips(target)
         counter, first, items = (graph.fresh_symbol(hint) for hint in ("trip", "first", "group"))
         types = [value.type for value in self.handed_on]
         unwritten, goes_on = graph.insert(MapBuilder([0], types).finish()), graph.constant(True, dtypes.BOOL).ssa
@@ -181,9 +183,8 @@ class _Run:
         around = nn.LoopOp.make([goes_on, *unwritten.results], types, [Region(body)], counter=counter, trips=trips)
         around.attributes[_GROUP_KEY] = Param((items, self.batch))
         graph.insert(around)
-        inside = set(self.members)
         for part, whole in zip(self.handed_on, around.results):
-            part.replace_uses_with_if(whole, lambda use: (loop.map_of(use.operation) or use.operation) not in inside)
+            part.replace_uses_with_if(whole, self._is_outside)
         with graph.inside(body):
             _bind(graph, first, counter * self.batch // sizes.maximum(trips, 1))
             _bind(graph, items, (counter + 1) * self.batch // sizes.maximum(trips, 1) - first)

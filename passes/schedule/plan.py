@@ -36,7 +36,8 @@ class Plan:
     row_block: int | None = None
 
 
-def plan_for(survey: Survey, cpu: Cpu) -> Plan:
+def plan_for(survey: Survey, cpu: Cpu, panel_lanes: int | None = None) -> Plan:
+    """A product takes `panel_lanes` if it can."""
     width = cpu.vector_bytes // survey.element_bytes
     axes = [axis for axis in survey.kernel.axes if str(axis[0]) not in survey.control and not survey.has_data_control]
     options = [Plan(_cycles_across(survey, axis, width), axis) for axis in reversed(axes)]
@@ -44,7 +45,7 @@ def plan_for(survey: Survey, cpu: Cpu) -> Plan:
     if plan.lane_axis is None:
         return _tile_dot_products(survey, plan, cpu)
     if survey.reduction is not None and survey.is_repeatable:
-        return _tile_reduction(survey, plan, cpu, width)
+        return _tile_reduction(survey, plan, cpu, width, panel_lanes)
     return _tile_plain(survey, plan, width)
 
 
@@ -130,7 +131,7 @@ def _tile_plain(survey: Survey, plan: Plan, width: int) -> Plan:
     return replace(plan, lanes=min(_lane_choices(extent, width, most), key=covered))
 
 
-def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int) -> Plan:
+def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int, panel_lanes: int | None) -> Plan:
     assert plan.lane_axis is not None and survey.reduction is not None
     variable, extent = plan.lane_axis
     inner = [access for access in survey.accesses if access.is_reduced]
@@ -139,7 +140,7 @@ def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int) -> Plan:
     if len(vectors) == 1 and len(inner) == 2:
         row_axes = tuple(axis for axis in others if not vectors[0].varies_with(axis[0]))
         scalar = next(access for access in inner if access is not vectors[0])
-        return _tile_product(survey, replace(plan, row_axes=row_axes), cpu, width, scalar, vectors[0])
+        return _tile_product(survey, replace(plan, row_axes=row_axes), cpu, width, scalar, vectors[0], panel_lanes)
     terms = estimate(survey.reduction.trips)
     if not others or terms > 128 or any(access.stride(variable) not in (0, 1) for access in inner):
         return _tile_plain(survey, plan, width)
@@ -161,7 +162,9 @@ def _row_tiles(length: Size, rows: int) -> float:
     return (count + (rows - 1) / 2) / rows
 
 
-def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Access, vector: Access) -> Plan:
+def _tile_product(
+    survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Access, vector: Access, panel_lanes: int | None
+) -> Plan:
     assert plan.lane_axis is not None and survey.reduction is not None
     extent, terms = plan.lane_axis[1], max(estimate(survey.reduction.trips), 1)
     columns, term_bytes = max(estimate(extent), 1), vector.dtype.itemsize
@@ -179,7 +182,8 @@ def _tile_product(survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Acce
         is_large = vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes
         clamps = not isinstance(length, int) and (len(axes) > 1 or is_large)
         addressing = 3 * (clamps or len(axes) > 1) + _DIVISION * sum(not isinstance(size, int) for _, size in axes[1:])
-        for lanes in _lane_choices(extent, width, 8 if count < 3 else 6):
+        choices = _lane_choices(extent, width, 8 if count < 3 or panel_lanes else 6)
+        for lanes in [panel_lanes] if panel_lanes in choices else choices:
             vectors, panel = math.ceil(lanes / width), terms * lanes * term_bytes
             streaming = vectors * cpu.vector_bytes / _L2_BYTES_PER_CYCLE * (3 if panel > 0.7 * cpu.l2_bytes else 1)
             for rows in range(1, min(count, 14 if regular and not clamps else _POINTERS) + 1):

@@ -24,7 +24,7 @@ from ..loops.normalize import drop_unused_values, replace_map
 from ..target import target_of
 from .contractions import TileVectorizer
 from .outlining import OPERATIONS_KEY, TRAFFIC_KEY
-from .packing import add_constant, release_unused
+from .packing import add_constant, release_unused, shared_panels
 from .plan import Plan, plan_for
 from .streams import Stream, streams_after
 from .survey import Survey, estimate
@@ -44,9 +44,10 @@ class TileLoops(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, tables = target_of(op), Tables(op)
+        lanes = shared_panels(op, target.machine)
         for kernel in sorted(loop.maps_of(op), key=tables.readers.__contains__):
             sources = loop.captured(kernel)
-            tiled, panels = _tiled(kernel, target)
+            tiled, panels = _tiled(kernel, target, lanes)
             replace_map(kernel, tiled)
             if kernel in tables.readers:
                 tables.lookups.clear()
@@ -62,10 +63,10 @@ def task_count(cycles: Size, threads: int) -> Size:
     return sizes.minimum(many, 1 + cycles // _WORTH_THREADS * threads * _TASKS_PER_THREAD)
 
 
-def _tiled(kernel: MapOp, target: Target) -> tuple[MapOp, list[Panels]]:
+def _tiled(kernel: MapOp, target: Target, lanes: dict[MapOp, int]) -> tuple[MapOp, list[Panels]]:
     add = partial(add_constant, kernel)
-    stages = {op: _Tiler(op, target, add) for op in kernel.body.ops if isinstance(op, MapOp)}
-    whole = None if stages else _Tiler(kernel, target, add)
+    stages = {op: _Tiler(op, target, add, lanes.get(op)) for op in kernel.body.ops if isinstance(op, MapOp)}
+    whole = None if stages else _Tiler(kernel, target, add, lanes.get(kernel))
     tilers, repeats = ([whole], 1) if whole else (list(stages.values()), kernel.trips)
     busiest = max(tilers, key=lambda tiler: estimate(tiler.cycles()))
     if busiest is not tilers[0] and busiest.survey.reduction is not None:
@@ -114,11 +115,13 @@ def _tiled(kernel: MapOp, target: Target) -> tuple[MapOp, list[Panels]]:
 class _Tiler:
     """The loops over the tiles of one map, outermost first: its other axes, and "block", "lanes" and "rows"."""
 
-    def __init__(self, kernel: MapOp, target: Target, add_constant: Callable[[np.ndarray], OpResult]) -> None:
+    def __init__(
+        self, kernel: MapOp, target: Target, add_constant: Callable[[np.ndarray], OpResult], lanes: int | None
+    ) -> None:
         self.kernel, self.threads, self.survey = kernel, target.threads, Survey(kernel)
         self.setting = Setting(self.survey, target.machine, add_constant)
         self.streams: list[Stream] = []
-        self._follow(plan_for(self.survey, target.machine), kernel.axes)
+        self._follow(plan_for(self.survey, target.machine, lanes), kernel.axes)
 
     def _follow(self, plan: Plan, axes: Axes) -> None:
         self.plan = plan

@@ -47,3 +47,13 @@ def test_uint8_weights_take_a_byte_each(cpu):
     weights = random_array(U8, 128, 256).astype(I16) - 31
     build = lambda g, x: [(x.cast(I16) - 7).apply(nn.MatmulOp, g.constant(weights), accumulator=I32)]
     assert held_bytes(cpu, module_of(build, tensor(U8, 12, 128))) < 1.1 * weights.size
+
+
+@pytest.mark.parametrize("cpu", RUNNABLE_CPUS)
+def test_products_of_different_sizes_share_their_weights(cpu):
+    weights, counts = random_array(F32, 96, 384), (1, 7, 30, 128)
+    module = module_of(lambda g, *xs: [x @ g.constant(weights) for x in xs], *(tensor(F32, n, 96) for n in counts))
+    assert held_bytes(cpu, module) == weights.nbytes
+    inputs = [random_array(F32, n, 96) for n in counts]
+    for x, got in zip(inputs, compiled_for(cpu, 2, module)(*inputs), strict=True):
+        np.testing.assert_allclose(got, x @ weights, atol=1e-4)
