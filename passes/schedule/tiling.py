@@ -18,7 +18,7 @@ from ...dialects.loop import Body, Copier, MapBuilder, MapOp
 from ...dialects.simd import LANE, ROW
 from ...support import indices, sizes
 from ...support.indices import Axes
-from ...support.sizes import Size
+from ...support.sizes import Shape, Size
 from ...support.targets import Target
 from ..loops.normalize import drop_unused_values, replace_map
 from ..target import target_of
@@ -82,8 +82,7 @@ def _tiled(kernel: MapOp, target: Target, lanes: dict[MapOp, int]) -> tuple[MapO
     body = MapBuilder([tasks], kernel.result_types, prefix="w")
     tensors = dict[SSAValue, SSAValue](zip(kernel.body.block.args, body.outputs))
 
-    def unit(number: Size) -> None:
-        digits = [body.define("i", *pair) for pair in zip(body.ranges.unflatten(number, extents), extents)]
+    def unit(digits: Sequence[Size]) -> None:
         values = dict(zip((name for name, _ in loops), digits))
         if whole:
             return whole.emit(body, values, tensors)
@@ -98,18 +97,39 @@ def _tiled(kernel: MapOp, target: Target, lanes: dict[MapOp, int]) -> tuple[MapO
                 band.copy(op)
 
     if kernel.trips != 0:
-        task = body.point[0]
-        if units == tasks:
-            unit(task)
-        else:
-            count = body.define("n", tasks, target.threads * _TASKS_PER_THREAD + 1)
-            body.loop((task + 1) * units // count, unit, prefix="u", start=task * units // count)
+        _share_out(body, extents, tasks, target.threads, unit, bool(whole and loops == whole.loops))
     drop_unused_values(body.block)
     tiled = body.finish(kernel.initial, strategy=kernel.strategy, nodes=kernel.nodes)
     tiled.attributes[OPERATIONS_KEY] = Param(operations)
     if whole and whole.survey.traffic != 0:
         tiled.attributes[TRAFFIC_KEY] = Param(whole.survey.traffic)
     return tiled, [panels for tiler in tilers for panels in tiler.setting.panels]
+
+
+def _share_out(
+    body: MapBuilder, extents: Shape, tasks: Size, threads: int, unit: Callable[[list[Size]], None], is_tile: bool
+) -> None:
+    """Calls `unit` for the run of points that is this task's. With `is_tile`, each point is just one register tile."""
+    task, units = body.point[0], sizes.product(extents)
+    digits = lambda at, shape: [body.define("i", *pair) for pair in zip(body.ranges.unflatten(at, shape), shape)]
+    if units == tasks:
+        return unit(digits(task, extents))
+    count = body.define("n", tasks, threads * _TASKS_PER_THREAD + 1)
+    start, end = task * units // count, (task + 1) * units // count
+    if not is_tile or sizes.is_static(extents[1:]):
+        body.loop(end, lambda number: unit(digits(number, extents)), prefix="u", start=start)
+        return
+    # To divide by open sizes can take longer than a tile does, so it is done once for each line of them.
+    last = max(axis for axis, extent in enumerate(extents) if extent != 1)
+    start, end, length = body.define("n", start, units + 1), body.define("n", end, units + 1), extents[last]
+
+    def line(number: Size) -> None:
+        outer, base = digits(number, extents[:last]), number * length
+        inner = lambda at: unit([*outer, body.define("i", at, length), *digits(0, extents[last + 1 :])])
+        body.loop(sizes.minimum(end - base, length), inner, prefix="u", start=sizes.maximum(start - base, 0))
+
+    divisor = sizes.maximum(length, 1)
+    body.loop(sizes.ceildiv(end, divisor), line, prefix="u", start=start // divisor)
 
 
 class _Tiler:
