@@ -109,9 +109,10 @@ def softmax(op: nn.SoftmaxOp, site: Site) -> SSAValue:
         out, at = body.outputs[0], lambda k: rows.at(body.point, [k])
         peak = body.reduce("max", rows.extents, lambda k: body.read(op.input, at(k)))
         shifted = lambda k: body.read(op.input, at(k)) - peak
+        raised = lambda k: shifted(k).min(0.0).apply("exp")  # the bound changes nothing, and makes `exp` shorter
 
         def term(k: Size) -> Scalar:
-            power = shifted(k).apply("exp")
+            power = raised(k)
             if not op.log and not short:
                 body.write(out, at(k), power)
             return power
@@ -122,7 +123,7 @@ def softmax(op: nn.SoftmaxOp, site: Site) -> SSAValue:
             if op.log:
                 body.write(out, at(j), shifted(j) - scale)
             else:
-                body.write(out, at(j), (shifted(j).apply("exp") if short else body.read(out, at(j))) * scale)
+                body.write(out, at(j), (raised(j) if short else body.read(out, at(j))) * scale)
     return site.results[0]
 
 

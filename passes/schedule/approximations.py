@@ -2,7 +2,8 @@
 
 The coefficients come from `benchmarks/fit_polynomials.py`. Sampled over their whole domains, with and without FMA, the
 errors stay below 2.5 ulp for `exp`, `expm1` and `log1p`, 1.5 for `log`, 2 for `tanh`, 3 for `sin` and `cos`, 3.5 for
-`sigmoid` and 5.5 for `erf`. Each keeps NaN and the infinities. The conversions round to the nearest, halves to even.
+`sigmoid` and 5.5 for `erf`; `1 + tanh` and `1 + erf` are within 2.5 ulp of 1. Each keeps NaN and the infinities. The
+conversions round to the nearest, halves to even.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from ...dialects import simd
 from ...dialects.loop import Scalar
 from ...support.dtypes import BF16, F16, F32, F64, I32, U16, U32
 
@@ -17,6 +19,8 @@ _LN2_HIGH = 0.693359375  # has so few bits that a multiple of it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _TURNS = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107  # 2¹⁹⁶ / 2π
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then stands in the low bits
+_BIAS = 127  # of a float32's exponent
+_VANISHING = -103.98  # below it, the exponential rounds to zero
 
 _EXP = (0.4999923, 0.16667116, 0.04189027, 0.0083125075)
 _EXPM1 = (0.5, 0.16666543, 0.04166628, 0.008366602, 0.0013946481)
@@ -44,35 +48,38 @@ def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     return total
 
 
-def _reduced(x: Scalar) -> tuple[Scalar, Scalar]:
-    """A small `r` and the bits of an integer `n`, with x = r + n · log 2. Only the low bits of `n` count."""
-    shifted = x.fma(1 / math.log(2), _ROUNDER)
-    whole = shifted - _ROUNDER
+def _reduced(x: Scalar, bias: int) -> tuple[Scalar, Scalar]:
+    """A small `r` and the integer `n + bias`, with x = r + n · log 2. Only the integer's low bits count."""
+    shifted = x.fma(1 / math.log(2), _ROUNDER + bias)
+    whole = shifted - (_ROUNDER + bias)
     return whole.fma(-_LN2_LOW, whole.fma(-_LN2_HIGH, x)), shifted.bitcast(I32)
 
 
-def _exp_parts(x: Scalar) -> tuple[Scalar, Scalar]:
-    """`m` and `n`, with exp(x) = m · 2ⁿ."""
-    rest, exponent = _reduced(x)
-    return _polynomial(rest, (1.0, 1.0, *_EXP)), exponent
+def _exp_of_small(x: Scalar, factor: float = 1.0) -> Scalar:
+    return _polynomial(x, [term * factor for term in (1.0, 1.0, *_EXP)])
 
 
-def _power_of_two(exponent: Scalar) -> Scalar:
-    return ((exponent + 127) << 23).bitcast(F32)
+def _power_of_two(biased: Scalar) -> Scalar:
+    return (biased << 23).bitcast(F32)
 
 
 def exp(x: Scalar) -> Scalar:
     # Two factors reach both infinity and the subnormals. Results that round to zero skip the slow way there.
-    vanishes = x < -103.98
-    mantissa, exponent = _exp_parts(vanishes.select(0.0, x.min(89.0)))
+    vanishes = x < _VANISHING
+    rest, exponent = _reduced(vanishes.select(0.0, x.min(89.0)), 2 * _BIAS)
     half = exponent >> 1
-    return vanishes.select(0.0, mantissa * _power_of_two(half) * _power_of_two(exponent - half))
+    return vanishes.select(0.0, _exp_of_small(rest) * _power_of_two(half) * _power_of_two(exponent - half))
 
 
-def _bounded_exp(x: Scalar) -> Scalar:
-    """For x from -87 up to 88.7, where it becomes infinite."""
-    mantissa, exponent = _exp_parts(x)
-    return mantissa * _power_of_two(exponent)
+def _exp_up_to_one(x: Scalar) -> Scalar:
+    vanishes = x < _VANISHING
+    return vanishes.select(0.0, _bounded_exp(vanishes.select(0.0, x), lowered=32))
+
+
+def _bounded_exp(x: Scalar, lowered: int = 0) -> Scalar:
+    """For x from -87 up to 88.7, where it becomes infinite. That range can be lowered by some times log 2."""
+    rest, exponent = _reduced(x, _BIAS + lowered)
+    return _exp_of_small(rest, 2.0**-lowered) * _power_of_two(exponent)
 
 
 def sigmoid(x: Scalar) -> Scalar:
@@ -82,15 +89,22 @@ def sigmoid(x: Scalar) -> Scalar:
 
 def tanh(x: Scalar) -> Scalar:
     size, square = x.apply("abs"), x * x
-    far = 1 - 2 / (_bounded_exp((size + size).min(30.0)) + 1)
     near = (size * square).fma(_polynomial(square, _TANH), size)
-    return _with_sign((size < 0.625).select(near, far), x)
+    return _with_sign((size < 0.625).select(near, _far_tanh(size)), x)
+
+
+def _far_tanh(size: Scalar) -> Scalar:
+    return 1 - 2 / (_bounded_exp((size + size).min(30.0)) + 1)
 
 
 def erf(x: Scalar) -> Scalar:
-    size = x.apply("abs").min(4.0)
-    far = 1 - _bounded_exp(size * _polynomial(size, _ERF_FAR))
-    return _with_sign((size < 0.25).select(size * _polynomial(x * x, _ERF_NEAR), far), x)
+    size = x.apply("abs")
+    return _with_sign((size < 0.25).select(size * _polynomial(x * x, _ERF_NEAR), _far_erf(size)), x)
+
+
+def _far_erf(size: Scalar) -> Scalar:
+    size = size.min(4.0)
+    return 1 - _bounded_exp(size * _polynomial(size, _ERF_FAR))
 
 
 def log(x: Scalar) -> Scalar:
@@ -106,8 +120,8 @@ def log(x: Scalar) -> Scalar:
 
 
 def expm1(x: Scalar) -> Scalar:
-    rest, exponent = _reduced(x.max(-30.0).min(89.0))
-    small, half = (rest * rest).fma(_polynomial(rest, _EXPM1), rest), _power_of_two(exponent - 1)
+    rest, exponent = _reduced(x.max(-30.0).min(89.0), _BIAS - 1)
+    small, half = (rest * rest).fma(_polynomial(rest, _EXPM1), rest), _power_of_two(exponent)
     return (x.apply("abs") < 2.0**-30).select(x, half.fma(small, half - 0.5) * 2)
 
 
@@ -142,9 +156,24 @@ def _with_sign(size: Scalar, x: Scalar) -> Scalar:
     return (size.bitcast(U32) | (x.bitcast(U32) & 0x80000000)).bitcast(F32)
 
 
-FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
+_FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
     f.__name__: f for f in (exp, expm1, sigmoid, tanh, erf, log, log1p, sin, cos)
 }
+_FAR = {"tanh": _far_tanh, "erf": _far_erf}  # near zero, they have only the absolute precision that 1 has
+
+
+def approximated(op: simd.ComputeOp, x: Scalar) -> Scalar | None:
+    """The op's float32 function of `x`, in a shorter form where its neighbours allow, as in softmax and GELU."""
+    if op.FUNCTION == "exp" and _is_with_constant(op.operands[0].owner, "min", 0):
+        return _exp_up_to_one(x)
+    if op.FUNCTION in _FAR and _is_with_constant(op.result.get_user_of_unique_use(), "add", 1):
+        return _with_sign(_FAR[op.FUNCTION](x.apply("abs")), x)
+    return _FUNCTIONS[op.FUNCTION](x) if op.FUNCTION in _FUNCTIONS else None
+
+
+def _is_with_constant(op: object, function: str, value: float) -> bool:
+    owners = [operand.owner for operand in op.operands] if isinstance(op, simd.COMPUTE[function]) else []
+    return any(isinstance(owner, simd.ConstantOp) and owner.value == value for owner in owners)
 
 
 def from_bfloat16(x: Scalar) -> Scalar:

@@ -112,8 +112,8 @@ class Vectorizer(Copier):
 
     def copy_compute(self, op: simd.ComputeOp, operands: list[Scalar]) -> Scalar:
         dtype, cpu = op.result.type.dtype, self.setting.cpu
-        if dtype == F32 and op.FUNCTION in approximations.FUNCTIONS:
-            return approximations.FUNCTIONS[op.FUNCTION](operands[0])
+        if dtype == F32 and (found := approximations.approximated(op, operands[0])) is not None:
+            return found
         if op.FUNCTION == "sigmoid":
             return 1 / ((-operands[0]).apply("exp") + 1)
         pair = (operands[0].dtype, dtype)

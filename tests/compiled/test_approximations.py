@@ -16,6 +16,7 @@ pytestmark = [
 ]
 FUNCTIONS = {
     "exp": (nn.ExpOp, np.exp, 2.5),
+    "exp up to one": (lambda x: x.minimum(0).apply(nn.ExpOp), lambda x: np.exp(np.minimum(x, 0)), 2.5),
     "log": (nn.LogOp, np.log, 1.5),
     "expm1": (nn.Expm1Op, np.expm1, 2.5),
     "log1p": (nn.Log1pOp, np.log1p, 2.5),
@@ -39,8 +40,8 @@ def samples():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_accuracy(cpu, name):
     kind, exact, ulps = FUNCTIONS[name]
-    x = samples()
-    got, want = compiled_for(cpu, 1, module_of(lambda g, x: x.apply(kind), tensor(F32, "n")))(x), exact(x.astype(F64))
+    x, build = samples(), lambda g, x: x.apply(kind) if isinstance(kind, type) else kind(x)
+    got, want = compiled_for(cpu, 1, module_of(build, tensor(F32, "n")))(x), exact(x.astype(F64))
     finite = np.isfinite(rounded := want.astype(F32))
     np.testing.assert_array_equal(got[~finite], rounded[~finite])
     assert np.array_equal(np.signbit(got[:2]), np.signbit(want[:2]))
@@ -49,6 +50,14 @@ def test_accuracy(cpu, name):
         allowed[want < 2.0**-127] = 2.0**-127
     wrong = finite & ~(np.abs(got - want) <= allowed)
     assert not wrong.any(), (x[wrong][:5], got[wrong][:5], want[wrong][:5])
+
+
+@pytest.mark.parametrize("name", ["tanh", "erf"])
+def test_accuracy_when_added_to_one(cpu, name):
+    (kind, exact, _), x = FUNCTIONS[name], samples()
+    got = compiled_for(cpu, 1, module_of(lambda g, x: x.apply(kind) + 1, tensor(F32, "n")))(x)
+    np.testing.assert_allclose(got, exact(x.astype(F64)) + 1, rtol=0, atol=2.5 * 2.0**-23)
+    assert not got[x < -10].any()
 
 
 def assert_same_bits(got, want):
