@@ -170,7 +170,7 @@ class TileVectorizer(Vectorizer):
 
     def _prefetch(self, weights: SSAValue, axes: list[tuple[Expr, int]], step: Size, pitch: int) -> None:
         """Each use of this panel fetches its share of the next, so that memory and arithmetic overlap throughout."""
-        if self.passes is None or self.passes[1] == 1:
+        if self.passes is None or 1 in (self.passes[1], self.tile[0]):
             return
         (turn, turns), line = self.passes, LINE_BYTES // dtype_of(weights).itemsize
         summed = {self.bindings[str(variable)] for variable, _ in self._reduction.axes}

@@ -19,7 +19,7 @@ _POINTERS = 8  # rows that can each have an address in a register
 _LATENCY = 4  # of a multiply-add
 _L2_BYTES_PER_CYCLE = 24
 _DIVISION = 4  # by an open size, as far as the vector units do not hide it
-_FEW_TOKENS = 32  # rows that are just a batch or a sequence are often few, and a power of two
+_FEW_TOKENS = 32  # stands for a short batch or sequence, which is often a power of two
 _FOLD = 8  # combining the lanes of a vector
 
 
@@ -153,11 +153,16 @@ def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int, panel_lane
     return replace(plan, lanes=lanes, row_axes=others[-1:], rows=rows, is_stencil=True)
 
 
+def counts_tokens(length: Size) -> bool:
+    """Whether that many rows are just an open batch or sequence. Unlike a picture's pixels, those are often few."""
+    return not isinstance(length, int) and length == sizes.product(map(sizes.symbol, sizes.symbols_of(length)))
+
+
 def _row_tiles(length: Size, rows: int) -> float:
     count = max(estimate(length), 1)
     if isinstance(length, int):
         return math.ceil(count / rows)
-    if length == sizes.product(map(sizes.symbol, sizes.symbols_of(length))):
+    if counts_tokens(length):
         return math.ceil(_FEW_TOKENS / rows) * count / _FEW_TOKENS
     return (count + (rows - 1) / 2) / rows
 

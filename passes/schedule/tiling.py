@@ -25,7 +25,7 @@ from ..target import target_of
 from .contractions import TileVectorizer
 from .outlining import OPERATIONS_KEY, TRAFFIC_KEY
 from .packing import add_constant, release_unused, shared_panels
-from .plan import Plan, plan_for
+from .plan import Plan, counts_tokens, plan_for
 from .streams import Stream, streams_after
 from .survey import Survey, estimate
 from .tables import Panels, Tables
@@ -206,16 +206,18 @@ class _Tiler:
     def _rows(self, tile: Size, values: dict[str, Size]) -> None:
         body, rows, count = self.body, self.plan.rows, self.row_count
         lanes = lambda position, rows=rows: self._lanes(position, rows, values)
+        clamped = lambda: sizes.minimum(tile * rows + ROW, sizes.maximum(count - 1, 0))
         if rows == 1:
             lanes(tile)
         elif isinstance(count, int):
             lanes(self._start(tile, rows, count) + ROW)
-        elif self.plan.clamps_rows:
-            lanes(sizes.minimum(tile * rows + ROW, sizes.maximum(count - 1, 0)))
+        elif self.plan.clamps_rows and not counts_tokens(count):
+            lanes(clamped())
         else:  # the rows of a tile that has too few are taken one by one
-            surplus = sizes.minimum(count - rows, count - tile * rows - rows // 3 - 1)
+            surplus = count - tile * rows - max(rows // 3, 1) - 1
+            surplus = surplus if self.plan.clamps_rows else sizes.minimum(count - rows, surplus)
             with body.when(-1, surplus):
-                lanes(self._start(tile, rows, count) + ROW)
+                lanes(clamped() if self.plan.clamps_rows else self._start(tile, rows, count) + ROW)
             with body.when(surplus, 0):
                 body.loop(count, lambda row: lanes(row, 1), prefix="i", start=tile * rows)
 

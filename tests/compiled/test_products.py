@@ -145,6 +145,15 @@ def test_natively(group, cpu, threads):
     assert_right(group, lambda inputs: model(*inputs), OPEN_SIZES)
 
 
+@pytest.mark.parametrize("cpu", [cpu for cpu in ("x86-64-v3", "host") if cpu in RUNNABLE_CPUS])
+@pytest.mark.parametrize("columns", [50, 1300])
+def test_every_rest_of_an_open_number_of_rows(cpu, columns):
+    weights = random_array(F32, 96, columns)
+    model = compiled_for(cpu, 2, module_of(lambda g, x: x @ g.constant(weights), tensor(F32, "n", 96)))
+    for x in (random_array(F32, count, 96) for count in range(30)):
+        np.testing.assert_allclose(model(x), x @ weights, atol=1e-4, strict=True)
+
+
 @pytest.mark.parametrize("group", GROUPS)
 def test_in_bounds_and_without_races(group):
     """On ARM, which only the interpreter can run everywhere."""
