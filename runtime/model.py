@@ -99,7 +99,7 @@ class CompiledModel(Model):
             ):
                 return self._check_and_run(inputs)
             arguments.append(array)
-        return self.executable(arguments)
+        return self.executable.__call__(arguments)  # Python calls a method sooner than it does an object
 
     def reset(self) -> None:
         slots = [slot for slot in self.signature.inputs if slot.form == "state"]
