@@ -144,8 +144,8 @@ def _compute_op(meaning: type[nn.ElementwiseOp]) -> type[ComputeOp]:
 
 
 _FUNCTIONS = """neg abs sign floor ceil round sqrt exp expm1 log log1p erf sigmoid sin sinh asin asinh cos cosh acos
-acosh tan tanh atan atanh not add sub mul div rem mod pow atan2 min max and or xor shl shr equal less less_equal select
-cast bitcast"""
+acosh tan tanh atan atanh not add sub mul mul_high div rem mod pow atan2 min max and or xor shl shr equal less
+less_equal select cast bitcast"""
 _MEANINGS: dict[str, Any] = {op.name: op for op in nn.DIALECT.operations}
 COMPUTE = {function: _compute_op(_MEANINGS[f"nn.{function}"]) for function in _FUNCTIONS.split()}
 

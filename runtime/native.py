@@ -6,7 +6,7 @@ The object has no global state. docs/ldk-format.md gives the contract of its `cr
 import ctypes
 import os
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -172,7 +172,7 @@ class NativeExecutable:
         self.idle: list[_Context] = []
         self._code = _Code(program)
         self._call = self._code.call
-        self._makers: list[Callable[[], np.ndarray]] = [
+        self._makers: list[Any] = [
             partial(np.empty, output.shape, output.dtype) if output.is_fixed else lambda: _NO_ARRAY
             for output in program.outputs
         ]

@@ -10,10 +10,10 @@ import numpy as np
 
 from ...dialects.simd import refuse_narrow
 from ...support import dtypes
-from ...support.dtypes import BOOL, F16, I16, DType
+from ...support.dtypes import BOOL, F16, I16, I32, DType
 from ...support.errors import UnsupportedError
 from ...support.targets import Cpu
-from .text import Function, Value, constant, element_type, mangled, vector_type
+from .text import Function, Value, constant, element_type, mangled
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _FLOAT_OPCODES |= {"equal": "fcmp oeq", "less": "fcmp olt", "less_equal": "fcmp ole"}
@@ -169,6 +169,24 @@ def fold(code: Function, kind: str, a: Value, dtype: DType) -> Value:
     return code.lane(a, 0)
 
 
+def upper_product(code: Function, cpu: Cpu, dtype: DType, a: Value, b: Value) -> Value:
+    """The upper half of a product that has twice the bits."""
+    bits, signed = 8 * dtype.itemsize, dtypes.is_signed(dtype)
+    if not (cpu.is_x86 and dtype == I32 and a.width > 1):
+        wide = [code.convert("sext" if signed else "zext", x, f"i{2 * bits}") for x in (a, b)]
+        return code.convert("trunc", code.binary("lshr", code.binary("mul", *wide), bits), a.element)
+
+    # x86 multiplies the even lanes into pairs of lanes. Doing so twice spares the shuffles that widen and narrow.
+    def of_even_lanes(*factors: Value) -> Value:
+        pairs = [code.recast(x, "i64", a.width // 2) for x in factors]
+        product = code.binary("mul", *(code.binary("ashr", code.binary("shl", x, 32), 32) for x in pairs))
+        return code.recast(product, "i32", a.width)
+
+    lanes = range(a.width)
+    odd = of_even_lanes(*(code.shuffle(x, None, [lane | 1 for lane in lanes]) for x in (a, b)))
+    return code.shuffle(of_even_lanes(a, b), odd, [(lane | 1) + lane % 2 * a.width for lane in lanes])
+
+
 def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:
     width, pairs = total.width, parts[0] == I16
     if cpu.is_x86 and width < 4:  # beside float64, a vector has fewer lanes than any of these instructions
@@ -177,13 +195,10 @@ def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value
     def call(name: str, *arguments: Value) -> Value:
         return total._replace(name=code.pure(code.call_text(name, total.type, arguments)))
 
-    def unpacked(value: Value, element: str, count: int) -> Value:
-        return Value(element, count, code.pure(f"bitcast {value} to {vector_type(element, count)}"))
-
     if cpu.is_x86 and cpu.byte_dot is not None:
         return call(f"llvm.x86.avx512.{'vpdpwssd' if pairs else 'vpdpbusd'}.{32 * width}", total, a, b)
     if cpu.is_x86 and pairs:
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[width]
-        return code.binary("add", total, call(f"llvm.x86.{name}", *(unpacked(x, "i16", 2 * width) for x in (a, b))))
+        return code.binary("add", total, call(f"llvm.x86.{name}", *(code.recast(x, "i16", 2 * width) for x in (a, b))))
     name = f"llvm.aarch64.neon.sdot.{mangled('i32', width)}.{mangled('i8', 4 * width)}"
-    return call(name, total, *(unpacked(x, "i8", 4 * width) for x in (a, b)))
+    return call(name, total, *(code.recast(x, "i8", 4 * width) for x in (a, b)))

@@ -178,6 +178,8 @@ class _Emitter:
         if isinstance(op, simd.FoldOp):
             return self._fold(op, operands[0], row)
         values = [operand.at(row, chunk) for operand in operands]
+        if isinstance(op, simd.COMPUTE["mul_high"]):
+            return arithmetic.upper_product(code, self.cpu, dtype, *values)
         if isinstance(op, simd.ComputeOp):
             return arithmetic.compute(code, op.FUNCTION, values, dtype_of(op.operands[-1]), dtype)
         if isinstance(op, simd.DotOp):

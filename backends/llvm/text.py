@@ -128,6 +128,10 @@ class Function:
     def convert(self, opcode: str, a: Value, element: str) -> Value:
         return Value(element, a.width, self.pure(f"{opcode} {a} to {vector_type(element, a.width)}"))
 
+    def recast(self, a: Value, element: str, width: int) -> Value:
+        """The same bits, in other lanes."""
+        return Value(element, width, self.pure(f"bitcast {a} to {vector_type(element, width)}"))
+
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         return a._replace(name=self.pure(f"select {condition}, {a}, {b}"))
 

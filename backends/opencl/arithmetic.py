@@ -122,6 +122,8 @@ def _integer(helpers: Helpers, function: str, operands: Sequence[str], kind: Kin
         return f"{a} {_OPERATORS[function]} {b}"
     if function in ("min", "max"):
         return f"{function}({a}, {b})"
+    if function == "mul_high":
+        return f"mul_hi({a}, {b})"
     if function == "not":
         return f"~{a}"
     if function == "neg":

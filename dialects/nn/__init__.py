@@ -28,6 +28,7 @@ from .elementwise import (
     MaxOp,
     MinOp,
     ModOp,
+    MulHighOp,
     MulOp,
     NegOp,
     NotOp,

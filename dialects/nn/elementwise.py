@@ -84,6 +84,11 @@ def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a / b if dtypes.is_float(a.dtype) else (a - np.fmod(a, b)) // b
 
 
+def _upper_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    exact = object if a.itemsize == 8 else np.int64 if dtypes.is_signed(a.dtype) else np.uint64
+    return np.asarray((a.astype(exact) * b.astype(exact)) >> 8 * a.itemsize, a.dtype)
+
+
 def _power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if dtypes.is_float(a.dtype):
         return np.power(a, b)
@@ -180,6 +185,15 @@ class MulOp(BinaryOp):
 
     name = "nn.mul"
     FUNCTION = staticmethod(np.multiply)
+
+
+@nn_op
+class MulHighOp(BinaryOp):
+    """The upper half of the product of two integers, which has twice their bits."""
+
+    name = "nn.mul_high"
+    ACCEPTS: ClassVar[str] = INTEGERS
+    FUNCTION = staticmethod(_upper_product)
 
 
 @nn_op

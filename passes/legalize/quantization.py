@@ -11,6 +11,7 @@ from ...dialects.nn.quantization import centered, split_scale
 from ...support import dtypes
 from ...support.dtypes import F64, I32, I64
 from ..rewriting import PatternPass, replace
+from ..value_ranges import range_of
 from .common import check_at_run_time, widen
 
 Limits = tuple[Any, Any]
@@ -90,19 +91,24 @@ def _fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits)
 
 
 def _short_fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value | None:
-    """The usual case, where one multiply-add holds both roundings and the zero point. None if that could overflow."""
+    """The usual case, where a multiply and an add hold both roundings and the zero point. None if they may overflow."""
     if scale.array is None or zero_point.array is None:
         return None
     (multiplier, shift), offset = split_scale(scale.array), zero_point.array.astype(I64)
     if (shift >= 0).any() or (multiplier < 0).any():
         return None
     addend = (2 * offset + 1) << (-shift - 1)
+    halves_show = (offset > limits[0]).any()  # negative ones round down, which shows only if negative results do
+    low, high = range_of(x.ssa) or dtypes.extremes(I32)
+    if max(-low, high) < 1 << 29 and (np.abs(addend) < 1 << 28).all():
+        # With one bit more than the first rounding keeps, its half can wait until the product is 32-bit again.
+        doubled = x.graph.elementwise(nn.MulHighOp, x << 2, _compact(multiplier)) + _compact(2 * addend + 1)
+        doubled = x.graph.select(x < 0, doubled - 2, doubled) if halves_show else doubled
+        return (doubled >> _compact(1 - shift)).clip(*limits)
     if (multiplier + np.abs(addend) >= 2**31 - 1).any():
         return None
-    high = ((x.cast(I64) * _compact(multiplier) + _compact((addend << 31) + (1 << 30))) >> 31).cast(I32)
-    if (offset > limits[0]).any():  # negative halves round down, which shows only if negative results do
-        high = high + (x >> 31)
-    return (high >> _compact(-shift)).clip(*limits)
+    scaled = ((x.cast(I64) * _compact(multiplier) + _compact((addend << 31) + (1 << 30))) >> 31).cast(I32)
+    return ((scaled + (x >> 31) if halves_show else scaled) >> _compact(-shift)).clip(*limits)
 
 
 class ExpandQuantize(RewritePattern):

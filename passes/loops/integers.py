@@ -14,6 +14,7 @@ from ...dialects.loop import Body, Scalar
 from ...support import dtypes
 from ...support.dtypes import I8, I16, I32, U8, DType
 from ...support.sizes import Size
+from ..value_ranges import range_of
 from .lowering import Site
 
 
@@ -62,11 +63,11 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
         return Factors(x, weights)
     pairs, byte, plain, row_zero = Factors(x, weights, group=2 if cpu.is_x86 else 1), cpu.byte_dot, x, None
     if by_row and isinstance(op := x.owner, nn.SubOp) and nn.constant_array(op.rhs) is None:
-        is_byte = (known := _range_of(op.rhs)) is not None and known[0] >= -128 and known[1] <= 255
+        is_byte = (known := range_of(op.rhs)) is not None and known[0] >= -128 and known[1] <= 255
         if is_byte and nn.shape_of(op.rhs)[-1:] in ((), (1,)) and op.lhs.type == x.type:
             plain, row_zero = op.lhs, op.rhs
     source, zero = _without_zero(plain)
-    known = _range_of(source)
+    known = range_of(source)
     least, greatest = int(array.min(initial=0)), int(array.max(initial=0))
     if known is None or byte is None or greatest - least > 255:
         return pairs
@@ -77,7 +78,7 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
     )
     if shift is None:
         return pairs
-    if isinstance(cast := source.owner, nn.CastOp) and _range_of(cast.input) == known:
+    if isinstance(cast := source.owner, nn.CastOp) and range_of(cast.input) == known:
         source = cast.input
     if nn.type_of(source).dtype != byte or shift:
         narrowed = lambda body, i: (body.read(source, i).cast(U8) ^ abs(shift)).bitcast(byte)
@@ -99,17 +100,3 @@ def _without_zero(x: SSAValue) -> tuple[SSAValue, int]:
         source, zero = _without_zero(op.lhs)
         return source, zero + (term if isinstance(op, nn.SubOp) else -term)
     return x, 0
-
-
-def _range_of(x: SSAValue) -> tuple[float, float] | None:
-    """What an integer tensor's elements cannot leave, by its type, its casts and its clamps."""
-    op, dtype = x.owner, nn.type_of(x).dtype
-    if not dtypes.is_integer(dtype):
-        return None
-    low, high = dtypes.extremes(dtype)
-    if isinstance(op, nn.CastOp | nn.ReshapeOp) and (inner := _range_of(op.input)):
-        return inner if low <= inner[0] and inner[1] <= high else (low, high)
-    if isinstance(op, nn.MinOp | nn.MaxOp) and (bound := _scalar(op.rhs)) is not None and (inner := _range_of(op.lhs)):
-        limited = min if isinstance(op, nn.MinOp) else max
-        return limited(inner[0], bound), limited(inner[1], bound)
-    return low, high

@@ -22,6 +22,7 @@ _COSTS = {
     "sigmoid": 18,
     "tanh": 18,
     "erf": 20,
+    "mul_high": 4,
     "div": 4,
     "sqrt": 6,
     "pow": 40,

@@ -1,5 +1,6 @@
 """The quantisation ops against formulas in Python's exact numbers, before and after they are spelled out."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -80,6 +81,43 @@ def test_requantize(rounding, scales, zero_point, limits, at_run_time, engine):
     ]
     how = {"rounding": rounding, "limits": limits}
     assert run(engine, nn.RequantizeOp, x, np.array(scales), np.array(zero_point), at_run_time, **how).tolist() == want
+
+
+@pytest.mark.parametrize("bound", [2**29 - 1, 2**29, 2**30])
+@pytest.mark.parametrize(
+    ("scales", "zero_point", "limits"),
+    [
+        ([0.25, 2**-9, 0.003, 0.4999999997] * 5, np.int8(-7), None),
+        ([0.25, 2**-9, 0.003, 0.31], np.uint8(9), (9, 200)),
+        ([0.4999999997, 2**-14, 5e-5], np.int16(-1000), None),
+        ([0.4999999997, 0.25], np.int32(2**27 - 1), None),
+        ([0.4999999997, 0.25], np.int32(-(2**30)), None),
+        ([2**-28, 3e-8], np.int8(0), None),
+    ],
+)
+def test_requantize_sums_whose_bounds_are_known(bound, scales, zero_point, limits, engine):
+    scattered = np.random.default_rng(0).integers(-bound, bound, 600) >> np.arange(600) % 24
+    halves = [sign * (1 << bit) + step for sign in (1, -1) for bit in range(8, 29) for step in range(-2, 3)]
+    sums = [*range(-300, 300), bound, bound - 1, -bound, *halves, *scattered.tolist()]
+    low, high = limits or (np.iinfo(zero_point.dtype).min, np.iinfo(zero_point.dtype).max)
+    want = [[min(max(fixed31(item, scale) + int(zero_point), low), high) for scale in scales] for item in sums]
+
+    def build(graph, x):
+        parameters = map(graph.constant, (np.array(scales), np.array(zero_point)))
+        return x.clip(-bound, bound).apply(nn.RequantizeOp, *parameters, rounding="fixed31", limits=limits)
+
+    model = compile_on(engine, module_of(build, tensor("i4", len(sums), 1)))
+    assert model(np.array(sums, "i4")[:, None]).tolist() == want
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_the_upper_half_of_a_product(dtype, engine):
+    kind = np.iinfo(dtype)
+    numbers = [kind.min, kind.min + 1, kind.min // 3, max(kind.min, -1), 0, 1, 5, kind.max // 3, kind.max]
+    a, b = zip(*itertools.product(numbers, repeat=2))
+    module = module_of(lambda graph, x, y: x.apply(nn.MulHighOp, y), *[tensor(dtype, len(a))] * 2)
+    got = compile_on(engine, module)(np.array(a, dtype), np.array(b, dtype))
+    assert got.tolist() == [x * y >> kind.bits for x, y in zip(a, b)]
 
 
 @pytest.mark.parametrize("rounding", ["half_even", "half_away"])

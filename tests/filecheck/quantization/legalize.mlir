@@ -26,6 +26,24 @@ func.func @rectified(%x: !nn.tensor<4x2xi32>) -> !nn.tensor<4x2xi8> {
 
 // -----
 
+// A product of bytes cannot fill 32 bits, so nothing needs 64.
+// CHECK-LABEL: @layer
+// CHECK-NOT: i64
+// CHECK: nn.shl %sums
+// CHECK-NEXT: <i32 = [1610612736]>
+// CHECK-NEXT: nn.mul_high
+// CHECK-NOT: i64
+// CHECK: func.return
+func.func @layer(%x: !nn.tensor<4x64xi8>, %w: !nn.tensor<64x2xi8>) -> !nn.tensor<4x2xi8> {
+  %sums = nn.matmul %x, %w <accumulator=dtype("i32")> : tensor<4x2xi32>
+  %scale = nn.constant <f64 = [0.1875]>
+  %zero = nn.constant <i8 = [3]>
+  %y = nn.requantize %sums, %scale, %zero <rounding="fixed31"> : tensor<4x2xi8>
+  func.return %y : !nn.tensor<4x2xi8>
+}
+
+// -----
+
 // CHECK-LABEL: @symmetric
 // CHECK-NOT: nn.sub
 // CHECK: nn.mul {{.*}}, %scale : tensor<4xf32>
