@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from llvmlite import binding
@@ -173,7 +173,7 @@ class NativeExecutable:
         self._code = _Code(program)
         self._call = self._code.call
         self._makers: list[Any] = [
-            partial(np.empty, output.shape, output.dtype) if output.is_fixed else lambda: _NO_ARRAY
+            partial(np.empty, cast(Any, output.shape), output.dtype) if output.is_fixed else lambda: _NO_ARRAY
             for output in program.outputs
         ]
         self._open_outputs = [at for at, output in enumerate(program.outputs) if not output.is_fixed]
