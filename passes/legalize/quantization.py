@@ -9,12 +9,14 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import nn
 from ...dialects.nn.quantization import centered, split_scale
 from ...support import dtypes
-from ...support.dtypes import F64, I32, I64
+from ...support.dtypes import F32, F64, I32, I64
 from ..rewriting import PatternPass, replace
 from ..value_ranges import range_of
 from .common import check_at_run_time, widen
 
 Limits = tuple[Any, Any]
+
+_NEAR = 2.0**21  # beyond what 16 bits can store, but a float32 there still has a bit below its half
 
 
 def _operands(op: nn.QuantizationOp, rewriter: PatternRewriter) -> list[nn.Value]:
@@ -47,14 +49,30 @@ def _stored(steps: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value:
     return steps.clip(limits[0] - offset, limits[1] - offset) + offset
 
 
-def _rounded(x: nn.Value, rounding: str, zero_point: nn.Value, limits: Limits) -> nn.Value:
+def _rounded(x: nn.Value, rounding: str, zero_point: nn.Value, limits: Limits, is_near: bool = False) -> nn.Value:
+    """`is_near` promises that every element is a number within `_NEAR` of zero."""
+    if zero_point.dtype != I32:
+        x = x if is_near else x.graph.select(x.equal(x), x, 0).clip(-_NEAR, _NEAR)
+        return (_nearest_integer(x, rounding) + _offset(zero_point)).clip(*limits)
     if rounding == "half_even":
         x = x.apply(nn.RoundOp)
     else:  # the cast truncates; a whole half would carry the float just below it up to 1
         half = x.graph.constant(np.nextafter(x.dtype.type(0.5), 0, dtype=x.dtype))
         x = x + x.graph.select(x < 0, -half, half)
-    steps = x.clip(-(2.0**33), 2.0**33).cast(I64) if zero_point.dtype == I32 else x.cast(I32)
-    return _stored(steps, zero_point, limits)
+    return _stored(x.clip(-(2.0**33), 2.0**33).cast(I64), zero_point, limits)
+
+
+def _nearest_integer(x: nn.Value, rounding: str) -> nn.Value:
+    """Adding a float whose last bit is worth 1 rounds, and leaves the integer in the sum's bits. A cast costs more."""
+    bits, large = I32 if x.dtype == F32 else I64, x.dtype.type(3 << np.finfo(x.dtype).nmant - 1)
+    if rounding == "half_away":  # a half's last bit is clear, so this moves it outward, and nothing else past one
+        x = (x.bitcast(bits) | 1).bitcast(x.dtype)
+    return ((x + large).bitcast(bits) + -large.view(bits)).cast(I32)
+
+
+def _largest(x: nn.Value) -> int:
+    low, high = range_of(x.ssa) or dtypes.extremes(x.dtype)
+    return int(max(-low, high))
 
 
 def _split(scale: nn.Value) -> tuple[nn.Value, nn.Value]:
@@ -99,8 +117,7 @@ def _short_fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: L
         return None
     addend = (2 * offset + 1) << (-shift - 1)
     halves_show = (offset > limits[0]).any()  # negative ones round down, which shows only if negative results do
-    low, high = range_of(x.ssa) or dtypes.extremes(I32)
-    if max(-low, high) < 1 << 29 and (np.abs(addend) < 1 << 28).all():
+    if _largest(x) < 1 << 29 and (np.abs(addend) < 1 << 28).all():
         # With one bit more than the first rounding keeps, its half can wait until the product is 32-bit again.
         doubled = x.graph.elementwise(nn.MulHighOp, x << 2, _compact(multiplier)) + _compact(2 * addend + 1)
         doubled = x.graph.select(x < 0, doubled - 2, doubled) if halves_show else doubled
@@ -144,7 +161,8 @@ class ExpandRequantize(RewritePattern):
         elif op.rounding == "fixed15":
             result = _fixed15(x, scale, zero_point, limits)
         else:
-            result = _rounded(x.cast(scale.dtype) * scale, op.rounding, zero_point, limits)
+            is_near = scale.array is not None and bool((np.abs(scale.array) < _NEAR / (_largest(x) + 1)).all())
+            result = _rounded(x.cast(scale.dtype) * scale, op.rounding, zero_point, limits, is_near)
         _finish(op, rewriter, result)
 
 

@@ -131,6 +131,29 @@ def test_quantize(rounding, dtype, engine):
     assert got.astype(int).tolist() == [*want, high, low, 3]
 
 
+@pytest.mark.parametrize("rounding", ["half_even", "half_away"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_quantize_the_floats_around_each_half(rounding, dtype, engine):
+    halves = np.array([0, 1, 2, *(2**bit - less for bit in range(2, 25) for less in (0, 1, 2))], dtype) + 0.5
+    around = (halves.view(dtype.replace("f", "i"))[:, None] + np.arange(-3, 4, dtype="i1")).view(dtype).ravel()
+    x = np.concatenate([around, -around, np.array([0.0, -0.0, -3 * 2.0**22, -3 * 2.0**51], dtype)])
+    want = [min(max(FORMULAS[rounding](float(item), 1) + 32767, 0), 65535) for item in x]
+    got = run(engine, nn.QuantizeOp, x, np.array(1, dtype), np.array(32767, "u2"), rounding=rounding)
+    assert got.tolist() == want
+
+
+@pytest.mark.parametrize("rounding", ["half_even", "half_away"])
+@pytest.mark.parametrize("scale", [0.5, -0.25, 63.5, -(2.0**20), 2.0**100])
+def test_requantize_short_sums_with_floats(rounding, scale, engine):
+    def build(graph, x):
+        parameters = graph.constant(scale, "f4"), graph.constant(-3, "i2")
+        return x.cast("i4").apply(nn.RequantizeOp, *parameters, rounding=rounding)
+
+    sums = [-32768, *range(-600, 600), 32767]
+    got = compile_on(engine, module_of(build, tensor("i2", len(sums))))(np.array(sums, "i2"))
+    assert got.tolist() == [min(max(FORMULAS[rounding](item, scale) - 3, -32768), 32767) for item in sums]
+
+
 def test_dequantize_per_axis(engine):
     stored, scales, points = (
         np.array([[0, 255], [7, 9]], "u1"),
