@@ -54,6 +54,7 @@ class _Emitter:
         # A variable stands for an expression in symbols that are never redefined, as an unrolled loop would do.
         self.meanings: dict[str, Size] = {}
         self.symbols: dict[str, Pieces] = {}
+        self.extents: dict[Size, Size] = {}  # of the symbols that are looked up
         self.indexers: dict[tuple[int, Chunk], Indexer] = {}
 
     def text(self) -> str:
@@ -136,6 +137,8 @@ class _Emitter:
                 place.parts = op.result.type.dtype.itemsize // place.dtype.itemsize
                 self.values[op.result] = Pieces(code, place.tile, place.load)
                 place.depth, place.version = code.depth, self.versions.get(op.buffer)
+                is_constant_byte = (place.element, place.unit, place.version) == ("i8", "i8", None)
+                place.is_byte_table = is_constant_byte and self.extents.get(place.offset) == 256
                 if op.buffer in self.versions:
                     self.waiting.setdefault(op.buffer, []).append((self.values[op.result], code.scopes[-1]))
             case simd.StoreOp():
@@ -217,7 +220,7 @@ class _Emitter:
             value = code.intrinsic("smax", value, constant(0, value.element, chunk.width))
             return value if value.element == "i64" else code.convert("sext", value, "i64")
 
-        self._define(str(op.symbol), Pieces(code, source.tile, clamped))
+        self.extents[self._define(str(op.symbol), Pieces(code, source.tile, clamped))] = op.extent
 
     def _for(self, op: loop.ForOp) -> list[Pieces]:
         code, ((variable, extent),), block = self.code, op.axes, op.body.block

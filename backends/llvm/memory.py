@@ -17,6 +17,21 @@ from .tiles import SCALAR, Chunk
 _SHUFFLED_STRIDE = 4  # up to this, a strided load reads everything in between and picks
 
 
+def permuted_bytes(code: Function, table: str, positions: Value) -> Value:
+    """Entries of a table of 256 bytes, by AVX-512 VBMI. x86 has no gather of bytes, and takes 3 instructions a lane."""
+    quarters = []
+    for start in range(0, 256, 64):
+        pointer = code.pure(f"getelementptr i8, ptr {table}, i64 {start}")
+        quarters.append(Value("i8", 64, code.pure(f"load <64 x i8>, ptr {pointer}, align 1", code.depth)))
+    short = code.convert("trunc", positions, "i8")
+    picks = code.shuffle(short, None, [min(lane, short.width) for lane in range(64)])  # the others may be anything
+    lower, upper = (
+        picks._replace(name=code.pure(code.call_text("llvm.x86.avx512.vpermi2var.qi.512", picks.type, [a, picks, b])))
+        for a, b in (quarters[:2], quarters[2:])
+    )
+    return code.select(code.binary("icmp slt", short, 0), *(code.resized(x, short.width) for x in (upper, lower)))
+
+
 class Place:
     """Where in a buffer a tile lies. `indexer` evaluates expressions for one piece of the tile."""
 
@@ -40,6 +55,7 @@ class Place:
         self.parts = 1  # how many of the buffer's elements make one of the tile's
         self.depth = 0  # of the scope that loads belong to, whenever they come to be emitted
         self.version: int | None = None  # if the kernel writes the buffer: which of its states is read
+        self.is_byte_table = False  # whether the offset alone chooses among 256 bytes that the kernel only reads
         self._transposed: dict[Chunk, list[Value]] = {}
         self._rows: dict[int, tuple[str, int]] = {}
 
@@ -118,6 +134,8 @@ class Place:
             return Value(self.element, chunk.width, "zeroinitializer")
         if real is None and step == 1:
             return self._masked_load(Value("ptr", 0, self.pointer(row, chunk.start)), self._mask(chunk))
+        if step is None and self.is_byte_table and self.cpu.has("avx512vbmi"):
+            return permuted_bytes(code, self.base, code.splat(self.indexer(row, chunk).value(self.offset), chunk.width))
         if real is None or step is None:
             return self._masked_load(self._pointers(row, chunk), self._mask(chunk))
         if step == 1:

@@ -70,9 +70,13 @@ def _nearest_integer(x: nn.Value, rounding: str) -> nn.Value:
     return ((x + large).bitcast(bits) + -large.view(bits)).cast(I32)
 
 
-def _largest(x: nn.Value) -> int:
-    low, high = range_of(x.ssa) or dtypes.extremes(x.dtype)
-    return int(max(-low, high))
+def _bounds(x: nn.Value) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of a sum. With a constant bias, each channel has its own."""
+    if isinstance(op := x.ssa.owner, nn.AddOp) and (bias := nn.constant_array(op.rhs)) is not None:
+        low, high = (bias.astype(I64) + bound for bound in range_of(op.lhs) or ())
+        return low, high
+    low, high = (np.array(bound, I64) for bound in range_of(x.ssa) or ())
+    return low, high
 
 
 def _split(scale: nn.Value) -> tuple[nn.Value, nn.Value]:
@@ -108,24 +112,49 @@ def _fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits)
     return _stored(high, zero_point, limits)
 
 
-def _short_fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value | None:
+def _known_fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value | None:
     """The usual case, where a multiply and an add hold both roundings and the zero point. None if they may overflow."""
-    if scale.array is None or zero_point.array is None:
+    if scale.array is None or zero_point.array is None or (scale.array < 0).any() or zero_point.dtype == I32:
         return None
     (multiplier, shift), offset = split_scale(scale.array), zero_point.array.astype(I64)
-    if (shift >= 0).any() or (multiplier < 0).any():
+    halves_show = bool((offset > limits[0]).any())  # negative ones round down, which needs negative results to show
+    for formula in (_by_upper_product, _by_wide_product):
+        if (stored := formula(x, multiplier, shift, offset, halves_show)) is not None:
+            return stored.clip(*limits)
+    return None
+
+
+def _by_upper_product(
+    x: nn.Value, multiplier: np.ndarray, shift: np.ndarray, offset: np.ndarray, halves_show: bool
+) -> nn.Value | None:
+    """Keeps one bit more than the first rounding does, so that its half can be added afterwards, in 32 bits."""
+    left, right = np.clip(shift, 0, 30), np.maximum(-shift, 0)
+    low, high = (bound << left for bound in _bounds(x))
+    # Four times a sum with a huge bias wraps around. If it always does so equally often, the addend makes up for it.
+    laps = (low + (1 << 29)) >> 30
+    if ((shift >= 30) | (np.maximum(-low, high) >= 2**31) | (laps != (high + (1 << 29)) >> 30)).any():
         return None
-    addend = (2 * offset + 1) << (-shift - 1)
-    halves_show = (offset > limits[0]).any()  # negative ones round down, which shows only if negative results do
-    if _largest(x) < 1 << 29 and (np.abs(addend) < 1 << 28).all():
-        # With one bit more than the first rounding keeps, its half can wait until the product is 32-bit again.
-        doubled = x.graph.elementwise(nn.MulHighOp, x << 2, _compact(multiplier)) + _compact(2 * addend + 1)
-        doubled = x.graph.select(x < 0, doubled - 2, doubled) if halves_show else doubled
-        return (doubled >> _compact(1 - shift)).clip(*limits)
-    if (multiplier + np.abs(addend) >= 2**31 - 1).any():
+    reach = 2 * np.maximum((laps << 30) - low, high - (laps << 30)) + 4  # of the upper product, with its corrections
+    addend, whole = laps * multiplier + ((1 << right) | 1) + (offset << (right + 1)), np.zeros((), I64)
+    if (np.abs(addend) + reach >= 2**31).any():  # so its whole steps wait until after the shift
+        whole = (addend + (1 << right)) >> (right + 1)
+        addend = np.clip(addend - (whole << (right + 1)), -reach, reach)
+    if (np.maximum(np.abs(addend), np.abs(whole)) + reach >= 2**31).any():
         return None
-    scaled = ((x.cast(I64) * _compact(multiplier) + _compact((addend << 31) + (1 << 30))) >> 31).cast(I32)
-    return ((scaled + (x >> 31) if halves_show else scaled) >> _compact(-shift)).clip(*limits)
+    doubled = x.graph.elementwise(nn.MulHighOp, x << _compact(left + 2), _compact(multiplier)) + _compact(addend)
+    if halves_show and right.any():
+        doubled = x.graph.select(x < 0, doubled - _compact(2 * np.sign(right)), doubled)
+    stored = doubled >> _compact(right + 1)
+    return stored + _compact(whole) if whole.any() else stored
+
+
+def _by_wide_product(
+    x: nn.Value, multiplier: np.ndarray, shift: np.ndarray, offset: np.ndarray, halves_show: bool
+) -> nn.Value | None:
+    if (shift >= 0).any() or (multiplier + np.abs(addend := (2 * offset + 1) << (-shift - 1)) >= 2**31 - 1).any():
+        return None
+    high = ((x.cast(I64) * _compact(multiplier) + _compact((addend << 31) + (1 << 30))) >> 31).cast(I32)
+    return (high + (x >> 31) if halves_show else high) >> _compact(-shift)
 
 
 class ExpandQuantize(RewritePattern):
@@ -156,12 +185,13 @@ class ExpandRequantize(RewritePattern):
         x, scale, zero_point = _operands(op, rewriter)
         limits = op.limits or dtypes.extremes(zero_point.dtype)
         if op.rounding == "fixed31":
-            short = _short_fixed31(x, scale, zero_point, limits)
+            short = _known_fixed31(x, scale, zero_point, limits)
             result = _fixed31(x, scale, zero_point, limits) if short is None else short
         elif op.rounding == "fixed15":
             result = _fixed15(x, scale, zero_point, limits)
         else:
-            is_near = scale.array is not None and bool((np.abs(scale.array) < _NEAR / (_largest(x) + 1)).all())
+            largest = max(map(abs, range_of(x.ssa) or ()))
+            is_near = scale.array is not None and bool((np.abs(scale.array) < _NEAR / (largest + 1)).all())
             result = _rounded(x.cast(scale.dtype) * scale, op.rounding, zero_point, limits, is_near)
         _finish(op, rewriter, result)
 

@@ -110,6 +110,39 @@ def test_requantize_sums_whose_bounds_are_known(bound, scales, zero_point, limit
     assert model(np.array(sums, "i4")[:, None]).tolist() == want
 
 
+@pytest.mark.parametrize(
+    "channels",
+    [
+        [(2**30, 3e-8), (-(2**30), 2**-22 * 1.5), (2**30 + 12345, 2**-31), (-(2**30), 2**-31 * 0.99), (7, 0.003)],
+        [(2**31 - 2**24, 2**-29), (2**24 - 2**31, 7e-9), (2**30, 2**-31 * 0.7), (2**30, 1e-12), (-5, 0.25)],
+        [(-3, 0.5), (100, 0.75), (0, 1.0), (1, 3.3), (9, 0.0), (-40, 0.125)],
+        [(2**29, 2**-23), (3, 0.01)],
+        [(2**31 - 1, 2**-23), (2**28, 100.0)],
+    ],
+    ids=["dead", "nearly-wrapping", "large-scales", "across-a-lap", "wrapping"],
+)
+def test_requantize_with_a_bias_and_a_scale_for_each_channel(channels, engine):
+    def build(graph, x):
+        biases, scales = zip(*channels)
+        biased = x.clip(-(2**23), 2**23) + graph.constant(biases, "i4")
+        return biased.apply(nn.RequantizeOp, graph.constant(scales, "f8"), graph.constant(-9, "i2"), rounding="fixed31")
+
+    sums = [*range(-100, 100), *range(-(2**23), 2**23 + 1, 2**15), *range(-(2**23) + 1, 2**23, 2**15)]
+    got = compile_on(engine, module_of(build, tensor("i4", len(sums), 1)))(np.array(sums, "i4")[:, None])
+    for column, (bias, scale) in zip(got.T, channels):
+        wrapped = [(item + bias + 2**31) % 2**32 - 2**31 for item in sums]
+        assert column.tolist() == [min(max(fixed31(item, scale) - 9, -32768), 32767) for item in wrapped]
+
+
+@pytest.mark.parametrize("entries", [255, 256, 257])
+@pytest.mark.parametrize("shape", [(3,), (301,), (41, 7), ("n",)], ids=str)
+def test_a_table_of_bytes(entries, shape, engine):
+    table = np.random.default_rng(0).permutation(entries).astype("i1")
+    module = module_of(lambda graph, x: graph.constant(table).gather(x, clamp=True), tensor("i4", *shape))
+    positions = np.resize(np.arange(-5, 270, dtype="i4"), [291 if size == "n" else size for size in shape])
+    assert compile_on(engine, module)(positions).tolist() == table[positions.clip(0, entries - 1)].tolist()
+
+
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
 def test_the_upper_half_of_a_product(dtype, engine):
     kind = np.iinfo(dtype)

@@ -44,6 +44,24 @@ func.func @layer(%x: !nn.tensor<4x64xi8>, %w: !nn.tensor<64x2xi8>) -> !nn.tensor
 
 // -----
 
+// Nor does a channel that training left dead, with its huge bias and tiny scale, or a scale above 1.
+// CHECK-LABEL: @uneven
+// CHECK-NOT: i64
+// CHECK: nn.mul_high
+// CHECK-NOT: i64
+// CHECK: func.return
+func.func @uneven(%x: !nn.tensor<4x64xi8>, %w: !nn.tensor<64x2xi8>) -> !nn.tensor<4x2xi8> {
+  %sums = nn.matmul %x, %w <accumulator=dtype("i32")> : tensor<4x2xi32>
+  %bias = nn.constant <2xi32 = [1073741824, 5]>
+  %biased = nn.add %sums, %bias : tensor<4x2xi32>
+  %scale = nn.constant <2xf64 = [0.000000001, 1.5]>
+  %zero = nn.constant <i8 = [3]>
+  %y = nn.requantize %biased, %scale, %zero <rounding="fixed31"> : tensor<4x2xi8>
+  func.return %y : !nn.tensor<4x2xi8>
+}
+
+// -----
+
 // CHECK-LABEL: @symmetric
 // CHECK-NOT: nn.sub
 // CHECK: nn.mul {{.*}}, %scale : tensor<4xf32>
