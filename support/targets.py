@@ -110,8 +110,11 @@ NAMED_CPUS = {
         *(Cpu(_X86, name, _V3) for name in ("haswell", "skylake", "znver2", "znver3")),
         Cpu(_X86, "alderlake", f"{_V3},+avxvnni"),
         Cpu(_X86, "skylake-avx512", _V4),
-        Cpu(_X86, "cascadelake", f"{_V4},+avx512vnni"),
-        *(Cpu(_X86, name, f"{_V4},+avx512vnni,+avx512vbmi") for name in ("icelake-server", "sapphirerapids", "znver4")),
+        *(
+            Cpu(_X86, name, f"{_V4},+avx512vnni")
+            for name in ("cascadelake", "icelake-server", "sapphirerapids", "znver4")
+        ),
+        *(Cpu(_X86, name, f"{_V4},+avx512vnni,+avx512vbmi") for name in ("graniterapids", "znver5")),
         *(Cpu(_ARM, name, "+neon") for name in ("cortex-a53", "cortex-a57", "cortex-a72")),
         *(
             Cpu(_ARM, name, "+neon,+dotprod")

@@ -169,6 +169,21 @@ class RectifyIntegers(RewritePattern):
             replace(op, rewriter, dequantized(parts.stored.maximum(0), parts.scale, parts.zero_point))
 
 
+class QuantizeBeforeConcat(RewritePattern):
+    """quantize(concat(dequantize(q), …), s, z) → concat(quantize(dequantize(q), s, z), …), for one scale"""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.QuantizeOp, rewriter: PatternRewriter) -> None:
+        joined = producer(op.input, nn.ConcatOp)
+        if joined is None or not op.input.has_one_use() or nn.shape_of(op.scale) or nn.shape_of(op.zero_point):
+            return
+        if all(producer(piece, nn.DequantizeOp) for piece in joined.inputs):
+            graph = nn.Graph.before(op, rewriter)
+            parameters = graph.wrap(op.scale), graph.wrap(op.zero_point)
+            pieces = [graph.wrap(piece).apply(nn.QuantizeOp, *parameters, **op.parameters) for piece in joined.inputs]
+            replace(op, rewriter, graph.concat(pieces, joined.axis))
+
+
 class JoinPair(RewritePattern):
     """quantize(dequantize(q, s, z), s, z) → q, and quantize(dequantize(sum, s, 0), t, z) → requantize(sum, s / t, z)"""
 
@@ -199,5 +214,6 @@ class FoldQuantizationPairs(PatternPass):
         MultiplyIntegers(),
         AddIntegerBias(),
         RectifyIntegers(),
+        QuantizeBeforeConcat(),
         JoinPair(),
     )

@@ -5,6 +5,7 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 
 from ..legalize.core import CheckCore
 from .batch_norm import FoldBatchNorm
+from .byte_tables import TabulateBytes
 from .checks import PinChecks
 from .composites import RecognizeComposites
 from .conv_strategies import ChooseConvStrategies
@@ -21,6 +22,7 @@ PASSES: tuple[ModulePass, ...] = (
     AssignLayouts(),
     Simplify(),
     CommonSubexpressionElimination(),
+    TabulateBytes(),
     FoldBatchNorm(),
     MergeSiblings(),
     SeparatePools(),

@@ -15,6 +15,7 @@ from ...dialects.simd import LANE, ROW, dtype_of
 from ...support import indices, sizes
 from ...support.dtypes import I8, I16, I32, DType
 from ...support.sizes import Expr, Size
+from ..loops.normalize import expressions_of
 from .packing import packed
 from .streams import LINE_BYTES
 from .survey import cost_of
@@ -93,8 +94,8 @@ class TileVectorizer(Vectorizer):
         return self.setting.survey.reduction
 
     def emit(self, kernel: loop.MapOp) -> None:
-        reduction, (rows, lanes) = self._reduction, self.tile
-        biases = _biases(reduction, loop.looked_up_in(kernel)) if lanes > 1 else {}
+        reduction, (rows, lanes), looked_up = self._reduction, self.tile, loop.looked_up_in(kernel)
+        biases = _biases(reduction, looked_up) if lanes > 1 else {}
         rest = [op for op in kernel.body.ops if op is not reduction and op not in biases]
         result = list(biases)[-1].results[0] if biases else reduction.result
         for bias in biases.values():
@@ -103,12 +104,8 @@ class TileVectorizer(Vectorizer):
         weight = sum(cost_of(op) + isinstance(op, loop.AccessOp) for op in rest) * math.ceil(lanes / self.setting.width)
         inner = set(reduction.walk())
         needs_rest = any(isinstance(v.owner, simd.Op) and v.owner in rest for op in inner for v in op.operands)
-        if (
-            1 in (rows, lanes)
-            or rows * weight <= _LONGEST_EPILOGUE
-            or needs_rest
-            or any(isinstance(op, loop.LetOp) for op in rest)
-        ):
+        needs_rest |= any(looked_up & sizes.symbols_of(expressions_of(op)) for op in inner if looked_up)
+        if 1 in (rows, lanes) or rows * weight <= _LONGEST_EPILOGUE or needs_rest:
             for op in kernel.body.ops:
                 if op is reduction:
                     self.values[result] = self.copy_reduce(reduction)

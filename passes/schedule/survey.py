@@ -12,24 +12,10 @@ from ...dialects import loop, nn, simd
 from ...dialects.loop import MapOp
 from ...support import dtypes, indices, sizes
 from ...support.sizes import Expr, Size
+from ..costs import instructions_for
 from ..loops.normalize import expressions_of
 
 _TYPICAL_SIZE = 256  # stands for an open size in estimates
-# Roughly, in instructions. Anything else counts as one.
-_COSTS = {
-    "exp": 14,
-    "log": 22,
-    "sigmoid": 18,
-    "tanh": 18,
-    "erf": 20,
-    "mul_high": 4,
-    "div": 4,
-    "sqrt": 6,
-    "pow": 40,
-    "mod": 30,
-    "rem": 30,
-}
-_COSTS |= {"expm1": 18, "log1p": 32} | dict.fromkeys(["sin", "cos", "tan", "atan", "atan2", "asin", "acos"], 60)
 
 
 def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:
@@ -37,7 +23,7 @@ def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:
 
 
 def cost_of(op: Operation) -> int:
-    return _COSTS.get(op.FUNCTION, 1) if isinstance(op, simd.ComputeOp) else int(isinstance(op, simd.FmaOp))
+    return instructions_for(op.FUNCTION) if isinstance(op, simd.ComputeOp) else int(isinstance(op, simd.FmaOp))
 
 
 @dataclass(frozen=True)

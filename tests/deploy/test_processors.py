@@ -88,6 +88,13 @@ def test_avx512_tiles_use_the_upper_registers(tmp_path):
     assert len(set(re.findall(r"vfmadd\w+ps\s.*(%zmm\d+)\s", assembly))) > 16
 
 
+@pytest.mark.parametrize(("cpu", "permutes"), [("znver5", True), ("cascadelake", False)])
+def test_a_table_of_bytes_is_permuted_where_the_processor_can(cpu, permutes, tmp_path):
+    text = "m (uint8[640] x) => (uint8[640] y) { q = DequantizeLinear(x, s) t = Tanh(q) y = QuantizeLinear(t, s) }"
+    source = small_models.saved(small_models.from_text(text, s=np.array(0.01, "f")), tmp_path / "m.onnx")
+    assert bool(re.search("vperm[it]2b", succeeding("lowerdeck-opt", source, "--cpu", cpu, "-t", "asm"))) == permutes
+
+
 @pytest.mark.parametrize("cpu", NAMED_CPUS)
 def test_a_file_for_any_processor_runs_or_is_refused(cpu, tmp_path, capfd):
     source, inputs = shipped.written(shipped.int8_network, tmp_path)

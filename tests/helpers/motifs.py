@@ -145,6 +145,32 @@ def quantized_layer(d):
     return y.apply(nn.QuantizeOp, d.graph.constant(d.one_of([1, 4]), F32), d.constant(np.dtype(np.int8), [], (-5, 5)))
 
 
+def _requantized(d, real):
+    zero_point = d.constant(np.dtype(d.one_of([np.int8, np.uint8])), [], (0, 20))
+    return real.apply(nn.QuantizeOp, d.graph.constant(d.one_of([0.25, 2**-6]), F32), zero_point)
+
+
+def _dequantized_input(d, shape):
+    stored = d.input(nn.TensorType.of(d.one_of([np.int8, np.uint8]), shape))
+    scale = d.graph.constant(d.one_of([0.25, 2**-5]), F32)
+    return stored.apply(nn.DequantizeOp, scale, d.constant(stored.dtype, [], (0, 3)))
+
+
+def quantized_concat(d):
+    rows = d.size(8)
+    return _requantized(d, d.graph.concat([_dequantized_input(d, [rows, d.between(1, 3)]) for _ in range(2)], 1))
+
+
+def function_of_a_byte(d):
+    """Long enough for a table. A second tensor, or a division by one that may be zero, must prevent it."""
+    x = d.input(nn.TensorType.of(d.one_of([np.int8, np.uint8]), d.shape(2, 8)))
+    y = wide = x.cast("i4")
+    for _ in range(d.between(1, 20)):
+        y = y / d.between(1, 3) + wide * d.between(-9, 9)
+    y = y + d.partner(x.dtype, x.shape).cast("i4") if d.one_in(4) else y / wide if d.one_in(4) else y
+    return y.cast(d.one_of([np.int8, np.uint8]))
+
+
 def every_slice(d):
     """What an exporter makes of `unbind`."""
     x = d.tensor(FLOATS, [2, 3], lambda shape: shape[0] in (2, 3, 4))

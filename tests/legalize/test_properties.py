@@ -15,7 +15,7 @@ CASES = {
     "note-sequences,legalize-unbind,legalize-sequences": graphs(
         [*SEQUENCES, "nn.unbind", "nn.loop", "nn.if"], max_ops=4
     ),
-    "fold-quantization-pairs": graphs_with(motifs.quantized_layer, max_ops=1),
+    "fold-quantization-pairs": graphs_with(motifs.quantized_layer, motifs.quantized_concat, max_ops=1),
     "legalize-quantization": graphs(["nn.quantize", "nn.dequantize", "nn.requantize"], max_ops=2),
     "legalize-autopad": graphs(["nn.conv", "nn.conv_transpose", "nn.pool"], max_ops=3),
     "legalize-pools": graphs(["nn.pool"], max_ops=2),

@@ -36,6 +36,7 @@ CASES = {
     "cse": [graphs(names("neg constant if loop"), dtypes=["f32"])],
     "recognize-composites": [graphs_with(*COMPOSITES, max_ops=2)],
     "assign-layouts": [graphs(FLEXIBLE, max_ops=12, dtypes=["f32"]), graphs_with(*LAYERS * 3, ops=FLEXIBLE, max_ops=8)],
+    "tabulate-bytes": [graphs_with(motifs.function_of_a_byte, max_ops=1)],
     "fold-batch-norm": [graphs_with(motifs.batch_norm, max_ops=2)],
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],

@@ -181,3 +181,23 @@ def test_packed_weights(name, size, engine):
     model, feeds = one_node("DequantizePacked", Fed(blocks.ravel()), format=f"gguf:{name}", shape=[3, 64], opset=29)
     want = ReferenceEvaluator(model).run(None, feeds)[0]
     np.testing.assert_array_equal(compile_on(engine, model).run(feeds)[0], want, strict=True)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+def test_a_quantised_silu_and_concat_on_every_byte(kind, engine):
+    model = parsed(f"""
+        m ({kind}[n, 64] x) => ({kind}[n, 128] y)
+        <float x_scale = {{0.047}}, float gate_scale = {{0.0081}}, float y_scale = {{0.093}}, {kind} zero = {{11}}> {{
+            real = DequantizeLinear(x, x_scale, zero)
+            gate = Sigmoid(real)
+            stored_gate = QuantizeLinear(gate, gate_scale, zero)
+            rounded_gate = DequantizeLinear(stored_gate, gate_scale, zero)
+            gated = Mul(real, rounded_gate)
+            stored = QuantizeLinear(gated, x_scale, zero)
+            rounded = DequantizeLinear(stored, x_scale, zero)
+            joined = Concat<axis = 1>(rounded, real)
+            y = QuantizeLinear(joined, y_scale, zero)
+        }}""")
+    feeds = {"x": np.arange(256).astype(kind).reshape(4, 64)}
+    np.testing.assert_array_equal(compile_on(engine, model).run(feeds)[0], peer(model, feeds)[0], strict=True)

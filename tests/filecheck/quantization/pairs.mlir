@@ -29,3 +29,20 @@ func.func @only_an_equal_pair_cancels(%a: !nn.tensor<4xi8>) -> (!nn.tensor<4xi8>
   %moved = nn.quantize %x, %scale, %other : tensor<4xi8>
   func.return %same, %moved : !nn.tensor<4xi8>, !nn.tensor<4xi8>
 }
+
+// -----
+
+// The piece that already has the result's scale needs no work at all.
+// CHECK-LABEL: @concat
+// CHECK: %[[RESCALED:.*]] = nn.quantize %y,
+// CHECK-NEXT: nn.concat %a, %[[RESCALED]] <axis=0> : tensor<5xi8>
+func.func @concat(%a: !nn.tensor<2xi8>, %b: !nn.tensor<3xi8>) -> !nn.tensor<5xi8> {
+  %scale = nn.constant <f32 = [0.5]>
+  %other = nn.constant <f32 = [0.25]>
+  %zero = nn.constant <i8 = [3]>
+  %x = nn.dequantize %a, %scale, %zero : tensor<2xf32>
+  %y = nn.dequantize %b, %other, %zero : tensor<3xf32>
+  %z = nn.concat %x, %y <axis=0> : tensor<5xf32>
+  %q = nn.quantize %z, %scale, %zero : tensor<5xi8>
+  func.return %q : !nn.tensor<5xi8>
+}

@@ -1,0 +1,86 @@
+"""Replaces a long formula of one byte, such as a quantised activation, by a table of its 256 results."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import nn
+from ...dialects.nn.op import Fault
+from ...support.dtypes import I8, I32, U8
+from ...support.targets import Target
+from ..costs import instructions_for
+from ..rewriting import remove_dead_ops
+from ..target import target_of
+
+
+class _Formula(NamedTuple):
+    """A tensor whose elements follow from those of `source` alone."""
+
+    source: SSAValue
+    table: np.ndarray  # from the lowest byte up
+    cost: int  # of its longest chain of ops
+
+
+@dataclass(frozen=True)
+class TabulateBytes(ModulePass):
+    """Looks up, in a table, an 8-bit tensor that many element-wise ops compute from one other and from scalars."""
+
+    name = "tabulate-bytes"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        formulas: dict[SSAValue, _Formula] = {}
+        for inner in op.walk():
+            if isinstance(inner, nn.ElementwiseOp) and (formula := _formula_of(inner, formulas)):
+                formulas[inner.result] = formula
+        lookup = _cost_of_lookup(target_of(op))
+        worthwhile = {
+            x: found for x, found in formulas.items() if found.table.dtype in (I8, U8) and found.cost > lookup
+        }
+        for value, formula in worthwhile.items():
+            _look_up(value, formula)
+        if worthwhile:
+            remove_dead_ops(op)
+
+
+def _cost_of_lookup(target: Target) -> int:
+    """In instructions for a vector. Without a permutation of bytes, each lane takes a few of its own."""
+    return 8 if target.kind == "cpu" and target.machine.has("avx512vbmi") else 3 * max(target.rates.lanes, 4)
+
+
+def _formula_of(op: nn.ElementwiseOp, formulas: dict[SSAValue, _Formula]) -> _Formula | None:
+    tables, parts = [], []
+    for operand in op.operands:
+        kind, array = nn.type_of(operand), nn.constant_array(operand)
+        if array is not None and array.size == 1:
+            tables.append(array.reshape(1))
+            continue
+        if kind.shape != op.result.type.shape or not (operand in formulas or kind.dtype in (I8, U8)):
+            return None
+        parts.append(formulas.get(operand) or _identity(operand))
+        tables.append(parts[-1].table)
+    if len({part.source for part in parts}) != 1:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            table = op.evaluate(*tables, **op.parameters).astype(op.result.type.dtype)
+    except Fault:  # for some byte, which the run must report if it meets it
+        return None
+    return _Formula(parts[0].source, table, max(part.cost for part in parts) + instructions_for(op.name.split(".")[1]))
+
+
+def _identity(source: SSAValue) -> _Formula:
+    dtype = nn.type_of(source).dtype
+    return _Formula(source, (np.arange(256) + np.iinfo(dtype).min).astype(dtype), 0)
+
+
+def _look_up(value: SSAValue, formula: _Formula) -> None:
+    assert isinstance(value.owner, nn.ElementwiseOp)
+    graph = nn.Graph.before(value.owner)
+    source = graph.wrap(formula.source)
+    positions = source.cast(I32) + 128 if source.dtype == I8 else source.cast(I32)
+    value.replace_all_uses_with(graph.constant(formula.table).gather(positions, clamp=True).ssa)
