@@ -19,7 +19,7 @@ from ..loops.normalize import expressions_of
 from .packing import packed
 from .streams import LINE_BYTES
 from .survey import cost_of
-from .tables import Panels
+from .tables import Panels, matrix_at
 from .vectorize import Vectorizer
 
 _PART = sizes.symbol("_part")  # which of the integers in one word
@@ -46,11 +46,7 @@ def _matrix_of(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]
     (panel, panels), (term, terms) = axes
     columns = array.size // terms
     column = indices.Ranges(axes).simplify(sizes.minimum(panel * lanes, columns - lanes)) + LANE
-    if not lanes <= columns <= panels * lanes:
-        return None
-    if offset == term * columns + column:
-        return array.reshape(terms, columns)
-    return array.reshape(columns, terms).T if offset == column * terms + term else None
+    return matrix_at(array, offset, term, terms, column) if lanes <= columns <= panels * lanes else None
 
 
 class _IntegerProduct(NamedTuple):

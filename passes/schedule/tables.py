@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,20 +18,31 @@ _SMALLEST = 1 << 16  # bytes; a smaller table is not worth lookups that stride t
 
 
 class Panels(NamedTuple):
-    """A matrix of terms × columns, packed `lanes` columns at a time. The last panel moves back to end with them."""
+    """A matrix of terms × columns, packed `lanes` columns at a time."""
 
     matrix: np.ndarray
     packed: OpResult  # panels × terms × lanes, perhaps with unused lanes
     lanes: int
+    is_padded: bool = False  # else the last panel moves back, to end with the columns
 
     def offset(self, term: Size, column: Size) -> Size:
         (terms, columns), panel = self.matrix.shape, column // self.lanes
-        first = sizes.minimum(panel * self.lanes, columns - self.lanes)
+        first = panel * self.lanes if self.is_padded else sizes.minimum(panel * self.lanes, columns - self.lanes)
         return (panel * terms + term) * nn.shape_of(self.packed)[-1] + column - first
 
 
+def matrix_at(array: np.ndarray, offset: Size, term: Size, terms: int, column: Size) -> np.ndarray | None:
+    """The array as terms × columns, if the offset is that of this term and column in it or in its transpose."""
+    if not terms or array.size % terms:
+        return None
+    columns = array.size // terms
+    if offset == term * columns + column:
+        return array.reshape(terms, columns)
+    return array.reshape(columns, terms).T if offset == column * terms + term else None
+
+
 class Tables:
-    """The large constants that maps look up in. Those `readers` must be scheduled after all the others."""
+    """The large constants that maps look up in."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.start = program.main_function(module).body.block
@@ -42,8 +54,15 @@ class Tables:
                 if isinstance(op, loop.ReadOp) and names & sizes.symbols_of(op.index) and _is_large(op.tensor):
                     self.lookups.setdefault(op.tensor, []).append(op)
                     self.readers.add(kernel)
+        self.order = sorted(loop.maps_of(module), key=self.readers.__contains__)  # in which to schedule the maps
 
-    def offer(self, panels: Panels) -> None:
+    def note_scheduled(self, kernel: loop.MapOp, packings: Iterable[Panels]) -> None:
+        if kernel in self.readers:  # its reads can no longer be moved
+            self.lookups.clear()
+        for panels in packings:
+            self._offer(panels)
+
+    def _offer(self, panels: Panels) -> None:
         """Moves the lookups in a table to the panels, if those hold it or its transpose."""
         terms, columns = panels.matrix.shape
         for table, reads in list(self.lookups.items()):

@@ -45,14 +45,11 @@ class TileLoops(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, tables = target_of(op), Tables(op)
         lanes = shared_panels(op, target.machine)
-        for kernel in sorted(loop.maps_of(op), key=tables.readers.__contains__):
+        for kernel in tables.order:
             sources = loop.captured(kernel)
             tiled, panels = _tiled(kernel, target, lanes)
             replace_map(kernel, tiled)
-            if kernel in tables.readers:
-                tables.lookups.clear()
-            for offered in panels:
-                tables.offer(offered)
+            tables.note_scheduled(kernel, panels)
             release_unused(sources)
 
 

@@ -1,11 +1,13 @@
 """A compiled model holds each weight once."""
 
+import lowerdeck
 import numpy as np
 import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
+from lowerdeck.support.devices import PROFILES
 from lowerdeck.support.dtypes import F32, I16, I32, I64, U8
 from lowerdeck.support.targets import NAMED_CPUS
 from lowering import RUNNABLE_CPUS, after, compiled_for, random_array
@@ -31,6 +33,21 @@ def test_a_tied_embedding(cpu, words, length, axis):
     for first in (0, words // 2, words - count):
         tokens = (first + np.arange(count)) % words
         np.testing.assert_allclose(model(tokens), np.maximum(table[tokens], 0) @ table.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("profile", sorted(PROFILES))
+@pytest.mark.parametrize(("length", "axis"), [("n", 0), (9, 1)])
+def test_a_tied_embedding_on_a_device(profile, length, axis):
+    table = random_array(F32, 1031, 40)
+
+    def build(g, tokens):
+        rows = g.constant(table.T.copy() if axis else table).gather(tokens, axis=axis)
+        return [(rows.transpose([1, 0]) if axis else rows).maximum(0) @ g.constant(table.T.copy())]
+
+    model = lowerdeck.compile(module_of(build, tensor(I64, length)), "opencl", device_profile=profile)
+    assert model.executable.program.weights.nbytes < 1.1 * table.nbytes
+    tokens = 1030 - np.arange(1031 if length == "n" else length)
+    np.testing.assert_allclose(model(tokens), np.maximum(table[tokens], 0) @ table.T, atol=1e-4)
 
 
 def test_a_table_that_only_starts_like_the_weights_is_kept():

@@ -15,6 +15,7 @@ from ....support.errors import InputError, UnsupportedError
 from ...loops.normalize import replace_map
 from ...target import target_of
 from ..packing import release_unused
+from ..tables import Tables
 from .grid import Grid
 from .points import spread_points
 from .products import tile_product
@@ -31,13 +32,15 @@ class MapToDevice(ModulePass):
         target = target_of(op)
         if target.kind != "opencl":
             raise InputError(f"{self.name} needs the target 'opencl', not '{target.kind}'", "add --target opencl")
-        for kernel in list(loop.maps_of(op)):
+        tables = Tables(op)
+        for kernel in tables.order:
             sources, grid = loop.captured(kernel), Grid(kernel, target.gpu)
             if kernel.trips != 0 and any(access.is_write for access in grid.survey.accesses):
                 _check_types(grid)
                 if not tile_product(grid) and not share_rows(grid):
                     spread_points(grid)
             replace_map(kernel, grid.finish())
+            tables.note_scheduled(kernel, grid.setting.panels)
             release_unused(sources)
 
 

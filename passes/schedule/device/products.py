@@ -19,6 +19,7 @@ from ....support.indices import Axes
 from ....support.sizes import Size
 from ..packing import packed
 from ..survey import estimate
+from ..tables import Panels, matrix_at
 from .contraction import Contraction, Factor, contraction_in
 from .grid import Grid, Item, power_of_two, real_lanes
 
@@ -127,7 +128,11 @@ class _Product:
         offset = sizes.substitute(read.offset, {str(column): _PANEL * self.panel + LANE})
         panels = packed(array, offset, [*zip((v for v, _ in axes), sizes.static(shape)), (LANE, self.panel)])
         start = indices.flatten([variable for variable, _ in axes], shape) * self.panel
-        return self.grid.setting.add_constant(panels), start
+        weights, (last, terms) = self.grid.setting.add_constant(panels), axes[-1]
+        if len(axes) == 2 and last != _PANEL and array.size == terms * self.found.column[1]:
+            matrix = matrix_at(array, read.offset, last, sizes.fixed(terms), column)
+            self.grid.setting.panels.extend([] if matrix is None else [Panels(matrix, weights, self.panel, True)])
+        return weights, start
 
     def row_at(self, position: Size) -> dict[str, Size]:
         """Rows past the end repeat the last one."""
