@@ -161,8 +161,8 @@ def _saturate(code: Function, a: Value, source: DType, result: DType) -> Value:
 
 
 def fold(code: Function, kind: str, a: Value, dtype: DType) -> Value:
-    """Halves the vector until one lane is left. In that form, LLVM 22 drops lanes from some sums of widened bytes."""
-    if dtypes.is_integer(dtype) and a.width > 1:
+    """Combines the lanes of a vector."""
+    if dtypes.is_integer(dtype) and a.width > 1:  # not by halves: LLVM 22 then drops lanes from some sums of bytes
         sign = "" if kind in ("add", "mul") else "s" if dtypes.is_signed(dtype) else "u"
         function = f"llvm.vector.reduce.{sign}{kind}.{mangled(a.element, a.width)}"
         return Value(a.element, 0, code.pure(code.call_text(function, a.element, [a])))

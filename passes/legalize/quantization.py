@@ -64,7 +64,7 @@ def _rounded(x: nn.Value, rounding: str, zero_point: nn.Value, limits: Limits, i
 
 def _nearest_integer(x: nn.Value, rounding: str) -> nn.Value:
     """Adding a float whose last bit is worth 1 rounds, and leaves the integer in the sum's bits. A cast costs more."""
-    bits, large = I32 if x.dtype == F32 else I64, x.dtype.type(3 << np.finfo(x.dtype).nmant - 1)
+    bits, large = I32 if x.dtype == F32 else I64, x.dtype.type(1.5 * 2 ** np.finfo(x.dtype).nmant)
     if rounding == "half_away":  # a half's last bit is clear, so this moves it outward, and nothing else past one
         x = (x.bitcast(bits) | 1).bitcast(x.dtype)
     return ((x + large).bitcast(bits) + -large.view(bits)).cast(I32)
