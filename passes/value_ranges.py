@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 
 from xdsl.ir import SSAValue
 
 from ..dialects import nn
-from ..support import dtypes
+from ..support import dtypes, sizes
+from ..support.sizes import Size
 
 Range = tuple[int, int]
 
@@ -28,6 +28,12 @@ _SHIFTS: dict[type, Callable[[int, int], int]] = {nn.ShlOp: operator.lshift, nn.
 def range_of(x: SSAValue) -> Range | None:
     """None unless it holds integers."""
     return _range_within(x, _FARTHEST, {}) if dtypes.is_integer(nn.type_of(x).dtype) else None
+
+
+def depth_of(op: nn.FilterOp | nn.MatmulOp) -> Size:
+    """The number of terms in each sum."""
+    shape = nn.shape_of(op.operands[1])
+    return shape[-2] if isinstance(op, nn.MatmulOp) else sizes.product(shape[:-1])
 
 
 def _range_within(x: SSAValue, steps: int, seen: dict[SSAValue, Range]) -> Range:
@@ -49,12 +55,9 @@ def _before_wrapping(x: SSAValue, known: Callable[[SSAValue], Range]) -> Range |
     if isinstance(op, nn.BinaryOp) and (function := _SHIFTS.get(type(op))):
         counts = known(op.rhs)
         return _at_corners(function, known(op.lhs), counts) if counts[0] >= 0 and counts[1] < 64 else None
-    if isinstance(op, nn.ConvOp | nn.MatmulOp):
-        inputs, weights = op.operands
-        terms = math.prod(nn.shape_of(weights)[:-1]) if isinstance(op, nn.ConvOp) else nn.shape_of(inputs)[-1]
-        if isinstance(terms, int):
-            low, high = _at_corners(operator.mul, known(inputs), known(weights))
-            return terms * min(low, 0), terms * max(high, 0)  # padding gives terms of zero
+    if isinstance(op, nn.ConvOp | nn.MatmulOp) and isinstance(terms := depth_of(op), int):
+        low, high = _at_corners(operator.mul, *map(known, op.operands))
+        return terms * min(low, 0), terms * max(high, 0)  # padding gives terms of zero
     return None
 
 

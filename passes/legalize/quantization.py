@@ -72,10 +72,10 @@ def _nearest_integer(x: nn.Value, rounding: str) -> nn.Value:
 
 def _bounds(x: nn.Value) -> tuple[np.ndarray, np.ndarray]:
     """The least and the greatest value of a sum. With a constant bias, each channel has its own."""
-    if isinstance(op := x.ssa.owner, nn.AddOp) and (bias := nn.constant_array(op.rhs)) is not None:
-        low, high = (bias.astype(I64) + bound for bound in range_of(op.lhs) or ())
-        return low, high
-    low, high = (np.array(bound, I64) for bound in range_of(x.ssa) or ())
+    sums, bias = x.ssa, np.zeros((), I64)
+    if isinstance(op := sums.owner, nn.AddOp) and (array := nn.constant_array(op.rhs)) is not None:
+        sums, bias = op.lhs, array.astype(I64)
+    low, high = (bias + bound for bound in range_of(sums) or ())
     return low, high
 
 

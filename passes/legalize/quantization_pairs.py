@@ -14,8 +14,8 @@ from ...dialects import nn
 from ...dialects.nn.quantization import centered, dequantized
 from ...support import dtypes, sizes
 from ...support.dtypes import F32, I32, DType
-from ...support.sizes import Size
 from ..rewriting import PatternPass, producer, replace
+from ..value_ranges import depth_of
 
 MAX_DEPTH = (2**31 - 1) // (255 * 255)  # of a sum of 8-bit products that cannot overflow
 
@@ -65,12 +65,6 @@ def _picks_elements(op: nn.PoolOp) -> bool:
     return fits and all(sizes.at_most(1, size) for size in nn.shape_of(op.input)[1:-1])
 
 
-def _depth(op: nn.FilterOp | nn.MatmulOp) -> Size:
-    """The number of terms in each sum."""
-    shape = nn.shape_of(op.operands[1])
-    return shape[-2] if isinstance(op, nn.MatmulOp) else sizes.product(shape[:-1])
-
-
 class TransposeBeforeDequantize(RewritePattern):
     """transpose(dequantize(q, s, z)) → dequantize(transpose(q), transpose(s), transpose(z))"""
 
@@ -108,7 +102,7 @@ class MultiplyIntegers(RewritePattern):
             factors_out = -1 not in a.varies_along() and -2 not in b.varies_along()
         else:
             factors_out = not a.varies_along() and b.varies_along() <= {-1}
-        if factors_out and sizes.at_most(_depth(op), MAX_DEPTH):
+        if factors_out and sizes.at_most(depth_of(op), MAX_DEPTH):
             x, weights = (centered(parts.stored, parts.zero_point) for parts in (a, b))
             sums = x.apply(type(op), weights, **op.parameters | {"accumulator": I32})
             replace(op, rewriter, dequantized(sums, a.scale * b.scale, x.graph.constant(0, I32)))
@@ -138,7 +132,7 @@ def _largest_sum(sums: nn.Value) -> int:
         op = op.input.owner
     if not isinstance(op, nn.FilterOp | nn.MatmulOp) or not all(map(_is_centered_byte, op.operands)):
         return 2**31
-    depth = _depth(op)
+    depth = depth_of(op)
     return depth * 255 * 255 if isinstance(depth, int) else 2**31
 
 

@@ -33,8 +33,6 @@ class Panels(NamedTuple):
 
 def matrix_at(array: np.ndarray, offset: Size, term: Size, terms: int, column: Size) -> np.ndarray | None:
     """The array as terms × columns, if the offset is that of this term and column in it or in its transpose."""
-    if not terms or array.size % terms:
-        return None
     columns = array.size // terms
     if offset == term * columns + column:
         return array.reshape(terms, columns)

@@ -18,16 +18,19 @@ def held_bytes(cpu, module):
     return sum({op.data.data: op.array.nbytes for op in scheduled.walk() if isinstance(op, nn.ConstantOp)}.values())
 
 
-@pytest.mark.parametrize("cpu", RUNNABLE_CPUS)
-@pytest.mark.parametrize(("words", "length", "axis"), [(1031, "n", 0), (1024, 9, 0), (1031, 1, 1)])
-def test_a_tied_embedding(cpu, words, length, axis):
-    table = random_array(F32, words, 40)
-
+def tied_embedding(table, length, axis):
     def build(g, tokens):
         rows = g.constant(table.T.copy() if axis else table).gather(tokens, axis=axis)
         return [(rows.transpose([1, 0]) if axis else rows).maximum(0) @ g.constant(table.T.copy())]
 
-    module = module_of(build, tensor(I64, length))
+    return module_of(build, tensor(I64, length))
+
+
+@pytest.mark.parametrize("cpu", RUNNABLE_CPUS)
+@pytest.mark.parametrize(("words", "length", "axis"), [(1031, "n", 0), (1024, 9, 0), (1031, 1, 1)])
+def test_a_tied_embedding(cpu, words, length, axis):
+    table = random_array(F32, words, 40)
+    module = tied_embedding(table, length, axis)
     assert held_bytes(cpu, module) < 1.1 * table.nbytes
     model, count = compiled_for(cpu, 2, module), words if length == "n" else length
     for first in (0, words // 2, words - count):
@@ -39,12 +42,7 @@ def test_a_tied_embedding(cpu, words, length, axis):
 @pytest.mark.parametrize(("length", "axis"), [("n", 0), (9, 1)])
 def test_a_tied_embedding_on_a_device(profile, length, axis):
     table = random_array(F32, 1031, 40)
-
-    def build(g, tokens):
-        rows = g.constant(table.T.copy() if axis else table).gather(tokens, axis=axis)
-        return [(rows.transpose([1, 0]) if axis else rows).maximum(0) @ g.constant(table.T.copy())]
-
-    model = lowerdeck.compile(module_of(build, tensor(I64, length)), "opencl", device_profile=profile)
+    model = lowerdeck.compile(tied_embedding(table, length, axis), "opencl", device_profile=profile)
     assert model.executable.program.weights.nbytes < 1.1 * table.nbytes
     tokens = 1030 - np.arange(1031 if length == "n" else length)
     np.testing.assert_allclose(model(tokens), np.maximum(table[tokens], 0) @ table.T, atol=1e-4)
