@@ -16,7 +16,16 @@ from ...support import indices, sizes
 from ...support.indices import Axes, Ranges
 from ...support.sizes import Size
 from .axes import Reindexing
-from .bodies import LARGEST_BODY, arithmetic, is_flat, note_fused, reads_of
+from .bodies import (
+    LARGEST_BODY,
+    MOST_TENSORS,
+    arithmetic,
+    indices_stay_small,
+    is_flat,
+    note_fused,
+    reads_of,
+    tensors_of,
+)
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,10 @@ def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int]) -> None:
         if writes is None or inverse is None or any(isinstance(u.operation, loop.JoinOp) for u in result.uses):
             continue
         if arithmetic(producer.walk()) + len(writes) * arithmetic(consumer.body.ops) > 2 * LARGEST_BODY:
+            continue
+        if len(tensors_of(producer) | tensors_of(consumer)) > MOST_TENSORS:
+            continue
+        if not indices_stay_small(writes, loop.ranges_in(producer), consumer):
             continue
         if _stays_contiguous(producer, consumer, writes[0], inverse) and _bring_together(producer, consumer, order):
             _fuse(producer, consumer, result, writes, inverse, order)

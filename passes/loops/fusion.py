@@ -16,7 +16,16 @@ from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
 from ...support import indices, sizes
 from ...support.sizes import Size
 from .axes import Reindexing
-from .bodies import LARGEST_BODY, arithmetic, is_flat, note_fused, reads_of
+from .bodies import (
+    LARGEST_BODY,
+    MOST_TENSORS,
+    arithmetic,
+    indices_stay_small,
+    is_flat,
+    note_fused,
+    reads_of,
+    tensors_of,
+)
 
 _CHEAP_BODY = 3  # arithmetic ops that are worth doing twice to save a trip through memory
 
@@ -36,6 +45,7 @@ class _Reader:
     def __init__(self, kernel: MapOp) -> None:
         self.kernel, self.is_flat = kernel, is_flat(kernel)
         self.ranges, self.work = loop.ranges_in(kernel), arithmetic(kernel.walk())
+        self.tensors = tensors_of(kernel)
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,8 @@ class FuseProducers(ModulePass):
         work = arithmetic(kernel.body.ops)
         if not sources or not readers:
             return True
+        if not all(indices_stay_small(reads, reader.ranges, kernel) for reader, reads in readers.items()):
+            return False
         if sources == 1 and not work:  # a view
             reused = (pair for pair in readers.items() if _is_reused(pair[1]))
             return all(_stays_regular(kernel, write, reader, read) for reader, reads in reused for read in reads)
@@ -72,6 +84,8 @@ class FuseProducers(ModulePass):
             return False
         ((reader, reads),) = readers.items()
         if reader.kernel.parent is not kernel.parent or not (self.into_loops or reader.is_flat):
+            return False
+        if len(reader.tensors | tensors_of(kernel)) - 2 > MOST_TENSORS:  # less the tensor between them, seen from each
             return False
         copies = len({(read.index, read.parent) for read in reads})
         if work * copies + reader.work > LARGEST_BODY or any(map(_is_repeated, reads)):
@@ -155,4 +169,5 @@ def _inline(kernel: MapOp, write: WriteOp, reader: _Reader, reads: list[ReadOp])
             reader.work += arithmetic(value.ssa.owner for value in body.known.values())
         read.result.replace_all_uses_with(made[key])
         read.parent.erase_op(read)
+    reader.tensors = (reader.tensors | tensors_of(kernel)) - {write.tensor, kernel.results[0]}
     note_fused(reader.kernel, kernel, reader.kernel)
