@@ -16,14 +16,16 @@ from llvmlite import binding
 
 from ..support.dtypes import DType
 from ..support.errors import UnsupportedError, no_memory, node_fault
-from ..support.targets import Cpu, host_cpu
+from ..support.targets import Cpu
+from . import elf, stack
 from .launches import Launch
+from .linking import Library
 
 FIRST_SIZE = 2  # in `sizes`, after the values that a fault shows
 INTERRUPTED = 1  # the status
 NO_MEMORY = "there is not enough memory"  # the message of a fault
 CONTEXT_BYTES = 1024  # of a context with one thread, before its arena
-_OBJECT_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
+_OBJECT_MARKS = (elf.MAGIC, b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
 _DATA_OFFSET = object.__basicsize__  # numpy's ABI puts an array's data pointer first
 _PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
 
@@ -89,19 +91,6 @@ def target_machine(cpu: Cpu) -> binding.TargetMachine:
     return target.create_target_machine(least, cpu.features, opt=2, reloc="pic", codemodel="small")
 
 
-def linked(*objects: bytes) -> binding.ExecutionEngine:
-    """Their code stays in memory as long as the result does."""
-    binding.initialize_native_target()
-    empty = binding.parse_assembly("", binding.create_context())
-    # The engine takes over the machine. It generates no code, so the features, which are slow to look up, are left out.
-    engine = binding.create_mcjit_compiler(empty, binding.Target.from_triple(host_cpu().triple).create_target_machine())
-    engine.remove_module(empty)  # which it insists on having, and would start the code generator for
-    for content in objects:
-        engine.add_object_file(binding.ObjectFileRef.from_data(content))
-    engine.finalize_object()
-    return engine
-
-
 class _Code:
     """The loaded object. Contexts keep it alive, since their threads run in it."""
 
@@ -111,16 +100,17 @@ class _Code:
                 f"it is compiled for the CPU '{program.cpu.name}', and this one lacks {', '.join(lacking[:6]):.200}",
                 "compile it on this machine, or name an older processor with --cpu or cpu=",
             )
-        self._engine = linked(program.code, program.python_call)
-        self.call, self.poll = _CALL(self._address("call_model")), self._address("check_signals")
-        self.create = _CREATE(self._address(f"{program.prefix}_create"))
-        self.run = self._address(f"{program.prefix}_run")
-        self.destroy = _DESTROY(self._address(f"{program.prefix}_destroy"))
+        names = ["call_model", "check_signals", *(f"{program.prefix}_{name}" for name in ("create", "run", "destroy"))]
+        self._library = Library([program.code, program.python_call], names)
+        call, self.poll, create, self.run, destroy = map(self._library.address, names)
+        self.call, self.create, self.destroy = _CALL(call), _CREATE(create), _DESTROY(destroy)
+        if frame_bytes := stack.largest_frame(program.code, program.cpu):
+            self.call = partial(_call_with_room, self.call, frame_bytes)
 
-    def _address(self, function: str) -> int:
-        if not (address := self._engine.get_function_address(function)):
-            raise ValueError("its code lacks a function")
-        return address
+
+def _call_with_room(call: Any, frame_bytes: int, *arguments: Any) -> int:
+    stack.require_room(frame_bytes)
+    return call(*arguments)
 
 
 def _destroy(code: _Code, context: int, process: int) -> None:

@@ -69,7 +69,7 @@ def _section(value: Any, sections: Sequence[np.ndarray]) -> np.ndarray:
 
 _SIMPLE: dict[Any, Reader] = {
     str: _checked(lambda value: type(value) is str, "text"),
-    int: _checked(lambda value: type(value) is int and -(1 << 63) <= value < 1 << 64, "a whole number"),
+    int: _checked(lambda value: type(value) is int, "a whole number"),
     float: _checked(lambda value: type(value) in (int, float), "a number"),
     bool: _checked(lambda value: type(value) is bool, "true or false"),
     type(None): _checked(lambda value: value is None, "null"),

@@ -1,11 +1,13 @@
-"""No test reads or fills the user's cache of compilations, and long lists of cases are sampled on OpenCL."""
+"""Keeps tests off the user's cache, samples long lists of cases on OpenCL, and runs a sample from the saved form."""
 
 import itertools
 import math
 import os
+import pickle
 import zlib
 from pathlib import Path
 
+import lowerdeck
 import pytest
 
 # The OpenCL driver's own cache only saves time, so it stays where it is.
@@ -18,6 +20,20 @@ def user_cache(tmp_path_factory, monkeypatch):
     base = tmp_path_factory.getbasetemp() / "caches" / str(next(_numbers))
     monkeypatch.setenv("XDG_CACHE_HOME", str(base))
     return base / "lowerdeck"
+
+
+@pytest.fixture(autouse=True)
+def saved_and_loaded(request, monkeypatch):
+    """One end-to-end test in three, chosen by its name, gets its models back from their saved form."""
+    is_end_to_end = request.path.parent.name in {"compiled", "legalize", "onnx", "optimize", "quantization", "tflite"}
+    if is_end_to_end and zlib.crc32(request.node.name.encode()) % 3 == 0:
+        compile_model = lowerdeck.compile
+
+        def reloaded(source, target="cpu", **options):
+            model = compile_model(source, target, **options)
+            return model if target == "interp" else pickle.loads(pickle.dumps(model))
+
+        monkeypatch.setattr(lowerdeck, "compile", reloaded)
 
 
 def pytest_addoption(parser):

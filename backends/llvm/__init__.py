@@ -32,30 +32,32 @@ def _arena_bytes(module: ModuleOp) -> int:
     return (planned.data if isinstance(planned, Param) else 0) + _SLACK
 
 
-def _runtime(cpu: Cpu, prefix: str, arena_bytes: int) -> str:
+def _runtime(cpu: Cpu, prefix: str, arena_bytes: int, scratch_bytes: int) -> str:
     declaration, pause = _PAUSES.get("x86" if cpu.is_x86 else "arm" if cpu.is_arm else "", ("", ""))
     text = "\n".join(
         resources.files(str(__package__)).joinpath(name).read_text() for name in ("runtime.ll", "threads.ll")
     )
     clock = 6 if "apple" in cpu.triple else 1
-    filled = Template(text).substitute(prefix=prefix, arena_bytes=arena_bytes, pause=pause, monotonic_clock=clock)
+    filled = Template(text).substitute(
+        prefix=prefix, arena_bytes=arena_bytes, scratch_bytes=scratch_bytes, pause=pause, monotonic_clock=clock
+    )
     return f"{filled}\n{declaration}"
 
 
 def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     cpu, declarations = target_of(module).machine, dict[str, str]()
-    entry = Entry(module, declarations, f"{prefix}_run")
-    kernels = [emit_kernel(kernel, cpu, declarations) for kernel in entry.kernels.values()]
+    entry = Entry(module, declarations, f"{prefix}_run", _arena_bytes(module))
+    kernels = [emit_kernel(kernel, cpu, declarations, entry.scratch_bytes) for kernel in entry.kernels.values()]
     bits = 8 * cpu.vector_bytes
     tuning = f'"tune-cpu"="{cpu.name}"'
-    probes = '"probe-stack"="inline-asm"'  # so that scratch too large for the stack faults, and overwrites nothing
+    probes = '"probe-stack"="inline-asm"'  # so that a frame too large for the stack faults, and overwrites nothing
     vectors = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
     attributes = [
         f"attributes #0 = {{ nounwind {vectors} {tuning} {probes} }}",
         f"attributes #1 = {{ nounwind {tuning} }}",
         "!0 = !{}",
     ]
-    runtime = _runtime(cpu, prefix, _arena_bytes(module))
+    runtime = _runtime(cpu, prefix, _arena_bytes(module), entry.scratch_bytes)
     parts = [f'target triple = "{cpu.triple}"', *kernels, entry.text, runtime, "\n".join(declarations.values())]
     return "\n\n".join([*parts, "\n".join(attributes)]) + "\n", entry
 
@@ -108,7 +110,7 @@ def program_from(module: ModuleOp, prefix: str, text: str, entry: Entry) -> Nati
         code=code,
         python_call=_python_call(cpu),
         weights=weights,
-        arena_bytes=_arena_bytes(module),
+        arena_bytes=_arena_bytes(module) + entry.scratch_bytes,
         inputs=tuple(_operand(nn.type_of(value)) for value in main.args),
         outputs=tuple(_operand(nn.type_of(value)) for value in program.returned(main).operands),
         symbols=tuple(entry.input_symbols),

@@ -8,14 +8,14 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.program import target_of
 from ...runtime import Signature
+from ...runtime.stack import largest_frame
 from ...support.errors import InputError
 from ...support.files import replacing
-from ...support.memory import ALIGNMENT
 from . import module_text, program_from
 from .header import header_text, identifier
 from .objects import weights_placeholder, with_weights
 
-_OTHER_STACK_BYTES = 64 << 10  # for spilled registers, the host program and the C library
+_STACK_BYTES = 64 << 10  # for small locals, spilled registers, the host program and the C library
 
 
 def c_name(stem: Path) -> str:
@@ -27,15 +27,6 @@ def c_name(stem: Path) -> str:
     return name if re.match("[A-Za-z]", name) else f"model_{name}"
 
 
-def _stack(text: str) -> int:
-    """The largest scratch of any function, since kernels call no kernels."""
-    scratch = (
-        sum(int(size) + ALIGNMENT for size in re.findall(r"alloca \[(\d+) x i8\]", part))
-        for part in text.split("\ndefine ")
-    )
-    return max(scratch) + _OTHER_STACK_BYTES
-
-
 def write_c(module: ModuleOp, signature: Signature, stem: Path) -> list[Path]:
     """Writes `<stem>.o` and `<stem>.h`."""
     name = c_name(stem)
@@ -43,7 +34,8 @@ def write_c(module: ModuleOp, signature: Signature, stem: Path) -> list[Path]:
     digest = hashlib.sha256(repr((text, signature, entry.faults)).encode()).hexdigest()[:12]
     weights = f"{name}_weights_{digest}"
     program = program_from(module, prefix, text + weights_placeholder(weights), entry)
-    facts = {"file": stem.name, "weights": weights, "threads": target_of(module).threads, "stack_bytes": _stack(text)}
+    stack_bytes = _STACK_BYTES + largest_frame(program.code, program.cpu)
+    facts = {"file": stem.name, "weights": weights, "threads": target_of(module).threads, "stack_bytes": stack_bytes}
     header = header_text(name, signature, program, facts)
     pieces, paths = with_weights(program), [stem.with_name(f"{stem.name}.{suffix}") for suffix in "oh"]
     with replacing(paths[0]) as object_file:

@@ -17,7 +17,7 @@ from ...runtime.native import FIRST_SIZE, INTERRUPTED, NO_MEMORY, Fault, Launch
 from ...support import sizes
 from ...support.errors import UnsupportedError
 from .addressing import Indexer
-from .kernel import open_locals
+from .kernel import large_locals, open_locals
 from .text import Function, Value, constant
 
 _ALIGNMENT = 64
@@ -36,7 +36,7 @@ def _arithmetic(kernel: host.KernelOp) -> str:
 class Entry:
     """`text` is the function. The rest is what a caller needs to know of it."""
 
-    def __init__(self, module: ModuleOp, declarations: dict[str, str], name: str) -> None:
+    def __init__(self, module: ModuleOp, declarations: dict[str, str], name: str, arena_bytes: int) -> None:
         self.code = code = Function(declarations)
         self.kernels = {op.symbol: op for op in module.ops if isinstance(op, host.KernelOp)}
         self.faults: list[Fault] = [Fault("", "the run was interrupted")]
@@ -54,6 +54,8 @@ class Entry:
         }
         self.arena = code.assign(f"call ptr @begin_run({_CONTEXT})")
         self.scratch = {symbol: list(open_locals(kernel).values()) for symbol, kernel in self.kernels.items()}
+        self.scratch_bytes = max((large_locals(kernel)[1] for kernel in self.kernels.values()), default=0)
+        self.after_arena = _pointer(code.assign(f"getelementptr i8, ptr {self.arena}, i64 {arena_bytes}"))
         counts = [len(k.sizes) + len(k.body.block.args) + len(self.scratch[k.symbol]) for k in self.kernels.values()]
         self.arguments = code.alloca(8 * max(counts, default=0) + 8)
         self._block(main.body.block)
@@ -166,7 +168,8 @@ class Entry:
     def _launch(self, op: host.LaunchOp, buffers: list[Value]) -> None:
         kernel = self.kernels[op.kernel]
         scratch = [self._obtained(op, "allocate_for_each_thread", str(self._size(n))) for n in self.scratch[op.kernel]]
-        for position, value in enumerate([*buffers, *map(self._size, kernel.sizes), *scratch]):
+        large = [self.after_arena] if large_locals(kernel)[1] else []
+        for position, value in enumerate([*buffers, *map(self._size, kernel.sizes), *scratch, *large]):
             self._store(value, self.arguments, position)
         tasks = self._size_as_in_kernels(sizes.product(extent for _, extent in kernel.axes))
         self.code.do(
@@ -230,4 +233,5 @@ class Entry:
                 for size in shape:
                     self._store(self._size(size), "%sizes", at)
                     at += 1
+        self.code.do(f"call void @end_run({_CONTEXT})")
         self.code.do("ret i32 0")

@@ -9,6 +9,8 @@ from ...support.indices import Ranges
 from ...support.sizes import Size
 from .kernel import open_locals
 
+_USEFUL_BOUND = 1 << 32  # a loop that stops on its data often states 2⁶³ trips
+
 
 class _Unbounded(Exception):
     pass
@@ -17,9 +19,10 @@ class _Unbounded(Exception):
 def heap_bytes(module: ModuleOp) -> int | None:
     """None if the inputs decide. Each block in use is held by a value, so a block for every such value is enough."""
     try:
-        return _Estimate(module).of_block(program.main_function(module).body.block)
+        most = _Estimate(module).of_block(program.main_function(module).body.block)
     except _Unbounded:
         return None
+    return most if most <= _USEFUL_BOUND else None
 
 
 class _Estimate:

@@ -1,6 +1,7 @@
 """A kernel as the function `void (i64 task, ptr arguments, i64 thread)`.
 
-The arguments are its buffers, its sizes, and for each of its locals of open size, room for one in every thread.
+The arguments are its buffers, its sizes, and then room in every thread: for each of its locals of open size, and last
+for its large locals of fixed size.
 """
 
 from __future__ import annotations
@@ -23,17 +24,33 @@ from .text import Function, Value, constant, element_type, memory_type, sequence
 from .tiles import SCALAR, Chunk, Pieces, chunks, places
 
 _DEEPEST_CHAIN = 60  # of pieces that wait for each other, well within Python's limit on recursion
+_STACK_BYTES = 8 << 10  # for the locals of one kernel; a caller's thread may have only 128 KB in all
+
+
+def large_locals(kernel: host.KernelOp) -> tuple[dict[SSAValue, int], int]:
+    """The locals of fixed size that stay off the stack, with their offsets in a thread's scratch, and their end."""
+    kinds = {op.result: op.result.type for op in kernel.walk() if isinstance(op, loop.LocalOp)}
+    offsets, end, stacked = {}, 0, 0
+    for local, kind in kinds.items():
+        if isinstance(kind.count, int):
+            size = (kind.count * kind.dtype.itemsize // 64 + 2) * 64
+            if stacked + size <= _STACK_BYTES:
+                stacked += size
+            else:
+                offsets[local], end = end, end + size
+    return offsets, end
 
 
 def open_locals(kernel: host.KernelOp) -> dict[SSAValue, Size]:
-    """The locals that the stack cannot hold, with the bytes that each takes for one thread, in whole cache lines."""
+    """The locals of open size, with the bytes that each takes for one thread, in whole cache lines."""
     kinds = {op.result: op.result.type for op in kernel.walk() if isinstance(op, loop.LocalOp)}
     needed = {local: kind.count * kind.dtype.itemsize for local, kind in kinds.items()}
     return {local: (size // 64 + 2) * 64 for local, size in needed.items() if not isinstance(size, int)}
 
 
-def emit_kernel(kernel: host.KernelOp, cpu: Cpu, declarations: dict[str, str]) -> str:
-    return _Emitter(kernel, cpu, Function(declarations)).text()
+def emit_kernel(kernel: host.KernelOp, cpu: Cpu, declarations: dict[str, str], scratch_bytes: int) -> str:
+    """`scratch_bytes` is what each thread has for large locals."""
+    return _Emitter(kernel, cpu, Function(declarations)).text(scratch_bytes)
 
 
 class _Emitter:
@@ -57,7 +74,7 @@ class _Emitter:
         self.extents: dict[Size, Size] = {}  # of the symbols that are looked up
         self.indexers: dict[tuple[int, Chunk], Indexer] = {}
 
-    def text(self) -> str:
+    def text(self, scratch_bytes: int) -> str:
         code, kernel = self.code, self.kernel
         argument = lambda at, kind: code.assign(
             f"load {kind}, ptr {code.pure(f'getelementptr i64, ptr %arguments, i64 {at}')}, align 8"
@@ -68,6 +85,12 @@ class _Emitter:
         for at, (local, size) in enumerate(open_locals(kernel).items(), len(self.buffers) + len(kernel.sizes)):
             offset = code.binary("mul", self._scalar(size), Value("i64", 0, "%thread"))
             self.buffers[local] = code.pure(f"getelementptr i8, ptr {argument(at, 'ptr')}, {offset}")
+        if offsets := large_locals(kernel)[0]:
+            offset = code.binary("mul", Value("i64", 0, "%thread"), scratch_bytes)
+            own = code.pure(f"getelementptr i8, ptr {argument(len(self.buffers) + len(kernel.sizes), 'ptr')}, {offset}")
+            self.buffers |= {
+                local: code.pure(f"getelementptr i8, ptr {own}, i64 {at}") for local, at in offsets.items()
+            }
         if len(kernel.axes) > 1:
             raise UnsupportedError(f"the kernel '{kernel.symbol}' is not scheduled for a CPU")
         for variable, _ in kernel.axes:
@@ -149,8 +172,10 @@ class _Emitter:
                 address = Value("ptr", 0, self._place(op, (1, 1), None).pointer(0, 0))
                 code.do(code.call_text("llvm.prefetch.p0", "void", [address, *hints]))
             case loop.LocalOp():
-                if isinstance(count := op.result.type.count, int):
-                    self.buffers[op.result] = code.alloca(count * op.result.type.dtype.itemsize + 64)
+                if op.result not in self.buffers:
+                    self.buffers[op.result] = code.alloca(
+                        sizes.fixed(op.result.type.count) * op.result.type.dtype.itemsize + 64
+                    )
             case loop.LetOp():
                 self._let(op)
             case loop.DefineOp():

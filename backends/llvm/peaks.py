@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from ...runtime.native import linked
+from ...runtime.linking import Library
 from ...support.dtypes import I8, I16
 from ...support.memory import aligned_bytes
 from ...support.targets import Cpu, host_cpu
@@ -79,9 +79,9 @@ class CpuPeaks:
         function = _loop_text(self.cpu, declarations, element, chains, trip)
         attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "tune-cpu"="{self.cpu.name}" }}'
         parts = [f'target triple = "{self.cpu.triple}"', function, *declarations.values(), attributes]
-        engine = linked(object_code("\n".join(parts), self.cpu))
+        library = Library([object_code("\n".join(parts), self.cpu)], ["spin"])
         kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-        spin, buffers = kind(engine.get_function_address("spin")), [aligned_bytes(size) for _ in range(self.threads)]
+        spin, buffers = kind(library.address("spin")), [aligned_bytes(size) for _ in range(self.threads)]
         for buffer in buffers:
             buffer[:] = 0  # untouched pages would all be one page
 

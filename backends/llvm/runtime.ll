@@ -2,7 +2,7 @@
 ; Everything lives in the context, so that any number of them can run at once. Names after a dollar sign are filled in.
 
 %Context = type {
-  ptr,          ; 0: the arena
+  ptr,          ; 0: the arena, after which each thread has its scratch
   i64,          ; 1: how many threads may work, the caller's included
   i64,          ; 2: how many do
   ptr,          ; 3: null, or two int64 for each launch: the nanoseconds that it has taken, and how often it ran
@@ -11,7 +11,8 @@
   ptr,          ; 6: the context itself, if it is ours to free
   i64,          ; 7: non-zero once the workers must end
   i64,          ; 8: non-zero while a worker sleeps
-  [6 x ptr],    ; 9: in the caller's memory, where the heap's room starts, what is next of it, and where it ends
+  [6 x ptr],    ; 9: in the caller's memory, where the heap's room starts, what is next of it, and where it ends;
+                ;    then the bytes of the blocks that the last run used
   i64,          ; 10: how many tasks have been dealt, ever
   [16 x i64],   ; 11: a pthread mutex
   [16 x i64],   ; 12: a pthread condition
@@ -35,7 +36,8 @@
 %Block = type {
   ptr,          ; 0: the next of all blocks
   ptr,          ; 1: the next free one of its size
-  i64           ; 2: the logarithm of its size
+  i64,          ; 2: the logarithm of its size
+  i64           ; 3: 0 if this run has not used it, 1 if it has, and 2 while it is taken
 }
 
 declare i32 @posix_memalign(ptr, i64, i64)
@@ -43,9 +45,6 @@ declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @sched_yield()
-declare i32 @pthread_attr_init(ptr)
-declare i32 @pthread_attr_setstacksize(ptr, i64)
-declare i32 @pthread_attr_destroy(ptr)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
@@ -57,6 +56,7 @@ declare i32 @pthread_cond_broadcast(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare { i64, i1 } @llvm.umul.with.overflow.i64(i64, i64)
+declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
 
 ; Null if there is not enough memory. A large block asks for huge pages.
@@ -106,7 +106,9 @@ entry:
   %header = ptrtoint ptr %end to i64
   br i1 %given, label %prepare, label %obtain
 obtain:
-  %bytes = add i64 %header, $arena_bytes
+  %scratch = mul i64 %threads, $scratch_bytes
+  %shared = add i64 %header, $arena_bytes
+  %bytes = add i64 %shared, %scratch
   %fresh = call ptr @reserve(i64 %bytes)
   %missing = icmp eq ptr %fresh, null
   br i1 %missing, label %none, label %prepare
@@ -232,12 +234,80 @@ take:
   %block = phi ptr [ %first, %clear ], [ %later, %take ]
   %buffer = getelementptr i8, ptr %block, i64 64
   call void @release(ptr %context, ptr %buffer)
+  %state_field = getelementptr %Block, ptr %block, i64 0, i32 3
+  store i64 0, ptr %state_field
   %later = load ptr, ptr %block
   %last = icmp eq ptr %later, null
   br i1 %last, label %done, label %take
 done:
   %arena = load ptr, ptr %context
   ret ptr %arena
+}
+
+; The heap may keep twice what two runs in a row have needed, and 32 MB more. Past that, every free block goes back to
+; the system: so one large run holds on to nothing, while runs that are all large soon stop allocating.
+define internal void @end_run(ptr %context) #1 {
+entry:
+  %all = getelementptr %Context, ptr %context, i64 0, i32 5
+  %first = load ptr, ptr %all
+  %unused = icmp eq ptr %first, null
+  br i1 %unused, label %done, label %count
+count:
+  %counted = phi ptr [ %first, %entry ], [ %next, %count ]
+  %held_so_far = phi i64 [ 0, %entry ], [ %held, %count ]
+  %used_so_far = phi i64 [ 0, %entry ], [ %used, %count ]
+  %counted_bytes = call i64 @block_bytes(ptr %counted)
+  %counted_state_field = getelementptr %Block, ptr %counted, i64 0, i32 3
+  %counted_state = load i64, ptr %counted_state_field
+  %idle = icmp eq i64 %counted_state, 0
+  %used_bytes = select i1 %idle, i64 0, i64 %counted_bytes
+  %held = add i64 %held_so_far, %counted_bytes
+  %used = add i64 %used_so_far, %used_bytes
+  %next = load ptr, ptr %counted
+  %all_counted = icmp eq ptr %next, null
+  br i1 %all_counted, label %decide, label %count
+decide:
+  %before_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 3
+  %before = load i64, ptr %before_field
+  store i64 %used, ptr %before_field
+  %needed = call i64 @llvm.umin.i64(i64 %used, i64 %before)
+  %twice = shl i64 %needed, 1
+  %allowed = add i64 %twice, 33554432
+  %modest = icmp ule i64 %held, %allowed
+  %lent = call i1 @is_lent(ptr %context)
+  %stays = or i1 %modest, %lent
+  br i1 %stays, label %done, label %look
+look:
+  %link = phi ptr [ %all, %decide ], [ %block, %examine ], [ %link, %give_back ]
+  %block = load ptr, ptr %link
+  %last = icmp eq ptr %block, null
+  br i1 %last, label %finish, label %examine
+examine:
+  %state_field = getelementptr %Block, ptr %block, i64 0, i32 3
+  %state = load i64, ptr %state_field
+  %is_output = icmp eq i64 %state, 2
+  br i1 %is_output, label %look, label %give_back
+give_back:  ; `free` alone may keep the pages, so a block of a megabyte or more gets MADV_DONTNEED
+  %later = load ptr, ptr %block
+  store ptr %later, ptr %link
+  %bytes = call i64 @block_bytes(ptr %block)
+  %pages = and i64 %bytes, -1048576
+  call i32 @madvise(ptr %block, i64 %pages, i32 4)
+  call void @free(ptr %block)
+  br label %look
+finish:
+  %lists = getelementptr %Context, ptr %context, i64 0, i32 13
+  call void @llvm.memset.p0.i64(ptr %lists, i8 0, i64 512, i1 false)
+  br label %done
+done:
+  ret void
+}
+
+define internal i64 @block_bytes(ptr %block) #1 {
+  %class_field = getelementptr %Block, ptr %block, i64 0, i32 2
+  %class = load i64, ptr %class_field
+  %bytes = shl i64 1, %class
+  ret i64 %bytes
 }
 
 ; Blocks come in powers of two, and are kept for the next run. Null if there is not enough memory.
@@ -259,6 +329,8 @@ reuse:
   %link = getelementptr %Block, ptr %kept, i64 0, i32 1
   %rest = load ptr, ptr %link
   store ptr %rest, ptr %list
+  %reused_state = getelementptr %Block, ptr %kept, i64 0, i32 3
+  store i64 2, ptr %reused_state
   %reused = getelementptr i8, ptr %kept, i64 64
   ret ptr %reused
 obtain:
@@ -273,6 +345,8 @@ record:
   store ptr %block, ptr %all
   %class_field = getelementptr %Block, ptr %block, i64 0, i32 2
   store i64 %class, ptr %class_field
+  %state_field = getelementptr %Block, ptr %block, i64 0, i32 3
+  store i64 2, ptr %state_field
   %buffer = getelementptr i8, ptr %block, i64 64
   ret ptr %buffer
 }
@@ -297,6 +371,8 @@ define internal void @release(ptr %context, ptr %buffer) #1 {
   %link = getelementptr %Block, ptr %block, i64 0, i32 1
   store ptr %others, ptr %link
   store ptr %block, ptr %list
+  %state_field = getelementptr %Block, ptr %block, i64 0, i32 3
+  store i64 1, ptr %state_field
   ret void
 }
 

@@ -129,12 +129,8 @@ done:
 }
 
 ; Starts as many workers as the system allows. The tasks of any that it refuses are taken by the others.
-; Kernels keep their scratch on the stack, which some C libraries make too small for that.
 define internal void @start_workers(ptr %context, i64 %threads) #1 {
 entry:
-  %attributes = alloca [16 x i64]
-  call i32 @pthread_attr_init(ptr %attributes)
-  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 8388608)
   br label %next
 next:
   %number = phi i64 [ 1, %entry ], [ %following, %start ]
@@ -147,12 +143,11 @@ start:
   %number_field = getelementptr %Slot, ptr %slot, i64 0, i32 5
   store i64 %number, ptr %number_field
   %handle = getelementptr %Slot, ptr %slot, i64 0, i32 6
-  %status = call i32 @pthread_create(ptr %handle, ptr %attributes, ptr @worker, ptr %slot)
+  %status = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %slot)
   %following = add i64 %number, 1
   %started = icmp eq i32 %status, 0
   br i1 %started, label %next, label %done
 done:
-  call i32 @pthread_attr_destroy(ptr %attributes)
   %working = getelementptr %Context, ptr %context, i64 0, i32 2
   store i64 %number, ptr %working
   ret void

@@ -4,7 +4,6 @@ import copy
 import json
 import os
 import pickle
-import platform
 import re
 import resource
 import subprocess
@@ -22,7 +21,6 @@ import targets
 from commands import command, succeeding
 from lowerdeck.runtime.saving import unpickled
 
-VERSION1 = Path(__file__).with_name("version1.ldk")
 # The output's name must not pass for the "location" of external data.
 ANY_AXIS = "m (float[2] x, int64[1] axes) => (float locations) { locations = Unsqueeze(x, axes) }"
 on_each_target = pytest.mark.parametrize("target", targets.COMPILED)
@@ -58,20 +56,6 @@ def test_a_new_process_runs_a_file_without_the_compiler(target, tmp_path):
         print(*sys.modules)"""
     lines = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
     assert lines[0] == "[[5.0, 7.0, 9.0]]" and not {"xdsl", "onnx", "tflite"} & set(lines[-1].split())
-
-
-def test_a_file_of_version_1_still_opens():
-    if platform.machine() != "x86_64":
-        with pytest.raises(lowerdeck.UnsupportedError, match="x86_64"):
-            lowerdeck.load(VERSION1)
-        return
-    model, x = lowerdeck.load(VERSION1, threads=2), np.float32([[1, 1, 0], [0, 0, 1]])
-    assert [y.tolist() for y in model(x, [1])] == [[[4, 0], [5, 6]], [[5, 6]], [[0, 1, 1], [0, 0, 1]]]
-    assert model(np.tile(x, (50000, 1)), [0])[0].sum() == 15 * 50000  # enough for both threads
-    with pytest.raises(lowerdeck.RunError, match="node 'pick'"):
-        model(x, [2])
-    report = json.loads(succeeding("lowerdeck", "profile", VERSION1, "--json", "--seconds=0", "--shape=x=4x3"))
-    assert any("pick" in kernel["nodes"] and kernel["launches"] == 1 for kernel in report["kernels"])
 
 
 def test_a_pickle_keeps_the_state_and_a_file_does_not():
