@@ -56,7 +56,6 @@ declare i32 @pthread_cond_broadcast(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare { i64, i1 } @llvm.umul.with.overflow.i64(i64, i64)
-declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
 
 ; Null if there is not enough memory. A large block asks for huge pages.
@@ -270,7 +269,8 @@ decide:
   %before_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 3
   %before = load i64, ptr %before_field
   store i64 %used, ptr %before_field
-  %needed = call i64 @llvm.umin.i64(i64 %used, i64 %before)
+  %shrank = icmp ult i64 %used, %before
+  %needed = select i1 %shrank, i64 %used, i64 %before
   %twice = shl i64 %needed, 1
   %allowed = add i64 %twice, 33554432
   %modest = icmp ule i64 %held, %allowed
