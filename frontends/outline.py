@@ -1,7 +1,7 @@
 """What a model file declares, read without converting it: so it also serves models that cannot be imported yet."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..runtime.signature import Signature, Slot
 from ..support.errors import LowerdeckError, ModelError
@@ -28,18 +28,28 @@ class Outline:
     optional: frozenset[str]  # the inputs that may be absent
     weights: Mapping[str, Slot]
     nodes: tuple[Node, ...]  # in an order in which they can run
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names that inputs go by
 
     def signature(self, options: ImportOptions) -> Signature:
+        shapes = {self.aliases.get(name, name): shape for name, shape in options.shapes.items()}
+        pinned = {self.aliases.get(name, name) for name in options.constants}
         inputs = [
-            replace(slot, shape=tuple(None if size < 0 else size for size in options.shapes[slot.name]))
-            if slot.name in options.shapes
+            replace(slot, shape=tuple(None if size < 0 else size for size in shapes[slot.name]))
+            if slot.name in shapes
             else slot
             for slot in self.inputs
-            if slot.name not in options.constants
+            if slot.name not in pinned
         ]
         known = {slot.name: slot for slot in self.outputs}
         outputs = self.outputs if options.outputs is None else [known.get(name, Slot(name)) for name in options.outputs]
-        return Signature(tuple(inputs), tuple(outputs), optional=self.optional - options.constants.keys())
+        if any(_is_resized(slot, shapes[slot.name]) for slot in self.inputs if slot.name in shapes):
+            outputs = [replace(slot, shape=None) for slot in outputs]  # the file's are for its own input sizes
+        return Signature(tuple(inputs), tuple(outputs), optional=self.optional - pinned)
+
+
+def _is_resized(slot: Slot, shape: tuple[int, ...]) -> bool:
+    declared = shape if slot.shape is None else slot.shape
+    return len(declared) != len(shape) or any(isinstance(old, int) and old != new for old, new in zip(declared, shape))
 
 
 def outline_of(source: Source) -> Outline:

@@ -158,6 +158,11 @@ class Target:
         return Device(profile, Limits(*self.limits) if self.limits else profile.usual)
 
     @property
+    def avoids_float64(self) -> bool:
+        """If the device lacks it, or most devices of its profile do: a saved model should run on those too."""
+        return self.kind == "opencl" and not (self.gpu.limits.doubles and self.gpu.profile.usual.doubles)
+
+    @property
     def machine(self) -> Cpu:
         return host_cpu() if self.cpu == "host" else NAMED_CPUS[self.cpu]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Entry:
     outputs: Named
     shapes: dict[str, tuple[int, ...]]
     constants: dict[str, Any]
+    aliases: dict[str, str]  # every name that an input goes by, with the one that the caller sees
 
 
 def choose_entry(model: Model, options: ImportOptions) -> Entry:
@@ -44,7 +45,7 @@ def choose_entry(model: Model, options: ImportOptions) -> Entry:
             raise InputError(f"{options.label} has no input named '{min(unknown)}'", f"its inputs are {listed}")
         return {names[name]: value for name, value in given.items()}
 
-    return Entry(index, inputs, outputs, by_tensor_name(options.shapes), by_tensor_name(options.constants))
+    return Entry(index, inputs, outputs, by_tensor_name(options.shapes), by_tensor_name(options.constants), names)
 
 
 def _named(subgraph: Subgraph, indices: Sequence[int], side: str) -> Named:
@@ -85,29 +86,40 @@ def _find_outputs(model: Model, wanted: Sequence[str], label: str) -> tuple[int,
 
 
 def input_value(graph: Graph, body: Block, name: str, tensor: Tensor, entry: Entry) -> Value:
-    """A new argument of the function, or the constant that the caller pinned the input to."""
-    if name in entry.shapes:
-        _check_shape(name, tensor, entry.shapes[name])
+    """A new argument of the function, or the constant that the caller pinned the input to.
+
+    A shape that the caller gives replaces the file's, fixed or not, as `resize_tensor_input` does in LiteRT.
+    """
+    shape = entry.shapes.get(name)
+    if shape is not None:
+        tensor = replace(tensor, shape=shape, open_axes=(), has_rank=True)
     if name in entry.constants:
         return graph.constant(_pinned(name, tensor, entry.constants[name]))
-    shape = entry.shapes.get(name)
-    if shape is None:
-        shape = [
-            graph.fresh_symbol(f"{name}_{axis}" if axis else "batch") if axis in tensor.open_axes else size
-            for axis, size in enumerate(tensor.shape)
-        ]
+    shape = [
+        graph.fresh_symbol(f"{name}_{axis}" if axis else "batch") if axis in tensor.open_axes else size
+        for axis, size in enumerate(tensor.shape)
+    ]
     return graph.wrap(body.insert_arg(TensorType.of(tensor.dtype, shape), len(body.args)))
 
 
-def _check_shape(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
+def resizing(model: Model, entry: Entry) -> str | None:
+    """Says how `shapes=` contradicts the file, if it does."""
+    tensors = model.subgraphs[entry.subgraph].tensors
+    given = ((name, tensors[index], entry.shapes[name]) for name, index in entry.inputs if name in entry.shapes)
+    return next(filter(None, (_mismatch(*item) for item in given)), None)
+
+
+def _mismatch(name: str, tensor: Tensor, shape: Sequence[int]) -> str | None:
     declared = ["?" if axis in tensor.open_axes else size for axis, size in enumerate(tensor.shape)]
     fits = len(shape) == len(declared) and all(want in ("?", have) for have, want in zip(shape, declared))
-    if tensor.has_rank and not fits:
-        raise InputError(f"the input '{name}' has the shape [{', '.join(map(str, declared))}], not {list(shape)}")
+    if fits or not tensor.has_rank:
+        return None
+    return f"the input '{name}' has the shape [{', '.join(map(str, declared))}], not {list(shape)}"
 
 
 def _pinned(name: str, tensor: Tensor, value: Any) -> np.ndarray:
     if not isinstance(value, np.ndarray):
         raise InputError(f"the constant '{name}' must be an array")
-    _check_shape(name, tensor, value.shape)
+    if mismatch := _mismatch(name, tensor, value.shape):
+        raise InputError(mismatch)
     return pinned_array(name, value, np.dtype(tensor.dtype))

@@ -18,7 +18,7 @@ from ...support.interface import Port
 from ..limits import check_shape
 from ..options import ImportOptions
 from ..unused import erase_unused
-from .entry import Entry, choose_entry, input_value
+from .entry import Entry, choose_entry, input_value, resizing
 from .model import Model, Operator, Subgraph, Tensor
 from .node import Node
 from .reading import read_model
@@ -30,11 +30,15 @@ MAX_NESTING = 32
 
 def import_tflite(data: bytes, options: ImportOptions) -> ModuleOp:
     model = read_model(data, options.label)
+    entry = choose_entry(model, options)
     try:
         with np.errstate(all="ignore"):
-            return Importer(model, options).module()
+            return Importer(model).module(entry)
     except (VerifyException, ModelError, UnsupportedError) as error:
-        raise _explained(error, f"{options.label}: ") from None
+        explained = _explained(error, f"{options.label}: ")
+    if isinstance(explained, ModelError) and (change := resizing(model, entry)):
+        raise InputError(explained.message, f"in the file, {change}: keep that, or convert the model for the new shape")
+    raise explained
 
 
 def _explained(error: Exception, prefix: str) -> LowerdeckError:
@@ -45,16 +49,15 @@ def _explained(error: Exception, prefix: str) -> LowerdeckError:
 
 
 class Importer:
-    def __init__(self, model: Model, options: ImportOptions) -> None:
-        self.model, self.options = model, options
+    def __init__(self, model: Model) -> None:
+        self.model = model
         self.body = Block()
         self.graph = Graph.at_end(self.body)
         self.state = State(self.body)
         self.arguments: dict[SSAValue, str] = {}
         self.active: list[int] = []  # the subgraphs being converted, outermost first
 
-    def module(self) -> ModuleOp:
-        entry = choose_entry(self.model, self.options)
+    def module(self, entry: Entry) -> ModuleOp:
         tensors = self.model.subgraphs[entry.subgraph].tensors
         inputs, values = self.inputs(entry, tensors)
         for subgraph in self.reachable([entry.subgraph]):
@@ -208,7 +211,8 @@ class Scope:
 
 
 def _called(operator: Operator) -> list[int]:
-    return [index for name, index in operator.options.items() if name.endswith("subgraph_index")]
+    single = [index for name, index in operator.options.items() if name.endswith("subgraph_index")]
+    return [*single, *operator.options.get("branch_subgraph_indices", ())]
 
 
 def _check_usable(tensor: Tensor) -> None:

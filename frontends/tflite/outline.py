@@ -32,4 +32,5 @@ def read_outline(source: Source) -> Outline:
         frozenset(),
         {name: slot(name, tensor) for name, tensor in zip(names, main.tensors) if tensor.data is not None},
         tuple(map(node, main.operators)),
+        entry.aliases,
     )

@@ -29,7 +29,7 @@ def _names(enumeration: Any) -> dict[int, str]:
     return {code: name for name, code in vars(enumeration).items() if isinstance(code, int) and name[0] != "_"}
 
 
-OPERATOR_NAMES = _names(tflite.BuiltinOperator)
+OPERATOR_NAMES = _names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 TYPE_NAMES = _names(tflite.TensorType) | {19: "INT2", 20: "UINT4"}
 _OPTION_TABLES = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
@@ -39,6 +39,7 @@ _DTYPES["COMPLEX64"] = dtypes.U64  # both parts in one element, so that the ops 
 # These are newer than the `tflite` package.
 _EXTERNAL_BUFFER_FIELD = 10  # of Tensor
 _BLOCKWISE = 2  # of QuantizationDetails
+_CASE_OPTIONS = 23  # of BuiltinOptions2
 MAX_DENSE_BYTES = 1 << 31  # of a sparse tensor
 
 
@@ -111,6 +112,10 @@ def _options(operator: Any) -> tuple[dict[str, Any], frozenset[str]]:
         code, table, names = operator.BuiltinOptions2Type(), operator.BuiltinOptions2(), _OPTION_TABLES[1]
     if not code or table is None:
         return {}, frozenset()
+    if names is _OPTION_TABLES[1] and code == _CASE_OPTIONS:
+        field = table.Offset(4)
+        branches = table.GetVectorAsNumpy(Int32Flags, field).tolist() if field else ()
+        return {"branch_subgraph_indices": tuple(branches)}, frozenset({"branch_subgraph_indices"})
     if code not in names:
         return {}, frozenset({f"table {code}"})
     (defaults, count), values = _option_layout(names[code]), _option_values(getattr(tflite, names[code]), table)

@@ -51,6 +51,14 @@ def _round_to_odd(x: nn.Value) -> nn.Value:
     return (toward_zero | (abs(back - x) > 0).cast(I32)).bitcast(F32)
 
 
+def _round_integer_to_odd(x: nn.Value) -> nn.Value:
+    """The same for an integer. Of a long one it keeps 11 to 24 bits, the last of which is set if any that went was."""
+    magnitude, lost = x if x.dtype.kind == "u" else x.maximum(~x), x.graph.constant(0, x.dtype)
+    for count in range(14, 8 * x.dtype.itemsize - 10, 14):
+        lost = x.graph.select(magnitude < 1 << (count + 10), lost, (1 << count) - 1)
+    return ((x | ((x & lost) + lost)) & ~lost).cast(F32)
+
+
 def _encode_float(x: nn.Value, to: DType) -> nn.Value:
     """The code of the nearest value, from float32."""
     select, info = x.graph.select, ml_dtypes.finfo(to)
@@ -82,8 +90,10 @@ def _encode(x: nn.Value, to: DType) -> nn.Value:
     if dtypes.is_integer(to):
         whole = x.clip(*dtypes.extremes(to)).cast(I8) if dtypes.is_float(x.dtype) else x
         return (whole.cast(U8) & ((1 << ml_dtypes.iinfo(to).bits) - 1)).bitcast(to)
-    inexact = x.dtype == F64 or (x.dtype.kind in "iu" and float(ml_dtypes.finfo(to).max) > 2 ** (FRACTION_BITS + 1))
-    single = _round_to_odd(x.cast(F64)) if inexact else x.cast(F32)
+    if x.dtype.kind in "iu" and min(dtypes.extremes(x.dtype)[1], float(ml_dtypes.finfo(to).max)) > 2 << FRACTION_BITS:
+        single = _round_integer_to_odd(x)
+    else:
+        single = _round_to_odd(x) if x.dtype == F64 else x.cast(F32)
     return single.cast(to) if to in HALVES else _encode_float(single, to).cast(U8).bitcast(to)
 
 

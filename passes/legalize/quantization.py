@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
@@ -11,8 +12,10 @@ from ...dialects.nn.quantization import centered, split_scale
 from ...support import dtypes
 from ...support.dtypes import F32, F64, I32, I64
 from ..rewriting import PatternPass, replace
+from ..target import target_of
 from ..value_ranges import range_of
 from .common import check_at_run_time, widen
+from .scaled_integers import scaled_half_away
 
 Limits = tuple[Any, Any]
 
@@ -157,6 +160,11 @@ def _by_wide_product(
     return (high + (x >> 31) if halves_show else high) >> _compact(-shift)
 
 
+def _avoids_float64(op: nn.RequantizeOp) -> bool:
+    module = op.get_toplevel_object()
+    return isinstance(module, ModuleOp) and target_of(module).avoids_float64
+
+
 class ExpandQuantize(RewritePattern):
     """quantize(x, scale, zero_point) → cast(clip(round(x / scale) + zero_point))"""
 
@@ -189,6 +197,8 @@ class ExpandRequantize(RewritePattern):
             result = _fixed31(x, scale, zero_point, limits) if short is None else short
         elif op.rounding == "fixed15":
             result = _fixed15(x, scale, zero_point, limits)
+        elif op.rounding == "half_away" and scale.dtype == F64 and scale.array is not None and _avoids_float64(op):
+            result = _stored(scaled_half_away(x, np.asarray(_compact(scale.array))), zero_point, limits)
         else:
             largest = max(map(abs, range_of(x.ssa) or ()))
             is_near = scale.array is not None and bool((np.abs(scale.array) < _NEAR / (largest + 1)).all())

@@ -80,6 +80,39 @@ def test_a_model_is_specialised_on_what_decides_a_rank_or_an_axis(target):
     check(single("SQUEEZE", [T(noise(1, 3), open_axes=(0,))], None, "Squeeze"), target, [noise(2, 3)])
 
 
+@on_targets
+def test_shapes_resize_a_fixed_input(target):
+    net = Net()
+    image = T(noise(1, 4, 4, 2), name="image")
+    inputs = [image, const(noise(3, 3, 3, 2)), const(noise(3))]
+    features = net.op("CONV_2D", inputs, out(shape=[1, 4, 4, 3]), "Conv2D", stride_h=1, stride_w=1)
+    scores = net.op("FULLY_CONNECTED", [features, const(noise(5, 3)), None], out(shape=[16, 5]), "FullyConnected")
+    data = net.gives(scores, net.op("NEG", [T(X, name="rows")], out(shape=X.shape))).bytes()
+    feeds = {"image": noise(3, 5, 2, 2), "rows": noise(7)}
+    model = lowerdeck.compile(data, target, shapes={name: x.shape for name, x in feeds.items()})
+    assert [info.shape for info in model.outputs] == [(30, 5), (7,)]
+    assert_same(model.run(feeds), litert(data)(feeds))
+    with pytest.raises(lowerdeck.InputError, match="must have the shape"):
+        model.run(net.feeds)
+    with pytest.raises(lowerdeck.InputError, match="must have the shape"):
+        lowerdeck.compile(data, "interp").run(feeds)
+
+
+def test_a_new_shape_that_an_operator_cannot_take():
+    data = single("RESHAPE", [T(X, name="x"), [4, 4]], out(name="square")).bytes()
+    with pytest.raises(lowerdeck.InputError, match=r"(?s)node 'square'.*the shape \[2, 8\], not \[3, 8\]"):
+        lowerdeck.compile(data, "interp", shapes={"x": (3, 8)})
+
+
+@pytest.mark.parametrize("name", ["x:0", "x"])
+def test_resizing_a_model_that_compiles_at_the_call(name):
+    net = single("SUM", [T(X, name="x:0"), np.array([1], "i4")], out(shape=[2]), "Reducer")
+    net.model.signatureDefs = [table("SignatureDef", signature_key="sum", inputs=[table("TensorMap", name="x")])]
+    model, x = lowerdeck.compile(net.bytes(), "interp", shapes={name: (5, 8)}), noise(5, 8)
+    assert model.outputs[0].shape is None
+    assert_same([model(x, np.array([1], "i4"))], [x.sum(1)])
+
+
 def with_signatures():
     net = single("NEG", [T(X, name="first_x:0", open_axes=(0,))], out(name="call:0"))
     other = Net(net)
@@ -107,7 +140,7 @@ def test_signatures():
     ("options", "message"),
     [
         ({"shapes": {"nobody": (1,)}}, "no input named 'nobody'"),
-        ({"shapes": {"x": (2, 9)}}, r"has the shape \[\?, 8\], not \[2, 9\]"),
+        ({"shapes": {"x": (2, 9)}, "constants": {"x": X}}, r"has the shape \[2, 9\], not \[2, 8\]"),
         ({"constants": {"x": X[0]}}, "has the shape"),
         ({"constants": {"x": None}}, "must be an array"),
         ({"constants": {"x": X * 1j}}, "array of numbers"),

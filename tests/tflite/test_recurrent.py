@@ -1,9 +1,10 @@
 """Recurrent layers beside LiteRT, over several calls, since their state lasts."""
 
+import lowerdeck
 import numpy as np
 import pytest
 import targets
-from tflite_models import T, assert_same, check, const, out, single
+from tflite_models import T, assert_same, check, const, litert, out, single
 
 BATCH, STEPS, INPUTS, CELLS = 2, 5, 6, 8
 TANH, RELU = 4, 1
@@ -96,6 +97,19 @@ def test_one_step_and_reset(mode, target):
     model.reset()
     assert_same(model.run(net.feeds), first)
     assert len(model.inputs) == len(model.outputs) == 1
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_litert_negates_the_hidden_zero_point_before_a_projection(target):
+    def with_hidden_zero_point(zero_point):
+        net = lstm(Maker("integers"), "UNIDIRECTIONAL_SEQUENCE_LSTM", (BATCH, 30, INPUTS), projection=5)
+        net.graph.tensors[net.graph.operators[0].intermediates[4]].quantization.zeroPoint = [zero_point]
+        return net
+
+    net = with_hidden_zero_point(40)
+    got = lowerdeck.compile(net.bytes(), target).run(net.feeds)
+    assert_same(got, litert(with_hidden_zero_point(-40).bytes())(net.feeds))
+    assert not np.array_equal(got[0], litert(net.bytes())(net.feeds)[0])
 
 
 @pytest.mark.parametrize("target", targets.TARGETS)

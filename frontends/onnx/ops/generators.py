@@ -5,7 +5,7 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import dtypes
-from ....support.dtypes import F32, F64, I64
+from ....support.dtypes import F32, F64, I32, I64
 from ...compositions import range_length
 from ..node import Node
 from ..registry import converter
@@ -48,6 +48,26 @@ def size(graph: Graph, node: Node) -> Value:
     return graph.sizes(node.input(0).count)
 
 
+def _mantissa_and_exponent(x: Value) -> tuple[Value, Value]:
+    """Of a float32's magnitude, as int64. The exponent is biased."""
+    bits = abs(x).bitcast(I32).cast(I64)
+    exponent = (bits >> 23).maximum(1)
+    return bits - ((exponent - 1) << 23), exponent
+
+
+def _steps_to_cover(span: Value, delta: Value) -> Value:
+    """`ceil(span / delta)`, or 0. A float32 quotient can round down to a whole number and lose the last step, and some
+    devices have no float64, so the mantissas are divided as integers.
+    """
+    select, rounded = span.graph.select, (span / delta).apply(nn.CeilOp).cast(I64).maximum(0)
+    if span.dtype == F64:
+        return rounded
+    (dividend, upper), (divisor, lower) = _mantissa_and_exponent(span), _mantissa_and_exponent(delta)
+    exact = select(upper < lower, 1, ((dividend << (upper - lower).clip(0, 39)) - 1) / divisor.maximum(1) + 1)
+    advances = select(delta < 0, span < 0, span > 0) & (abs(delta) < np.inf)
+    return select(advances & (rounded < 1 << 38), exact, rounded)
+
+
 @converter("Range")
 def arithmetic_range(graph: Graph, node: Node) -> Value:
     dtype = node.input(0).dtype
@@ -58,8 +78,7 @@ def arithmetic_range(graph: Graph, node: Node) -> Value:
     if working == I64:
         count = range_length(start, limit, delta)
     else:
-        steps = (limit - start).cast(F64) / delta.cast(F64)
-        count = graph.bind_size(steps.apply(nn.CeilOp).cast(I64).maximum(0), "length")
+        count = graph.bind_size(_steps_to_cover(limit - start, delta), "length")
     result = graph.iota(count).cast(working)
     result = result if delta.array is not None and delta.array == 1 else result * delta
     return (result if start.array is not None and start.array == 0 else result + start).cast(dtype)

@@ -9,6 +9,7 @@ from . import (
     layers,
     lstm,
     quantization,
+    random_bits,
     recurrent,
     reductions,
     resizing,
@@ -16,4 +17,6 @@ from . import (
     slicing,
     softmax,
     spectra,
+    stablehlo_indexing,
+    stablehlo_reducers,
 )

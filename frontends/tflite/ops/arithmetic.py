@@ -39,6 +39,9 @@ _BINARY = {
     "LOGICAL_AND": nn.AndOp,
     "LOGICAL_OR": nn.OrOp,
     "BITWISE_XOR": nn.XorOp,
+    "STABLEHLO_AND": nn.AndOp,
+    "STABLEHLO_OR": nn.OrOp,
+    "STABLEHLO_SHIFT_LEFT": nn.ShlOp,
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "EQUAL": lambda a, b: a.equal(b),

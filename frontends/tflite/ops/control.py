@@ -13,6 +13,8 @@ from ..node import Node
 from ..registry import converter, moves_data
 from ..state import Item, Resource
 
+MAX_BRANCHES = 20  # as in LiteRT
+
 
 def _items(node: Node, first: int = 0) -> list[Item]:
     return [node.scope.read(node.tensor_index(position)) for position in range(first, node.input_count)]
@@ -41,22 +43,44 @@ class _Carried:
         self.state.values = self.before | dict(zip(self.keys, values))
 
 
-@moves_data("IF")
-def conditional(graph: Graph, node: Node) -> Sequence[Item]:
-    importer, condition, arguments = node.scope.importer, node.input(0).as_condition(), _items(node, 1)
-    then, otherwise = node.option("then_subgraph_index"), node.option("else_subgraph_index")
-    if condition.array is not None:
-        return importer.call(then if condition.array else otherwise, arguments)
+def _first_that_holds(node: Node, branches: Sequence[tuple[Value, int]], otherwise: int) -> Sequence[Item]:
+    """Runs the subgraph of the first condition that is true, on the inputs after the first."""
+    importer, arguments = node.scope.importer, _items(node, 1)
+    if all(condition.array is not None for condition, _ in branches):
+        return importer.call(next((index for condition, index in branches if condition.array), otherwise), arguments)
     carried = _Carried(node)
 
-    def branch(index: int) -> list[Value]:
+    def run(index: int) -> list[Value]:
         carried.set([])
         results = _tensors(importer.call(index, arguments))
         return [*carried.get(), *results]
 
-    results = nn.build_if(graph, condition, lambda: branch(then), lambda: branch(otherwise))
+    def among(left: Sequence[tuple[Value, int]]) -> list[Value]:
+        if not left:
+            return run(otherwise)
+        (condition, index), *rest = left
+        return nn.build_if(node.graph, condition, lambda: run(index), lambda: among(rest))
+
+    results = among(branches)
     carried.set(results)
     return results[len(carried.keys) :]
+
+
+@moves_data("IF")
+def conditional(graph: Graph, node: Node) -> Sequence[Item]:
+    then = node.input(0).as_condition(), node.option("then_subgraph_index")
+    return _first_that_holds(node, [then], node.option("else_subgraph_index"))
+
+
+@moves_data("STABLEHLO_CASE", limits=f"at most {MAX_BRANCHES} branches")
+def case(graph: Graph, node: Node) -> Sequence[Item]:
+    """An index that is out of range takes the last branch."""
+    chosen, subgraphs = node.integer_input(0).reshape([]), node.option("branch_subgraph_indices", ())
+    expect(subgraphs, "it has no branch")
+    if len(subgraphs) > MAX_BRANCHES:
+        raise UnsupportedError(f"it has {len(subgraphs)} branches, and the limit is {MAX_BRANCHES}")
+    branches = [(chosen.equal(position), index) for position, index in enumerate(subgraphs[:-1])]
+    return _first_that_holds(node, branches, subgraphs[-1])
 
 
 @moves_data("WHILE")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ....dialects import nn
@@ -138,11 +139,28 @@ def batch_to_space(graph: Graph, node: Node) -> Value:
     return _window(joined, [(first, 1, size - first - last) for size, (first, last) in zip(joined.shape, crops)])
 
 
-@moves_data("DILATE")
-def dilate(graph: Graph, node: Node) -> Value:
-    x, factors, filler = node.input(0), node.ints(1), node.input(2).reshape([])
+def dilated(x: Value, factors: Sequence[int], filler: Value) -> Value:
+    """With `factor - 1` fillers between neighbours along each axis."""
     expect(len(factors) == x.rank and min(factors, default=1) >= 1, "it needs a positive factor for each axis")
+    if max(factors, default=1) == 1:
+        return x
     pads: list[Any] = [pair for factor in factors for pair in ((0, 0), (0, factor - 1))]
     lengths = [size * factor for size, factor in zip(x.shape, factors)]
     spread = x.unsqueeze(range(1, 2 * x.rank, 2)).pad(pads, filler).reshape(lengths)
     return _window(spread, [(0, 1, sizes.maximum(size - factor + 1, 0)) for size, factor in zip(lengths, factors)])
+
+
+@moves_data("DILATE")
+def dilate(graph: Graph, node: Node) -> Value:
+    return dilated(node.input(0), node.ints(1), node.input(2).reshape([]))
+
+
+@moves_data("STABLEHLO_PAD")
+def pad_edges_and_interior(graph: Graph, node: Node) -> Value:
+    x, filler = node.input(0), node.input(1).reshape([])
+    low, high, interior = (
+        node.option(name, ()) for name in ("edge_padding_low", "edge_padding_high", "interior_padding")
+    )
+    expect(len(low) == len(high) == len(interior) == x.rank, f"it needs three pads for each of {x.rank} axes")
+    expect(min(interior, default=0) >= 0, "its interior padding cannot be negative")
+    return dilated(x, [count + 1 for count in interior], filler).pad(list(zip(low, high)), filler)
