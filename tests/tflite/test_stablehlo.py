@@ -41,8 +41,7 @@ def windows(rng):
     extents = [1 if axis in left_out else int(rng.choice([n, rng.integers(n) + 1])) for axis, n in enumerate(shape)]
     batch, kept = rng.integers(1, 4, rng.integers(0, 3)).tolist(), np.delete(extents, left_out).tolist()
     vector = int(rng.integers(len(batch) + 1))
-    is_implicit = len(addressed) == 1 and vector == len(batch) and batch and rng.random() < 0.5
-    index_shape = batch if is_implicit else [*batch[:vector], len(addressed), *batch[vector:]]
+    index_shape = [*batch[:vector], len(addressed), *batch[vector:]]
     indices = rng.integers(-1, 4, index_shape).astype(rng.choice(["i4", "i8"]))
     places = sorted(rng.permutation(len(batch) + len(kept))[: len(kept)].tolist())
     whole = [(kept if axis in places else batch).pop(0) for axis in range(len(batch) + len(kept))]
@@ -132,6 +131,19 @@ def test_rows_at_open_sizes_and_far_out_of_range(target):
                     columns[row + offset, 0] = values[offset]
         picked = np.array(chosen, "i8")
         assert_same(model(table, picked[:, None], new), [table[picked.clip(0, 4)], written, added, columns])
+
+
+@on_targets
+def test_indices_with_no_axis_of_coordinates_or_an_empty_one(target):
+    """The spec allows both. For the first, LiteRT reads past the indices' shape and may crash."""
+    net, table, ids, new = Net(), noise(5, 3), np.array([[4, 0], [2, 1]], "i4"), noise(2, 2, 3)
+    bare, empty = ([2], [0], [0], 2), const(np.zeros((4, 0), "i4"))
+    results = [gather(net, table, ids, [1, 3], 3, bare), scatter(net, table, ids, new, None, bare)]
+    results.append(gather(net, table, empty, [2, 3], 3, ([1, 2], [], [], 1)))
+    written = table.copy()
+    written[ids] = new
+    got = lowerdeck.compile(net.gives(*results).bytes(), target).run(net.feeds)
+    assert_same(got, [table[ids], written, np.stack([table[:2]] * 4)])
 
 
 @on_targets
