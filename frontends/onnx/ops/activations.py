@@ -30,6 +30,24 @@ _FORMULAS: dict[str, Callable[[Value, Node], Value]] = {
     "ThresholdedRelu": lambda x, node: thresholded_relu(x, node.real("alpha", 1.0)),
 }
 
+# For operators that name an activation in an attribute: each function, with the defaults of its settings.
+NAMED_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
+    "affine": (lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),
+    "elu": (elu, (1.0,)),
+    "hardsigmoid": (hard_sigmoid, (0.2, 0.5)),
+    "hardswish": (hard_swish, ()),
+    "leakyrelu": (leaky_relu, (0.01,)),
+    "parametricsoftplus": (lambda x, alpha, beta: softplus(x * beta) * alpha, (1.0, 1.0)),
+    "relu": (lambda x: x.maximum(0), ()),
+    "scaledtanh": (lambda x, alpha, beta: (x * beta).apply(nn.TanhOp) * alpha, (1.0, 1.0)),
+    "selu": (lambda x, alpha, gamma: elu(x, alpha) * gamma, (1.67326319, 1.05070102)),
+    "sigmoid": (lambda x: x.apply(nn.SigmoidOp), ()),
+    "softplus": (softplus, ()),
+    "softsign": (softsign, ()),
+    "tanh": (lambda x: x.apply(nn.TanhOp), ()),
+    "thresholdedrelu": (thresholded_relu, (1.0,)),
+}
+
 
 @converter(*_FORMULAS)
 def activation(graph: Graph, node: Node) -> Value:

@@ -1,34 +1,35 @@
-"""ONNX Runtime's attention operators. With their heads apart, tensors are [batch, heads, sequence, features]."""
+"""ONNX Runtime's multi-head attention. With their heads apart, tensors are [batch, heads, sequence, features]."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import I64
+from ....support.dtypes import F32, I64
 from ....support.sizes import Size
+from ...compositions import pieces
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN, plus
+from .quantization import matmul_sums, per_column, scalar
 
 
-def _heads_apart(node: Node, x: Value, heads: int) -> Value:
+def heads_apart(node: Node, x: Value, heads: int) -> Value:
     node.expect(x.rank == 3 and heads >= 1, "it takes [batch, sequence, features] and a positive number of heads")
     return x.reshape([*x.shape[:2], heads, x.shape[2] // heads]).transpose([0, 2, 1, 3])
 
 
-def _heads_joined(x: Value) -> Value:
+def heads_joined(x: Value) -> Value:
     return x.transpose([0, 2, 1, 3]).reshape([x.shape[0], x.shape[2], x.shape[1] * x.shape[3]])
 
 
-def _scores(node: Node, queries: Value, keys: Value) -> Value:
-    scale = node.real("scale", 0.0) or 1 / queries.graph.lift(queries.shape[-1], queries.dtype).apply(nn.SqrtOp)
-    return (queries @ keys.move_axis(-1, -2)) * scale
+def attention_scale(node: Node, queries: Value) -> Value | float:
+    return node.real("scale", 0.0) or 1 / queries.graph.lift(queries.shape[-1], queries.dtype).apply(nn.SqrtOp)
 
 
-def _weighted(scores: Value, values: Value, allowed: Value | None) -> Value:
-    scores = scores if allowed is None else scores.graph.select(allowed, scores, np.finfo(scores.dtype).min)
-    return scores.apply(nn.SoftmaxOp, axis=scores.rank - 1) @ values
+def scaled_scores(node: Node, queries: Value, keys: Value) -> Value:
+    return (queries @ keys.move_axis(-1, -2)) * attention_scale(node, queries)
 
 
 def _visible(node: Node, mask: Value, batch: Size, total: Size) -> Value:
@@ -48,61 +49,107 @@ def _visible(node: Node, mask: Value, batch: Size, total: Size) -> Value:
 
 def _attend(
     node: Node, queries: Value, keys: Value, values: Value, past: Size, mask: Value | None, bias: Value | None
-) -> Value:
-    """The first `past` keys and values come from earlier calls."""
-    graph, scores = queries.graph, plus(_scores(node, queries, keys), bias)
+) -> tuple[Value, Value]:
+    """The result, and the scores before the softmax. The first `past` keys and values come from earlier calls."""
+    graph, scores = queries.graph, plus(scaled_scores(node, queries, keys), bias)
     (batch, _, length, _), total, penalty = queries.shape, keys.shape[2], node.real("mask_filter_value", -10000.0)
     if mask is not None:
         scores = scores + graph.select(_visible(node, mask, batch, total), 0, graph.constant(penalty, scores.dtype))
-    causal = None
     if node.flag("unidirectional"):
         query = graph.iota(length, 0, 2)
         causal = graph.iota(total) <= query + past
         if total != past + length:  # in ONNX Runtime, which defines the operator, the last query sees every key
             causal = causal | query.equal(length - 1)
-    return _heads_joined(_weighted(scores, values, causal))
+        scores = graph.select(causal, scores, np.finfo(scores.dtype).min)
+    return heads_joined(scores.apply(nn.SoftmaxOp, axis=3) @ values), scores
+
+
+def _self_attention(
+    node: Node, projected: Value, mask: Value | None, past: Value | None, bias: Value | None
+) -> list[Value]:
+    """`projected` has the queries, the keys and the values side by side."""
+    for name in ("do_rotary", "past_present_share_buffer"):
+        node.only_default(name, 0)
+    node.ignore("rotary_embedding_dim")
+    graph, heads = projected.graph, node.integer("num_heads")
+    widths: Sequence[Size] = node.integers("qkv_hidden_sizes", []) or [projected.shape[-1] // 3] * 3
+    queries, keys, values = (heads_apart(node, x, heads) for x in pieces(projected, projected.rank - 1, widths))
+    if past is not None:
+        keys, values = (graph.concat([past.take(0, i).cast(new.dtype), new], 2) for i, new in enumerate((keys, values)))
+    y, _ = _attend(node, queries, keys, values, 0 if past is None else past.shape[3], mask, bias)
+    return [y, graph.stack([keys, values], 0)] if node.wants_output(1) else [y]
 
 
 @converter("Attention", domain=DOMAIN, limits="no rotary embedding, shared buffer or 4-D mask")
 def attention_with_projection(graph: Graph, node: Node) -> list[Value]:
-    x, heads, past = node.input(0), node.integer("num_heads"), node.optional_input(4)
-    for name in ("do_rotary", "past_present_share_buffer", "rotary_embedding_dim"):
-        node.only_default(name, 0)
+    x = node.input(0)
     projected = plus(x.widened() @ node.input(1).widened(), node.optional_input(2))
-    q, k, v = node.integers("qkv_hidden_sizes", []) or [projected.shape[-1] // 3] * 3
-    pieces = (projected.slice(-1, start, width) for start, width in ((0, q), (q, k), (q + k, v)))
-    queries, keys, values = (_heads_apart(node, piece, heads) for piece in pieces)
-    if past is not None:
-        keys, values = (graph.concat([past.take(0, i).widened(), new], 2) for i, new in enumerate((keys, values)))
-    earlier = 0 if past is None else past.shape[3]
-    y = _attend(node, queries, keys, values, earlier, node.optional_input(3), node.optional_input(5)).cast(x.dtype)
-    return [y, graph.stack([keys, values], 0).cast(x.dtype)] if node.wants_output(1) else [y]
+    results = _self_attention(node, projected, node.optional_input(3), node.optional_input(4), node.optional_input(5))
+    return [result.cast(x.dtype) for result in results]
 
 
-@converter("MultiHeadAttention", domain=DOMAIN, limits="no packed inputs or shared buffer")
+@converter("QAttention", domain=DOMAIN, limits="no rotary embedding, shared buffer or 4-D mask")
+def attention_with_integer_projection(graph: Graph, node: Node) -> list[Value]:
+    sums = matmul_sums(node, node.input(0), scalar(node.optional_input(6)), node.input(1), node.optional_input(7))
+    scale, bias = scalar(node.input(3)).cast(F32) * per_column(node.input(4)).cast(F32), node.input(2)
+    projected = plus(sums.cast(F32) * scale, bias)
+    results = _self_attention(node, projected, node.optional_input(5), node.optional_input(8), None)
+    return [result.cast(bias.dtype) for result in results]
+
+
+def _from_beams(cache: Value, sources: Value, earlier: Size) -> Value:
+    """Beam search leaves rows where they are. `sources` is [batch, beams, rows], and says which beam has each."""
+    graph, (count, heads, total, _), beams = cache.graph, cache.shape, sources.shape[1]
+    own, row = graph.iota(count, 0, 3), graph.iota(total)
+    source = sources.cast(I64).reshape([count, 1, sources.shape[2]]).slice(2, 0, total) + own / beams * beams
+    return cache.gather(graph.select(row < earlier, source, own), graph.iota(heads, 1, 3), row)
+
+
+_INPUT_NAMES = {
+    "MultiHeadAttention": "query key value bias mask score_bias past_key past_value past_length sources",
+    "DecoderMaskedMultiHeadAttention": "query key value mask score_bias past_key past_value past_length _ sources bias",
+}
+
+
+@converter(*_INPUT_NAMES, domain=DOMAIN, limits="no packed inputs")
 def multi_head_attention(graph: Graph, node: Node) -> list[Value]:
-    if node.value(2) is None:
-        raise node.unsupported("its queries, keys and values are packed together")
-    heads, bias, start = node.integer("num_heads"), node.optional_input(3), 0
+    given = {name: node.optional_input(position) for position, name in enumerate(_INPUT_NAMES[node.op_type].split())}
+    node.ignore("past_present_share_buffer", "output_qk")  # the inputs and the outputs say the same
+    if given["value"] is None:
+        raise node.unsupported("its queries, keys and values are packed together", "optimise the model for the CPU")
+    heads, bias, start = node.integer("num_heads"), given["bias"], 0
     operands = []
     for x in (node.input(position).widened() for position in range(3)):
         width = x.shape[-1] * (heads if x.rank == 4 else 1)
         if x.rank != 4:  # keys and values from a cache have their bias already
-            x = _heads_apart(node, plus(x, None if bias is None else bias.slice(0, start, width)), heads)
+            x = heads_apart(node, plus(x, None if bias is None else bias.slice(0, start, width)), heads)
         operands.append(x)
         start = start + width
-    queries, keys, values = operands
-    if (past := node.optional_input(6)) is not None:
-        keys, values = (graph.concat([node.input(i).widened(), new], 2) for i, new in ((6, keys), (7, values)))
-    earlier = 0 if past is None else past.shape[2]
-    y = _attend(node, queries, keys, values, earlier, node.optional_input(4), node.optional_input(5))
-    return [result.cast(node.input(0).dtype) for result in (y, keys, values)]
+    queries, *seen = operands
+    pasts = [past.widened() for past in (given["past_key"], given["past_value"]) if past is not None]
+    node.expect([past.rank for past in pasts] in ([], [4, 4]), "it needs two caches of rank 4, or none")
+    caches, earlier = seen, pasts[0].shape[2] if pasts else 0
+    if pasts and given["past_length"] is not None:  # the caches have a fixed size, and only that many rows are in use
+        earlier, added = graph.bind_size(given["past_length"], "past"), seen[0].shape[2]
+        rows = graph.iota(added) + earlier
+        caches = [past.apply(nn.ScatterOp, new, rows, axis=2) for past, new in zip(pasts, seen)]
+        seen = [cache.slice(2, 0, earlier + added) for cache in caches]
+        if (sources := given["sources"]) is not None:
+            seen = [_from_beams(cache, sources, earlier) for cache in seen]
+    elif pasts:
+        caches = seen = [graph.concat([past, new], 2) for past, new in zip(pasts, seen)]
+    y, scores = _attend(node, queries, seen[0], seen[1], earlier, given["mask"], given["score_bias"])
+    return [result.cast(node.input(0).dtype) for result in (y, *caches, scores)]
 
 
-def _rotated(x: Value, positions: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
-    """Turns pairs of the first features by the angle of each position [batch, sequence]."""
-    x.graph.require_all(positions >= 0, "a position cannot be negative")
-    cos, sin = (table.gather(positions).cast(x.dtype).unsqueeze([1]) for table in (cosines, sines))
+def angles_at(positions: Value, cosines: Value, sines: Value) -> list[Value]:
+    positions.graph.require_all(positions >= 0, "a position cannot be negative")
+    return [cosines.gather(positions), sines.gather(positions)]
+
+
+def rotated(x: Value, angles: Sequence[Value], interleaved: bool) -> Value:
+    """Turns pairs of the first features. `angles` has their cosines and sines, as [batch, sequence, pairs]."""
+    cos, sin = (table.cast(x.dtype).unsqueeze([1]) for table in angles)
     half, outer = cos.shape[-1], x.shape[:-1]
     pairs = x.slice(-1, 0, 2 * half).reshape([*outer, half, 2] if interleaved else [*outer, 2, half])
     axis = 4 if interleaved else 3
@@ -112,7 +159,23 @@ def _rotated(x: Value, positions: Value, cosines: Value, sines: Value, interleav
     return turned if rest == 0 else x.graph.concat([turned, x.slice(-1, 2 * half, rest)], -1)
 
 
-@converter("RotaryEmbedding", domain=DOMAIN, limits="no packed batches")
+def _from_streams(node: Node, angles: Value) -> Value:
+    """A token of a video has three positions: time, height and width. Each pair of features turns with one of them."""
+    sections, half = node.integers("mrope_section"), node.fixed(angles.shape[-1], "the number of angles")
+    node.expect(
+        len(sections) == 3 and min(sections) >= 0 and sum(sections) == half,
+        f"it needs 3 sections of {half} angles in all",
+    )
+    node.expect(angles.rank == 4, "its position_ids must be [3, batch, sequence]")
+    graph, pair = angles.graph, angles.graph.iota(half)
+    if node.flag("mrope_layout"):
+        height, width = ((pair % 3).equal(stream) & (pair < 3 * sections[stream]) for stream in (1, 2))
+    else:
+        height, width = pair >= sections[0], pair >= sections[0] + sections[1]
+    return graph.select(width, angles.take(0, 2), graph.select(height, angles.take(0, 1), angles.take(0, 0)))
+
+
+@converter("RotaryEmbedding", "MRotaryEmbedding", domain=DOMAIN, limits="no packed batches")
 def rotary_embedding(graph: Graph, node: Node) -> Value:
     x, positions, cosines, sines = (node.input(position) for position in range(4))
     node.only_default("is_packed_batching", 0)
@@ -120,56 +183,11 @@ def rotary_embedding(graph: Graph, node: Node) -> Value:
     half = node.integer("rotary_embedding_dim", 0) // 2 or cosines.shape[-1]
     heads = node.integer("num_heads", 0)
     if x.rank != 4:
-        x = _heads_apart(node, x, heads or node.fixed(x.shape[-1] // (2 * half), "the number of heads"))
+        x = heads_apart(node, x, heads or node.fixed(x.shape[-1] // (2 * half), "the number of heads"))
     if positions.rank < 2:  # only the first is given
         positions = positions.reshape([]).cast(I64) + graph.iota(x.shape[2], 1, 2)
-    y = _rotated(x.widened(), positions, cosines.slice(1, 0, half), sines.slice(1, 0, half), node.flag("interleaved"))
-    return (y if node.input(0).rank == 4 else _heads_joined(y)).cast(x.dtype)
-
-
-@converter("GroupQueryAttention", domain=DOMAIN, limits="no sinks, smooth softmax or quantised cache")
-def group_query_attention(graph: Graph, node: Node) -> list[Value]:
-    x, heads, shared = node.input(0), node.integer("num_heads"), node.integer("kv_num_heads")
-    node.expect(shared >= 1 and heads % shared == 0, "its heads must divide into groups")
-    if node.integer("smooth_softmax", 0) == 1:
-        raise node.unsupported("a smooth softmax is not supported")
-    node.only_default("qk_output", 0)
-    if node.value(1) is None:
-        packed = _heads_apart(node, x.widened(), heads + 2 * shared)
-        operands = [packed.slice(1, *span) for span in ((0, heads), (heads, shared), (heads + shared, shared))]
-    else:
-        operands = [_heads_apart(node, node.input(i).widened(), n) for i, n in enumerate((heads, shared, shared))]
-    queries, keys, values = operands
-    batch, _, length, features = queries.shape
-
-    # A first prompt starts at 0 and may be padded on the right. Any other continues each sequence where it ends.
-    total, last = graph.bind_size(node.input(6), "total"), node.input(5).cast(I64).reshape([batch, 1])
-    graph.require_all((last >= 0) & (last < total), "a sequence's length is out of range")
-    places = graph.select(graph.sizes(total).equal(length), 0, last + 1 - length) + graph.iota(length)
-    graph.require_all(places >= 0, "a sequence is shorter than its new part")
-    interleaved = node.flag("rotary_interleaved")
-    if node.flag("do_rotary"):
-        positions = places if (given := node.optional_input(9)) is None else given
-        queries, keys = (_rotated(y, positions, node.input(7), node.input(8), interleaved) for y in (queries, keys))
-    node.ignore(7, 8, 9)
-
-    def cached(position: int, new: Value) -> Value:
-        past = node.optional_input(position)
-        past = graph.full([batch, shared, 0, features], 0, x.dtype) if past is None else past
-        grown = past.pad([(0, 0), (0, 0), (0, sizes.maximum(total - past.shape[2], 0)), (0, 0)])
-        indices = [graph.iota(batch, 0, 3), graph.iota(shared, 1, 3), places.unsqueeze([1])]
-        return grown.apply(nn.ScatterOp, new.cast(x.dtype), *indices, axis=0)
-
-    caches = [cached(3, keys), cached(4, values)]
-    keys, values = (cache.slice(2, 0, total).widened().unsqueeze([2]) for cache in caches)
-    scores = _scores(node, queries.reshape([batch, shared, heads // shared, length, features]), keys)
-    if cap := node.real("softcap", 0.0):
-        scores = (scores / cap).apply(nn.TanhOp) * cap
-    if (bias := node.optional_input(10)) is not None:
-        scores = plus(scores, bias.slice(3, 0, total).broadcast([batch, heads, length, total]).reshape(scores.shape))
-    seen, own = graph.iota(total), places.reshape([batch, 1, 1, length, 1])
-    allowed = (seen <= own) & (seen <= last.reshape([batch, 1, 1, 1, 1]))
-    if (window := node.integer("local_window_size", -1)) >= 0:
-        allowed = allowed & (seen > own - window)
-    y = _weighted(scores, values, allowed).reshape([batch, heads, length, features])
-    return [_heads_joined(y).cast(x.dtype), *caches]
+    angles = angles_at(positions, cosines.slice(1, 0, half), sines.slice(1, 0, half))
+    if node.op_type == "MRotaryEmbedding":
+        angles = [_from_streams(node, table) for table in angles]
+    y = rotated(x.widened(), angles, node.flag("interleaved"))
+    return (y if node.input(0).rank == 4 else heads_joined(y)).cast(x.dtype)

@@ -1,14 +1,16 @@
 """ONNX Runtime's own operators on quantised tensors."""
 
+from typing import Any
+
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import sizes
-from ....support.dtypes import F32, I64, U8, DType
+from ....support.dtypes import F32, DType
 from ...activations import leaky_relu
 from ..node import Node
 from ..registry import converter
-from .microsoft import DOMAIN
-from .products import numpy_matmul, swapped, without_vector_axes
+from .microsoft import DOMAIN, embedded
+from .products import swapped, without_vector_axes
 from .quantization import matmul_sums, per_column, per_row, quantized_now, requantized, scalar
 from .windows import channels_last, geometry
 
@@ -82,11 +84,16 @@ def qlinear_softmax(graph: Graph, node: Node) -> Value:
 
 @converter("QLinearAveragePool", "QLinearGlobalAveragePool", domain=DOMAIN)
 def qlinear_average_pool(graph: Graph, node: Node) -> Value:
-    x, is_last, how = _real_input(node, 0), node.flag("channels_last"), {}
+    x, is_last = _real_input(node, 0), node.flag("channels_last")
+    how: dict[str, Any] = {}
     if node.op_type == "QLinearAveragePool":
         how = {name: node.flag(name) for name in ("ceil_mode", "count_include_pad")}
         how |= {"window": node.integers("kernel_shape"), **geometry(node, x.rank - 2)}
-    y = (x if is_last else channels_last(node, x)).apply(nn.PoolOp, kind="average", **how)
+    x = x if is_last else channels_last(node, x)
+    if how.get("count_include_pad"):  # unlike AveragePool, it also counts what hangs beyond the padding
+        y = x.apply(nn.PoolOp, kind="sum", **how) / sizes.product(how["window"])
+    else:
+        y = x.apply(nn.PoolOp, kind="average", **how)
     return _stored_output(node, y if is_last else y.move_axis(-1, 1), 3)
 
 
@@ -96,34 +103,15 @@ def qlinear_concat(graph: Graph, node: Node) -> Value:
     return graph.concat([_stored_output(node, piece, 0, like=2) for piece in pieces], node.integer("axis"))
 
 
-def _unpacked(packed: Value, rows: int, count: int, bits: int) -> Value:
-    """The first `count` numbers of each row of bytes, lowest bits first."""
-    width = sizes.ceildiv(count * bits, 8)
-    packed = packed.reshape([rows, width, 1])
-    pieces = packed.graph.concat([(packed >> first) & (2**bits - 1) for first in range(0, 8, bits)], 2)
-    return pieces.reshape([rows, width * 8 // bits]).slice(1, 0, count)
+@converter("QLinearWhere", domain=DOMAIN)
+def qlinear_where(graph: Graph, node: Node) -> Value:
+    return _stored_output(node, graph.select(node.input(0), _real_input(node, 1), _real_input(node, 4)), 7, like=1)
 
 
-@converter("MatMulNBits", domain=DOMAIN, limits="2, 4 or 8 bits; the weights are expanded to floats")
-def matmul_n_bits(graph: Graph, node: Node) -> Value:
-    node.ignore("accuracy_level")  # the least that the model accepts
-    a, packed, zero_points, groups = node.input(0), node.input(1), node.optional_input(3), node.optional_input(4)
-    depth, outputs = node.integer("K"), node.integer("N")
-    bits, block = node.integer("bits", 4), node.integer("block_size")
-    if bits not in (2, 4, 8) or node.integer("weight_prepacked", 0):
-        raise node.unsupported("its weights are not plain numbers of 2, 4 or 8 bits")
-    node.expect(a.rank and min(depth, outputs, block) > 0 and packed.dtype == U8, "its sizes or its types are wrong")
-    blocks = -(-depth // block)
-    stored = _unpacked(packed, outputs, blocks * block, bits)
-    if zero_points is None:
-        zero_points = graph.full([outputs, blocks], 2 ** (bits - 1), F32)
-    elif zero_points.dtype == U8:
-        zero_points = _unpacked(zero_points, outputs, blocks, bits)
-    scales, zero_points = (x.reshape([outputs, blocks, 1]).cast(F32) for x in (node.input(2), zero_points))
-    if groups is not None:
-        groups = groups.cast(I64).pad([(0, blocks * block - groups.count)]).reshape([blocks, block])
-        scales, zero_points = (x.squeeze([2]).gather(groups, axis=1) for x in (scales, zero_points))
-    weights = (stored.reshape([outputs, blocks, block]).cast(F32) - zero_points) * scales
-    weights = weights.reshape([outputs, blocks * block]).slice(1, 0, depth).transpose([1, 0]).cast(a.dtype)
-    y = numpy_matmul(node, a, weights)
-    return y if node.value(5) is None else y + node.input(5)
+@converter("QEmbedLayerNormalization", domain=DOMAIN)
+def quantized_embed_layer_normalization(graph: Graph, node: Node) -> list[Value]:
+    def real(position: int, stored: Value) -> Value:
+        return stored.apply(nn.DequantizeOp, scalar(node.input(position + 6)), scalar(node.input(position + 11)))
+
+    node.ignore(10, 15)  # the segments' scale and zero point, if there are no segments
+    return embedded(node, real, None)[:2]

@@ -99,9 +99,8 @@ def per_row(value: Value | None) -> Any:
     return value.unsqueeze([1]) if value is not None and value.rank == 1 and value.count != 1 else per_column(value)
 
 
-def _conv_sums(node: Node, x: int, x_zero: int, weights: int, weights_zero: int) -> Value:
-    """Channels-last. The arguments are the positions of the inputs."""
-    image = channels_last(node, node.input(x))
+def _conv_sums(node: Node, image: Value, x_zero: int, weights: int, weights_zero: int) -> Value:
+    """Channels-last. The numbers are the positions of the inputs."""
     filters = checked_weights(node, image, node.input(weights)).transpose([*range(2, image.rank), 1, 0])
     image = _steps(node, image, scalar(node.optional_input(x_zero)))
     filters = _steps(node, filters, per_column(node.optional_input(weights_zero)))
@@ -122,15 +121,19 @@ def requantized(sums: Value, a_scale: Value, b_scale: Value, scale: Value, zero_
 
 @converter("ConvInteger")
 def conv_integer(graph: Graph, node: Node) -> Value:
-    return _conv_sums(node, 0, 2, 1, 3).move_axis(-1, 1)
+    return _conv_sums(node, channels_last(node, node.input(0)), 2, 1, 3).move_axis(-1, 1)
 
 
+@converter("QLinearConv", domain=MICROSOFT)
 @converter("QLinearConv")
 def qlinear_conv(graph: Graph, node: Node) -> Value:
-    sums, bias = _conv_sums(node, 0, 2, 3, 5), node.optional_input(8)
+    is_last = node.proto.domain == MICROSOFT and node.flag("channels_last")
+    image = node.input(0) if is_last else channels_last(node, node.input(0))
+    sums, bias = _conv_sums(node, image, 2, 3, 5), node.optional_input(8)
     sums = sums if bias is None else sums + bias.reshape(sums.shape[-1:])
     x_scale, scale, zero_point = (scalar(node.input(position)) for position in (1, 6, 7))
-    return requantized(sums, x_scale, per_column(node.input(4)), scale, zero_point).move_axis(-1, 1)
+    y = requantized(sums, x_scale, per_column(node.input(4)), scale, zero_point)
+    return y if is_last else y.move_axis(-1, 1)
 
 
 @converter("MatMulInteger")

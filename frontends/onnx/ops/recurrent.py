@@ -7,33 +7,22 @@ from dataclasses import dataclass
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import I64
+from ....support.dtypes import F32, I64
 from ....support.sizes import Expr, Size
-from ... import activations
 from ...compositions import step_of
 from ..node import Node
 from ..registry import converter
+from .activations import NAMED_ACTIVATIONS
+from .microsoft import DOMAIN as MICROSOFT
+from .quantization import matmul_sums, per_column, quantized_now
 
 Activation = Callable[[Value], Value]
 
-# Each function with the defaults of the `alpha` and the `beta` that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "affine": (lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),
-    "elu": (activations.elu, (1.0,)),
-    "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
-    "leakyrelu": (activations.leaky_relu, (0.01,)),
-    "relu": (lambda x: x.maximum(0), ()),
-    "scaledtanh": (lambda x, alpha, beta: (x * beta).apply(nn.TanhOp) * alpha, (1.0, 1.0)),
-    "sigmoid": (lambda x: x.apply(nn.SigmoidOp), ()),
-    "softplus": (activations.softplus, ()),
-    "softsign": (activations.softsign, ()),
-    "tanh": (lambda x: x.apply(nn.TanhOp), ()),
-    "thresholdedrelu": (activations.thresholded_relu, (1.0,)),
-}
 _DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 Step = Callable[[Value, list[Value]], list[Value]]
+Product = Callable[[Value, Value], Value]
 
 
 @dataclass
@@ -47,6 +36,7 @@ class Cell:
     recurrent_bias: Value
     peepholes: Value | None
     functions: list[Activation]
+    multiply: Product  # an LSTM's state by `recurrence`, which may be quantised
 
     def gate(self, x: Value, position: int, count: int = 1) -> Value:
         return x.slice(-1, position * self.hidden, count * self.hidden)
@@ -79,7 +69,7 @@ class Cell:
 
         def step(x: Value, state: list[Value]) -> list[Value]:
             h, c = state
-            total = x + h @ self.recurrence
+            total = x + self.multiply(h, self.recurrence)
 
             def opened(gate: int, cell: Value) -> Value:
                 own = self.gate(total, gate)
@@ -92,21 +82,34 @@ class Cell:
         return self.input_bias + self.recurrent_bias, step
 
 
-def _activations(node: Node, directions: int) -> Iterator[Activation]:
-    defaults = _DEFAULT_ACTIVATIONS[node.op_type] * directions
+def _activations(node: Node, kind: str, directions: int) -> Iterator[Activation]:
+    defaults = _DEFAULT_ACTIVATIONS[kind] * directions
     names = [name.lower() for name in node.strings("activations", [])] or defaults
     node.expect(len(names) >= len(defaults), f"it has {len(names)} activations, not {len(defaults)}")
     given = [iter(node.reals("activation_alpha", [])), iter(node.reals("activation_beta", []))]
     for name in names:
-        if name not in _ACTIVATIONS:
-            raise node.unsupported(f"its activation {name!r} is not one of {', '.join(_ACTIVATIONS)}")
-        function, usual = _ACTIVATIONS[name]
+        if name not in NAMED_ACTIVATIONS:
+            raise node.unsupported(f"its activation {name!r} is not one of {', '.join(NAMED_ACTIVATIONS)}")
+        function, usual = NAMED_ACTIVATIONS[name]
         settings = [next(values, default) for values, default in zip(given, usual)]
         yield lambda x, function=function, settings=settings: function(x, *settings)
 
 
+def _quantized_product(node: Node, position: int, side: int) -> Product:
+    """It quantises its left operand over that tensor's own range. The weights' scales are the input at `position`."""
+    scale, zero_point = (per_column(node.input(own).take(0, side)) for own in (position, position + 1))
+
+    def multiply(x: Value, weights: Value) -> Value:
+        stored, x_scale, x_zero = quantized_now(x)
+        return matmul_sums(node, stored, x_zero, weights, zero_point).cast(F32) * (x_scale * scale)
+
+    return multiply
+
+
+@converter("DynamicQuantizeLSTM", domain=MICROSOFT)
 @converter("RNN", "GRU", "LSTM")
 def recurrent(graph: Graph, node: Node) -> list[Value]:
+    kind, is_quantized = node.op_type.removeprefix("DynamicQuantize"), node.op_type == "DynamicQuantizeLSTM"
     direction, batch_first = node.choice("direction", "forward", "reverse", "bidirectional"), node.flag("layout")
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     node.ignore("output_sequence")
@@ -127,14 +130,20 @@ def recurrent(graph: Graph, node: Node) -> list[Value]:
     x, dtype = node.input(0).widened(), node.input(0).dtype
     node.expect(x.rank == node.input(1).rank == node.input(2).rank == 3, "its input and its weights must have rank 3")
     x = x.move_axis(0, 1) if batch_first else x
-    (steps, batch, _), count, is_lstm = x.shape, len(backwards), node.op_type == "LSTM"
-    hidden = node.integer("hidden_size", node.input(2).shape[2])
-    width = _GATES[node.op_type] * hidden
-    weights, recurrence = or_zeros(1, [count, width, node.input(1).shape[2]]), or_zeros(2, [count, width, hidden])
+    (steps, batch, _), count, is_lstm = x.shape, len(backwards), kind == "LSTM"
+    depth_axis = 1 if is_quantized else 2
+    hidden = node.integer("hidden_size", node.input(2).shape[depth_axis])
+    width = _GATES[kind] * hidden
+
+    def matrices(position: int, depth: Size) -> Value:
+        stored = or_zeros(position, [count, depth, width] if is_quantized else [count, width, depth])
+        return stored.move_axis(depth_axis, 1)
+
+    weights, recurrence = matrices(1, node.input(1).shape[depth_axis]), matrices(2, hidden)
     biases, lengths = or_zeros(3, [count, 2 * width]), operand(4, [batch])
     initial = [or_zeros(position, [count, batch, hidden], by_batch=True) for position in ((5, 6) if is_lstm else (5,))]
     peepholes = operand(7, [count, 3 * hidden]) if is_lstm else None
-    functions = list(_activations(node, count))
+    functions = list(_activations(node, kind, count))
     if lengths is not None:
         lengths = lengths.cast(I64).unsqueeze([1])
         graph.require_all((lengths >= 0) & (lengths <= steps), "a sequence's length is out of range")
@@ -142,17 +151,19 @@ def recurrent(graph: Graph, node: Node) -> list[Value]:
     results = []
     for side, backward in enumerate(backwards):
         bias = biases.take(0, side)
+        project, recur = (_quantized_product(node, own, side) if is_quantized else Value.__matmul__ for own in (8, 10))
         cell = Cell(
             node,
             hidden,
-            recurrence.take(0, side).transpose([1, 0]),
+            recurrence.take(0, side),
             bias.slice(0, 0, width),
             bias.slice(0, width, width),
             None if peepholes is None else peepholes.take(0, side),
-            functions[side * len(_DEFAULT_ACTIVATIONS[node.op_type]) :],
+            functions[side * len(_DEFAULT_ACTIVATIONS[kind]) :],
+            recur,
         )
-        bias, step = {"RNN": cell.plain, "GRU": cell.gated, "LSTM": cell.long_short_term}[node.op_type]()
-        projected = x @ weights.take(0, side).transpose([1, 0]) + bias
+        bias, step = {"RNN": cell.plain, "GRU": cell.gated, "LSTM": cell.long_short_term}[kind]()
+        projected = project(x, weights.take(0, side)) + bias
         results.append(_run(projected, [state.take(0, side) for state in initial], step, lengths, backward, node))
     outputs, *finals = (graph.stack(pieces, -3).cast(dtype) for pieces in zip(*results))
     if batch_first:

@@ -24,6 +24,7 @@ def slice_with_attributes(graph: Graph, node: Node) -> Value:
     return _slice(node, starts, list(node.integers("ends")), node.integers("axes", None), None)
 
 
+@converter("DynamicSlice")
 @converter("Slice", since=10)
 def slice_with_inputs(graph: Graph, node: Node) -> Value:
     steps = None if node.value(4) is None else node.sizes_input(4, signed=True)

@@ -52,12 +52,15 @@ def with_bias(y: Value, bias: Value | None) -> Value:
     return (y if bias is None else y + bias.reshape(y.shape[-1:])).move_axis(-1, 1)
 
 
+def convolved(node: Node, x: Value, weights: Value) -> Value:
+    """The input and the result are channels-last, and the weights are as ONNX stores them."""
+    weights = checked_weights(node, x, weights).transpose([*range(2, x.rank), 1, 0])
+    return x.apply(nn.ConvOp, weights, groups=node.integer("group", 1), **geometry(node, x.rank - 2))
+
+
 @converter("Conv")
 def convolution(graph: Graph, node: Node) -> Value:
-    x = channels_last(node, node.input(0))
-    weights = checked_weights(node, x, node.input(1)).transpose([*range(2, x.rank), 1, 0])
-    y = x.apply(nn.ConvOp, weights, groups=node.integer("group", 1), **geometry(node, x.rank - 2))
-    return with_bias(y, node.optional_input(2))
+    return with_bias(convolved(node, channels_last(node, node.input(0)), node.input(1)), node.optional_input(2))
 
 
 @converter("ConvTranspose")

@@ -1,0 +1,254 @@
+"""ONNX Runtime's attention for language models: groups of heads share their keys and values, which a cache keeps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....dialects import nn
+from ....dialects.nn import Graph, Value
+from ....support import sizes
+from ....support.dtypes import F32, I8, I64, U8
+from ....support.sizes import Size
+from ..node import Node
+from ..registry import converter
+from .microsoft import DOMAIN, plus
+from .microsoft_attention import angles_at, heads_apart, heads_joined, rotated, scaled_scores
+from .microsoft_blocks import unpacked
+
+
+@dataclass
+class Progress:
+    """Where the sequences stand. The tensors are [batch, 1], and count from the start of each sequence."""
+
+    total: Size  # no sequence is longer
+    is_first: Value  # whether this is the first prompt, which may be padded on the right
+    start: Value  # the position of the first query
+    end: Value  # the length after this call
+
+
+def _progress(lengths: Value, total: Value, queries: Value, counts: Value | None = None) -> Progress:
+    """`counts` is how many of each sequence's queries are not padding."""
+    graph, (batch, _, length, _) = queries.graph, queries.shape
+    longest, end = graph.bind_size(total, "total"), lengths.reshape([batch, 1])
+    graph.require_all((end > 0) & (end <= longest), "a sequence's length is out of range")
+    if counts is None:
+        is_first = graph.sizes(longest).equal(length)
+        start = graph.select(is_first, 0, end - length)
+    else:
+        counts = counts.cast(I64).reshape([batch, 1])
+        graph.require_all((counts >= 0) & (counts <= length), "a count of queries is out of range")
+        is_first, start = graph.constant(False), end - counts
+    graph.require_all(start >= 0, "a sequence is shorter than its new part")
+    return Progress(longest, is_first, start, end)
+
+
+def _operands(node: Node) -> list[Value]:
+    """The queries, and the new keys and values."""
+    heads, shared = node.integer("num_heads"), node.integer("kv_num_heads")
+    node.expect(shared >= 1 and heads % shared == 0, "its heads must divide into groups")
+    if node.value(1) is not None:
+        return [heads_apart(node, node.input(i).widened(), n) for i, n in enumerate((heads, shared, shared))]
+    packed = heads_apart(node, node.input(0).widened(), heads + 2 * shared)
+    return [packed.slice(1, *span) for span in ((0, heads), (heads, shared), (heads + shared, shared))]
+
+
+def _with_rotation(node: Node, queries: Value, keys: Value, positions: Value, tables: int) -> tuple[Value, Value]:
+    """`tables` is the position of the input with the cosines. The sines follow it."""
+    node.ignore(tables, tables + 1)
+    interleaved = node.flag("rotary_interleaved")
+    if not node.flag("do_rotary"):
+        return queries, keys
+    angles = angles_at(positions, node.input(tables), node.input(tables + 1))
+    for_keys = [table.slice(1, 0, keys.shape[2]) for table in angles]
+    return rotated(queries, angles, interleaved), rotated(keys, for_keys, interleaved)
+
+
+def _rows_before(cache: Value, count: Value) -> Value:
+    """With zeros in the other rows. Those may hold anything, and a weight of zero would not cancel a NaN."""
+    return cache.graph.select(cache.graph.iota(cache.shape[2], 0, 2) < count.unsqueeze([2, 3]), cache, 0)
+
+
+def _appended(past: Value, new: Value, row: Value, capacity: Size) -> Value:
+    """A cache of `capacity` rows, with each sequence's new rows after the first `row` of its old ones."""
+    graph, (batch, heads, length, _) = new.graph, new.shape
+    graph.require_all(row <= past.shape[2], "a sequence has more earlier tokens than the cache has rows")
+    grown = _rows_before(past, row).pad([(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)])
+    indices = [graph.iota(batch, 0, 3), graph.iota(heads, 1, 3), row.unsqueeze([1]) + graph.iota(length)]
+    return grown.apply(nn.ScatterOp, new, *indices, axis=0)
+
+
+def _evicted(length: Value, capacity: Size, window: int) -> Value:
+    """How many positions have left a sliding cache. When it is full, it drops all that the next token cannot see."""
+    stride = capacity - window + 1
+    return ((length - capacity).maximum(0) + (stride - 1)) / stride * stride
+
+
+class CacheFormat:
+    """Floats, int8, or two numbers of four bits in each byte."""
+
+    def __init__(self, node: Node, letter: str, past: Value | None, scale_position: int) -> None:
+        self.dtype = node.input(0).dtype if past is None else past.dtype
+        self.scale: Value | None = None
+        node.ignore("kv_cache_bit_width", scale_position)  # the cache's type gives the width
+        if node.choice(f"{letter}_quant_type", "NONE", "PER_TENSOR", "PER_CHANNEL") == "NONE":
+            node.expect(self.dtype not in (I8, U8), f"a cache of integers needs a {letter}_quant_type")
+            return
+        if self.dtype not in (I8, U8):
+            raise node.unsupported(f"its quantised cache holds {self.dtype}", "build the model with an int8 cache")
+        node.only_default("kv_cache_bit_width", 8 if self.dtype == I8 else 4)
+        scale, heads = node.input(scale_position).cast(F32), node.integer("kv_num_heads")
+        self.scale = scale.reshape([] if scale.count == 1 else [heads, 1, scale.count // heads])
+
+    def stored(self, x: Value) -> Value:
+        if self.scale is None:
+            return x.cast(self.dtype)
+        steps = (x.cast(F32) / self.scale).apply(nn.RoundOp)
+        if self.dtype == I8:
+            return steps.clip(-128, 127).cast(I8)
+        pairs = (steps.clip(-8, 7) + 8).cast(U8).reshape([*x.shape[:3], x.shape[3] // 2, 2])
+        return pairs.take(4, 0) | (pairs.take(4, 1) << 4)
+
+    def real(self, cache: Value) -> Value:
+        if self.scale is None:
+            return cache.widened()
+        return (cache.cast(F32) if self.dtype == I8 else unpacked(cache, 4).cast(F32) - 8) * self.scale
+
+
+def _grouped_scores(node: Node, queries: Value, keys: Value) -> Value:
+    """As [batch, heads, queries, keys]."""
+    (batch, heads, length, features), shared = queries.shape, keys.shape[1]
+    scores = scaled_scores(node, queries.reshape([batch, shared, heads // shared * length, features]), keys)
+    return scores.reshape([batch, heads, length, keys.shape[2]])
+
+
+def _weights(scores: Value, allowed: Value, sinks: Value | None = None) -> Value:
+    """A softmax. A sink is one more score for each head, which takes its share and has no value."""
+    scores = scores.graph.select(allowed, scores, np.finfo(scores.dtype).min)
+    if sinks is None:
+        return scores.apply(nn.SoftmaxOp, axis=3)
+    largest = scores.reduce("max", [3]).maximum(sinks)
+    powers = (scores - largest).apply(nn.ExpOp)
+    return powers / (powers.reduce("add", [3]) + (sinks - largest).apply(nn.ExpOp))
+
+
+def _grouped_sums(weights: Value, values: Value) -> Value:
+    (batch, heads, length, seen), shared = weights.shape, values.shape[1]
+    y = weights.reshape([batch, shared, heads // shared * length, seen]) @ values
+    return heads_joined(y.reshape([batch, heads, length, values.shape[3]]))
+
+
+def _head_normalized(node: Node, x: Value, letter: str, position: int) -> Value:
+    epsilon = node.real(f"{letter}_norm_epsilon", node.real("qk_norm_epsilon", 1e-6))
+    if (scale := node.optional_input(position)) is None:
+        return x
+    return x.apply(nn.NormalizeOp, axes=[3], epsilon=epsilon, center=False) * scale.cast(x.dtype)
+
+
+def _positions(node: Node, progress: Progress, length: Size) -> Value:
+    """For the rotation, as [batch, queries]."""
+    graph, given = progress.end.graph, node.optional_input(9)
+    if given is None:
+        return progress.start + graph.iota(length)
+    node.expect(given.rank == 2, "its position_ids must be [batch, sequence]")
+    # On a first prompt, ONNX Runtime reads only the first element, and counts on from it in every sequence.
+    given = given.cast(I64).slice(1, 0, length)
+    return graph.select(progress.is_first, given.slice(0, 0, 1).slice(1, 0, 1) + graph.iota(length), given)
+
+
+def _updated(node: Node, past: Value, new: Value, progress: Progress) -> tuple[Value, Value, Value]:
+    """The next cache, the rows to attend to, and the position in each sequence of the first of those."""
+    graph, capacity, length = new.graph, past.shape[2], new.shape[2]
+    # A layer that shares another's cache has no new rows.
+    row = graph.select(graph.sizes(length).equal(0), progress.end, progress.start)
+    if not node.flag("sliding_window_cache"):
+        cache = _appended(past, new, row, sizes.maximum(capacity, progress.total))
+        return cache, cache.slice(2, 0, progress.total), graph.constant([[0]], I64)
+    window = node.integer("local_window_size", -1)
+    node.expect(window > 0, "a sliding cache needs a local_window_size")
+    graph.require(window, capacity, "a window of {0} does not fit a cache of {1} rows")
+    before, after = _evicted(row, capacity, window), _evicted(progress.end, capacity, window)
+    staged = _appended(past, new, row - before, capacity + length)
+    kept = (after - before).unsqueeze([1]) + graph.iota(capacity)
+    cache = staged.gather(graph.iota(new.shape[0], 0, 3), graph.iota(new.shape[1], 1, 3), kept, clamp=True)
+    return cache, staged, before
+
+
+@converter("GroupQueryAttention", domain=DOMAIN, limits="no cache of 8-bit floats")
+def group_query_attention(graph: Graph, node: Node) -> list[Value]:
+    (queries, keys, values), dtype = _operands(node), node.input(0).dtype
+    (batch, heads, length, _), added = queries.shape, graph.sizes(keys.shape[2])
+    graph.require_all(added.equal(length) | added.equal(0), "there must be a new key for each query, or none")
+    progress = _progress(node.input(5).cast(I64) + 1, node.input(6), queries, node.optional_input(16))
+    queries, keys = _head_normalized(node, queries, "q", 14), _head_normalized(node, keys, "k", 15)
+    queries, keys = _with_rotation(node, queries, keys, _positions(node, progress, length), 7)
+
+    def cached(letter: str, new: Value, position: int, scale_position: int) -> tuple[Value, Value, Value]:
+        past = node.optional_input(position)
+        held = CacheFormat(node, letter, past, scale_position)
+        new = held.stored(new)
+        node.expect(past is None or past.rank == 4, "its caches must have rank 4")
+        cache, rows, first = _updated(node, new.slice(2, 0, 0) if past is None else past, new, progress)
+        return cache, held.real(rows).cast(queries.dtype), first
+
+    (key_cache, keys, first), (value_cache, values, _) = cached("k", keys, 3, 12), cached("v", values, 4, 13)
+    seen = (first + graph.iota(keys.shape[2])).unsqueeze([1, 2])
+    scores = _grouped_scores(node, queries, keys)
+    if (cap := node.real("softcap", 0.0)) > 0:
+        scores = (scores / cap).apply(nn.TanhOp) * cap
+    if (bias := node.optional_input(10)) is not None:
+        node.expect(bias.rank == 4, "its attention_bias must have rank 4")
+        graph.require(progress.total, bias.shape[3], "there are {0} keys, but the bias has {1} columns")
+        leading = [graph.iota(size, axis, 4) for axis, size in enumerate(bias.shape[:3])]
+        sliding = node.flag("sliding_window_cache")
+        bias = bias.gather(*leading, seen, clamp=True) if sliding else bias.slice(3, 0, progress.total)
+        scores = plus(scores, bias)
+
+    own = (progress.start + graph.iota(length)).reshape([batch, 1, length, 1])
+    allowed = seen < progress.end.unsqueeze([2, 3])
+    if node.flag("causal", True):
+        allowed = allowed & (seen <= own)
+    if (window := node.integer("local_window_size", -1)) >= 0:
+        allowed = allowed & (seen > own - window)
+    sinks = graph.constant(0, scores.dtype) if node.integer("smooth_softmax", 0) == 1 else None
+    if (given := node.optional_input(11)) is not None:
+        sinks = given.cast(scores.dtype).reshape([heads, 1, 1])
+    weights = _weights(scores, allowed, sinks)
+    results = [_grouped_sums(weights, _rows_before(values, progress.end - first)).cast(dtype), key_cache, value_cache]
+    if (stage := node.integer("qk_output", 0)) and node.wants_output(3):
+        if node.flag("sliding_window_cache"):
+            raise node.unsupported("it cannot give the scores of a sliding cache")
+        results.append((graph.select(allowed, scores, 0) if stage == 1 else weights).cast(dtype))
+    return results
+
+
+def _listed_blocks(node: Node, heads: Size) -> Value:
+    """From compressed sparse rows to booleans of [heads, blocks, blocks]. The heads take the layouts in turn."""
+    starts, columns = node.input(5).cast(I64), node.input(6).cast(I64)
+    node.expect(starts.rank == columns.rank == 2, "its block indices must be matrices")
+    graph, (layouts, entries), blocks = starts.graph, columns.shape, starts.shape[1] - 1
+    # The padding after the last row's entries lands in a spare row.
+    rows = (starts.slice(1, 1, blocks).unsqueeze([1]) <= graph.iota(entries, 0, 2)).cast(I64).reduce("add", [2], False)
+    places = [graph.iota(layouts, 0, 2), rows, graph.select(rows < blocks, columns, 0)]
+    listed = graph.full([layouts, blocks + 1, blocks], 0, U8)
+    listed = listed.apply(nn.ScatterOp, graph.full(columns.shape, 1, U8), *places, axis=0)
+    return listed.slice(1, 0, blocks).gather(graph.iota(heads) % layouts, clamp=True) > 0
+
+
+@converter("SparseAttention", domain=DOMAIN, limits="as costly as dense attention")
+def sparse_attention(graph: Graph, node: Node) -> list[Value]:
+    (queries, keys, values), block = _operands(node), node.integer("sparse_block_size")
+    node.expect(block > 0 and node.input(3).rank == node.input(4).rank == 4, "it needs blocks, and caches of rank 4")
+    batch, heads, length, _ = queries.shape
+    progress = _progress(node.input(8).cast(I64), node.input(7), queries)
+    own = progress.start + graph.iota(length)
+    queries, keys = _with_rotation(node, queries, keys, own, 9)
+    news = ((node.input(3), keys), (node.input(4), values))
+    caches = [_appended(past, new.cast(past.dtype), progress.start, past.shape[2]) for past, new in news]
+    keys, values = (cache.slice(2, 0, progress.total).cast(queries.dtype) for cache in caches)
+    own, seen = own.reshape([batch, 1, length, 1]), graph.iota(progress.total)
+    allowed = _listed_blocks(node, heads).gather(graph.iota(heads, 1, 4), own / block, seen / block)
+    allowed = allowed & (seen <= own) & (seen < progress.end.unsqueeze([2, 3]))
+    y = _grouped_sums(_weights(_grouped_scores(node, queries, keys), allowed), _rows_before(values, progress.end))
+    return [y.cast(node.input(0).dtype), *caches]
