@@ -21,7 +21,10 @@ def key_mask(draw, batch, length, total):
 
 
 def score_bias(draw, batch, heads, length, total):
-    return draw.maybe(Fed(draw.floats(draw.pick(1, batch), draw.pick(1, heads), length, total)))
+    bias = draw.floats(draw.pick(1, batch), draw.pick(1, heads), length, total)
+    if draw.maybe(True, 0.3):  # a mask for padding on the left
+        bias[..., 0] = np.finfo(np.float32).min
+    return draw.maybe(Fed(bias))
 
 
 def attention(draw):
@@ -61,7 +64,7 @@ def multi_head_attention(draw):
     inputs += [draw.maybe(bias), draw.maybe(Fed(draw.pick(masks[0], *masks[2:])))]
     inputs += [score_bias(draw, batch, heads, length, earlier + added)]
     inputs += [Fed(draw.floats(batch, heads, 3, 4)) for _ in range(2 if earlier else 0)]
-    outputs = ["y", *(["keys", "values"] if earlier else ["", ""]), *([] if causal else draw.pick([], ["scores"]))]
+    outputs = ["y", *(["keys", "values"] if earlier else ["", ""]), *draw.pick([], ["scores"])]
     how = {"scale": draw.maybe(0.3), "mask_filter_value": draw.maybe(-2.0), "unidirectional": causal}
     made = problem("MultiHeadAttention", *inputs, num_heads=heads, outputs=outputs, **how)
     made.model.graph.output[-1].type.tensor_type.elem_type = TensorProto.FLOAT  # ONNX Runtime cannot infer the scores'
@@ -93,6 +96,7 @@ def rotary_embedding(draw):
     how = {"interleaved": draw.flag(), "rotary_embedding_dim": turned, "scale": draw.maybe(1.0)}
     how["num_heads"] = heads if turned else draw.pick(None, 0, heads)
     if draw.maybe(True):
+        pairs = draw.pick(pairs, 8)
         given = Fed(draw.pick(positions[0], positions[0, 0, :1]))
         return problem("RotaryEmbedding", draw.fed(x, 0), given, *angle_tables(draw, pairs), **how)
     height, width = draw.sizes(0, pairs // 3, 2)
@@ -134,7 +138,7 @@ def group_query_attention(draw, cache="float"):
         inputs = [Fed(draw.floats(batch, length, heads * 16)), *[Fed(draw.floats(batch, 0, shared * 16))] * 2]
     inputs += [*(draw.fed(x, 2) for x in past), Fed(ends - 1), Fed(np.int32(total))]
     inputs += angle_tables(draw, 8) if rotary else [None, None]
-    inputs += [draw.maybe(Fed(draw.integers(0, 30, batch, length, dtype=np.int64)))]
+    inputs += [draw.maybe(Fed(draw.integers(0, 30, batch, length + draw.size(0, 1), dtype=np.int64)))]
     inputs += [score_bias(draw, batch, heads, length, total), draw.maybe(draw.floats(heads, scale=2), 0.3), *scales]
     inputs += [None, None, Fed(counts) if phase == "chunks" else None]
     stage = draw.pick(None, 0, 1, 2) if cache == "float" else None
@@ -150,7 +154,7 @@ def group_query_attention(draw, cache="float"):
         "GroupQueryAttention", *inputs, num_heads=heads, kv_num_heads=shared, outputs=4 if stage else 3, **how
     )
     real = np.arange(length)[:, None] < counts[:, None, None]
-    made.defined = {0: real, 3: real[:, None]}
+    made.defined = {0: real, 3: real[:, None]} if phase == "chunks" or window not in (None, -1) else {}
     if cache == "sliding":
         stride = rows - window + 1
         ends = ends - stride * np.ceil(np.maximum(ends - rows, 0) / stride)

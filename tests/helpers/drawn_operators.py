@@ -79,10 +79,15 @@ def fused_gemm(draw):
     return problem("FusedGemm", Fed(draw.floats(4, 4)), draw.floats(4, 4), addend, activation=name, **how)
 
 
-def window_attributes(draw, axes):
-    window, mode = draw.sizes(2, 3, axes), draw.pick(None, None, "NOTSET", "SAME_UPPER", "SAME_LOWER")
+def window_attributes(draw, axes, longest_stride=2):
+    window, mode = draw.sizes(2, 3, axes), draw.pick(None, None, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     pads = draw.sizes(0, 1, 2 * axes) if mode in (None, "NOTSET") else None
-    return {"kernel_shape": window, "auto_pad": mode, "pads": pads, "strides": draw.maybe(draw.sizes(1, 2, axes), 0.8)}
+    return {
+        "kernel_shape": window,
+        "auto_pad": mode,
+        "pads": pads,
+        "strides": draw.maybe(draw.sizes(1, longest_stride, axes), 0.8),
+    }
 
 
 def fused_convolution(draw):
@@ -151,7 +156,7 @@ def quantized_elementwise(draw):
     names = ["Add", "Mul", "Sigmoid", "LeakyRelu", "Where", "Concat", "Softmax"]
     match op_type := f"QLinear{draw.pick(*names)}":
         case "QLinearAdd" | "QLinearMul":
-            made = problem(op_type, x, *pair(0.7), other, *pair(0.7), *pair())
+            made = problem(op_type, x, *pair(), other, *pair(), *pair())
         case "QLinearWhere":
             condition = Fed(draw.integers(0, 1, *draw.pick(shape, [5, 1]), dtype=bool))
             made = problem(op_type, condition, x, *pair(), other, *pair(), *pair())
@@ -162,7 +167,7 @@ def quantized_elementwise(draw):
             result = [np.float32(1 / draw.pick(256, 255, 200.7)), dtype(np.iinfo(dtype).min)]
             made = problem(op_type, x, *pair(), *result, axis=draw.pick(None, 0, 1, -1), opset=draw.pick(11, 13))
         case _:
-            made = problem(op_type, x, *pair(0.7), *pair(0.7), alpha=draw.maybe(0.3) if "Leaky" in op_type else None)
+            made = problem(op_type, x, *pair(0.7), *pair(), alpha=draw.maybe(0.3) if "Leaky" in op_type else None)
     return replace(made, exact=False)
 
 
@@ -171,10 +176,10 @@ def quantized_windows(draw):
     op_type = draw.pick(
         "QLinearAveragePool", "QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearConv", "NhwcMaxPool"
     )
-    how, spatial = window_attributes(draw, axes), draw.sizes(3, 7, axes)
+    how, spatial = window_attributes(draw, axes, 6 if "Pool" in op_type else 2), draw.sizes(3, 7, axes)
     x = draw.fed(draw.stored(dtype, *([2, *spatial, 4] if is_last or "Nhwc" in op_type else [2, 4, *spatial])), 0, 2)
     given, result = ([draw.scales(), draw.stored(dtype) // 4] for _ in range(2))
-    ceil_mode = draw.flag() if how["pads"] else None
+    ceil_mode = draw.flag()
     match op_type:
         case "NhwcMaxPool":
             return problem(op_type, x, ceil_mode=ceil_mode, **how)
@@ -289,7 +294,8 @@ def experts(draw, quantized=False):
             inputs += [draw.floats(count, rows, depth, scale=0.2), draw.maybe(draw.floats(count, rows))]
         return problem("MoE", *inputs, use_sparse_mixer=draw.maybe(0), **how)
     bits, zero_points, shifted = draw.pick(2, 4, 8), [], draw.maybe(True)
-    block = draw.pick(None, 16, 32) if bits < 8 else None  # with blocks of bytes, ONNX Runtime quantises the tokens
+    # ONNX Runtime quantises the tokens too for blocks of 8 bits, and for long blocks of 2 bits.
+    block = draw.pick(*{2: [None, 16], 4: [None, 16, 32], 8: [None]}[bits])
     for rows, depth in layers:
         each = [rows, depth // block] if block else [rows]
         inputs += [

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
+from ....dialects.nn.windows import spans
+from ....support import sizes
 from ....support.dtypes import I32
 from ... import activations
 from ..node import Node
@@ -105,12 +107,24 @@ def channels_last_convolution(graph: Graph, node: Node) -> Value:
     return plus(convolved(node, node.input(0), node.input(1).move_axis(-1, 1)), node.optional_input(2))
 
 
+def pooled(node: Node, x: Value, kind: str) -> Value:
+    """Channels-last, with ONNX Runtime's reading of `auto_pad`, which differs from the standard's in two corners."""
+    window = node.integers("kernel_shape")
+    node.expect(len(window) == x.rank - 2, f"its kernel_shape does not fit an input of rank {x.rank}")
+    how = geometry(node, len(window))
+    if how["pads"] == "valid":  # it obeys ceil_mode
+        how["pads"] = [(0, 0)] * len(window)
+    elif isinstance(how["pads"], str):  # it centres windows that leave pixels over
+        for axis, (span, stride) in enumerate(zip(spans(tuple(window), how["dilations"]), how["strides"]), 1):
+            spare = (x.shape[axis] - 1) % stride + 1 - span - (how["pads"] == "same_lower")
+            skipped = sizes.maximum(spare, 0) // 2 if sizes.at_most(span + 2, stride) else 0
+            x = x.slice(axis, skipped, x.shape[axis] - skipped)
+    return x.apply(nn.PoolOp, kind=kind, window=window, ceil_mode=node.flag("ceil_mode"), **how)
+
+
 @converter("NhwcMaxPool", domain=DOMAIN)
 def channels_last_max_pool(graph: Graph, node: Node) -> Value:
-    x, window = node.input(0), node.integers("kernel_shape")
-    return x.apply(
-        nn.PoolOp, kind="max", window=window, ceil_mode=node.flag("ceil_mode"), **geometry(node, len(window))
-    )
+    return pooled(node, node.input(0), "max")
 
 
 @converter("GroupNorm", "SkipGroupNorm", domain=DOMAIN)

@@ -41,7 +41,7 @@ def _visible(node: Node, mask: Value, batch: Size, total: Size) -> Value:
     # A vector holds where each sequence ends, and then maybe where each starts.
     parts = 1 if mask.count == batch else node.fixed(mask.count // batch, "the layout of its mask")
     if parts not in (1, 2):
-        raise node.unsupported("its mask has a packed layout")
+        raise node.unsupported("its mask has a packed layout", "optimise the model for the CPU")
     bounds, places = mask.cast(I64).reshape([parts, batch, 1, 1, 1]), mask.graph.iota(total)
     before_end = places < bounds.take(0, 0)
     return before_end if parts == 1 else before_end & (places >= bounds.take(0, 1))
@@ -186,7 +186,11 @@ def rotary_embedding(graph: Graph, node: Node) -> Value:
         x = heads_apart(node, x, heads or node.fixed(x.shape[-1] // (2 * half), "the number of heads"))
     if positions.rank < 2:  # only the first is given
         positions = positions.reshape([]).cast(I64) + graph.iota(x.shape[2], 1, 2)
-    angles = angles_at(positions, cosines.slice(1, 0, half), sines.slice(1, 0, half))
+    # ONNX Runtime takes the tables to have rows of `half` numbers, even where their shape says more.
+    rows = cosines.shape[0]
+    angles = angles_at(
+        positions, *(t.flatten().slice(0, 0, rows * half).reshape([rows, half]) for t in (cosines, sines))
+    )
     if node.op_type == "MRotaryEmbedding":
         angles = [_from_streams(node, table) for table in angles]
     y = rotated(x.widened(), angles, node.flag("interleaved"))

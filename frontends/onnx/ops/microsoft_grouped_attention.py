@@ -125,7 +125,7 @@ def _grouped_scores(node: Node, queries: Value, keys: Value) -> Value:
 
 def _weights(scores: Value, allowed: Value, sinks: Value | None = None) -> Value:
     """A softmax. A sink is one more score for each head, which takes its share and has no value."""
-    scores = scores.graph.select(allowed, scores, np.finfo(scores.dtype).min)
+    scores = scores.graph.select(allowed, scores, -np.inf)
     if sinks is None:
         return scores.apply(nn.SoftmaxOp, axis=3)
     largest = scores.reduce("max", [3]).maximum(sinks)
@@ -151,9 +151,9 @@ def _positions(node: Node, progress: Progress, length: Size) -> Value:
     graph, given = progress.end.graph, node.optional_input(9)
     if given is None:
         return progress.start + graph.iota(length)
-    node.expect(given.rank == 2, "its position_ids must be [batch, sequence]")
     # On a first prompt, ONNX Runtime reads only the first element, and counts on from it in every sequence.
-    given = given.cast(I64).slice(1, 0, length)
+    batch = progress.end.shape[0]
+    given = given.cast(I64).flatten().slice(0, 0, batch * length).reshape([batch, length])
     return graph.select(progress.is_first, given.slice(0, 0, 1).slice(1, 0, 1) + graph.iota(length), given)
 
 
@@ -215,6 +215,7 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     if (given := node.optional_input(11)) is not None:
         sinks = given.cast(scores.dtype).reshape([heads, 1, 1])
     weights = _weights(scores, allowed, sinks)
+    weights = weights if window < 0 else graph.select(allowed, weights, 0)  # the window of padding may hold no key
     results = [_grouped_sums(weights, _rows_before(values, progress.end - first)).cast(dtype), key_cache, value_cache]
     if (stage := node.integer("qk_output", 0)) and node.wants_output(3):
         if node.flag("sliding_window_cache"):
@@ -248,7 +249,8 @@ def sparse_attention(graph: Graph, node: Node) -> list[Value]:
     caches = [_appended(past, new.cast(past.dtype), progress.start, past.shape[2]) for past, new in news]
     keys, values = (cache.slice(2, 0, progress.total).cast(queries.dtype) for cache in caches)
     own, seen = own.reshape([batch, 1, length, 1]), graph.iota(progress.total)
-    allowed = _listed_blocks(node, heads).gather(graph.iota(heads, 1, 4), own / block, seen / block)
-    allowed = allowed & (seen <= own) & (seen < progress.end.unsqueeze([2, 3]))
-    y = _grouped_sums(_weights(_grouped_scores(node, queries, keys), allowed), _rows_before(values, progress.end))
+    listed = _listed_blocks(node, heads).gather(graph.iota(heads, 1, 4), own / block, seen / block)
+    scores = graph.select(listed, _grouped_scores(node, queries, keys), np.finfo(queries.dtype).min)
+    weights = _weights(scores, (seen <= own) & (seen < progress.end.unsqueeze([2, 3])))
+    y = _grouped_sums(weights, _rows_before(values, progress.end))
     return [y.cast(node.input(0).dtype), *caches]

@@ -1,7 +1,5 @@
 """ONNX Runtime's own operators on quantised tensors."""
 
-from typing import Any
-
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import sizes
@@ -9,10 +7,10 @@ from ....support.dtypes import F32, DType
 from ...activations import leaky_relu
 from ..node import Node
 from ..registry import converter
-from .microsoft import DOMAIN, embedded
+from .microsoft import DOMAIN, embedded, pooled
 from .products import swapped, without_vector_axes
 from .quantization import matmul_sums, per_column, per_row, quantized_now, requantized, scalar
-from .windows import channels_last, geometry
+from .windows import channels_last
 
 
 @converter("MatMulIntegerToFloat", "DynamicQuantizeMatMul", domain=DOMAIN)
@@ -79,21 +77,21 @@ def qlinear_softmax(graph: Graph, node: Node) -> Value:
     x = _real_input(node, 0)
     axis = x.axis(node.integer("axis", -1))
     rows = x if node.integer("opset") >= 13 else x.reshape([*x.shape[:axis], sizes.product(x.shape[axis:])])
-    return _stored_output(node, rows.apply(nn.SoftmaxOp, axis=axis).reshape(x.shape), 3)
+    scale, zero_point = _pair(node, 3, node.input(0).dtype)
+    scale = 1 / (1 / scale).apply(nn.FloorOp)  # ONNX Runtime's kernel gives certainty a whole number of steps
+    return rows.apply(nn.SoftmaxOp, axis=axis).reshape(x.shape).apply(nn.QuantizeOp, scale, zero_point)
 
 
 @converter("QLinearAveragePool", "QLinearGlobalAveragePool", domain=DOMAIN)
 def qlinear_average_pool(graph: Graph, node: Node) -> Value:
     x, is_last = _real_input(node, 0), node.flag("channels_last")
-    how: dict[str, Any] = {}
-    if node.op_type == "QLinearAveragePool":
-        how = {name: node.flag(name) for name in ("ceil_mode", "count_include_pad")}
-        how |= {"window": node.integers("kernel_shape"), **geometry(node, x.rank - 2)}
     x = x if is_last else channels_last(node, x)
-    if how.get("count_include_pad"):  # unlike AveragePool, it also counts what hangs beyond the padding
-        y = x.apply(nn.PoolOp, kind="sum", **how) / sizes.product(how["window"])
+    if node.op_type == "QLinearGlobalAveragePool":
+        y = x.apply(nn.PoolOp, kind="average")
+    elif node.flag("count_include_pad"):  # unlike AveragePool, it also counts what hangs beyond the padding
+        y = pooled(node, x, "sum") / sizes.product(node.integers("kernel_shape"))
     else:
-        y = x.apply(nn.PoolOp, kind="average", **how)
+        y = pooled(node, x, "average")
     return _stored_output(node, y if is_last else y.move_axis(-1, 1), 3)
 
 

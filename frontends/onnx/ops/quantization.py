@@ -44,6 +44,7 @@ def quantize_linear(graph: Graph, node: Node) -> Value:
     scale, zero_point = _parameters(node, x, stored)
     node.expect(zero_point.dtype == stored, f"its zero point is {zero_point.dtype}, but its output_dtype is {stored}")
     usable = dtypes.is_float(scale.dtype) and scale.dtype not in dtypes.STORAGE_ONLY
+    usable = usable and node.proto.domain != MICROSOFT  # whose kernel divides in float32
     precision = node.dtype("precision", scale.dtype if usable else F32)
     x, scale = x.cast(precision), scale.cast(precision)
     if dtypes.is_integer(stored):
