@@ -18,10 +18,11 @@ from ..dialects.nn import Value
 from ..dialects.nn.regions import build_loop
 from ..support import sizes
 from ..support.dtypes import I32, DType
-from ..support.sizes import Size
 
 _GROUP_ELEMENTS = 1 << 17  # of a tensor for one group of rows, so that a large batch needs no more memory or cache
 _MOST_WASTE = 32  # cells in a table of all leaves and targets, for each one that holds a vote
+_NO_VOTE = {"add": 0.0, "min": np.inf, "max": -np.inf}
+_UNREACHED, _SHARED = -1, -2  # in place of a node's tree
 
 
 class Comparison(IntEnum):
@@ -70,6 +71,15 @@ def combined_votes(x: Value, forest: Forest, votes: Votes, kind: str) -> Value:
     return _in_groups(x, max(_GROUP_ELEMENTS // width, 16), lambda rows: tally.total(walk.leaves(rows)))
 
 
+def always_votes(forest: Forest, votes: Votes) -> bool:
+    """Whether each target has a tree in which every leaf votes for it."""
+    tree_of_leaf, count = _survey(forest)[1], votes.target_count
+    leaves, targets = np.divmod(np.unique(votes.leaves * count + votes.targets), count)
+    pairs, voters = np.unique((tree_of_leaf[leaves] * count + targets)[tree_of_leaf[leaves] >= 0], return_counts=True)
+    is_whole = voters == np.bincount(tree_of_leaf[tree_of_leaf >= 0])[pairs // count]
+    return _SHARED not in tree_of_leaf and len(np.unique(pairs[is_whole] % count)) == count
+
+
 def _in_groups(x: Value, most: int, compute: Callable[[Value], Value]) -> Value:
     """`compute(x)`, for at most `most` rows at a time. The groups are of one size, so the last may repeat a row."""
     graph, count = x.graph, x.shape[0]
@@ -83,19 +93,19 @@ def _in_groups(x: Value, most: int, compute: Callable[[Value], Value]) -> Value:
 
 
 def _survey(forest: Forest) -> tuple[list[np.ndarray], np.ndarray]:
-    """The branches of each level, and each leaf's tree: -1 if none reaches it, and -2 if several do."""
+    """The branches of each level, and each leaf's tree."""
     count, children = len(forest.features), np.stack([forest.if_true, forest.if_false], 1)
     for nodes in (forest.roots, children):
         expect(((nodes >= -forest.leaf_count) & (nodes < count)).all(), "a tree names a node that does not exist")
     expect(len(forest.roots) and (forest.features >= 0).all(), "it needs a tree, and no feature's number is negative")
     # Leaves are at the end of these arrays, where `~leaf` finds them. A node may have several parents.
-    tree_of = np.full(count + forest.leaf_count, -1)
+    tree_of = np.full(count + forest.leaf_count, _UNREACHED)
 
     def reach(nodes: np.ndarray, trees: np.ndarray) -> None:
-        nodes, trees = nodes[trees != -1], trees[trees != -1]
+        nodes, trees = nodes[trees != _UNREACHED], trees[trees != _UNREACHED]
         before = tree_of[nodes]
         tree_of[nodes] = trees
-        tree_of[nodes[(tree_of[nodes] != trees) | ((before != -1) & (before != trees))]] = -2
+        tree_of[nodes[(tree_of[nodes] != trees) | ((before != _UNREACHED) & (before != trees))]] = _SHARED
 
     reach(forest.roots, np.arange(len(forest.roots)))
     parents_left = np.bincount(children[children >= 0], minlength=count)
@@ -197,7 +207,7 @@ class _Tally:
             places = graph.iota(rows, 0, 3), graph.constant(self.targets).gather(leaves, clamp=True)
             total = start.apply(nn.ScatterOp, weights, *places, axis=0, combine=self.kind)
         else:
-            rounds: Size = trees * self.weights.shape[1] // self.target_count
+            rounds = trees * self.weights.shape[1] // self.target_count
             weights = weights.reshape([rows, rounds, self.target_count])
             if self.kind == "add":
                 # A scan adds in the trees' order. In another, rounding would break the ties that forests often have.
@@ -206,14 +216,11 @@ class _Tally:
         return graph.select(total.equal(nothing), 0, total)
 
 
-_NO_VOTE = {"add": 0.0, "min": np.inf, "max": -np.inf}
-
-
 def _plan_tally(forest: Forest, tree_of_leaf: np.ndarray, votes: Votes, kind: str) -> tuple[np.ndarray, _Tally]:
     """The roots to walk from, in the order that the tally wants. It may add a leaf that has no votes."""
     count, rows = votes.target_count, forest.leaf_count + 1
-    counts = (tree_of_leaf[votes.leaves] != -1) & (votes.weights != _NO_VOTE[kind])
-    leaves, targets, weights = votes.leaves[counts], votes.targets[counts], votes.weights[counts]
+    matters = (tree_of_leaf[votes.leaves] != _UNREACHED) & (votes.weights != _NO_VOTE[kind])
+    leaves, targets, weights = votes.leaves[matters], votes.targets[matters], votes.weights[matters]
 
     def table(columns: np.ndarray, width: int) -> np.ndarray:
         cells = np.full((rows, width), _NO_VOTE[kind], weights.dtype)

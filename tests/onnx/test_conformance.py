@@ -15,6 +15,7 @@ from targets import TARGETS
 
 # They expect the draws of numpy's generator, lose the value that they expect, or count what hangs beyond the padding.
 NOT_BY_THE_SPEC = r"bernoulli|training_dropout(?!_zero)|small_log_probability.*expanded|3d_dilations_large.*is_1.*True"
+REFUSED = re.findall(r"^\w+", Path(__file__).with_name("refused_node_tests.txt").read_text(encoding="utf-8"), re.M)
 NARROW_RTOL = {"float16": 2**-8, "bfloat16": 2**-6}
 
 
@@ -45,7 +46,7 @@ def agrees(got, want, rtol, atol):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_node_tests_pass_or_are_refused(node_tests, target):
+def test_node_tests_pass_unless_listed_as_refused(node_tests, target):
     sample, wrong, refused = node_tests[:: {"interp": 1, "opencl": 131}.get(target, 29)], [], []
     for test in sample:
         atol = 1e-3 if re.match("test_(dft|stft)", test.name) else test.atol  # zeros among values in the hundreds
@@ -55,7 +56,13 @@ def test_node_tests_pass_or_are_refused(node_tests, target):
                 wrong.append(test.name)
         except LowerdeckError:
             refused.append(test.name)
-    assert wrong == [] and len(refused) <= 0.08 * len(sample), refused
+    assert wrong == []
+    assert refused == [test.name for test in sample if test.name in REFUSED]
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() != registry.NEWEST_OPSET, reason="each onnx has its own node tests")
+def test_each_listed_refusal_is_a_node_test(node_tests):
+    assert set(REFUSED) <= {test.name for test in node_tests}
 
 
 def test_the_backend_runs_a_node_and_judges_a_model():

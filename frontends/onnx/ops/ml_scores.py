@@ -17,8 +17,8 @@ ML = "ai.onnx.ml"
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in the order of their numbers
 NO_STRINGS = "no strings"
 INTEGER_LABELS = (
-    "train on integer labels, or export with skl2onnx's options={'nocl': True, 'zipmap': False}, "
-    "which gives each class as its number"
+    "train on integer labels; for trees and linear models, "
+    "skl2onnx's options={'nocl': True, 'zipmap': False} also gives each class as its number"
 )
 
 

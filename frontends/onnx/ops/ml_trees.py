@@ -7,7 +7,7 @@ import numpy as np
 
 from ....dialects.nn import Graph, Value
 from ....support.dtypes import BOOL, F32, F64, I64
-from ...forests import Comparison, Forest, Votes, combined_votes
+from ...forests import Comparison, Forest, Votes, always_votes, combined_votes
 from ..node import REQUIRED, Node
 from ..registry import converter
 from .ml_scores import (
@@ -116,15 +116,11 @@ def tree_classifier(graph: Graph, node: Node) -> list[Value]:
     if len(labels) == 2 and np.unique(votes.targets).tolist() in ([0], [1]):
         return _two_classes_by_one_score(node, x, forest, votes, labels, base)
     scores = ranked = _with_base(node, _aggregated(x, forest, votes, "SUM"), base, len(labels))
-    if len(labels) > 2 and len(base) < len(labels) and _may_lose_to_no_vote(votes):
+    if len(labels) > 2 and len(base) < len(labels) and not always_votes(forest, votes):
+        # A class without a vote has the score 0, but cannot win.
         has_vote = _aggregated(x, forest, replace(votes, weights=np.ones(len(votes.weights))), "SUM") > 0
         ranked = graph.select(has_vote | (np.arange(len(labels)) < len(base)), scores, -np.inf)
     return [best_label(ranked, labels), transformed(scores.cast(F32), post_transform(node))]
-
-
-def _may_lose_to_no_vote(votes: Votes) -> bool:
-    """A class without a vote has the score 0 but cannot win, which matters where the others' scores may be lower."""
-    return bool((votes.weights < 0).any())
 
 
 def _two_classes_by_one_score(
