@@ -88,7 +88,7 @@ CASES = {
         2, lambda rng, tree: dict(enumerate(rng.normal() * floats(-1, 1))), classlabels_int64s=[0, 1]
     ),
     **{f"by position, aggregate {number}": by_position(3, aggregate_function=number) for number in range(4)},
-    **{f"by position, transform {number}": by_position(4, post_transform=number) for number in range(1, 4)},
+    "by position, SOFTMAX_ZERO": by_position(4, post_transform=3),
     "by position, doubles": by_position(1, np.float64),
 }
 COMPILED = ["MIN sparse", "MAX some", "only leaves", "doubles", "two tied", "two classes margin LOGISTIC 1"]
@@ -127,6 +127,15 @@ def test_a_set_holds_exactly_its_members():
     ones = dict.fromkeys(["nodes_trueleafs", "nodes_falsenodeids", "nodes_falseleafs"], (1,))
     model, feeds = ml_node("TreeEnsemble", x, version=5, n_targets=1, leaf_targetids=[0, 0], **tensors, **zeros, **ones)
     assert_close(lowerdeck.compile(model, target="interp").run(feeds), [np.isin(x, members).astype(np.float32)])
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_transforms_have_the_numbers_of_the_spec(count):
+    """ONNX Runtime swaps these two, and applies neither to a single target."""
+    raised = np.exp(peer(*by_position(count))[0])
+    for number, want in [(1, raised / raised.sum(1, keepdims=True)), (2, raised / (1 + raised))]:
+        model, feeds = by_position(count, post_transform=number)
+        assert_close(lowerdeck.compile(model, target="interp").run(feeds), [want])
 
 
 def test_the_code_does_not_grow_with_the_trees():

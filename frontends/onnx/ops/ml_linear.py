@@ -176,7 +176,7 @@ def _coupled(pairwise: Value, count: int) -> Value:
             p = p + change * graph.iota(count).equal(i).cast(F32)
             return None, [p / (1 + change), (qp + change * q.take(1, i)) / (1 + change)], []
 
-        (p, _), _ = build_loop(graph, count, None, [state[0], qp], improve)
+        p = build_loop(graph, count, None, [state[0], qp], improve)[0][0]
         return is_off.reduce("max", [0]), [p], []
 
     (p,), _ = build_loop(graph, _MOST_SWEEPS, None, [graph.full(diagonal.shape, 1 / count, F32)], sweep)

@@ -58,10 +58,14 @@ def post_transform(node: Node) -> str:
 
 
 def transformed(scores: Value, transform: str) -> Value:
-    """A single column is changed only by PROBIT."""
+    """Before opset 5, a single column is changed only by PROBIT."""
+    return scores if scores.shape[1] == 1 and transform != "PROBIT" else apply_transform(scores, transform)
+
+
+def apply_transform(scores: Value, transform: str) -> Value:
     if transform == "PROBIT":
         return _probit(scores)
-    if transform == "NONE" or scores.shape[1] == 1:
+    if transform == "NONE":
         return scores
     if transform == "LOGISTIC":
         return scores.apply(nn.SigmoidOp)

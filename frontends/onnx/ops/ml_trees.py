@@ -14,6 +14,7 @@ from .ml_scores import (
     ML,
     NO_STRINGS,
     TRANSFORMS,
+    apply_transform,
     best_label,
     class_labels,
     feature_rows,
@@ -163,7 +164,7 @@ def tree_ensemble(graph: Graph, node: Node) -> Value:
     forest = Forest(roots, *_without_sets(node, branches, members), leaf_count=len(weights))
     votes = Votes(np.arange(len(weights)), targets, weights, count)
     scores = _aggregated(_rows(node), forest, votes, _numbered(node, "aggregate_function", tuple(_AGGREGATES), 1))
-    return transformed(scores, _numbered(node, "post_transform", TRANSFORMS, 0)).cast(node.input(0).dtype)
+    return apply_transform(scores, _numbered(node, "post_transform", TRANSFORMS, 0)).cast(node.input(0).dtype)
 
 
 def _numbered(node: Node, name: str, choices: tuple[str, ...], default: int) -> str:
@@ -189,6 +190,6 @@ def _without_sets(node: Node, branches: tuple[np.ndarray, ...], members: np.ndar
         rows.extend([search(tester, values[:half]), search(tester, values[half:])])
         return Comparison.LT, feature, values[half], missing_is_true, len(rows) - 2, len(rows) - 1
 
-    for tester, values in zip(testers, sets):
+    for tester, values in zip(testers.tolist(), sets):
         rows[tester] = search(tester, np.unique(values[~np.isnan(values)]).tolist())
     return [np.array(column) for column in zip(*rows)]
