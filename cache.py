@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from .frontends.external_data import external_files
 from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .runtime import CompiledModel, Model
@@ -35,7 +36,6 @@ _DEPENDENCIES = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "onnx", "tflite")
 _ENTRY = re.compile(r"[0-9a-f]{64}\.ldk")
 _DRAFT = re.compile(r"\.[0-9a-f]{12}\.part")  # as `support.files.replacing` names them
 _ABANDONED_SECONDS = 3600
-_LOCATION = re.compile(rb"\x0a\x08location(\x12[\x00-\x7f]|\x12[\x80-\xff][\x00-\x7f])?")  # of ONNX's external data
 
 
 class _Uncacheable(Exception):
@@ -150,10 +150,8 @@ def _source_digests(source: Source) -> list[str]:
     if source.path is None:
         return [_digest(source.content if isinstance(source.content, bytes) else _serialized(source.content))]
     with open(source.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        digests, names = [_digest(data)], sorted(set(_external_files(data))) if source.format == "onnx" else []
-    for name in names:
-        if not (path := source.path.parent / name).is_file():
-            raise _Uncacheable
+        digests, paths = [_digest(data)], external_files(source.path, data) if source.format == "onnx" else []
+    for path in paths:
         with open(path, "rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digests
@@ -164,14 +162,6 @@ def _serialized(proto: Any) -> bytes:
         return proto.SerializeToString()
     except Exception:  # past protobuf's 2 GB, each of its implementations raises something else
         raise _Uncacheable from None
-
-
-def _external_files(data: Any) -> Iterator[str]:
-    for end, field in [(match.end(), match[1]) for match in _LOCATION.finditer(data)]:
-        if field is None:  # a tensor of that name, or an unusual encoding
-            raise _Uncacheable
-        length = field[1] & 127 | (field[2] << 7 if field[2:] else 0)
-        yield os.fsdecode(data[end : end + length])
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Finds the first tensor at which a compiled model goes wrong."""
+"""Finds the first tensor at which a compiled model goes wrong, and whether Winograd's method is why."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -12,6 +12,7 @@ from ..dialects import nn, program
 from ..driver import Compilation
 from ..frontends.outline import Node
 from ..passes.rewriting import producer, remove_dead_ops
+from ..runtime import Model
 from ..support.errors import LowerdeckError
 from .comparing import Difference
 
@@ -40,6 +41,26 @@ def as_computed(cut: Compilation, inputs: Mapping[str, Any]) -> Any:
         cut = replace(cut, extra={**cut.extra, "optimize": [*cut.extra.get("optimize", ()), KeepLayout()]})
     (value,) = cut.model().run(inputs)
     return value.transpose(perms[-1]) if perms else value
+
+
+def cured_without_winograd(compilation: Compilation, is_right: Callable[[Model], bool]) -> bool:
+    """Only Winograd's convolutions are made direct, so that a fault of another strategy is not blamed on it."""
+    changed = []
+
+    class AvoidWinograd(ModulePass):
+        name = "avoid-winograd"
+
+        def apply(self, ctx: Context, op: ModuleOp) -> None:
+            for conv in op.walk():
+                if isinstance(conv, nn.ConvOp) and (conv.strategy or "").startswith("winograd"):
+                    conv.strategy = "direct"
+                    changed.append(conv)
+
+    extra = {**compilation.extra, "optimize": [*compilation.extra.get("optimize", ()), AvoidWinograd()]}
+    try:
+        return is_right(replace(compilation, extra=extra).model()) and bool(changed)
+    except LowerdeckError:
+        return False
 
 
 def first_divergence(

@@ -12,7 +12,7 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects import program
 from ...dialects.attributes import Param
-from ...dialects.nn import Graph, TensorType, Value
+from ...dialects.nn import TensorType, Value
 from ...support.dtypes import U64
 from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
@@ -20,6 +20,7 @@ from ...support.sizes import Size
 from ..options import ImportOptions
 from ..unused import erase_unused
 from . import functions, limits, registry
+from .float16 import CarryingGraph
 from .inputs import Inputs, replaced_initializer
 from .loading import Weights, load_model
 from .ordering import display_name, needed_in_order, stored_names, subgraphs
@@ -31,9 +32,8 @@ from .tracing import deciding_inputs
 def import_onnx(source: Path | bytes | ModelProto, options: ImportOptions) -> ModuleOp:
     """Raises NeedsInputs if the module depends on the shapes or values of inputs that `options` leaves open."""
     try:
-        folder = source.parent if isinstance(source, Path) else None
         proto, weights = load_model(source)
-        return ModelImporter(proto, folder, options).run(weights)
+        return ModelImporter(proto, source if isinstance(source, Path) else None, options).run(weights)
     except LowerdeckError as error:
         if not error.message.startswith(f"{options.label}: "):
             error.message = f"{options.label}: {error.message}"
@@ -44,11 +44,11 @@ def import_onnx(source: Path | bytes | ModelProto, options: ImportOptions) -> Mo
 class ModelImporter:
     """What all the graphs and function bodies of one model share."""
 
-    def __init__(self, proto: ModelProto, folder: Path | None, options: ImportOptions) -> None:
-        self.label, self.reader = options.label, TensorReader(folder)
+    def __init__(self, proto: ModelProto, path: Path | None, options: ImportOptions) -> None:
+        self.label, self.reader = options.label, TensorReader(path)
         self.producer = proto.producer_name
         self._proto, self._options, self._block = proto, options, Block()
-        self.graph = Graph.at_end(self._block)
+        self.graph = CarryingGraph(self._block)
         self._opsets = {"": 1} | functions.opsets_of(proto.opset_import)
         self._functions = {(registry.plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         self._ports: list[Port] = []

@@ -13,6 +13,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from ...support import dtypes
 from ...support.dtypes import BOOL, DType
 from ...support.errors import ModelError, UnsupportedError
+from ..external_data import external_path
 from ..limits import check_shape
 from . import limits
 
@@ -33,10 +34,10 @@ def _bits(dtype: DType) -> int:
 
 
 class TensorReader:
-    """External data is memory-mapped, and comes only from inside `folder`."""
+    """External data is memory-mapped, and comes only from where `external_path` allows for the file `model`."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, model: Path | None) -> None:
+        self._model = model
         self._files: dict[str, memoryview] = {}
 
     def read(self, tensor: TensorProto, raw_data: np.ndarray | None = None) -> np.ndarray:
@@ -88,11 +89,10 @@ class TensorReader:
         return data[offset : offset + length]
 
     def _map(self, location: str, what: str) -> memoryview:
-        if self._folder is None:
+        if self._model is None:
             raise ModelError(f"{what} is stored in the file '{location}'", "pass the model's path, not its content")
         try:
-            path = (self._folder / location).resolve()
-            if not path.is_relative_to(self._folder.resolve()):
+            if (path := external_path(self._model, location)) is None:
                 way_out = "keep the file itself beside the model, not a link to it"
                 raise ModelError(f"{what} is stored in '{location}', which is outside the model's folder", way_out)
             if not path.is_file():

@@ -11,10 +11,8 @@ from ...dialects.nn import Value
 from ..rewriting import PatternPass, replace
 from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, along_last_axis, may_be_rewritten
 
-# A larger shift may cancel most of its operand, and the digits that would be left are lost in a sum of products.
-SHIFT_LIMIT = 16
-# Adding such a number and taking it away again is a known way to round, which folding would undo.
-ROUNDING_SHIFT = 2**20
+# A larger shift may cancel most of the product. Rounding that shift again would then cost the digits that are left.
+SHIFT_LIMIT = 64
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,10 @@ class Affine:
     def then(self, other: "Affine") -> "Affine":
         with np.errstate(all="ignore"):
             return Affine(self.scale * other.scale, self.shift * other.scale + other.shift)
+
+    @property
+    def shifts_far(self) -> bool:
+        return bool((np.abs(self.shift) > SHIFT_LIMIT).any())
 
     def fits(self, dtype: np.dtype) -> bool:
         return bool((np.abs(np.concatenate([self.scale, self.shift])) <= np.finfo(dtype).max).all())
@@ -89,7 +91,7 @@ class FoldAffineAfter(RewritePattern):
             step = _as_affine(user, value)
             if step is None or user.parent is not op.parent or not affine.then(step).fits(value.dtype):
                 break
-            if np.abs(step.shift).max() >= ROUNDING_SHIFT:
+            if affine.shift.any() and (affine.shifts_far or affine.then(step).shifts_far):
                 break
             affine, value = affine.then(step), graph.wrap(user.results[0])
             chain.append(user)
@@ -104,45 +106,40 @@ class FoldAffineAfter(RewritePattern):
             rewriter.erase(dead)
 
 
-class FoldAffineBefore(Rule):
-    """conv(x * s + t, w) → conv(x, w * s) + conv(t, w). Padding is not shifted, so with it only a scale folds."""
+class FoldScaleBefore(Rule):
+    """conv(x * s, w) → conv(x, w * s)
+
+    A shift stays where it is. However small, it may cancel most of `x`, and a sum of products would lose what is left.
+    """
 
     op_types = CONTRACTIONS
 
     def rewrite(self, op: nn.ConvOp | nn.MatmulOp, x: Value, weights: Value) -> Value | None:
         if (array := _foldable(weights)) is None or not array.size or (isinstance(op, nn.MatmulOp) and array.ndim != 2):
             return None
-        padded = isinstance(op, nn.ConvOp) and op.pads != "valid" and set(op.pads) != {(0, 0)}
         affine, source = IDENTITY, x
         while source.ssa.has_one_use() and isinstance(owner := source.ssa.owner, nn.BinaryOp):
             inner = x.graph.wrap(owner.rhs if isinstance(owner.lhs.owner, nn.ConstantOp) else owner.lhs)
             if (step := _as_affine(owner, inner)) is None or not (whole := step.then(affine)).fits(x.dtype):
                 break
-            if np.abs(whole.shift).max() > (0 if padded else SHIFT_LIMIT):
+            if step.shift.any():
                 break
             affine, source = whole, inner
-        # A normalisation applies its scale and shift as it writes, so copying the weights would gain nothing.
+        # A normalisation applies its scale as it writes, so copying the weights would gain nothing.
         if source is x or isinstance(source.ssa.owner, nn.NormalizeOp) or source.shape[-1] != x.shape[-1]:
             return None
 
         groups, (inputs, outputs) = getattr(op, "groups", 1), array.shape[-2:]
-
-        def per_weight(numbers: np.ndarray) -> np.ndarray:
-            by_group = np.broadcast_to(numbers, groups * inputs).reshape(groups, inputs).T
-            return by_group if groups == 1 else np.repeat(by_group, outputs // groups, 1)
-
-        if not np.isfinite(array).all() or (scaled := _scaled(array, per_weight(affine.scale))) is None:
+        by_group = np.broadcast_to(affine.scale, groups * inputs).reshape(groups, inputs).T
+        per_weight = by_group if groups == 1 else np.repeat(by_group, outputs // groups, 1)
+        if not np.isfinite(array).all() or (scaled := _scaled(array, per_weight)) is None:
             return None
-        taps = array.reshape(-1, inputs, outputs).sum(0, np.float64)
-        bias = Affine(IDENTITY.scale, (taps * per_weight(affine.shift)).sum(0))
-        if not bias.fits(x.dtype):
-            return None
-        return _shifted(source.apply(type(op), x.graph.constant(scaled), **op.parameters), bias.shift)
+        return source.apply(type(op), x.graph.constant(scaled), **op.parameters)
 
 
 @dataclass(frozen=True)
 class FoldBatchNorm(PatternPass):
-    """Folds per-channel scales and shifts around a convolution or a matmul into its weights and one bias."""
+    """Folds per-channel scales around a convolution or a matmul into its weights, and shifts after it into one bias."""
 
     name = "fold-batch-norm"
-    patterns = (FoldAffineAfter(), FoldAffineBefore())
+    patterns = (FoldAffineAfter(), FoldScaleBefore())

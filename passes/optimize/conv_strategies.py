@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
@@ -16,6 +18,7 @@ from ...support import dtypes, sizes
 from ...support.errors import InputError
 from ...support.targets import Rates
 from ..target import target_of
+from .rules import CONTRACTIONS
 
 _TYPICAL_SIDE = 56  # stands for an open height or width
 
@@ -26,6 +29,7 @@ class Strategy:
     priority: int  # of those that apply and pay, the highest is chosen
     obstacle: Callable[[nn.ConvOp], str | None]  # why it does not apply
     pays: Callable[[nn.ConvOp, Rates], bool] = lambda op, rates: True
+    mixes_pixels: bool = False  # a huge value costs digits in results whose windows do not hold it
 
 
 def _not_pointwise(op: nn.ConvOp) -> str | None:
@@ -72,7 +76,7 @@ def _winograd(m: int, priority: int) -> Strategy:
         costs = {tile: _cost(op, rates, tile) * (1 if tile == 1 else 1.1) for tile in (1, 2, 4)}
         return min(costs, key=costs.__getitem__) == m and weights is not None and math.isfinite(weights.sum())
 
-    return Strategy(f"winograd{m}", priority, _not_winograd, pays)
+    return Strategy(f"winograd{m}", priority, _not_winograd, pays, mixes_pixels=True)
 
 
 STRATEGIES = (
@@ -98,6 +102,20 @@ def require_applicable(op: nn.ConvOp, name: str) -> None:
         raise InputError(f"the strategy '{name}' does not apply to {which}: {obstacle}", f"choose one of {choices}")
 
 
+def _raw_values(module: ModuleOp) -> set[SSAValue]:
+    """The inputs, and all that they reach without passing a convolution or a matmul. Fill values live there."""
+    pending: list[SSAValue] = [x for op in module.ops if isinstance(op, FuncOp) for b in op.body.blocks for x in b.args]
+    raw = set(pending)
+    while pending:
+        for use in pending.pop().uses:
+            user = use.operation.parent_op() if isinstance(use.operation, nn.YieldOp) else use.operation
+            if user is not None and not isinstance(user, CONTRACTIONS):
+                reached = {*user.results, *(x for region in user.regions for x in region.block.args)} - raw
+                raw |= reached
+                pending += reached
+    return raw
+
+
 @dataclass(frozen=True)
 class ChooseConvStrategies(ModulePass):
     """Marks each convolution that has no strategy yet with the best one, or with `force`."""
@@ -106,11 +124,12 @@ class ChooseConvStrategies(ModulePass):
     force: str = ""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rates = target_of(op).rates
+        rates, raw = target_of(op).rates, _raw_values(op)
         for conv in (inner for inner in op.walk() if isinstance(inner, nn.ConvOp)):
             if name := self.force or conv.strategy:
                 require_applicable(conv, name)
             else:
-                paying = (strategy for strategy in applicable(conv) if strategy.pays(conv, rates))
+                safe = (s for s in applicable(conv) if not (s.mixes_pixels and conv.input in raw))
+                paying = (strategy for strategy in safe if strategy.pays(conv, rates))
                 name = max(paying, key=lambda strategy: strategy.priority).name
             conv.strategy = name

@@ -8,15 +8,26 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import loop
 from ...frontends.outline import outline_of
+from ...runtime import CompiledModel, Model
+from ...runtime.saving import saved_form
 from ...support.errors import InputError
 from ..comparing import Difference
 from ..data.feeding import inputs_for
 from ..data.outputs import tensors_of
-from ..divergence import as_computed, first_divergence
-from ..opening import fed_signature, open_model, reference_for
+from ..divergence import as_computed, cured_without_winograd, first_divergence
+from ..opening import Opened, fed_signature, open_model, reference_for
 from ..peers import PeerError, installed_peer, require_peer
 from ..references import judge
 from ..terminal import print_json, printable, progress, report, table
+
+_WINOGRAD = """the cause is Winograd's method, in which a huge value spoils the results near it: without it, all match
+  help: compile with --conv-strategy direct, or conv_strategy="direct" in Python"""
+
+
+def _may_use_winograd(opened: Opened) -> bool:
+    if opened.how == "loaded" and isinstance(opened.model, CompiledModel):
+        return any("winograd" in launch.strategy for launch in saved_form(opened.model).program.launches)
+    return opened.target != "interp"
 
 
 def run(flags: Namespace) -> int:
@@ -54,6 +65,10 @@ def run(flags: Namespace) -> int:
             cut = replace(compilation, options=replace(compilation.options, outputs=(tensor,)))
             return judge(cut, against, inputs, [as_computed(cut, inputs)], flags.tolerance)[0]
 
+        def is_right(other: Model) -> bool:
+            return all(item.ok for item in judge(compilation, against, inputs, other.run(inputs), flags.tolerance))
+
+        is_winograd = bool(wrong) and _may_use_winograd(opened) and cured_without_winograd(compilation, is_right)
         can_probe = not source.is_ir and opened.how != "loaded"  # a new compilation says nothing of a file's code
         first = first_divergence(outline_of(source).nodes, wrong, probe) if wrong and can_probe else None
     if not wrong and all(np.size(value) == 0 for *_, value in tensors_of(model.outputs, got)):
@@ -62,6 +77,7 @@ def run(flags: Namespace) -> int:
         together = (node for nodes in kernels if first["node"] in nodes for node in nodes)
         first["fused_with"] = [node for node in dict.fromkeys(together) if node != first["node"]]
     result = {"ok": not wrong, "target": compilation.target, "against": against, "first_divergence": first}
+    result["cause"] = "winograd" if is_winograd else None
     if flags.json:
         print_json({**result, "outputs": [{"name": name, **asdict(difference)} for name, difference in outputs]})
     else:
@@ -74,4 +90,6 @@ def run(flags: Namespace) -> int:
             print(f"  {first['description']}")
             if first["fused_with"]:
                 print(printable(f"  its kernel also computes {', '.join(map(repr, first['fused_with']))}"))
+        if is_winograd:
+            print(_WINOGRAD)
     return int(bool(wrong))

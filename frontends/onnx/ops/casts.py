@@ -7,7 +7,8 @@ from onnx import TensorProto
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....support import dtypes
-from ....support.dtypes import F32, F64, I32, I64, U8, U32, DType
+from ....support.dtypes import F16, F32, F64, I32, I64, U8, U32, DType
+from ..float16 import rounded_to
 from ..float_sizes import truncated_sizes
 from ..node import Node
 from ..registry import converter
@@ -42,6 +43,8 @@ def bit_cast(graph: Graph, node: Node) -> Value:
 def _cast(node: Node, to: DType) -> Value:
     x, saturate = node.input(0), node.flag("saturate", True)
     rounding = node.choice("round_mode", "up", "down", "nearest")
+    if to == F16 and not node.in_standard_body:
+        return rounded_to(x, to)
     if x.dtype == to:
         return x
     if to in (I32, I64) and x.dtype in (F32, F64) and (found := truncated_sizes(x)) is not None:

@@ -9,6 +9,9 @@ from ....support.dtypes import F32, F64
 from ..node import Node
 from ..registry import converter
 
+# In deviations from zero. A mean that is further must be subtracted first, or two large products would cancel.
+_NEAR_MEAN = 64
+
 
 def per_channel(vector: Value, x: Value) -> Value:
     """A vector along axis 1 of `x`, in the type of `x`."""
@@ -47,8 +50,12 @@ def batch_normalization(graph: Graph, node: Node) -> list[Value]:
             given = node.input(position)
             running.append((old * momentum + new * (1 - momentum)).reshape(given.shape).cast(given.dtype))
         mean, variance = seen
-    factor = scale * inverse_deviation(variance, node.real("epsilon", 1e-5))
-    y = (x - mean) * factor + bias if running else x * factor + (bias - mean * factor)
+    inverse = inverse_deviation(variance, node.real("epsilon", 1e-5))
+    factor, distance = scale * inverse, abs(mean * inverse).array
+    if distance is not None and (distance <= _NEAR_MEAN).all():
+        y = x * factor + (bias - mean * factor)
+    else:
+        y = (x - mean) * factor + bias
     return [y.cast(node.input(0).dtype), *running]
 
 

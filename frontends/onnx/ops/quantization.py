@@ -9,6 +9,7 @@ from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import centered, dequantized
 from ....support import dtypes, sizes
 from ....support.dtypes import F32, I32, U8, DType
+from ..float16 import rounded_to
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN as MICROSOFT
@@ -45,10 +46,10 @@ def quantize_linear(graph: Graph, node: Node) -> Value:
     node.expect(zero_point.dtype == stored, f"its zero point is {zero_point.dtype}, but its output_dtype is {stored}")
     usable = dtypes.is_float(scale.dtype) and scale.dtype not in dtypes.STORAGE_ONLY
     precision = node.dtype("precision", scale.dtype if usable else F32)
-    x, scale = x.cast(precision), scale.cast(precision)
+    x, scale = rounded_to(x, precision), rounded_to(scale, precision)
     if dtypes.is_integer(stored):
         return x.apply(nn.QuantizeOp, scale, zero_point)
-    y, largest = (x / scale).cast(F32), float(ml_dtypes.finfo(stored).max)
+    y, largest = rounded_to(x / scale, precision).cast(F32), float(ml_dtypes.finfo(stored).max)
     y = y if given is None else y + zero_point.cast(F32)
     return (y.clip(-largest, largest) if saturate else y).cast(stored)
 
