@@ -14,7 +14,7 @@ from .driver import Compilation, check_device_options, forced_strategy
 from .frontends.importing import checked_options
 from .frontends.sources import open_source
 from .passes.rewriting import as_passes
-from .runtime import Model
+from .runtime import CompiledModel, Model
 from .runtime.saving import checked_path
 from .support.devices import device_named
 from .support.targets import cpu_named
@@ -66,7 +66,8 @@ def compile(
         return compilation.model()
     folder = default_folder() if cache is True else checked_path(cache, "cache is True, False or a folder")
     request = Request(opened, options, target, threads, cpu, device, profile)
-    return Cache(Path(os.path.expanduser(folder))).model(request, compilation.model)
+    model = Cache(Path(os.path.expanduser(folder))).model(request, compilation.model)
+    return compilation.with_recipe(model) if isinstance(model, CompiledModel) and not model.variants.recipe else model
 
 
 def import_model(

@@ -148,20 +148,17 @@ def _value_digest(value: Any) -> Any:
 def _source_digests(source: Source) -> list[str]:
     """IR needs no more than its text, which has the digests of the weights beside it."""
     if source.path is None:
-        return [_digest(source.content if isinstance(source.content, bytes) else _serialized(source.content))]
+        if (content := source.serialized()) is None:
+            raise _Uncacheable
+        return [_digest(content)]
     with open(source.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         digests, paths = [_digest(data)], external_files(source.path, data) if source.format == "onnx" else []
     for path in paths:
+        if path is None:
+            raise _Uncacheable
         with open(path, "rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digests
-
-
-def _serialized(proto: Any) -> bytes:
-    try:
-        return proto.SerializeToString()
-    except Exception:  # past protobuf's 2 GB, each of its implementations raises something else
-        raise _Uncacheable from None
 
 
 @cache

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +13,7 @@ from xdsl.passes import ModulePass
 from .backends.table import backend_for
 from .extensions import full_context, installed_rewrites
 from .frontends.importing import import_source
+from .frontends.kept_source import KeptSource, keep
 from .frontends.limits import check_tensors
 from .frontends.options import ImportOptions
 from .frontends.outline import outline_of
@@ -23,6 +25,7 @@ from .passes.target import TARGET_KEY, SetTarget, target_of
 from .runtime import CompiledModel, Model, Signature
 from .runtime.opencl_devices import choose_device
 from .runtime.specializing import Specialize, SpecializingModel
+from .runtime.variants import Departure, may_depart
 from .support.collector import paused_collector
 from .support.devices import check_profile
 from .support.errors import InputError, NeedsInputs
@@ -127,7 +130,21 @@ class Compilation:
 
     def _build(self) -> CompiledModel:
         signature, executable = self.built(lambda module: backend_for(self.target).build(module, self.threads))
-        return CompiledModel(signature, executable, self.source.name, self.threads)
+        return self.with_recipe(CompiledModel(signature, executable, self.source.name, self.threads))
+
+    def with_recipe(self, model: CompiledModel) -> CompiledModel:
+        """Lets a model of this compilation compile its variants."""
+        if self.source.format == "onnx" and may_depart(model.signature) and (kept := keep(self.source)):
+            plain = replace(self, source=kept.source, on_stage=_unobserved)
+            model.variants.recipe = partial(plain._from_kept, kept)  # which pickles
+        return model
+
+    def _from_kept(self, kept: KeptSource, departure: Departure) -> Model:
+        return replace(self, source=kept.unchanged()).variant(departure)
+
+    def variant(self, departure: Departure) -> Model:
+        shapes = {**self.options.shapes, **dict(departure.fed)}
+        return replace(self, options=replace(self.options, shapes=shapes, split_sizes=departure.split_sizes)).model()
 
     def _how_to_reproduce(self) -> str:
         command = ["lowerdeck-opt", str(self.source.path or "MODEL"), "--threads", str(self.threads)]

@@ -22,19 +22,21 @@ def external_path(model: Path, location: str) -> Path | None:
     return path if is_named_inside and path.parent == model.resolve().parent else None
 
 
-def external_files(model: Path, data: Any) -> list[Path]:
-    """Those that the model's bytes name, found without parsing them. Raises ValueError if that leaves any doubt."""
+def external_files(model: Path, data: Any) -> list[Path | None]:
+    """Those that the model's bytes name, found without parsing them.
+
+    None stands for one that is missing or not allowed, and for what only looks like a location, such as a name.
+    """
     locations = set()
     for end, field in [(match.end(), match[1]) for match in _LOCATION.finditer(data)]:
-        if field is None:
-            raise ValueError("a tensor is named 'location', or the encoding is unusual")
-        length = field[1] & 127 | (field[2] << 7 if field[2:] else 0)
+        length = field[1] & 127 | (field[2] << 7 if field[2:] else 0) if field else 0
         locations.add(os.fsdecode(data[end : end + length]))
+    return [_usable_path(model, location) for location in sorted(locations)]
+
+
+def _usable_path(model: Path, location: str) -> Path | None:
     try:
-        paths = [external_path(model, location) for location in sorted(locations)]
-    except RuntimeError as error:  # links in a circle
-        raise ValueError(error) from None
-    files = [path for path in paths if path is not None and path.is_file()]
-    if len(files) < len(paths):
-        raise ValueError("a file is missing, or is outside the model's folder")
-    return files
+        path = external_path(model, location)
+        return path if path is not None and path.is_file() else None
+    except (OSError, ValueError, RuntimeError):  # not a path, or links in a circle
+        return None

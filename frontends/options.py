@@ -14,3 +14,5 @@ class ImportOptions:
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     constants: Mapping[str, np.ndarray | list[np.ndarray] | None] = field(default_factory=dict)  # None is absent
     outputs: Sequence[str] | None = None  # tensors to return in place of the model's outputs
+    # Rows of an input, an axis and a group from 1. Axes with one size name are one size only within a group.
+    split_sizes: tuple[tuple[str, int, int], ...] = ()

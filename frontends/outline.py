@@ -28,18 +28,21 @@ class Outline:
     optional: frozenset[str]  # the inputs that may be absent
     weights: Mapping[str, Slot]
     nodes: tuple[Node, ...]  # in an order in which they can run
+    defaults: tuple[Slot, ...] = ()  # the inputs that have initializers, which `inputs` leaves out
 
     def signature(self, options: ImportOptions) -> Signature:
+        defaults = tuple(slot for slot in self.defaults if slot.name not in {*options.shapes, *options.constants})
+        fed = [slot for slot in self.defaults if slot.name in options.shapes]
         inputs = [
             replace(slot, shape=tuple(None if size < 0 else size for size in options.shapes[slot.name]))
             if slot.name in options.shapes
             else slot
-            for slot in self.inputs
+            for slot in (*self.inputs, *fed)
             if slot.name not in options.constants
         ]
         known = {slot.name: slot for slot in self.outputs}
         outputs = self.outputs if options.outputs is None else [known.get(name, Slot(name)) for name in options.outputs]
-        return Signature(tuple(inputs), tuple(outputs), optional=self.optional - options.constants.keys())
+        return Signature(tuple(inputs), tuple(outputs), False, self.optional - options.constants.keys(), defaults)
 
 
 def outline_of(source: Source) -> Outline:

@@ -53,6 +53,13 @@ class Source:
     def read(self) -> bytes:
         return read_file(self.content) if self.path else self.content
 
+    def serialized(self) -> bytes | None:
+        """Of bytes or an onnx.ModelProto. None past protobuf's 2 GB."""
+        try:
+            return self.content if isinstance(self.content, bytes) else self.content.SerializeToString()
+        except Exception:  # each of its implementations raises something else
+            return None
+
 
 def open_source(source: Any, label: str = "the model") -> Source:
     if isinstance(source, Source):

@@ -14,7 +14,7 @@ from ..dialects import program
 from ..dialects.attributes import Param, ShapedType
 from ..runtime import binding
 from ..runtime.signature import Signature, Slot
-from ..support import sizes
+from ..support import dtypes, sizes
 from ..support.errors import InputError, ModelError
 from .running import first_defect
 
@@ -40,7 +40,17 @@ def signature_of(module: ModuleOp) -> Signature:
     if before != after or any(not isinstance(size, int) for _, shape in before for size in shape or ()):
         raise ModelError("the state inputs and state outputs of the main function must have the same static types")
     optional = module.attributes.get(program.OPTIONAL_KEY)
-    return Signature(slots[0], slots[1], packs, frozenset(optional.data if isinstance(optional, Param) else ()))
+    may_be_absent = frozenset(optional.data if isinstance(optional, Param) else ())
+    return Signature(slots[0], slots[1], packs, may_be_absent, _defaults(module))
+
+
+def _defaults(module: ModuleOp) -> tuple[Slot, ...]:
+    noted = module.attributes.get(program.DEFAULTS_KEY)
+    try:
+        rows = noted.data if isinstance(noted, Param) else ()
+        return tuple(Slot(str(name), "tensor", dtypes.BY_NAME[dtype], shape) for name, dtype, shape in rows)
+    except (TypeError, ValueError, KeyError):
+        raise ModelError(f"each row of {program.DEFAULTS_KEY} needs a name, a type and a shape") from None
 
 
 def _slots(ports: Sequence[program.Port], types: Sequence[Attribute], packed: bool, noted: dict) -> Iterator[Slot]:

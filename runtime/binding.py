@@ -22,7 +22,9 @@ def show_type(dtype: DType | None, shape: Iterable[Any] | None) -> str:
     return f"{'any' if dtype is None else dtype}{show_shape(shape)}"
 
 
-def check_names(given: object, slots: Sequence[Slot], optional: Collection[str] = ()) -> None:
+def check_names(
+    given: object, slots: Sequence[Slot], optional: Collection[str] = (), defaults: Sequence[Slot] = ()
+) -> None:
     def listing() -> str:
         return ", ".join(f"'{slot.name}' ({show_type(slot.dtype, slot.shape)})" for slot in slots) or "no inputs"
 
@@ -31,7 +33,7 @@ def check_names(given: object, slots: Sequence[Slot], optional: Collection[str] 
             f"run takes a dict from input names to arrays, not {type(given).__name__}",
             f"the model takes {listing()}; to pass inputs by position, call the model itself",
         )
-    names = {slot.name for slot in slots}
+    names = {slot.name for slot in (*slots, *defaults)}
     for name in given:
         if name not in names:
             raise InputError(f"the model has no input named {name!r}", f"it takes {listing()}")
@@ -40,8 +42,11 @@ def check_names(given: object, slots: Sequence[Slot], optional: Collection[str] 
             raise InputError(f"the input '{slot.name}' is missing", f"the model takes {listing()}")
 
 
-def checked(slot: Slot, value: Any, symbols: Symbols) -> Any:
-    """An array for a tensor, a list of them for a sequence, and None for what is absent."""
+def checked(slot: Slot, value: Any, symbols: Symbols | None = None) -> Any:
+    """An array for a tensor, a list of them for a sequence, and None for what is absent.
+
+    With `symbols`, sizes of one name must be equal.
+    """
     if slot.form == "absent":
         if value is not None:
             raise InputError(f"the input '{slot.name}' was compiled as absent, so it can only be None")
@@ -53,7 +58,7 @@ def checked(slot: Slot, value: Any, symbols: Symbols) -> Any:
     return [_checked_tensor(slot, f"item {i} of the input '{slot.name}'", x, symbols) for i, x in enumerate(value)]
 
 
-def check_shape(slot: Slot, what: str, shape: tuple[int, ...], symbols: Symbols) -> None:
+def check_shape(slot: Slot, what: str, shape: tuple[int, ...], symbols: Symbols | None) -> None:
     def mismatch() -> str:
         return f"{what} must have the shape {show_shape(slot.shape)}, but has {show_shape(shape)}"
 
@@ -61,12 +66,14 @@ def check_shape(slot: Slot, what: str, shape: tuple[int, ...], symbols: Symbols)
         return
     if len(slot.shape) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(slot.shape, shape)):
         raise InputError(mismatch(), "add a batch axis with x[None]" if shape and slot.shape[1:] == shape else None)
+    if symbols is None:
+        return
     for size, actual in zip(slot.shape, shape):
         if isinstance(size, str) and (first := symbols.setdefault(size, (actual, slot.name)))[0] != actual:
             raise InputError(f"{mismatch()}, and the input '{first[1]}' makes {size} {first[0]}")
 
 
-def _checked_tensor(slot: Slot, what: str, value: Any, symbols: Symbols) -> np.ndarray:
+def _checked_tensor(slot: Slot, what: str, value: Any, symbols: Symbols | None) -> np.ndarray:
     array = value if type(value) is np.ndarray and value.dtype.isnative else _as_array(slot, what, value)
     if slot.dtype is not None and array.dtype != slot.dtype:
         way_out = f"convert it with .astype('{slot.dtype}')"

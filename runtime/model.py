@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..support import dtypes
-from ..support.errors import InputError, no_memory
+from ..support.errors import InputError, RunError, no_memory
 from ..support.interface import TensorInfo
 from ..support.threads import Lock
 from . import binding
 from .signature import Signature, visible
+from .variants import Variants, departure_of
 
 # Runs `main` on its flat arguments, which it trusts: right types and sizes, native-endian, aligned and C-contiguous.
 Executable = Callable[[Sequence[Any]], list[Any]]
@@ -50,6 +51,10 @@ class Model(ABC):
     def _only_variant(self) -> "CompiledModel":
         """The one executable that stands for the model."""
 
+    @abstractmethod
+    def _code_for(self, inputs: Mapping[str, Any]) -> tuple["CompiledModel", Mapping[str, Any]]:
+        """The model whose own executable runs these inputs, with the inputs that it takes."""
+
     def __call__(self, /, *positional: Any, **named: Any) -> Any:
         """`run` with the inputs by position or keyword. One output comes bare."""
         inputs = dict(zip(self._names, positional))
@@ -80,6 +85,7 @@ class CompiledModel(Model):
         self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
+        self.variants = Variants()
         self.state: list[np.ndarray] = []
         self._state_lock = Lock()
         self.reset()
@@ -102,6 +108,7 @@ class CompiledModel(Model):
         return self.executable.__call__(arguments)  # Python calls a method sooner than it does an object
 
     def reset(self) -> None:
+        self.variants.reset()
         slots = [slot for slot in self.signature.inputs if slot.form == "state"]
         with self._state_lock:
             try:
@@ -129,13 +136,34 @@ class CompiledModel(Model):
             raise InputError("these inputs need a state of another shape than the calls before", "call reset() first")
         self.state = other.state
 
-    def _check_and_run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        binding.check_names(inputs, self._slots)
+    def _code_for(self, inputs: Mapping[str, Any]) -> tuple["CompiledModel", Mapping[str, Any]]:
+        if isinstance(refusal := self._checked(inputs), InputError):
+            return self.variants.model_for(departure_of(self.signature, inputs), refusal)._code_for(inputs)
+        return self, inputs
+
+    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Any] | InputError:
+        """The inputs as the executable takes them, or why it does not."""
         symbols: binding.Symbols = {}
         try:
-            values = {slot.name: binding.checked(slot, inputs.get(slot.name), symbols) for slot in self._slots}
+            binding.check_names(inputs, self._slots)
+            return {slot.name: binding.checked(slot, inputs.get(slot.name), symbols) for slot in self._slots}
+        except InputError as refusal:
+            return refusal.with_traceback(None)  # which would hold the inputs in a cycle
         except MemoryError:
             raise no_memory("to make the inputs contiguous") from None
+
+    def _run_variant(self, inputs: Mapping[str, Any], refusal: InputError) -> list[Any]:
+        departure = departure_of(self.signature, inputs)
+        try:
+            return self.variants.model_for(departure, refusal).run(inputs)
+        except RunError as error:
+            if departure.fed:
+                raise
+            raise departure.refusal(refusal, error.message) from None  # most often, the lengths did have to be equal
+
+    def _check_and_run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        if isinstance(values := self._checked(inputs), InputError):
+            return self._run_variant(inputs, values)
         if self._only_tensors:
             if all(array.dtype != dtypes.BOOL for array in values.values()):  # their values are checked too
                 self._accepted = tuple((s.name, values[s.name].dtype, values[s.name].shape) for s in self._slots)

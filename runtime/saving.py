@@ -16,6 +16,7 @@ from ..support.threads import MAX_THREADS, thread_count
 from . import container, records
 from .model import CompiledModel, Model
 from .signature import Signature, check_signature
+from .variants import Recipe
 
 # For each target that can be saved: its module here, the record that is saved, and the executable that takes one.
 # The record has `inputs`, `outputs` and a method `check`. The executable has the attributes `program` and `threads`.
@@ -143,10 +144,13 @@ def load(
 def pickled(model: CompiledModel) -> tuple[Any, ...]:
     device = getattr(model.executable, "device", None)
     content = b"".join(saved_form(model).pieces())
-    return unpickled, (content, model.state, device.name if device else "", model.chosen_threads)
+    recipe = model.variants.pickled_recipe()
+    return unpickled, (content, model.state, device.name if device else "", model.chosen_threads, recipe)
 
 
-def unpickled(content: bytes, state: list[np.ndarray], device: str, threads: int | None = None) -> CompiledModel:
+def unpickled(
+    content: bytes, state: list[np.ndarray], device: str, threads: int | None = None, recipe: Recipe | None = None
+) -> CompiledModel:
     """On a device of the same name, if this machine has one, and with no more threads than it has cores."""
     saved = read_saved(io.BytesIO(content), label := "the pickled model")
     if device:
@@ -155,4 +159,5 @@ def unpickled(content: bytes, state: list[np.ndarray], device: str, threads: int
         device = next((str(found.number) for found in all_devices() if found.name == device), "")
     model = saved.model(label, threads and min(threads, thread_count(None)), device)
     model.state = [np.array(array, order="C") for array in state]
+    model.variants.recipe = recipe
     return model

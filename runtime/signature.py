@@ -29,6 +29,7 @@ class Signature:
     outputs: tuple[Slot, ...]
     packs_sequences: bool = False  # the executable has two tensors for each sequence, not a list
     optional: frozenset[str] = frozenset()  # inputs that may be absent, which takes another executable
+    defaults: tuple[Slot, ...] = ()  # inputs that are compiled as their initializers, unless a call feeds them
 
 
 def visible(slots: tuple[Slot, ...]) -> list[TensorInfo]:

@@ -12,8 +12,7 @@ from ..support.threads import Lock
 from . import binding
 from .model import CompiledModel, Model
 from .signature import Signature
-
-CACHE_SIZE = 32
+from .variants import CACHE_SIZE
 
 # Compiles with these further shapes and constants, or raises NeedsInputs.
 Specialize = Callable[[dict[str, tuple[int, ...]], dict[str, Any]], CompiledModel]
@@ -36,7 +35,7 @@ class SpecializingModel(Model):
         self._lock = Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        model, feeds = self.variant_for(inputs)
+        model, feeds = self._variant_for(inputs)
         if not model.is_streaming:
             return model.run(feeds)
         with self._lock:
@@ -44,19 +43,23 @@ class SpecializingModel(Model):
             self._streaming = model
             return model.run(feeds)
 
-    def variant_for(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
-        """With the inputs that it still takes."""
-        binding.check_names(inputs, self._slots, self.signature.optional)
-        symbols: binding.Symbols = {}
+    def _code_for(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, Mapping[str, Any]]:
+        model, feeds = self._variant_for(inputs)
+        return model._code_for(feeds)
+
+    def _variant_for(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
+        """With the inputs that it still takes. It deals with fed defaults, and with sizes of one name that differ."""
+        binding.check_names(inputs, self._slots, self.signature.optional, self.signature.defaults)
         values = {
             slot.name: None
             if slot.name in self.signature.optional and inputs.get(slot.name) is None
-            else binding.checked(slot, inputs.get(slot.name), symbols)
+            else binding.checked(slot, inputs.get(slot.name))
             for slot in self._slots
         }
         with self._lock:
             model = self._model_for(values)
-        return model, {info.name: values.get(info.name) for info in model.inputs}
+        fed = {slot.name: inputs[slot.name] for slot in self.signature.defaults if slot.name in inputs}
+        return model, {info.name: values.get(info.name) for info in model.inputs} | fed
 
     def reset(self) -> None:
         with self._lock:

@@ -63,6 +63,8 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
             options = ImportOptions(source.label, dict(flags.shape), {}, tuple(flags.expose) or None)
         request = Request(source, options, target, threads, "host", flags.device or "", flags.device_profile or "")
         model = Cache(default_folder()).model(request, compile)
+        if how == "cached" and isinstance(model, CompiledModel) and source.format == "onnx":
+            model.variants.recipe = lambda departure: set_up().variant(departure)
     else:
         model = compile()
     return Opened(model, source.label, target, threads, time.perf_counter() - start, how, compilation)

@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..runtime import CompiledModel, Model
-from ..runtime.specializing import SpecializingModel
 from ..support import sizes
 from ..support.errors import InputError
 from .timing import timed
@@ -92,9 +91,7 @@ def profile(model: Model, inputs: Mapping[str, Any], target: str, seconds: float
 
 def _native_call(model: Model, inputs: Mapping[str, Any]) -> tuple[Any, Sequence[Any]]:
     """The executable that runs these inputs, and the arguments that it gets for them."""
-    if isinstance(model, SpecializingModel):
-        model, inputs = model.variant_for(inputs)
-    assert isinstance(model, CompiledModel)
+    model, inputs = model._code_for(inputs)
     executable, seen = model.executable, []
     if not hasattr(executable, "timed"):
         raise InputError("the interpreter has no kernels to profile", "choose another --target")

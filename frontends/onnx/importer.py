@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
@@ -13,7 +14,7 @@ from xdsl.ir import Block, SSAValue
 from ...dialects import program
 from ...dialects.attributes import Param
 from ...dialects.nn import TensorType, Value
-from ...support.dtypes import U64
+from ...support.dtypes import NAMES, U64
 from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
 from ...support.sizes import Size
@@ -24,6 +25,7 @@ from .float16 import CarryingGraph
 from .inputs import Inputs, replaced_initializer
 from .loading import Weights, load_model
 from .ordering import display_name, needed_in_order, stored_names, subgraphs
+from .outline import inputs_with_defaults
 from .scope import Scope
 from .tensors import TensorReader
 from .tracing import deciding_inputs
@@ -81,6 +83,10 @@ class ModelImporter:
         module = program.build_module(self._block, results, inputs.ports, ports)
         if inputs.optional:
             module.attributes[program.OPTIONAL_KEY] = Param(inputs.optional)
+        fixed = {*self._options.shapes, *self._options.constants}
+        if defaults := [slot for slot in inputs_with_defaults(self._proto) if slot.name not in fixed]:
+            rows = tuple((slot.name, NAMES[np.dtype(slot.dtype)], slot.shape) for slot in defaults)
+            module.attributes[program.DEFAULTS_KEY] = Param(rows)
         erase_unused(self._block)
         return module
 

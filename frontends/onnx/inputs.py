@@ -70,11 +70,13 @@ def replaced_initializer(name: str, value: Any, stored: np.ndarray, declared: Va
 class Inputs:
     def __init__(self, proto: GraphProto, options: ImportOptions, graph: Graph, block: Block) -> None:
         self._options, self._graph, self._block = options, graph, block
-        self._sizes: dict[str, Size] = {}
+        self._sizes: dict[tuple[str, int], Size] = {}
+        self._groups = {(name, axis): group for name, axis, group in options.split_sizes}
         self.ports: list[Port] = []
         self.values: dict[str, Value | None] = {}
 
-        stored = stored_names(proto)
+        # A shape makes a real input of one that has an initializer.
+        stored = stored_names(proto) - (options.shapes.keys() - options.constants.keys())
         declared = [Declared(value.name, value.type) for value in proto.input if value.name not in stored]
         names = [item.name for item in declared]
         if len(set(names)) < len(names) or not all(name and isinstance(name, str) for name in names):
@@ -124,16 +126,16 @@ class Inputs:
         if item.is_sequence:  # its elements may differ wherever no number is given
             kind = nn.SequenceType.of(item.dtype, [dim if isinstance(dim, int) else None for dim in shape])
         else:
-            kind = nn.TensorType.of(item.dtype, [self._size(dim, f"{item.name}_{i}") for i, dim in enumerate(shape)])
+            kind = nn.TensorType.of(item.dtype, [self._size(dim, item.name, axis) for axis, dim in enumerate(shape)])
         self.ports.append(Port(item.name, "sequence" if item.is_sequence else "tensor"))
         return self._graph.wrap(self._block.insert_arg(kind, len(self._block.args)))
 
-    def _size(self, dim: Dim, hint: str) -> Size:
+    def _size(self, dim: Dim, name: str, axis: int) -> Size:
         """A formula counts as a name, since exporters write formulas that hold only for their example."""
         if isinstance(dim, int):
             return dim
         if dim is None:
-            return self._graph.fresh_symbol(hint)
-        if dim not in self._sizes:
-            self._sizes[dim] = self._graph.fresh_symbol(dim)
-        return self._sizes[dim]
+            return self._graph.fresh_symbol(f"{name}_{axis}")
+        if (key := (dim, self._groups.get((name, axis), 0))) not in self._sizes:
+            self._sizes[key] = self._graph.fresh_symbol(dim)
+        return self._sizes[key]

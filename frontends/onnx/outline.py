@@ -7,7 +7,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
 
 from ...runtime.signature import Slot
-from ...support.dtypes import DType
+from ...support.dtypes import NAMES, DType
 from ..outline import Node, Outline
 from ..sources import Source
 from .ordering import display_name, needed_in_order, stored_names, subgraphs, used_names
@@ -29,7 +29,15 @@ def read_outline(source: Source) -> Outline:
         frozenset(_text(value.name) for value in inputs if value.type.HasField("optional_type")),
         {slot.name: slot for slot in _weights(graph)},
         tuple(_nodes(graph)),
+        inputs_with_defaults(model),
     )
+
+
+def inputs_with_defaults(model: ModelProto) -> tuple[Slot, ...]:
+    """Before IR version 4, every initializer had to be listed as an input, so being one meant nothing."""
+    stored = stored_names(model.graph) if model.ir_version >= 4 else ()
+    slots = (_declared(value.name, value.type) for value in model.graph.input if value.name in stored)
+    return tuple(slot for slot in slots if slot.form == "tensor" and slot.dtype in NAMES)
 
 
 def _text(value: str | bytes) -> str:

@@ -171,6 +171,7 @@ def test_winograd_is_chosen_for_a_wide_layer_with_finite_weights(flaw, chosen):
     weights = random_array(F32, 3, 3, 64, 64)
     weights[0, 0, 0, 0] = flaw
     geometry = {"strides": [1, 1], "dilations": [1, 1], "pads": [(1, 1)] * 2}
-    module = module_of(lambda g, x: x.apply(nn.ConvOp, g.constant(weights), **geometry), tensor(F32, 1, 56, 56, 64))
+    layers = lambda g, x: (x @ g.constant(random_array(F32, 64, 64))).apply(nn.ConvOp, g.constant(weights), **geometry)
+    module = module_of(layers, tensor(F32, 1, 56, 56, 64))
     optimized = after(pipeline(SetTarget("cpu", "x86-64-v3"), until="optimize"), module)
     assert next(op for op in optimized.walk() if isinstance(op, nn.ConvOp)).strategy.startswith(chosen)

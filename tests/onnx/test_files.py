@@ -5,6 +5,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from commands import succeeding
 from lowerdeck import InputError, ModelError, UnsupportedError
 from lowerdeck.frontends.onnx import converter
 from onnx import helper, numpy_helper
@@ -38,6 +39,38 @@ def test_external_data_beyond_two_gigabytes(tmp_path):
     table.external_data.add(key="location", value="big.bin")
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
     assert interpreted(tmp_path / "m.onnx")(np.array([5, -1])).tolist() == [0, 7]
+
+
+def in_hugging_faces_cache(folder):
+    """Each file of a snapshot is a link into one folder of blobs."""
+    path, feeds = with_external_weights(folder / "snapshot")
+    (folder / "blobs").mkdir()
+    for name, blob in (("m.onnx", "a1"), ("weights.bin", "b2")):
+        path.with_name(name).rename(folder / "blobs" / blob)
+        path.with_name(name).symlink_to(f"../blobs/{blob}")
+    return path, feeds
+
+
+def test_a_model_and_its_data_that_are_links_into_one_folder(tmp_path):
+    path, feeds = in_hugging_faces_cache(tmp_path)
+    assert_close(lowerdeck.compile(path, cache=tmp_path / "cache").run(feeds), [-feeds["in0"]])
+    assert len(list((tmp_path / "cache").iterdir())) == 1
+    assert '"against": "onnxruntime"' in succeeding("lowerdeck", "check", path, "--json", "--expose", "out0")
+
+    (tmp_path / "blobs/b2").rename(tmp_path / "elsewhere")
+    (tmp_path / "blobs/b2").symlink_to("../elsewhere")
+    with pytest.raises(ModelError, match="outside the model's"):  # though the cache has a model with these bytes
+        lowerdeck.compile(path, cache=tmp_path / "cache")
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_a_linked_model_cannot_name_a_blob_itself(is_absolute, tmp_path):
+    path, _ = in_hugging_faces_cache(tmp_path)
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = f"{tmp_path if is_absolute else '..'}/blobs/b2"
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(ModelError, match="outside the model's"):
+        interpreted(path)
 
 
 @pytest.mark.parametrize("way", ["parent", "absolute", "link", "missing", "short"])

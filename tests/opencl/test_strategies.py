@@ -69,11 +69,18 @@ def test_every_machine_chooses_what_applies_and_all_agree_on_that(case):
                     chosen(module, machine, name)
 
 
+def inner_layer(side, inputs, outputs):
+    """Behind a matmul, since Winograd is not chosen on a raw input."""
+    first, weights = random_array(F32, 1, inputs), random_array(F32, 3, 3, inputs, outputs)
+    geometry = {"strides": [1, 1], "dilations": [1, 1], "pads": [(1, 1)] * 2}
+    build = lambda g, x: (x @ g.constant(first)).apply(nn.ConvOp, g.constant(weights), **geometry)
+    return module_of(build, tensor(F32, 1, side, side + 1, 1))
+
+
 def test_the_profile_decides_whether_winograd_pays():
-    module = convolution(side=28, inputs=128, outputs=128)[0]
-    assert chosen(module, SetTarget("opencl", profile="cpu")) == "winograd4"
-    assert chosen(convolution(side=56, inputs=3, outputs=16)[0], SetTarget("opencl", profile="cpu")) == "direct"
-    assert chosen(convolution(side=56, inputs=32, outputs=32)[0], SetTarget("opencl", profile="nvidia")) == "direct"
+    assert chosen(inner_layer(28, 128, 128), SetTarget("opencl", profile="cpu")) == "winograd4"
+    assert chosen(inner_layer(56, 3, 16), SetTarget("opencl", profile="cpu")) == "direct"
+    assert chosen(inner_layer(56, 32, 32), SetTarget("opencl", profile="nvidia")) == "direct"
 
 
 def assert_gives_the_interpreters_result(module, run):

@@ -22,7 +22,7 @@ OPEN_SIZE = 128  # for made-up inputs, on every open axis but the first
 
 def inputs_for(signature: Signature, flags: Namespace) -> dict[str, Any]:
     if flags.input:
-        return read_inputs(_fed(signature), flags.input, flags)
+        return read_inputs(_fed(signature), flags.input, flags, signature.defaults)
     if inputs := made_up_inputs(signature, flags.seed):
         made = [f"{name}: {show_type(x.dtype, x.shape)}" for name, x in inputs.items() if not isinstance(x, list)]
         report("note", "no --input was given, so the inputs are random" + (f" ({', '.join(made)})" if made else ""))
@@ -33,8 +33,14 @@ def _fed(signature: Signature) -> dict[str, Slot]:
     return {slot.name: slot for slot in signature.inputs if slot.form in ("tensor", "sequence")}
 
 
-def read_inputs(slots: Mapping[str, Slot], given: Sequence[str], flags: Namespace) -> dict[str, Any]:
-    """Each of `given` is `NAME=FILE`, or a file that names its arrays, or the file for the only input left."""
+def read_inputs(
+    needed: Mapping[str, Slot], given: Sequence[str], flags: Namespace, defaults: Sequence[Slot] = ()
+) -> dict[str, Any]:
+    """Each of `given` is `NAME=FILE`, or a file that names its arrays, or the file for the only input left.
+
+    An input that has a default is fed only by its name.
+    """
+    slots = {**needed, **{slot.name: slot for slot in defaults}}
     found: dict[str, tuple[DataFile, Any]] = {}
     nameless: list[DataFile] = []
 
@@ -53,12 +59,12 @@ def read_inputs(slots: Mapping[str, Slot], given: Sequence[str], flags: Namespac
                 assign(key, file, file.values[key])
             if unused := [key for key in file.values if key not in slots]:
                 report("note", f"{path} also has {_listed(unused)}, which the model does not take")
-        elif len(slots) > 1 and list(file.values) == [f"arr_{position}" for position in range(len(slots))]:
-            for key, value in zip(slots, file.values.values()):  # `numpy.savez(path, a, b)`
+        elif len(needed) > 1 and list(file.values) == [f"arr_{position}" for position in range(len(needed))]:
+            for key, value in zip(needed, file.values.values()):  # `numpy.savez(path, a, b)`
                 assign(key, file, value)
         else:
             nameless.append(file)
-    left = [name for name in slots if name not in found]
+    left = [name for name in needed if name not in found]
     if len(nameless) == len(left) == 1:
         assign(left[0], nameless[0], value_for(left[0], nameless[0]))
     elif nameless:

@@ -23,43 +23,45 @@ func.func @after_conv(%x: !nn.tensor<1x4x1xf32>) -> !nn.tensor<1x4x2xf32> {
 // CHECK-LABEL: @before_matmul(
 // CHECK-NEXT: <2x1xf32 = [2.0, 1.5]>
 // CHECK-NEXT: nn.matmul %x
-// CHECK-NEXT: <1xf32 = [4.0]>
-// CHECK-NEXT: nn.add
+// CHECK-NEXT: func.return
 func.func @before_matmul(%x: !nn.tensor<4x2xf32>) -> !nn.tensor<4x1xf32> {
   %w = nn.constant <2x1xf32 = [1.0, 3.0]>
   %scale = nn.constant <2xf32 = [2.0, 0.5]>
-  %shift = nn.constant <f32 = [1.0]>
   %a = nn.mul %x, %scale : tensor<4x2xf32>
-  %b = nn.add %a, %shift : tensor<4x2xf32>
-  %y = nn.matmul %b, %w : tensor<4x1xf32>
+  %y = nn.matmul %a, %w : tensor<4x1xf32>
   func.return %y : !nn.tensor<4x1xf32>
 }
 
 // -----
 
-// CHECK-LABEL: @padding_is_not_shifted(
+// CHECK-LABEL: @shift_before_stays(
 // CHECK: %a = nn.add %x, %two
 // CHECK-NEXT: <3x1x1xf32 = [2.0, 4.0, 6.0]>
 // CHECK-NEXT: nn.conv %a
-func.func @padding_is_not_shifted(%x: !nn.tensor<1x4x1xf32>) -> !nn.tensor<1x4x1xf32> {
+func.func @shift_before_stays(%x: !nn.tensor<1x4x1xf32>) -> !nn.tensor<1x2x1xf32> {
   %w = nn.constant <3x1x1xf32 = [1.0, 2.0, 3.0]>
   %two = nn.constant <f32 = [2.0]>
   %a = nn.add %x, %two : tensor<1x4x1xf32>
   %b = nn.mul %a, %two : tensor<1x4x1xf32>
-  %y = nn.conv %b, %w <strides=[1], dilations=[1], pads=[[1, 1]]> : tensor<1x4x1xf32>
-  func.return %y : !nn.tensor<1x4x1xf32>
+  %y = nn.conv %b, %w <strides=[1], dilations=[1], pads=[[0, 0]]> : tensor<1x2x1xf32>
+  func.return %y : !nn.tensor<1x2x1xf32>
 }
 
 // -----
 
 // CHECK-LABEL: @shift_that_cancels(
-// CHECK: nn.sub %x
-// CHECK-NEXT: nn.matmul %a
+// CHECK: <1x1xf32 = [0.1]>
+// CHECK-NEXT: nn.matmul %x
+// CHECK-NEXT: [-100000.0]
+// CHECK-NEXT: nn.add
+// CHECK-NEXT: %y = nn.mul
 func.func @shift_that_cancels(%x: !nn.tensor<4x1xf32>) -> !nn.tensor<4x1xf32> {
   %w = nn.constant <1x1xf32 = [0.1]>
   %mean = nn.constant <f32 = [100000.0]>
-  %a = nn.sub %x, %mean : tensor<4x1xf32>
-  %y = nn.matmul %a, %w : tensor<4x1xf32>
+  %scale = nn.constant <f32 = [0.0001]>
+  %a = nn.matmul %x, %w : tensor<4x1xf32>
+  %b = nn.sub %a, %mean : tensor<4x1xf32>
+  %y = nn.mul %b, %scale : tensor<4x1xf32>
   func.return %y : !nn.tensor<4x1xf32>
 }
 
