@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from ..frontends.options import ImportOptions
@@ -79,7 +80,7 @@ def _onnxruntime(
     feeds = {name: value for name, value in {**options.constants, **inputs}.items() if value is not None}
     content, outputs = str(source.path) if source.path else source.read(), list(options.outputs or ())
     if outputs or options.constants:
-        model = onnx.load(source.path, format="protobuf") if source.path else onnx.load_from_string(source.read())
+        model = _with_external_data(source.path) if source.path else onnx.load_from_string(source.read())
         declared = {value.name for value in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in declared)
         for stored in model.graph.initializer:  # most cannot be fed
@@ -88,6 +89,20 @@ def _onnxruntime(
         content = model.SerializeToString()
     session = ort.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
     return lambda: session.run(outputs or None, feeds)
+
+
+def _with_external_data(path: Path) -> Any:
+    """`onnx` itself refuses the links of Hugging Face's cache."""
+    import onnx
+
+    from ..frontends.onnx.tensors import TensorReader
+
+    model, reader = onnx.load(path, format="protobuf", load_external_data=False), TensorReader(path)
+    for stored in model.graph.initializer:
+        if stored.data_location == onnx.TensorProto.EXTERNAL:
+            stored.CopyFrom(onnx.numpy_helper.from_array(reader.read(stored), stored.name))
+    onnx.load_external_data_for_model(model, str(path.parent))  # that of attributes and subgraphs
+    return model
 
 
 def _litert(source: Source, options: ImportOptions, inputs: Mapping[str, Any], threads: int, plain: bool) -> Runner:
