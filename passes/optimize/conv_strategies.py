@@ -102,6 +102,11 @@ def require_applicable(op: nn.ConvOp, name: str) -> None:
         raise InputError(f"the strategy '{name}' does not apply to {which}: {obstacle}", f"choose one of {choices}")
 
 
+def best_strategy(op: nn.ConvOp, rates: Rates, is_raw: bool) -> str:
+    safe = (strategy for strategy in applicable(op) if not (is_raw and strategy.mixes_pixels))
+    return max((strategy for strategy in safe if strategy.pays(op, rates)), key=lambda strategy: strategy.priority).name
+
+
 def _raw_values(module: ModuleOp) -> set[SSAValue]:
     """The inputs, and all that they reach without passing a convolution or a matmul. Fill values live there."""
     pending: list[SSAValue] = [x for op in module.ops if isinstance(op, FuncOp) for b in op.body.blocks for x in b.args]
@@ -129,7 +134,5 @@ class ChooseConvStrategies(ModulePass):
             if name := self.force or conv.strategy:
                 require_applicable(conv, name)
             else:
-                safe = (s for s in applicable(conv) if not (s.mixes_pixels and conv.input in raw))
-                paying = (strategy for strategy in safe if strategy.pays(conv, rates))
-                name = max(paying, key=lambda strategy: strategy.priority).name
+                name = best_strategy(conv, rates, is_raw=conv.input in raw)
             conv.strategy = name

@@ -287,7 +287,9 @@ def test_check_names_the_first_wrong_tensor(against):
 @pytest.mark.parametrize("against", ["interp", "onnxruntime"])
 def test_check_finds_a_fault_that_exists_only_in_a_fused_kernel(against):
     line = f"check m.onnx --against {against} --load faults.py -p loops,skip-last-term"
-    first = report(line, 1)["first_divergence"]
+    result = report(line, 1)
+    first = result["first_divergence"]
+    assert result["cause"] is None
     assert (first["name"], first["fused_with"]) == ("squashed", ["conv2", "skip"])
     assert report(f"{line} --expose joined")["ok"]  # with that kernel gone, so is the fault
 
