@@ -2,20 +2,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-HAS_DEVICE := $(BIN)/lowerdeck devices >/dev/null 2>&1
-OPENCL_DRIVER := $(HAS_DEVICE) || $(BIN)/pip install --quiet --disable-pip-version-check 'pyopencl[pocl]'
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
+CHECK_DEVICE := $(BIN)/lowerdeck devices --check >/dev/null
+# Where the install fails, the demo and the tests go on without OpenCL, and say why.
+OPENCL_DRIVER := $(CHECK_DEVICE) 2>/dev/null || { \
+	echo "There is no good OpenCL driver. Trying Intel's for x86-64 Linux, in $(VENV) (830 MB, under Intel's licence)."; \
+	$(INSTALL) '.[opencl-cpu]' || true; }
 
 .PHONY: demo test lint docs install clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/lowerdeck demo $(if $(MODEL),"$(MODEL)")
-	@$(OPENCL_DRIVER) || true
-	@if $(HAS_DEVICE); then echo; $(BIN)/lowerdeck demo --target opencl $(if $(MODEL),"$(MODEL)"); \
-	else echo "There is no OpenCL driver for this machine, so that half of the demo is left out."; fi
+	@echo; $(OPENCL_DRIVER)
+	@if reason=$$(exec 2>&1; $(CHECK_DEVICE)); then $(BIN)/lowerdeck demo --target opencl $(if $(MODEL),"$(MODEL)"); \
+	else echo "The OpenCL half of the demo is left out: $${reason#error: }"; fi
 
 test: $(VENV)/.installed-dev
 	@$(OPENCL_DRIVER)
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto $(TESTS)
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -rfEs -n auto $(TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
@@ -35,9 +39,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[pictures]'
+	$(INSTALL) '.[pictures]'
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	@touch $@ $(VENV)/.installed

@@ -1,5 +1,6 @@
 """One compilation: import, the passes, a back end."""
 
+import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -25,7 +26,8 @@ from .runtime.opencl_devices import choose_device
 from .runtime.specializing import Specialize, SpecializingModel
 from .support.collector import paused_collector
 from .support.devices import check_profile
-from .support.errors import InputError, NeedsInputs
+from .support.errors import GroupTooLarge, InputError, NeedsInputs
+from .support.targets import Target
 
 Built = TypeVar("Built")
 
@@ -49,6 +51,7 @@ class Compilation:
     cpu: str = "host"
     device: str = ""
     device_profile: str = ""
+    most_items: int | None = None  # in a work-group, where a kernel has turned out to allow fewer than its device
 
     def model(self) -> Model:
         backend_for(self.target)
@@ -85,7 +88,11 @@ class Compilation:
         extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
         extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
         users = {id(step) for steps in extra.values() for step in steps}
-        for step in pipeline(self._target_for(module), done, max([until, *extra], key=phase_index), extra):
+        target = self._target_for(module)
+        if self.most_items is not None:
+            limits = Target(*astuple(target)).gpu.limits
+            target = replace(target, limits=tuple(limits._replace(items=self.most_items)))
+        for step in pipeline(target, done, max([until, *extra], key=phase_index), extra):
             run_pass(step, context, module, check=id(step) in users)
             if isinstance(step, EndPhase):
                 self.on_stage(step.phase, module)
@@ -126,7 +133,12 @@ class Compilation:
         return signature, result
 
     def _build(self) -> CompiledModel:
-        signature, executable = self.built(lambda module: backend_for(self.target).build(module, self.threads))
+        try:
+            signature, executable = self.built(lambda module: backend_for(self.target).build(module, self.threads))
+        except GroupTooLarge as error:
+            if not 0 < error.most_items < (self.most_items or math.inf):  # as in IR that was scheduled already
+                raise
+            return replace(self, most_items=error.most_items)._build()
         return CompiledModel(signature, executable, self.source.name, self.threads)
 
     def _how_to_reproduce(self) -> str:

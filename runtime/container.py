@@ -12,7 +12,7 @@ from ..support.errors import ModelError, UnsupportedError
 from ..support.memory import aligned_bytes
 
 MAGIC = b"\x89LDK\r\n\x1a\n"  # a transfer as text changes it
-VERSION = 1
+VERSION = 2
 
 _HEADER = struct.Struct("<8sIIQ")  # the magic, the version, and the description's checksum and length
 _PIECE = 1 << 18  # read at a time, so that the checksum finds it in the cache

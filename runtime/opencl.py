@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from ..support import dtypes, sizes
-from ..support.errors import RunError, UnsupportedError, no_memory, node_fault
+from ..support.errors import GroupTooLarge, RunError, UnsupportedError, no_memory, node_fault
 from . import opencl_program as plan
-from .opencl_devices import OpenCLDevice, built, choose_device, driver
+from .opencl_devices import OpenCLDevice, built, choose_device
+from .opencl_drivers import driver
 from .opencl_program import OpenCLProgram
 
 _TRIPS_AHEAD = 64  # that a loop may enqueue before it waits for the device, and so can be interrupted
@@ -110,10 +111,12 @@ class OpenCLExecutable:
     def __init__(self, program: OpenCLProgram, threads: int = 1, device: str = "") -> None:
         self.program, self.threads, self.device = program, threads, choose_device(device)
         self._check_limits()
+        self._check_arguments()
         cl, self.pool, self._lock = driver(), _Pool(self.device), threading.Lock()
         with self._explained():
             code = built(self.device, program.source) if program.kernels else None
             self.kernels = {kernel.name: (kernel, cl.Kernel(code, kernel.name)) for kernel in program.kernels}
+            self._check_groups()
             self.queue = cl.CommandQueue(self.device.context)
             self.constants: list[Any] = [None] * program.buffers
             for constant in program.constants:
@@ -133,6 +136,34 @@ class OpenCLExecutable:
             if is_lacking:
                 message = f"the model was compiled for a device with {what}, unlike '{self.device.name}'"
                 raise UnsupportedError(message, "compile it for this device")
+
+    def _check_arguments(self) -> None:
+        kernels, most = {kernel.name: kernel for kernel in self.program.kernels}, self.device.argument_bytes
+        for step in plan.all_steps(self.program.steps):
+            if isinstance(step, plan.Enqueue):
+                kernel = kernels[(launch := self.program.launches[step.launch]).kernel]
+                count = plan.ARGUMENT_BYTES * (len(step.buffers) + (1 if kernel.packs_symbols else len(kernel.symbols)))
+                if count > most:
+                    which = f"the kernel of node '{launch.nodes[-1]}'" if launch.nodes else "a kernel"
+                    raise UnsupportedError(
+                        f"{which} takes {count} bytes of arguments, and '{self.device.name}' allows {most}",
+                        "compile the model again from its source, or choose another device or the target 'cpu'",
+                    )
+
+    def _check_groups(self) -> None:
+        """A kernel that needs many registers allows smaller groups than its device does, which only a build tells."""
+        question = driver().kernel_work_group_info.WORK_GROUP_SIZE
+        allowed = [
+            (code.get_work_group_info(question, self.device.handle), kernel.items, kernel.name)
+            for kernel, code in self.kernels.values()
+        ]
+        if too_large := [(most, items, name) for most, items, name in allowed if most < items]:
+            most, items, name = min(too_large)
+            raise GroupTooLarge(
+                f"the kernel '{name}' has work-groups of {items} items, and '{self.device.name}' allows it {most}",
+                "compile the model from its source on this device, which makes the groups fit",
+                most,
+            )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -235,10 +266,14 @@ class _Run:
         groups, items = self.size(described.groups), described.items
         if groups <= 0:  # OpenCL 1.2 has no empty launch
             return
+        values = [struct.pack("q", self.symbols[symbol]) for symbol in described.symbols]
+        if described.packs_symbols:
+            flags = self.cl.mem_flags.READ_ONLY | self.cl.mem_flags.COPY_HOST_PTR
+            values = [self.cl.Buffer(self.queue.context, flags, hostbuf=b"".join(values))]
         for at, number in enumerate(step.buffers):
             kernel.set_arg(at, self.buffers[number])
-        for at, symbol in enumerate(described.symbols, len(step.buffers)):
-            kernel.set_arg(at, struct.pack("q", self.symbols[symbol]))
+        for at, value in enumerate(values, len(step.buffers)):
+            kernel.set_arg(at, value)
         event = self.cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * items,), (items,))
         if self.events is not None:
             self.events.append((step.launch, event))

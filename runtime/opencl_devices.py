@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import re
 import threading
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from ..support.devices import Limits
 from ..support.errors import InputError, RunError, UnsupportedError
+from .opencl_drivers import OLD_POCL, device_handles, driver, how_to_get_a_driver, is_from_pip, known_flaw
 
-_NO_DRIVER = "install your GPU's OpenCL driver, or one for the CPU with `pip install 'pyopencl[pocl]'`"
+_PROBE = "kernel void probe(global float *x) { x[get_global_id(0)] += 1; }"
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}  # by PCI id
 _VENDOR_NAMES = {"nvidia": "nvidia", "^amd|advanced micro": "amd"}
 _opening = threading.Lock()  # two threads must not each get devices or contexts of their own
-_opener: list[int] = []  # the process that loaded the drivers
-
-
-def driver() -> Any:
-    """pyopencl. A driver's threads do not survive a fork, and a child that called it would wait for them for ever."""
-    if _opener and _opener[0] != os.getpid():
-        raise RunError(
-            "OpenCL cannot be used in a process that was forked after its parent had used it",
-            "start processes with multiprocessing's 'spawn' method, or fork before compiling or loading the model",
-        )
-    try:
-        import pyopencl
-    except ImportError as error:
-        raise UnsupportedError(f"pyopencl cannot be loaded: {error}", "reinstall it with pip") from None
-    _opener[:] = [os.getpid()]
-    return pyopencl
 
 
 def profile_for(kind: str, vendor_id: int, vendor: str) -> str:
@@ -53,8 +39,12 @@ class OpenCLDevice:
     limits: Limits
     memory_bytes: int
     largest_buffer: int
+    argument_bytes: int  # of one kernel
+    is_discrete: bool  # it has memory of its own
     halves: bool
     rounds_division: bool  # it can divide and take roots exactly
+    flaw: str  # what its driver is known to get wrong, or ""
+    is_from_pip: bool
     handle: Any
 
     @cached_property
@@ -76,9 +66,10 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
     cl, extensions = driver(), handle.extensions.split()
     kind = "gpu" if handle.type & cl.device_type.GPU else "cpu" if handle.type & cl.device_type.CPU else "other"
     items = min(handle.max_work_group_size, handle.max_work_item_sizes[0])
-    # On a processor that is newer than its LLVM, PoCL 3.0 prefers vectors of 16, and ends the process on meeting one.
-    is_old_pocl = re.search(r"pocl (1\.|3\.0)", handle.platform.version, re.I)
-    lanes = min(handle.preferred_vector_width_float, 4 if is_old_pocl else 16)
+    flaw = known_flaw(handle.platform.name, handle.platform.version, handle.driver_version)
+    # Intel's driver for CPUs prefers scalars, since it vectorises across items, but is faster with whole vectors.
+    lanes = max(handle.preferred_vector_width_float, handle.native_vector_width_float if kind == "cpu" else 1)
+    lanes = min(lanes, 4 if flaw == OLD_POCL else 16)  # that driver can end the process on meeting a wider vector
     return OpenCLDevice(
         number=number,
         name=handle.name.strip(),
@@ -88,37 +79,38 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
         limits=Limits(items, handle.local_mem_size, lanes, int("cl_khr_fp64" in extensions)),
         memory_bytes=handle.global_mem_size,
         largest_buffer=handle.max_mem_alloc_size,
+        argument_bytes=handle.max_parameter_size,
+        is_discrete=_is_discrete(handle),
         halves="cl_khr_fp16" in extensions,
         rounds_division=bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        flaw=flaw,
+        is_from_pip=is_from_pip(handle),
         handle=handle,
     )
 
 
+def _is_discrete(handle: Any) -> bool:
+    try:
+        return not handle.host_unified_memory
+    except driver().Error:  # OpenCL 2.0 deprecated the question
+        return handle.vendor_id in _VENDORS
+
+
 @cache
 def _found() -> tuple[OpenCLDevice, ...]:
-    cl = driver()
-
-    def listed(ask: Any) -> list[Any]:
-        try:
-            return ask()
-        except cl.Error:  # which is how a loader with no driver, or a driver with no hardware, says so
-            return []
-
-    handles = [handle for platform in listed(cl.get_platforms) for handle in listed(platform.get_devices)]
-    usable = [handle for handle in handles if handle.available and handle.compiler_available]
-    return tuple(_describe(number, handle) for number, handle in enumerate(usable))
+    return tuple(_describe(number, handle) for number, handle in enumerate(device_handles()))
 
 
 def all_devices() -> tuple[OpenCLDevice, ...]:
     driver()
     with _opening:
         if not (devices := _found()):
-            raise UnsupportedError("there is no OpenCL device", _NO_DRIVER)
+            raise UnsupportedError("there is no OpenCL device", how_to_get_a_driver())
     return devices
 
 
 def choose_device(wanted: str = "") -> OpenCLDevice:
-    """By its number, its kind, or a part of its name or its platform's. Of several, a GPU with the most memory."""
+    """By its number, its kind, or a part of its name or its platform's. Of several, the best that works."""
     devices = matching = all_devices()
     if re.fullmatch(r"[0-9]+", wanted):
         matching = [device for device in devices if str(device.number) == wanted]
@@ -129,21 +121,68 @@ def choose_device(wanted: str = "") -> OpenCLDevice:
     if not matching:
         known = ", ".join(f"{device.number} ({device.name})" for device in devices)
         raise InputError(f"there is no OpenCL device '{wanted}'", f"choose one of {known}")
-    # A GPU of its own comes before one that shares the CPU's memory, and reports all of that.
-    return max(matching, key=lambda d: (d.kind == "gpu", d.profile in _VENDORS.values(), d.memory_bytes))
+    ranked = _ranked(matching)
+    return ranked[0] if len(ranked) == 1 else next((device for device in ranked if not _probe(device)), ranked[0])
+
+
+def _ranked(devices: Iterable[OpenCLDevice]) -> list[OpenCLDevice]:
+    """The best first. Memory counts last, since an integrated GPU reports the CPU's as its own."""
+
+    def merit(device: OpenCLDevice) -> tuple[int, ...]:
+        hardware = device.kind == "gpu", device.is_discrete, device.profile in _VENDORS.values()
+        return not device.flaw, *hardware, not device.is_from_pip, device.memory_bytes
+
+    return sorted(devices, key=merit, reverse=True)
+
+
+@cache
+def _probe(device: OpenCLDevice) -> str:
+    """Why the device cannot build even the simplest kernel, or ""."""
+    try:
+        _build(device, _PROBE)
+    except RunError as error:
+        return error.message
+    except driver().Error as error:
+        return f"its driver builds no kernel: {_cause(error)}"
+    return ""
+
+
+def problem_of(device: OpenCLDevice) -> str:
+    """Why the device should not be used, or "". It may take a trial build to tell."""
+    return device.flaw or _probe(device)
+
+
+def instead_of(device: OpenCLDevice) -> str:
+    """A way out that names another device that works, or else a driver that does."""
+    others = (other for other in _ranked(all_devices()) if other.number != device.number and not problem_of(other))
+    if other := next(others, None):
+        return f"choose device {other.number}, '{other.name}' of {other.platform}"
+    return how_to_get_a_driver()
 
 
 @lru_cache(maxsize=32)
 def built(device: OpenCLDevice, source: str) -> Any:
     """Between processes, the driver's own cache keeps the program, or pyopencl's where it has none."""
+    try:
+        program = _build(device, source)
+    except driver().Error as error:
+        message = f"the driver of '{device.name}' could not build the kernels: {_cause(error)}"
+        to_read = "" if problem_of(device) else "`lowerdeck-opt MODEL -t opencl` prints them; try another profile, or "
+        raise UnsupportedError(message, to_read + instead_of(device)) from None
+    if device.flaw:
+        message = f"the driver of '{device.name}' cannot be trusted: {device.flaw}\n  help: {instead_of(device)}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return program
+
+
+def _build(device: OpenCLDevice, source: str) -> Any:
     cl = driver()
     rounding = "-cl-fp32-correctly-rounded-divide-sqrt" if device.rounds_division else "-DLOOSE_ROUNDING"
-    try:
+    # pyopencl warns of any text in the build's log, where Intel's driver reports its progress.
+    with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
         return cl.Program(device.context, source).build(["-cl-std=CL1.2", "-w", rounding])
-    except cl.Error as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        cause = next((line for line in lines if re.search(r"\berror\b", line, re.I)), lines[0])
-        raise UnsupportedError(
-            f"the driver of '{device.name}' could not build the kernels: {cause[:300]}",
-            "`lowerdeck-opt MODEL -t opencl` prints them; another device or profile may work",
-        ) from None
+
+
+def _cause(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return next((line for line in lines if re.search(r"\berror\b", line, re.I)), lines[0])[:300]

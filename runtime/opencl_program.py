@@ -15,6 +15,8 @@ from ..support import sizes
 from ..support.dtypes import DType
 from .launches import Launch
 
+ARGUMENT_BYTES = 8  # of a buffer's address, or of a size
+
 Size = int | str
 Flag = bool | int  # known when compiling, or else the buffer that holds it
 
@@ -37,6 +39,7 @@ class Kernel(NamedTuple):
     items: int
     local_bytes: int
     symbols: tuple[str, ...]  # its arguments after the buffers
+    packs_symbols: bool = False  # it takes them all in one more buffer instead
 
 
 class Allocate(NamedTuple):

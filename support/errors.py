@@ -38,6 +38,14 @@ class NeedsInputs(UnsupportedError):
         self.shapes, self.values = shapes, values
 
 
+class GroupTooLarge(UnsupportedError):
+    """A kernel, as the driver has built it, allows only `most_items` in a work-group."""
+
+    def __init__(self, message: str, way_out: str | None = None, most_items: int = 1) -> None:
+        super().__init__(message, way_out)
+        self.most_items = most_items
+
+
 def node_fault(node: str, cause: str, *numbers: int | str) -> RunError:
     """In the cause, `{0}` stands for the first of the numbers, and so on."""
     for at, number in enumerate(numbers):

@@ -1,4 +1,7 @@
-"""No test reads or fills the user's cache of compilations, and long lists of cases are sampled on OpenCL."""
+"""No test reads or fills the user's cache of compilations, and long lists of cases are sampled on OpenCL.
+
+Without a good OpenCL driver, the tests that need one are skipped.
+"""
 
 import itertools
 import math
@@ -7,6 +10,8 @@ import zlib
 from pathlib import Path
 
 import pytest
+from lowerdeck.runtime import opencl_devices
+from requirements import require_opencl
 
 # The OpenCL driver's own cache only saves time, so it stays where it is.
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pocl")))
@@ -20,6 +25,30 @@ def user_cache(tmp_path_factory, monkeypatch):
     return base / "lowerdeck"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def device_or_skip():
+    """Covers the tests that ask for a device in this process, whatever their parameters."""
+    all_devices = opencl_devices.all_devices
+
+    def required():
+        require_opencl()
+        return all_devices()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(opencl_devices, "all_devices", required)
+        yield
+
+
+def _is_for_opencl(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    return "opencl" in (parameters.get("target"), parameters.get("engine"))
+
+
+def pytest_runtest_setup(item):
+    if _is_for_opencl(item):
+        require_opencl()
+
+
 def pytest_addoption(parser):
     parser.addoption("--all-opencl", action="store_true", help="run every case on OpenCL too, not one in twelve")
 
@@ -30,8 +59,7 @@ def pytest_collection_modifyitems(config, items):
         return
     cases = {}
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if "opencl" in (parameters.get("target"), parameters.get("engine")) and item.path.parent.name != "opencl":
+        if _is_for_opencl(item) and item.path.parent.name != "opencl":
             cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
     shuffled = [sorted(group, key=lambda item: zlib.crc32(item.name.encode())) for group in cases.values()]
     dropped = {item for group in shuffled for item in group[math.ceil(len(group) / 12) :]}

@@ -137,7 +137,9 @@ def _inspect(parser: Parser) -> None:
 
 @_command("devices", "list the OpenCL devices", "lowerdeck devices")
 def _devices(parser: Parser) -> None:
-    pass
+    parser.add_argument(
+        "--check", action="store_true", help="fail unless a device builds kernels and its driver has no known flaw"
+    )
 
 
 @_command(

@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
@@ -63,11 +64,17 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds < 100 else f"{seconds:.0f} s"
 
 
+def _plain_warning(message: Warning | str, *place: object, **more: object) -> str:
+    """Without the line of lowerdeck's source that gave it."""
+    return printable(f"warning: {message}\n", keep="\n")
+
+
 def run_command(command: Callable[[], int | None]) -> int:
     """The exit status of the command, after at most one paragraph on standard error."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
+    warnings.formatwarning = _plain_warning
     try:
         with _prompt_interrupts():
             status = command() or 0

@@ -17,6 +17,9 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": 
 _RENAMED = {"abs": "fabs", "round": "rint", "rem": "fmod"}
 # The helper's name, the device's own result `r`, and one Newton step from there.
 _REFINED = {"div": ("divide", "a / b", "fma(-r, b, a) / b"), "sqrt": ("root", "sqrt(a)", "fma(-r, r, a) / (r + r)")}
+# For float32 and float64, the magnitude from which the function rounds to its limit. A driver may stay a few ulp short
+# of that or overshoot it, and a formula such as x * (1 + tanh(x)) multiplies the difference by x.
+_SATURATED_FROM = {"tanh": (9.02, 19.07), "erf": (3.92, 5.93), "expm1": (17.33, 37.43)}
 
 
 def compute(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind, result: Kind) -> str:
@@ -89,6 +92,13 @@ def _float(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind)
         return _call(helpers, function, operands, kind, line)
     if function == "sign":
         return _call(helpers, "sign", operands, kind, f"return a < {zero} ? -{one} : a > {zero} ? {one} : a + {zero};")
+    if function in _SATURATED_FROM:
+        edge = kind.number(_SATURATED_FROM[function][kind.dtype != F32])
+        if function == "expm1":
+            saturated = f"a < -{edge} || r < -{one} ? -{one}"
+        else:
+            saturated = f"fabs(a) > {edge} || fabs(r) > {one} ? copysign({one}, a)"
+        return _call(helpers, function, operands, kind, f"const {kind} r = {function}(a);", f"return {saturated} : r;")
     name = _RENAMED.get(function, function)
     if kind.width > 1 and (function in ("rem", "sin", "cos", "tan") or (function == "pow" and kind.dtype != F32)):
         # PoCL's versions for vectors are wrong for, or beside, some large operands, and those for scalars are not.

@@ -17,6 +17,7 @@ from ...support import sizes
 from ...support.errors import UnsupportedError
 from ...support.memory import ALIGNMENT, aligned_bytes
 from ...support.sizes import Size
+from .arguments import packs_sizes
 from .kernel import items_of
 
 
@@ -35,7 +36,7 @@ def _source(value: SSAValue) -> SSAValue:
 def _kernel(kernel: host.KernelOp) -> plan.Kernel:
     local_bytes = sum(sizes.static(_bytes(op.result) for op in kernel.body.ops if isinstance(op, device.LocalOp)))
     groups, symbols = sizes.product(extent for _, extent in kernel.axes), tuple(map(str, kernel.sizes))
-    return plan.Kernel(kernel.symbol, _plain(groups), items_of(kernel).count, local_bytes, symbols)
+    return plan.Kernel(kernel.symbol, _plain(groups), items_of(kernel).count, local_bytes, symbols, packs_sizes(kernel))
 
 
 class HostProgram:

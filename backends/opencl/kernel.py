@@ -20,6 +20,7 @@ from ...support.errors import UnsupportedError
 from ...support.sizes import Size
 from . import arithmetic
 from .addressing import Indexer, index_type
+from .arguments import declare_sizes
 from .memory import WIDEST, Chunk, Memory, Run, chunks
 from .source import Helpers, Kind, Writer, lane_of, literal, stored_type
 
@@ -69,7 +70,7 @@ class _Emitter:
             name, qualifier = (f"out{number}", "") if buffer in written else (f"in{number}", "const ")
             self.memories[buffer] = Memory(name, "global", dtype_of(buffer))
             parameters.append(f"global {qualifier}{stored_type(dtype_of(buffer))} *restrict {name}")
-        parameters += [f"const long {indexer.declare(str(symbol))}" for symbol in kernel.sizes]
+        parameters += declare_sizes(kernel, indexer)
         for axes, function in ((kernel.axes, "get_group_id"), (items.axes, "get_local_id")):
             for variable, _ in axes:
                 writer.line(f"const {indexer.kind} {indexer.declare(str(variable))} = {function}(0);")

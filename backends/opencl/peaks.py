@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...runtime.opencl_devices import OpenCLDevice, built, driver
+from ...runtime.opencl_devices import OpenCLDevice, built
+from ...runtime.opencl_drivers import driver
 
 _SECONDS, _TRIES = 0.01, 5
 _CHAINS = 12  # of multiply-adds that do not wait for each other
@@ -61,9 +62,11 @@ class DevicePeaks:
         cl, zeros = driver(), np.zeros((count + 1) * self.items * self.lanes, np.float32)
         data = cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros)
         kernel = cl.Kernel(self.code, name)
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device.handle)
+        group = max(size for size in range(1, min(self.group, most) + 1) if self.items % size == 0)
 
         def seconds(rounds: int) -> float:
-            event = kernel(self.queue, (self.items,), (self.group,), data, np.int32(count), np.int32(rounds))
+            event = kernel(self.queue, (self.items,), (group,), data, np.int32(count), np.int32(rounds))
             event.wait()
             return max(event.profile.end - event.profile.start, 1) / 1e9
 

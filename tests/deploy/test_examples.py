@@ -13,6 +13,7 @@ import numpy as np
 import small_models
 from commands import succeeding
 from dask.distributed import Client, LocalCluster
+from requirements import require_program
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -23,6 +24,8 @@ def test_the_c_program_runs_as_its_comment_says(tmp_path, monkeypatch):
         if name == "lowerdeck":
             succeeding(name, *arguments)
         else:
+            if name != "python" and not name.startswith("./"):
+                require_program(name)
             printed = subprocess.check_output([sys.executable if name == "python" else name, *arguments], text=True)
     best = f"{np.exp(6) / (np.exp(6) + 2 * np.exp(2)):.2f}"  # three pixels match the right filter, and one the others
     kinds = ("vertical", "diagonal", "horizontal")

@@ -139,8 +139,8 @@ def test_every_changed_byte_and_every_cut_is_noticed(small):
 
 
 def test_a_newer_version_is_told_from_damage(small):
-    with pytest.raises(lowerdeck.UnsupportedError, match=r"version 2 .*\n.*upgrade lowerdeck"):
-        lowerdeck.load(saved_files.sealed(*saved_files.parts(small), version=2))
+    with pytest.raises(lowerdeck.UnsupportedError, match=r"version 3 .*\n.*upgrade lowerdeck"):
+        lowerdeck.load(saved_files.sealed(*saved_files.parts(small), version=3))
 
 
 def test_a_missing_instruction_is_a_refusal(small):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from commands import succeeding
 from lowerdeck.support.targets import NAMED_CPUS, host_cpu
+from requirements import require_program
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]
 # The oldest processor that QEMU can be for each, so that any newer instruction stops the program.
@@ -86,6 +87,8 @@ def launcher(cpu):
 
 
 def output_of(*command, **options):
+    if isinstance(command[0], str):  # a program that a test has built is a Path
+        require_program(command[0])
     done = subprocess.run(list(map(str, command)), capture_output=True, **options)
     assert done.returncode == 0, f"{command[0]} ended with {done.returncode}: {done.stderr.decode()[-2000:]}"
     return done.stdout

@@ -1,5 +1,6 @@
 """Every `simd` function on the awkward values of every type, as scalars and as vectors, against numpy."""
 
+import math
 from dataclasses import replace
 
 import lowerdeck
@@ -90,6 +91,25 @@ def test_functions(dtype, step):
         else:
             limits = np.finfo(dtype)
             np.testing.assert_allclose(got, want, rtol=ULPS * limits.eps, atol=limits.tiny, err_msg=label)
+
+
+@pytest.mark.parametrize("step", [1, 2], ids=["vectors", "scalars"])
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_functions_reach_their_limits_exactly(dtype, step):
+    """From a little beyond where the C library's do, and never further. Before that they are not cut short."""
+    sizes = np.concatenate([np.arange(0, 40, 0.125), np.geomspace(40, 1e38, 63), [np.inf]])
+    x = np.concatenate([sizes, -sizes]).astype(dtype).repeat(step)
+    formulas = {"tanh": np.tanh, "erf": np.vectorize(math.erf), "expm1": np.expm1}
+    formulas["sigmoid"] = lambda x: 1 / (1 + np.exp(-x))
+    model = compiled([x], [(name, (0,), {}) for name in formulas], step, "cpu")
+    for (name, formula), got in zip(formulas.items(), model(x), strict=True):
+        with np.errstate(all="ignore"):
+            want, earlier = (formula(x.astype(F64) * share).astype(dtype) for share in (1, 0.99))
+            low, high = formula(np.array([-np.inf, np.inf]))
+        saturated = (earlier == low) | (earlier == high)
+        assert saturated.any() and low <= got.min() and got.max() <= high, name
+        np.testing.assert_array_equal(got[saturated], want[saturated], name)
+        np.testing.assert_allclose(got, want, rtol=ULPS * np.finfo(dtype).eps, atol=np.finfo(dtype).tiny, err_msg=name)
 
 
 def test_a_product_is_rounded_before_it_is_added():

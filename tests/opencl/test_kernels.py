@@ -1,7 +1,6 @@
 """Every kind of kernel under every profile: in the interpreter, on the real device, and under oclgrind."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support.devices import PROFILES, Limits
 from lowering import after
+from requirements import require_program
 
 GPUS = [name for name in PROFILES if name != "cpu"]
 
@@ -60,13 +60,12 @@ def test_gpus_stage_products_and_share_rows(profile):
 
 
 def under_oclgrind(*arguments):
-    if not shutil.which("oclgrind"):
-        assert os.environ.get("CI") != "true", "oclgrind is not installed"
-        pytest.skip("oclgrind is not installed")
+    require_program("oclgrind")
     # Unoptimised, so that no access is removed, and since it misreads the vectors of bits that LLVM makes.
     checks = ["--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable"]
     command = ["oclgrind", *checks, sys.executable, *arguments]
-    environment = os.environ | {"PYTHONPATH": str(Path(device_kernels.__file__).parent), "PYOPENCL_NO_CACHE": "1"}
+    path = [str(Path(device_kernels.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYOPENCL_NO_CACHE": "1"}
     return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
 
 

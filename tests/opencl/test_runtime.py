@@ -1,6 +1,5 @@
 """Finding devices, moving data, and what goes wrong."""
 
-import json
 import subprocess
 import sys
 from dataclasses import replace
@@ -14,9 +13,10 @@ from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.runtime import opencl_devices
 from lowerdeck.runtime.opencl import OpenCLExecutable
-from lowerdeck.runtime.opencl_devices import choose_device, profile_for
+from lowerdeck.runtime.opencl_devices import choose_device
 from lowerdeck.support.dtypes import F32, F64
 from lowering import random_array
+from requirements import require_opencl
 from small_models import from_text, saved
 
 WEIGHTS = random_array(F32, 8, 8)
@@ -38,18 +38,6 @@ def through_layers(x):
 @pytest.fixture(scope="module")
 def model():
     return lowerdeck.compile(layers(), "opencl")
-
-
-@pytest.fixture
-def pretend(monkeypatch):
-    """Makes the real device report other things, once for each dict."""
-
-    def change(*changes):
-        real = choose_device()
-        devices = tuple(replace(real, number=number, **change) for number, change in enumerate(changes))
-        monkeypatch.setattr(opencl_devices, "_found", lambda: devices)
-
-    return change
 
 
 def test_only_inputs_and_outputs_cross_to_the_device(model, monkeypatch):
@@ -90,35 +78,6 @@ def test_a_loop_appends_on_the_device():
 
 
 @pytest.mark.parametrize(
-    ("kind", "vendor_id", "vendor", "profile"),
-    [
-        ("gpu", 0x10DE, "NVIDIA Corporation", "nvidia"),
-        ("gpu", 0x1002, "Advanced Micro Devices, Inc.", "amd"),
-        ("gpu", 0x1021E00, "AMD", "amd"),  # as macOS reports it
-        ("gpu", 0x13B5, "ARM", "mobile"),
-        ("gpu", 0x5143, "QUALCOMM", "mobile"),
-        ("cpu", 0x1002, "AuthenticAMD", "cpu"),
-    ],
-)
-def test_profiles_are_detected(kind, vendor_id, vendor, profile):
-    assert profile_for(kind, vendor_id, vendor) == profile
-
-
-def test_choosing_among_devices(pretend):
-    pretend(
-        {"name": "Xeon", "kind": "cpu", "profile": "cpu", "memory_bytes": 64 << 30},
-        {"name": "Iris", "kind": "gpu", "profile": "mobile", "memory_bytes": 32 << 30},
-        {"name": "GeForce", "kind": "gpu", "profile": "nvidia", "memory_bytes": 8 << 30},
-    )
-    assert [choose_device(wanted).number for wanted in ("", "gpu", "CPU", "1", "iris")] == [2, 2, 0, 1, 1]
-    listed = json.loads(succeeding("lowerdeck", "devices", "--json"))["devices"]
-    assert [device["name"] for device in listed if device["default"]] == ["GeForce"] and len(listed) == 3
-    assert "1: Iris" in succeeding("lowerdeck", "devices")
-    chosen = lowerdeck.compile(module_of(lambda g, x: x, tensor(F32, 2)), "opencl", device=1)
-    assert chosen.executable.device.name == "Iris"
-
-
-@pytest.mark.parametrize(
     ("target", "options", "cause"),
     [
         ("opencl", {"device": 99}, "no OpenCL device '99'"),
@@ -140,7 +99,7 @@ def test_without_a_driver(monkeypatch, tmp_path):
 
     monkeypatch.setattr(cl, "get_platforms", no_platforms)
     monkeypatch.setattr(opencl_devices, "_found", opencl_devices._found.__wrapped__)
-    with pytest.raises(lowerdeck.UnsupportedError, match=r"no OpenCL device\n.*pyopencl\[pocl\]"):
+    with pytest.raises(lowerdeck.UnsupportedError, match=r"no OpenCL device\n.*PoCL 3.1 or later"):
         lowerdeck.compile(layers(), "opencl")
     assert command("lowerdeck", "devices").status == 1
     source = saved(from_text("m (float[8] x) => (float[8] y) { y = Neg(x) }"), tmp_path / "m.onnx")
@@ -177,6 +136,7 @@ def test_a_program_for_a_larger_device_is_refused(model, pretend):
 
 
 def test_importing_opens_no_device_and_a_fork_never_hangs():
+    require_opencl()
     program = """
 import os, signal, sys, lowerdeck
 IR = b"func.func @main(%x: !nn.tensor<2xf32>) -> !nn.tensor<2xf32> { func.return %x : !nn.tensor<2xf32> }"

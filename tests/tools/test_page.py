@@ -48,7 +48,7 @@ def test_the_page_is_self_contained_and_names_cannot_end_its_data(tmp_path):
     assert re.findall(r"https?://[^\"]*", page) == ["http://www.w3.org/2000/svg"]
 
 
-@pytest.mark.skipif(BROWSER is None, reason="it needs Chromium")
+@pytest.mark.skipif(BROWSER is None and os.environ.get("CI") != "true", reason="it needs Chromium")
 @pytest.mark.parametrize("opt_flags", [(), ("--until", "import")], ids=["onnx", "ir"])
 def test_clicks_link_nodes_kernels_and_ir(tmp_path, opt_flags):
     source, page = write_page(tmp_path, *opt_flags)

@@ -3,7 +3,8 @@
 from argparse import Namespace
 from typing import Any
 
-from ...runtime.opencl_devices import OpenCLDevice, all_devices, choose_device
+from ...runtime.opencl_devices import OpenCLDevice, all_devices, choose_device, instead_of, problem_of
+from ...support.errors import UnsupportedError
 from ..terminal import print_json, printable, table
 
 
@@ -21,10 +22,13 @@ def _facts(device: OpenCLDevice) -> dict[str, Any]:
         "largest_buffer_bytes": device.largest_buffer,
         "fp64": bool(device.limits.doubles),
         "fp16": device.halves,
+        "problem": problem_of(device) or None,
     }
 
 
 def run(flags: Namespace) -> int:
+    if flags.check and (problem := problem_of(default := choose_device())):
+        raise UnsupportedError(f"the OpenCL device '{default.name}' is not fit for use: {problem}", instead_of(default))
     devices = [_facts(device) for device in all_devices()]
     if flags.json:
         print_json({"devices": devices})
@@ -39,5 +43,5 @@ def run(flags: Namespace) -> int:
             ("memory", f"{facts['memory_bytes'] >> 20} MB, at most {facts['largest_buffer_bytes'] >> 20} MB a buffer"),
             ("floats", ", ".join(["fp16"] * facts["fp16"] + ["fp32"] + ["fp64"] * facts["fp64"])),
         ]
-        print(table(rows))
+        print(table(rows + [("problem", facts["problem"])] * bool(facts["problem"])))
     return 0
