@@ -1,4 +1,4 @@
-"""No test reads or fills the user's cache of compilations, and long lists of cases are sampled on OpenCL.
+"""Keeps tests off the user's cache, samples long lists of cases on OpenCL, and runs a sample from the saved form.
 
 Without a good OpenCL driver, the tests that need one are skipped.
 """
@@ -6,9 +6,11 @@ Without a good OpenCL driver, the tests that need one are skipped.
 import itertools
 import math
 import os
+import pickle
 import zlib
 from pathlib import Path
 
+import lowerdeck
 import pytest
 from lowerdeck.runtime import opencl_devices
 from requirements import require_opencl
@@ -47,6 +49,20 @@ def _is_for_opencl(item):
 def pytest_runtest_setup(item):
     if _is_for_opencl(item):
         require_opencl()
+
+
+@pytest.fixture(autouse=True)
+def saved_and_loaded(request, monkeypatch):
+    """One end-to-end test in three, chosen by its name, gets its models back from their saved form."""
+    is_end_to_end = request.path.parent.name in {"compiled", "legalize", "onnx", "optimize", "quantization", "tflite"}
+    if is_end_to_end and zlib.crc32(request.node.name.encode()) % 3 == 0:
+        compile_model = lowerdeck.compile
+
+        def reloaded(source, target="cpu", **options):
+            model = compile_model(source, target, **options)
+            return model if target == "interp" else pickle.loads(pickle.dumps(model))
+
+        monkeypatch.setattr(lowerdeck, "compile", reloaded)
 
 
 def pytest_addoption(parser):

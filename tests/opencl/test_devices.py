@@ -136,7 +136,7 @@ def test_the_loader_is_told_of_pips_driver(own, tmp_path, monkeypatch):
     (library := tmp_path / "lib/libintelocl.so").touch()
     monkeypatch.syspath_prepend(record.parent)
     monkeypatch.setattr(opencl_drivers, "pip_driver", opencl_drivers.pip_driver.__wrapped__)
-    monkeypatch.setattr(os, "environ", {"OCL_ICD_FILENAMES": name for name in own})
+    monkeypatch.setattr(os, "environ", {"OCL_ICD_FILENAMES": own[0]} if own else {})
     before, seen = dict(os.environ), []
     monkeypatch.setattr(cl, "get_platforms", lambda: seen.append(os.environ["OCL_ICD_FILENAMES"]) or [])
     assert opencl_drivers.device_handles() == []
