@@ -143,7 +143,7 @@ class OpenCLExecutable:
             if isinstance(step, plan.Enqueue):
                 kernel = kernels[(launch := self.program.launches[step.launch]).kernel]
                 count = plan.ARGUMENT_BYTES * (len(step.buffers) + (1 if kernel.packs_symbols else len(kernel.symbols)))
-                if count > most:
+                if most is not None and count > most:
                     which = f"the kernel of node '{launch.nodes[-1]}'" if launch.nodes else "a kernel"
                     raise UnsupportedError(
                         f"{which} takes {count} bytes of arguments, and '{self.device.name}' allows {most}",

@@ -39,7 +39,7 @@ class OpenCLDevice:
     limits: Limits
     memory_bytes: int
     largest_buffer: int
-    argument_bytes: int  # of one kernel
+    argument_bytes: int | None  # of one kernel, if there is a limit
     is_discrete: bool  # it has memory of its own
     halves: bool
     rounds_division: bool  # it can divide and take roots exactly
@@ -70,6 +70,8 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
     # Intel's driver for CPUs prefers scalars, since it vectorises across items, but is faster with whole vectors.
     lanes = max(handle.preferred_vector_width_float, handle.native_vector_width_float if kind == "cpu" else 1)
     lanes = min(lanes, 4 if flaw == OLD_POCL else 16)  # that driver can end the process on meeting a wider vector
+    # PoCL states a limit that it does not have on a CPU, and files of version 1 may rely on that.
+    takes_any_arguments = kind == "cpu" and "pocl" in handle.platform.version.lower()
     return OpenCLDevice(
         number=number,
         name=handle.name.strip(),
@@ -79,7 +81,7 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
         limits=Limits(items, handle.local_mem_size, lanes, int("cl_khr_fp64" in extensions)),
         memory_bytes=handle.global_mem_size,
         largest_buffer=handle.max_mem_alloc_size,
-        argument_bytes=handle.max_parameter_size,
+        argument_bytes=None if takes_any_arguments else handle.max_parameter_size,
         is_discrete=_is_discrete(handle),
         halves="cl_khr_fp16" in extensions,
         rounds_division=bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),

@@ -27,7 +27,7 @@ func.func @main(%a: !nn.tensor<128x32xf32>, %b: !nn.tensor<32x64xf32>) -> !nn.te
 // C: *(global const float4 *)&in
 // C: barrier(CLK_LOCAL_MEM_FENCE);
 // C: multiply_add_float4(
-// C: tanh(
+// C: tanh_float4(
 
 // -----
 
