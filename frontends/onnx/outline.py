@@ -29,7 +29,7 @@ def read_outline(source: Source) -> Outline:
         frozenset(_text(value.name) for value in inputs if value.type.HasField("optional_type")),
         {slot.name: slot for slot in _weights(graph)},
         tuple(_nodes(graph)),
-        inputs_with_defaults(model),
+        defaults=inputs_with_defaults(model),
     )
 
 
