@@ -10,12 +10,16 @@ from xdsl.ir import Dialect
 
 DIALECTS: dict[str, Callable[[], Dialect]] = {
     name: lambda name=name: import_module(f".{name}", __name__).DIALECT
-    for name in ("nn", "simd", "loop", "host", "device")
+    for name in ("nn", "simd", "loop", "cpu", "gpu", "host", "device")
 }
 
 
 def make_context() -> Context:
     context = Context()
     for dialect in (Builtin, Func, *(load() for load in DIALECTS.values())):
-        context.load_dialect(dialect)
+        if any(dialect.operations):
+            context.load_dialect(dialect)
+        else:  # which leaves the name `gpu` free for xDSL's dialect too
+            for attribute in dialect.attributes:
+                context.load_attr_or_type(attribute)
     return context

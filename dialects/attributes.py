@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -41,6 +41,16 @@ class SpanAttr(Data[T]):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.text()}>")
+
+
+class SizedAttr(SpanAttr[T]):
+    """An attribute that may mention the open sizes around its op."""
+
+    def mentioned_sizes(self) -> tuple[Size, ...]:
+        raise NotImplementedError
+
+    def with_sizes(self, values: Mapping[str, Size]) -> Self:
+        raise NotImplementedError
 
 
 @irdl_attr_definition

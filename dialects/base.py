@@ -17,13 +17,13 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import MemoryWriteEffect, Pure
+from xdsl.traits import MemoryEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from ..support import sizes
 from ..support.sizes import Expr, Size
 from . import syntax
-from .attributes import Param, ShapedType, TensorType
+from .attributes import Param, ShapedType, SizedAttr, TensorType
 
 Axes = tuple[tuple[Expr, Size], ...]  # index variables, each with its extent
 
@@ -137,7 +137,8 @@ def op_definition(cls: type[OpT]) -> type[OpT]:
     cls.PARAMETER_NAMES = tuple(names)
     for name in names:
         setattr(cls, name, _plain_property(name))
-    if cls.has_trait(MemoryWriteEffect):  # traits add up over base classes, and an op with an effect is not pure
+    # Traits add up over base classes, and an op with an effect is not pure.
+    if any(isinstance(trait, MemoryEffect) and not isinstance(trait, Pure) for trait in cls.traits):
         cls.traits = traits_def(*(trait for trait in cls.traits if not isinstance(trait, Pure)))
     return cls
 
@@ -211,5 +212,6 @@ def shapes_of(values: Iterable[SSAValue]) -> list[Any]:
 def mentioned_symbols(op: Operation) -> frozenset[str]:
     """The symbols in the op's own parameters and types, without its regions' ops."""
     values = [attribute.data for attribute in op.properties.values() if isinstance(attribute, Param)]
+    values += [attribute.mentioned_sizes() for attribute in op.attributes.values() if isinstance(attribute, SizedAttr)]
     arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
     return sizes.symbols_of([values, shapes_of([*op.results, *arguments])])

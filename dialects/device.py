@@ -28,6 +28,7 @@ from xdsl.traits import MemoryWriteEffect, NoTerminator, RecursiveMemoryEffect
 from ..support import sizes
 from .attributes import TensorType
 from .base import Op, OpList, expect, param
+from .effects import AllocatesResult
 from .host import KernelOp
 from .loop import MapOp, NestOp, enclosing
 
@@ -68,7 +69,7 @@ class LocalOp(Op):
 
     name = "device.local"
     result = result_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())  # two of them are not the same
+    traits = traits_def(AllocatesResult())
 
     def verify_(self) -> None:
         expect(sizes.is_static(self.result.type.shape), "its size must be fixed")

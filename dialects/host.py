@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect
 from xdsl.irdl import irdl_attr_definition, operand_def, region_def, result_def, traits_def, var_operand_def
-from xdsl.traits import IsolatedFromAbove, MemoryWriteEffect, NoTerminator
+from xdsl.traits import IsolatedFromAbove, MemoryReadEffect, MemoryWriteEffect, NoTerminator
 
 from ..support import sizes
 from ..support.sizes import Expr, Size
 from .attributes import ShapedType, TensorType
 from .base import SHORT_TYPES, Axes, Op, OpList, expect, param
+from .effects import AllocatesResult, DefinesSymbols, FreesFirstOperand, ReadsFirstOperand
 from .program import check_block
 from .simd import dtype_of
 
@@ -37,7 +38,7 @@ SHORT_TYPES["buffer"] = BufferType
 
 
 class EffectOp(Op):
-    traits = traits_def(MemoryWriteEffect())
+    """An op on buffers, whose place in the program matters."""
 
 
 @host_op
@@ -50,6 +51,7 @@ class AllocOp(EffectOp):
     name = "host.alloc"
     offset: int | None = param(None)
     result = result_def(TensorType)
+    traits = traits_def(AllocatesResult())
 
     def verify_(self) -> None:
         expect(self.offset is None or sizes.is_static(self.result.type.shape), "the arena holds fixed sizes only")
@@ -62,6 +64,7 @@ class OutputOp(EffectOp):
     name = "host.output"
     position: int = param()
     result = result_def(TensorType)
+    traits = traits_def(AllocatesResult())
 
     def verify_(self) -> None:
         expect(sizes.is_static(self.result.type.shape), "the caller allocates only outputs of fixed size")
@@ -73,6 +76,7 @@ class FreeOp(EffectOp):
 
     name = "host.free"
     buffer = operand_def(TensorType)
+    traits = traits_def(FreesFirstOperand())
 
 
 @host_op
@@ -82,6 +86,7 @@ class GrowOp(EffectOp):
     name = "host.grow"
     buffer = operand_def(TensorType)
     result = result_def(TensorType)
+    traits = traits_def(ReadsFirstOperand(), FreesFirstOperand(), AllocatesResult())
 
 
 @host_op
@@ -91,6 +96,7 @@ class CopyOp(EffectOp):
     name = "host.copy"
     source = operand_def(TensorType)
     destination = operand_def(TensorType)
+    traits = traits_def(ReadsFirstOperand(), MemoryWriteEffect())
 
     def verify_(self) -> None:
         expect(dtype_of(self.source) == dtype_of(self.destination), "the element types must agree")
@@ -108,7 +114,7 @@ class KernelOp(Op):
     symbol: str = param()
     sizes: tuple[Expr, ...] = param(())
     body = region_def("single_block")
-    traits = traits_def(NoTerminator(), IsolatedFromAbove(), MemoryWriteEffect())
+    traits = traits_def(NoTerminator(), IsolatedFromAbove(), DefinesSymbols())
 
     def local_symbols(self) -> Sequence[str]:
         return [*super().local_symbols(), *map(str, self.sizes)]
@@ -132,6 +138,7 @@ class LaunchOp(EffectOp):
     nodes: tuple[str, ...] = param(())
     operations: Size = param(0)
     traffic: Size = param(0)  # the bytes that it touches, if that may be less than all of its buffers
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
 
     def verify_(self) -> None:
         module = self.get_toplevel_object()

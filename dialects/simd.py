@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import irdl_attr_definition, operand_def, result_def, traits_def, var_operand_def
-from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.traits import Pure
 
 from ..support import dtypes, sizes
 from ..support.dtypes import DType
@@ -21,10 +21,12 @@ from ..support.sizes import Expr, Size
 from . import nn
 from .attributes import ShapedType, TensorType
 from .base import SHORT_TYPES, Op, OpList, expect, param
+from .effects import FillsCache, ReadsFirstOperand, WritesFirstOperand
 
 ROW, LANE = sizes.symbol("row"), sizes.symbol("lane")
 Tile = tuple[int, int]  # rows and lanes
 _NARROW = dtypes.HALVES | dtypes.STORAGE_ONLY
+DOT_PARTS = ((dtypes.I16, dtypes.I16), (dtypes.U8, dtypes.I8), (dtypes.I8, dtypes.I8))
 OPS = OpList()
 simd_op = OPS.define
 
@@ -73,7 +75,13 @@ def fits(value: SSAValue, kind: Attribute) -> bool:
     return value.type.dtype == kind.dtype and all(a in (1, b) for a, b in zip(tile_of(value), kind.shape or (1, 1)))
 
 
-class TileOp(Op):
+def can_be_read(buffer: SSAValue, result: SSAValue) -> bool:
+    """A wider integer takes several elements at once."""
+    held, wanted = dtype_of(buffer), dtype_of(result)
+    return held == wanted or (dtypes.is_integer(held) and dtypes.is_integer(wanted) and wanted.itemsize > held.itemsize)
+
+
+class PositionalOp(Op):
     """An op whose parameters may mention `row` and `lane`."""
 
     def local_symbols(self) -> Sequence[str]:
@@ -97,7 +105,7 @@ class ConstantOp(Op):
 
 
 @simd_op
-class IndexOp(TileOp):
+class IndexOp(PositionalOp):
     """The value of an index expression.
 
     %position = simd.index <value=16 * i0 + lane> : <1x16xi64>
@@ -191,8 +199,7 @@ class DotOp(AccumulateOp):
 
     def verify_(self) -> None:
         super().verify_()
-        known = ((dtypes.I16, dtypes.I16), (dtypes.U8, dtypes.I8), (dtypes.I8, dtypes.I8))
-        expect(self.parts in known and self.result.type.dtype == dtypes.I32, "these integers have no dot product")
+        expect(self.parts in DOT_PARTS and self.result.type.dtype == dtypes.I32, "these integers have no dot product")
 
 
 REDUCTIONS = ("add", "mul", "min", "max")
@@ -216,7 +223,7 @@ class FoldOp(Op):
         expect(self.result.type == tile_type(dtype_of(self.input), (tile_of(self.input)[0], 1)), "one lane remains")
 
 
-class MemoryOp(TileOp):
+class MemoryOp(PositionalOp):
     buffer = operand_def(ShapedType)
     index: tuple[Size] = param()
 
@@ -240,13 +247,11 @@ class LoadOp(MemoryOp):
     name = "simd.load"
     count: Size | None = param(None)
     result = result_def(TileType)
-    traits = traits_def(MemoryReadEffect())
+    traits = traits_def(ReadsFirstOperand())
 
     def verify_(self) -> None:
         super().verify_()
-        held, wanted = dtype_of(self.buffer), self.result.type.dtype
-        packs = dtypes.is_integer(held) and dtypes.is_integer(wanted) and wanted.itemsize > held.itemsize
-        expect(held == wanted or packs, "the result must have the buffer's element type, or be a wider integer")
+        expect(can_be_read(self.buffer, self.result), "the result must have the buffer's type, or be a wider integer")
 
 
 @simd_op
@@ -261,7 +266,7 @@ class StoreOp(MemoryOp):
     value = operand_def(TileType)
     tile: Tile = param((1, 1))
     count: Size | None = param(None)
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(WritesFirstOperand())
 
     def verify_(self) -> None:
         super().verify_()
@@ -273,7 +278,7 @@ class PrefetchOp(MemoryOp):
     """Asks for an element to be brought into the cache. It may lie outside the buffer."""
 
     name = "simd.prefetch"
-    traits = traits_def(MemoryWriteEffect())  # so that it is not taken for dead
+    traits = traits_def(FillsCache())
 
 
 DIALECT = Dialect("simd", [*OPS], [TileType])

@@ -1,5 +1,12 @@
-"""Roughly how many instructions an element-wise function takes."""
+"""Estimates that hold for every target: instructions for a function, and likely values for open sizes."""
 
+from xdsl.ir import Operation
+
+from ..dialects import loop, simd
+from ..support import sizes
+from ..support.sizes import Size
+
+_TYPICAL_SIZE = 256
 _INSTRUCTIONS = {"mul_high": 4, "div": 4, "sqrt": 6, "mod": 30, "rem": 30, "pow": 40}
 _INSTRUCTIONS |= {"exp": 14, "expm1": 18, "sigmoid": 18, "tanh": 18, "erf": 20, "log": 22, "log1p": 32}
 _INSTRUCTIONS |= dict.fromkeys(["sin", "cos", "tan", "atan", "atan2", "asin", "acos"], 60)
@@ -7,3 +14,20 @@ _INSTRUCTIONS |= dict.fromkeys(["sin", "cos", "tan", "atan", "atan2", "asin", "a
 
 def instructions_for(function: str) -> int:
     return _INSTRUCTIONS.get(function, 1)
+
+
+def instructions_of(op: Operation) -> int:
+    """For one run of an op in a map's body. A contraction's arithmetic is counted at its `loop.yield`."""
+    if isinstance(op, simd.ComputeOp):
+        return _INSTRUCTIONS.get(op.FUNCTION, 1)
+    if isinstance(op, loop.YieldOp) and isinstance(contraction := op.parent_op(), loop.ContractOp):
+        conversions = sum(dtype != contraction.result.type.dtype for dtype in contraction.stored_types)
+        return 1 + conversions + bool(contraction.offset)
+    return int(isinstance(op, simd.FmaOp))
+
+
+def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:
+    """The size, with a guess for each symbol."""
+    if isinstance(size, int):
+        return max(0, size)
+    return max(0, sizes.substitute(size, dict.fromkeys(size.symbols, typical)))

@@ -11,7 +11,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ..dialects import program
-from ..dialects.attributes import Param, ShapedType
+from ..dialects.attributes import Param, ShapedType, SizedAttr
+from ..dialects.base import Op
 from ..runtime import binding
 from ..runtime.signature import Signature, Slot
 from ..support import dtypes, sizes
@@ -104,6 +105,11 @@ def substitute_sizes(op: Operation, values: Mapping[str, sizes.Size]) -> None:
 
     for inner in op.walk():
         inner.properties = {name: changed(value) for name, value in inner.properties.items()}
+        for name, value in inner.attributes.items():
+            if isinstance(value, SizedAttr):
+                inner.attributes[name] = value.with_sizes(values)
+            elif isinstance(inner, Op):
+                inner.attributes[name] = changed(value)
         for value in [*inner.results, *(a for region in inner.regions for b in region.blocks for a in b.args)]:
             if (kind := changed(value.type)) != value.type:
                 Rewriter.replace_value_with_new_type(value, kind)

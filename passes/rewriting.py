@@ -18,11 +18,12 @@ from xdsl.traits import Pure
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 from xdsl.utils.arg_spec import ArgSpec
 
-from ..dialects import nn
+from ..dialects import loop, nn
 from ..dialects.base import Op, mentioned_symbols, node_name
 from ..support.errors import InputError, LowerdeckError
 
 OpT = TypeVar("OpT", bound=Operation)
+_DEAD_IF_UNUSED = (nn.NNOp, nn.ControlOp, nn.BindSizeOp, loop.MapOp)
 
 
 def producer(value: SSAValue, kind: type[OpT]) -> OpT | None:
@@ -178,7 +179,7 @@ def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:
         while defined and unread:
             needed |= mentioned_symbols(unread.pop())
         unneeded = (op.results or defined) and _is_unused(op) and needed.isdisjoint(defined)
-        if unneeded and (op.has_trait(Pure) or isinstance(op, nn.NNOp | nn.ControlOp | nn.BindSizeOp)):
+        if unneeded and (op.has_trait(Pure) or isinstance(op, _DEAD_IF_UNUSED)):
             block.erase_op(op)
             continue
         unread.append(op)

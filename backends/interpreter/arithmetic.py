@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...dialects import simd
+from ...dialects import loop, simd
 from ...dialects.nn.elementwise import DividingOp
 from ...dialects.nn.op import COMBINE
 from ...support import dtypes
@@ -35,9 +35,21 @@ def accumulator(dtype: DType) -> DType:
 
 def accumulate(op: simd.AccumulateOp, a: np.ndarray, b: np.ndarray, addend: np.ndarray) -> np.ndarray:
     if isinstance(op, simd.DotOp):
-        a, b = (np.ascontiguousarray(x)[..., None].view(kind).astype(I32) for x, kind in zip((a, b), op.parts))
-        return (a * b).sum(-1, I32) + addend
+        return _dot(op.parts, a, b) + addend
     return (a.astype(accumulator(a.dtype)) * b + addend).astype(a.dtype)
+
+
+def _dot(parts: tuple[DType, DType], a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    a, b = (np.ascontiguousarray(x)[..., None].view(kind).astype(I32) for x, kind in zip((a, b), parts))
+    return (a * b).sum(-1, I32)
+
+
+def product(op: loop.ContractOp, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+    """One term of a contraction."""
+    if op.dot is not None:
+        return _dot(op.dot, lhs, rhs)
+    dtype = op.result.type.dtype
+    return lhs.astype(dtype) * (rhs.astype(dtype) + dtype.type(op.offset) if op.offset else rhs.astype(dtype))
 
 
 def fold(op: simd.FoldOp, tile: np.ndarray) -> np.ndarray:

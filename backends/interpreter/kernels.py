@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import loop, nn, simd
+from ...dialects import host, loop, nn, simd
 from ...dialects.nn.op import COMBINE
 from ...dialects.simd import Tile, tile_of
-from ...support import dtypes
+from ...support import dtypes, sizes
 from ...support.errors import UnsupportedError
 from ...support.indices import Axes
 from ...support.sizes import Size
@@ -112,7 +112,7 @@ class KernelRun:
             case simd.IndexOp():
                 points[op.result] = self._in_tile(points, op.value, tile_of(op.result))
             case loop.ReadOp():
-                points[op.result] = self._read(points, op.tensor, self._offset(points, op))
+                points[op.result] = self._read_as(points, op.tensor, self._offset(points, op), op.result)
             case loop.WriteOp():
                 self._write(points, op.tensor, self._offset(points, op), points[op.value])
             case simd.LoadOp():
@@ -132,13 +132,16 @@ class KernelRun:
             case loop.WhenOp():
                 if (chosen := points.where(points.each(points.index(op.low) < points.index(op.high)))).count:
                     self.run_block(chosen, op.body.block)
-            case loop.ReduceOp():
+            case loop.ReductionOp():
                 points[op.result] = self._reduce(points, op)
             case loop.ForOp():
                 if op.results or op in self.in_order or not self._try_at_once(points, op):
                     points.update(zip(op.results, self._run_in_order(points, op)))
             case loop.EachOp() | loop.MapOp() if not op.results:
                 self.run_parallel(points, op.axes, op.body.block)
+            case loop.TileOp():
+                lanes = op.lanes if op.count is None else sizes.minimum(op.count, op.lanes)
+                self.run_parallel(points, ((simd.ROW, op.rows), (simd.LANE, lanes)), op.body.block)
             case simd.PrefetchOp():
                 pass
             case _:
@@ -154,14 +157,15 @@ class KernelRun:
         self.windows[tensor] = window = Window(memory, size, len(self.nests))
         points[window] = column(np.arange(points.count) * size)
 
-    def _reduce(self, points: Points, op: loop.ReduceOp) -> np.ndarray:
+    def _reduce(self, points: Points, op: loop.ReductionOp) -> np.ndarray:
         dtype, combine, tile = op.result.type.dtype, COMBINE[op.kind], tile_of(op.result)
         totals = np.full((points.count, *tile), loop.identity(op.kind, dtype), arithmetic.accumulator(dtype))
         is_blurred = self.blur is not None and dtypes.is_float(dtype) and op.kind in ("add", "mul")
         magnitudes = np.zeros(totals.shape if is_blurred else 0)
         points[op] = column(np.arange(points.count))
 
-        def take(inner: Points, term: np.ndarray) -> None:
+        def take(inner: Points, *yielded: np.ndarray) -> None:
+            term = arithmetic.product(op, *yielded) if isinstance(op, loop.ContractOp) else yielded[0]
             terms, owners = np.broadcast_to(term, (inner.count, *tile)), inner.each(inner[op])
             starts = np.flatnonzero(np.diff(owners, prepend=-1))
             at = owners[starts]
@@ -170,6 +174,9 @@ class KernelRun:
                 magnitudes[at] += np.add.reduceat(np.abs(terms) if op.kind == "add" else np.ones(terms.shape), starts)
 
         self.run_parallel(points, op.axes, op.body.block, take=take)
+        for initial in op.operands:
+            totals = totals + points[initial]
+            magnitudes = magnitudes + np.abs(points[initial]) if is_blurred else magnitudes
         if self.blur is None or not is_blurred:
             return totals.astype(dtype)
         return self.blur(totals.astype(dtype), magnitudes if op.kind == "add" else magnitudes * np.abs(totals))
@@ -211,6 +218,7 @@ class KernelRun:
         return carried
 
     def _in_tile(self, points: Points, size: Size, tile: Tile) -> np.ndarray:
+        points = points.all()  # inside a loop.tile, these two names are taken
         points["row"], points["lane"] = np.arange(tile[0]).reshape(1, -1, 1), np.arange(tile[1]).reshape(1, 1, -1)
         value = points.index(size)
         if any(have not in (1, want) for have, want in zip(value.shape[1:], tile)):
@@ -221,6 +229,8 @@ class KernelRun:
         return None if count is None else np.arange(tile[1]).reshape(1, 1, -1) < points.index(count)
 
     def _offset(self, points: Points, op: loop.AccessOp) -> np.ndarray:
+        if isinstance(op.tensor.type, host.BufferType):  # which has no shape to check against
+            return points.index(op.offset)
         offset = column(0)
         for axis, (item, size) in enumerate(zip(op.index, op.seen_shape)):
             position, extent = points.index(item), points.index(size)
@@ -230,10 +240,16 @@ class KernelRun:
         return offset
 
     def _load(self, points: Points, op: simd.LoadOp) -> np.ndarray:
-        tile, dtype = tile_of(op.result), op.result.type.dtype
+        tile = tile_of(op.result)
         offsets, real = self._in_tile(points, op.offset, tile), self._real_lanes(points, op.count, tile)
-        parts = range(dtype.itemsize // simd.dtype_of(op.buffer).itemsize)
-        pieces = [self._read(points, op.buffer, offsets + part, real) for part in parts]
+        return self._read_as(points, op.buffer, offsets, op.result, real)
+
+    def _read_as(
+        self, points: Points, tensor: SSAValue, offsets: np.ndarray, result: SSAValue, real: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A result that is wider than the tensor's elements takes several."""
+        parts = range((dtype := simd.dtype_of(result)).itemsize // simd.dtype_of(tensor).itemsize)
+        pieces = [self._read(points, tensor, offsets + part, real) for part in parts]
         return pieces[0].view(dtype) if len(pieces) == 1 else np.stack(pieces, -1).view(dtype)[..., 0]
 
     def _read(

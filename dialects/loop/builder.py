@@ -18,6 +18,7 @@ from ..attributes import TensorType
 from ..base import Axes, Op
 from ..simd import Tile, dtype_of, tile_of, tile_type
 from . import ops
+from .contraction import ContractOp, factor_of, roles
 
 
 def _binary(function: str, swapped: bool = False) -> Callable[[Scalar, Any], Scalar]:
@@ -89,6 +90,8 @@ class Body:
         self.known: dict[Any, Scalar] = {}
         self.written: set[SSAValue] = set()  # what is read from these is never reused
         self.lets: dict[Any, Expr] = {}
+        self.sources: dict[str, Operation] = {}  # the ops that define the symbols of `lets`
+        self.map_axes: Axes = ()
 
     def add(self, op: Operation) -> None:
         if self.before is None:
@@ -175,7 +178,8 @@ class Body:
             return self.ranges.simplify(sizes.maximum(sizes.minimum(source.value, extent - 1), 0))
         if (value.ssa, extent) not in self.lets:
             symbol = self.lets[value.ssa, extent] = self.variable("g", extent)
-            self.add(ops.LetOp.make([value.ssa], symbol=symbol, extent=extent))
+            self.add(op := ops.LetOp.make([value.ssa], symbol=symbol, extent=extent))
+            self.sources[str(symbol)] = op
         return self.lets[value.ssa, extent]
 
     def define(self, prefix: str, value: Size, extent: Size) -> Size:
@@ -193,6 +197,28 @@ class Body:
             value = term(*index)
             self.add(ops.YieldOp.make([value.ssa]))
         self.add(op := ops.ReduceOp.make((), [value.ssa.type], [Region(block)], axes=axes, kind=kind))
+        return Scalar(self, op.result)
+
+    def contract(
+        self,
+        dtype: DType,
+        extents: Sequence[Size],
+        factors: Callable[..., Sequence[Scalar]],
+        offset: int = 0,
+        initial: Scalar | None = None,
+    ) -> Scalar:
+        """The sum of `lhs * (rhs + offset)` in `dtype`. `factors` takes the index, and gives `lhs` and `rhs`."""
+        index, axes = self.axes("k", extents)
+        if not axes:
+            lhs, rhs = (factor.cast(dtype) for factor in factors(*index))
+            product = lhs * (rhs + offset if offset else rhs)
+            return product if initial is None else product + initial
+        with self.inside(block := Block()):
+            values = [factor.ssa for factor in factors(*index)]
+            self.add(ops.YieldOp.make(values))
+        named = roles([axis for axis, _ in self.map_axes], *(factor_of(value, self.sources) for value in values))
+        operands = [] if initial is None else [initial.ssa]
+        self.add(op := ContractOp.make(operands, [tile_type(dtype)], [Region(block)], axes=axes, offset=offset, **named))
         return Scalar(self, op.result)
 
     @contextmanager

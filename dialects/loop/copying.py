@@ -13,6 +13,7 @@ from ...support.sizes import Size
 from .. import simd
 from . import ops
 from .builder import Body, Scalar
+from .contraction import ContractOp
 
 
 class Copier:
@@ -86,6 +87,14 @@ class Copier:
             return self.copy_block(op.body.block)[0]
 
         return self.body.reduce(op.kind, self.extents(op), term)
+
+    def copy_contract(self, op: ContractOp) -> Scalar:
+        def factors(*index: Size) -> list[Scalar]:
+            self.bind(op, index)
+            return self.copy_block(op.body.block)
+
+        initial = None if op.initial is None else self.values[op.initial]
+        return self.body.contract(op.result.type.dtype, self.extents(op), factors, op.offset, initial)
 
     def copy_each(self, op: ops.EachOp) -> None:
         with self.body.each(self.extents(op)) as index:

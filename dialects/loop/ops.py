@@ -6,6 +6,7 @@ Indices are expressions in the loop variables. Every index is inside its tensor,
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.irdl import (
@@ -17,13 +18,15 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import IsTerminator, MemoryReadEffect, MemoryWriteEffect, NoTerminator, Pure, RecursiveMemoryEffect
+from xdsl.traits import EffectInstance, IsTerminator, MemoryEffect, MemoryEffectKind, NoTerminator, Pure, RecursiveMemoryEffect
 
 from ...support import dtypes, indices, sizes
 from ...support.sizes import Expr, Shape, Size
 from ..attributes import ShapedType, TensorType
 from ..base import Axes, Op, OpList, expect, param
-from ..simd import REDUCTIONS, TileType, dtype_of, fits, tile_type
+from ..effects import SYMBOLS, AllocatesResult, DefinesSymbols, ReadsFirstOperand, WritesFirstOperand
+from ..simd import REDUCTIONS, IndexOp, TileType, can_be_read, dtype_of, fits, tile_type
+from .schedules import SCHEDULE_KEY, ScheduleAttr
 
 OPS = OpList()
 loop_op = OPS.define
@@ -31,7 +34,7 @@ loop_op = OPS.define
 
 @loop_op
 class YieldOp(Op):
-    """Ends the body of a `loop.reduce` or a `loop.for` with its values."""
+    """Ends the body of a `loop.reduce`, a `loop.contract` or a `loop.for` with its values."""
 
     name = "loop.yield"
     values = var_operand_def(TileType)
@@ -58,12 +61,30 @@ class NestOp(Op):
             expect(sizes.symbol_name(variable) and isinstance(extent, int | Expr), "an axis is 'name < extent'")
 
 
+class _OuterEffects(MemoryEffect):
+    """Those of a map's body that can be seen from outside it."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance] | None:
+        if (effects := RecursiveMemoryEffect.get_effects(op)) is None:
+            return None
+        is_own = lambda value: isinstance(value, SSAValue) and op.is_ancestor(value.owner)
+        outer = {effect for effect in effects if effect.resource != SYMBOLS and not is_own(effect.value)}
+        if not op.results:
+            return outer
+        # It gives results only while tensors are values, which reading cannot disturb. A part of a join is a place.
+        parts = [part for part in op.results if any(isinstance(use.operation, JoinOp) for use in part.uses)]
+        writes = {effect for effect in outer if effect.kind is MemoryEffectKind.WRITE and effect.value is not None}
+        return writes | {EffectInstance(MemoryEffectKind.ALLOC, part) for part in parts}
+
+
 @loop_op
 class MapOp(NestOp):
     """One kernel: runs its body at every point, in any order or all at once. The body's arguments are the results.
 
     A point may read back what it wrote itself, and two points that write one element write the same value. With an
-    operand, the first result starts with that tensor's elements, in row-major order.
+    operand, the first result starts with that tensor's elements, in row-major order. The attribute `schedule` says
+    how a [CPU](#cpu) or a [GPU](#gpu) runs it.
 
         %y = loop.map (i0 < 4) : tensor<4xf32> {
         ^bb0(%out: !nn.tensor<4xf32>):
@@ -77,7 +98,7 @@ class MapOp(NestOp):
     outputs = var_result_def(TensorType)
     strategy: str = param("")  # how a convolution is computed, for people and profiles
     nodes: tuple[str, ...] = param(())  # the nodes of the model that were fused into it
-    traits = traits_def(NoTerminator(), Pure())
+    traits = traits_def(NoTerminator(), _OuterEffects())
 
     def verify_(self) -> None:
         super().verify_()
@@ -87,10 +108,26 @@ class MapOp(NestOp):
         extents: dict[Expr, Size] = {}
         for variable, extent in _variables_in(self):
             expect(extents.setdefault(variable, extent) == extent, f"two of its variables are named {variable}")
+        if (schedule := self.attributes.get(SCHEDULE_KEY)) is not None:
+            expect(isinstance(schedule, ScheduleAttr), "its schedule must be an attribute such as #cpu.tiles<>")
+            assert isinstance(schedule, ScheduleAttr)
+            schedule.verify_on(self)
+
+
+class UnorderedOp(NestOp):
+    """A loop inside a map whose trips may run in any order. Tiling copies `lanes` and `unroll` from the schedule."""
+
+    lanes: int = param(1)  # trips of the last axis that fill one vector
+    unroll: tuple[int, ...] = param(())  # for each axis, the trips that are emitted in a row
+
+    def verify_(self) -> None:
+        super().verify_()
+        expect(all(isinstance(n, int) and n > 0 for n in (self.lanes, *self.unroll)), "lanes and unroll are counts")
+        expect(len(self.unroll) in (0, len(self.axes)), "unroll has an entry for each axis")
 
 
 @loop_op
-class EachOp(NestOp):
+class EachOp(UnorderedOp):
     """Runs its body at every point, in any order.
 
     loop.each (i1 < n) { … }
@@ -100,8 +137,17 @@ class EachOp(NestOp):
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
 
+class ReductionOp(UnorderedOp):
+    """Combines one term for each point, by the function `kind`."""
+
+    result = result_def(TileType)
+    traits = traits_def(RecursiveMemoryEffect())
+    if TYPE_CHECKING:
+        kind: str
+
+
 @loop_op
-class ReduceOp(NestOp):
+class ReduceOp(ReductionOp):
     """Combines what its body yields at every point, in any order. A product that feeds a sum need not be rounded.
 
     %sum = loop.reduce (k0 < 64) <kind="add"> : f32 { … loop.yield %product }
@@ -109,8 +155,6 @@ class ReduceOp(NestOp):
 
     name = "loop.reduce"
     kind: str = param()
-    result = result_def(TileType)
-    traits = traits_def(RecursiveMemoryEffect())
 
     def verify_(self) -> None:
         super().verify_()
@@ -150,6 +194,34 @@ class ForOp(NestOp):
 
 
 @loop_op
+class TileOp(Op):
+    """One register tile: runs its body for each `row` below `rows` and each `lane` below `lanes`, in any order.
+
+    With `count`, only that many lanes run. The other parameters come from the schedule: `pack-weights` obeys `pack`,
+    `dot` and `prefetch`, and `vectorize` obeys `roll_epilogue`.
+
+        loop.tile <rows=6, lanes=16> { loop.define <symbol=i1, extent=64, value=t1 * 16 + lane> … }
+    """
+
+    name = "loop.tile"
+    rows: int = param(1)
+    lanes: int = param(1)
+    count: Size | None = param(None)
+    pack: bool = param(False)
+    dot: bool = param(False)
+    prefetch: tuple[Size, Size] | None = param(None)  # which of how many uses of a panel of weights this is
+    roll_epilogue: bool = param(False)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    def local_symbols(self) -> Sequence[str]:
+        return ("row", "lane")
+
+    def verify_(self) -> None:
+        expect(all(isinstance(n, int) and n > 0 for n in (self.rows, self.lanes)), "rows and lanes are counts")
+
+
+@loop_op
 class WhenOp(Op):
     """Runs its body if `low < high`.
 
@@ -168,7 +240,7 @@ class NamingOp(Op):
 
     symbol: Expr = param()
     extent: Size = param()
-    traits = traits_def(MemoryWriteEffect())  # its users name the symbol, which stock passes cannot see
+    traits = traits_def(DefinesSymbols())
 
     def defined_symbols(self) -> Sequence[str]:
         return [str(self.symbol)]
@@ -222,20 +294,24 @@ class AccessOp(Op):
     def verify_(self) -> None:
         expect(len(self.index) == len(self.seen_shape), "the index must have an entry for each axis")
         expect(all(isinstance(item, int | Expr) for item in self.index), "an index is made of sizes")
-        value = self.results[0] if self.results else self.operands[1]
-        expect(value.type == tile_type(dtype_of(self.tensor)), "the value must have the tensor's element type")
 
 
 @loop_op
 class ReadOp(AccessOp):
-    """One element.
+    """One element. At a lone index, a wider integer takes several elements at once.
 
     %v = loop.read %x[i0, 2 * i1 + k0] : f32
     """
 
     name = "loop.read"
     result = result_def(TileType)
-    traits = traits_def(MemoryReadEffect())
+    traits = traits_def(ReadsFirstOperand())
+
+    def verify_(self) -> None:
+        super().verify_()
+        is_plain = self.result.type.dtype == dtype_of(self.tensor)
+        is_word = len(self.index) == 1 and can_be_read(self.tensor, self.result)
+        expect(not self.result.type.rank and (is_plain or is_word), "the value must have the tensor's element type")
 
 
 @loop_op
@@ -248,7 +324,11 @@ class WriteOp(AccessOp):
     name = "loop.write"
     tensor = operand_def(ShapedType)  # again, since xDSL puts a subclass's own operands first
     value = operand_def(TileType)
-    traits = traits_def(MemoryWriteEffect())
+    traits = traits_def(WritesFirstOperand())
+
+    def verify_(self) -> None:
+        super().verify_()
+        expect(self.value.type == tile_type(dtype_of(self.tensor)), "the value must have the tensor's element type")
 
 
 @loop_op
@@ -260,7 +340,7 @@ class LocalOp(Op):
 
     name = "loop.local"
     result = result_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())  # two of them are not the same
+    traits = traits_def(AllocatesResult())
 
     def verify_(self) -> None:
         kernel = map_of(self) or self.parent_op()
@@ -305,14 +385,35 @@ def enclosing(op: Operation) -> Iterator[Operation]:
         yield (op := parent)
 
 
-def map_of(op: Operation) -> MapOp | None:
-    outermost = [op, *enclosing(op)][-1]
-    return outermost if isinstance(outermost, MapOp) else None
+def map_of(op: Operation | None) -> MapOp | None:
+    while op is not None and not isinstance(op, MapOp):
+        op = op.parent_op()
+    return op
 
 
-def _variables_in(kernel: Operation) -> Iterator[tuple[Expr, Size]]:
-    for op in kernel.walk():
-        yield from op.axes if isinstance(op, NestOp) else [(op.symbol, op.extent)] if isinstance(op, NamingOp) else ()
+def expressions_of(op: Operation) -> Sequence[Size]:
+    """What the op computes from the variables around it."""
+    match op:
+        case AccessOp():
+            return [op.offset]
+        case IndexOp():
+            return [op.value]
+        case WhenOp():
+            return [op.low, op.high]
+        case NestOp():
+            return [*(extent for _, extent in op.axes), getattr(op, "start", 0)]
+        case NamingOp():
+            return [op.extent, op.value] if isinstance(op, DefineOp) else [op.extent]
+    return ()
+
+
+def variables_of(op: Operation) -> Axes:
+    """Those that the op itself brings in, with their extents."""
+    return op.axes if isinstance(op, NestOp) else ((op.symbol, op.extent),) if isinstance(op, NamingOp) else ()
+
+
+def _variables_in(kernel: Operation) -> list[tuple[Expr, Size]]:
+    return [axis for op in kernel.walk() if isinstance(op, NestOp | NamingOp) for axis in variables_of(op)]
 
 
 def ranges_in(kernel: Operation) -> indices.Ranges:
@@ -339,3 +440,31 @@ def maps_of(op: Operation) -> Iterator[MapOp]:
     """Those inside the op, but not those inside other maps."""
     for inner in [inner for region in op.regions for inner in region.ops]:
         yield from [inner] if isinstance(inner, MapOp) else maps_of(inner)
+
+
+def drop_unused_values(block: Block) -> None:
+    for op in reversed(list(block.ops)):
+        for region in op.regions:
+            drop_unused_values(region.block)
+        if op.results and not op.regions and op.results[0].first_use is None:
+            block.erase_op(op)
+
+
+def is_band(kernel: MapOp) -> bool:
+    """Whether the map holds other maps, its stages, which run one after another on a part of their tensors."""
+    return any(isinstance(op, MapOp) for op in kernel.body.block.ops)
+
+
+def all_maps(op: Operation) -> Iterator[MapOp]:
+    """Those of `maps_of`, each followed by its stages."""
+    for kernel in maps_of(op):
+        yield from [kernel, *(inner for inner in kernel.body.block.ops if isinstance(inner, MapOp))]
+
+
+def move_ops(source: Block, destination: Block, before: Operation | None = None) -> None:
+    for op in list(source.ops):
+        source.detach_op(op)
+        if before is None:
+            destination.add_op(op)
+        else:
+            destination.insert_op_before(op, before)

@@ -16,6 +16,7 @@ from ...support import sizes
 from ...support.dtypes import BOOL, I64
 from ...support.sizes import Expr, Shape, Size
 from ..attributes import Array, ArrayData, TensorType
+from ..effects import DefinesSymbols
 from ..base import Op, expect, param
 from .op import NNOp, Requirement, nn_op
 
@@ -114,7 +115,7 @@ class BindSizeOp(Op):
     name = "nn.bind_size"
     value = operand_def(TensorType)
     symbol: Expr = param()
-    traits = traits_def(MemoryWriteEffect())  # its users name the symbol, which stock passes cannot see
+    traits = traits_def(DefinesSymbols(), MemoryWriteEffect())  # it may stop the run
 
     def defined_symbols(self) -> Sequence[str]:
         return [str(self.symbol)]

@@ -12,6 +12,7 @@ from ...support import sizes
 from ...support.dtypes import BOOL
 from ...support.sizes import Expr, Size
 from ..attributes import ShapedType, TensorType
+from ..effects import DefinesSymbols
 from ..base import Op, expect, param, show_type
 from .op import nn_op
 from .sequences import EmptySequenceType, SequenceType
@@ -38,7 +39,7 @@ class ControlOp(Op):
 
     defines: tuple[Expr, ...] = param(())
     outputs = var_result_def()
-    traits = traits_def(MemoryWriteEffect())  # later ops name its symbols, which stock passes cannot see
+    traits = traits_def(DefinesSymbols(), MemoryWriteEffect())  # it may stop the run, or take over buffers
 
     def defined_symbols(self) -> Sequence[str]:
         return [str(symbol) for symbol in self.defines]

@@ -13,6 +13,7 @@ from ...support import dtypes, sizes
 from ...support.dtypes import BOOL, I32, I64
 from ...support.sizes import Expr, Size
 from ..attributes import TensorType
+from ..effects import DefinesSymbols
 from ..base import Op, expect, param
 from .constants import ConstantOp
 from .control import YieldOp, yielded
@@ -51,7 +52,7 @@ class NmsOp(NNOp):
     count: Expr = param()
     center: bool = param(False)
     result = result_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())  # later ops name its symbol, which stock passes cannot see
+    traits = traits_def(DefinesSymbols())
 
     def defined_symbols(self) -> Sequence[str]:
         return [str(self.count)]

@@ -24,6 +24,7 @@ from ...support import sizes
 from ...support.dtypes import I64, DType
 from ...support.sizes import Expr, Size
 from ..attributes import ShapedType, TensorType
+from ..effects import DefinesSymbols
 from ..base import SHORT_TYPES, expect, param
 from .op import Fault, NNOp, Requirement, check_axis, nn_op, replaced
 
@@ -128,7 +129,7 @@ class SequenceReadOp(SequenceOp):
 
     defines: tuple[Expr, ...] = param(())
     result = result_def(TensorType)
-    traits = traits_def(MemoryWriteEffect())  # later ops name its symbols, which stock passes cannot see
+    traits = traits_def(DefinesSymbols())
 
     def defined_symbols(self) -> Sequence[str]:
         return [str(symbol) for symbol in self.defines]

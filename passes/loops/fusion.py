@@ -107,7 +107,7 @@ def _is_repeated(read: ReadOp) -> bool:
     trips, count = sizes.product(extent for _, extent in axes), nn.type_of(read.tensor).count
     if isinstance(trips, int) and isinstance(count, int):
         return trips > count
-    reducing = any(isinstance(op, loop.ReduceOp) for op in loop.enclosing(read))
+    reducing = any(isinstance(op, loop.ReductionOp) for op in loop.enclosing(read))
     sliding = reducing and any(sum(indices.mentions(item, v) for v, _ in axes) > 1 for item in read.index)
     return trips != count and (sliding or any(str(variable) not in used for variable, _ in axes))
 
@@ -134,7 +134,7 @@ def _stays_regular(view: MapOp, write: WriteOp, reader: _Reader, read: ReadOp) -
         return True
     ranges, outer = reader.ranges, reader.kernel.axes
     offset = ranges.simplify(sizes.substitute(source.offset, _bindings(write, read, ranges)))
-    inner = [op.axes for op in loop.enclosing(read) if isinstance(op, loop.ReduceOp)]
+    inner = [op.axes for op in loop.enclosing(read) if isinstance(op, loop.ReductionOp)]
     linear = Reindexing(inner, [offset], ranges)
     linear.split()
     if any(indices.stride(linear.expressions[0], variable) is None for axes in linear.nests for variable, _ in axes):

@@ -20,24 +20,20 @@ from .lowering import Site
 
 @dataclass(frozen=True)
 class Factors:
-    """The operands of a product. `x` stands for `x - zero`, and `weights` for `weights + lift`."""
+    """The operands of a product. `x` stands for `x - zero`, and `weights` for `weights + offset`."""
 
     x: SSAValue
     weights: SSAValue
     zero: int = 0
     group: int = 1  # how many terms one dot product takes, so that the sum's length should be a multiple
     row_zero: SSAValue | None = None  # is subtracted as well
-    lift: int = 0
-
-    def weight(self, body: Body, index: Sequence[Size], dtype: DType) -> Scalar:
-        stored = body.read(self.weights, index).cast(dtype)
-        return stored + self.lift if self.lift else stored
+    offset: int = 0
 
     def extended(self, site: Site, axis: int, count: int) -> Factors:
         """With that many weights of zero at the end of an axis."""
         array = self._array()
         widths = [(0, count * (at == axis % array.ndim)) for at in range(array.ndim)]
-        return replace(self, weights=site.constant(np.pad(array, widths, constant_values=-self.lift)))
+        return replace(self, weights=site.constant(np.pad(array, widths, constant_values=-self.offset)))
 
     def correction(self, axes: tuple[int, ...]) -> np.ndarray | None:
         """What the zero point adds to each sum over these axes of the weights."""
@@ -45,7 +41,7 @@ class Factors:
 
     def sums(self, axes: tuple[int, ...]) -> np.ndarray:
         array = self._array()
-        return (array.sum(axes, np.int64) + self.lift * math.prod(array.shape[axis] for axis in axes)).astype(I32)
+        return (array.sum(axes, np.int64) + self.offset * math.prod(array.shape[axis] for axis in axes)).astype(I32)
 
     def _array(self) -> np.ndarray:
         array = nn.constant_array(self.weights)
@@ -71,7 +67,7 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
     least, greatest = int(array.min(initial=0)), int(array.max(initial=0))
     if known is None or byte is None or greatest - least > 255:
         return pairs
-    lift = 0 if least >= -128 and greatest <= 127 else least + 128
+    offset = 0 if least >= -128 and greatest <= 127 else least + 128
     low, high = dtypes.extremes(byte)
     shift = next(
         (s for s in (0, 128, -128) if low <= min(known[0], zero) + s and max(known[1], zero) + s <= high), None
@@ -83,8 +79,8 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
     if nn.type_of(source).dtype != byte or shift:
         narrowed = lambda body, i: (body.read(source, i).cast(U8) ^ abs(shift)).bitcast(byte)
         source = site.tabulate(nn.type_of(source).with_dtype(byte), narrowed)
-    stored = site.constant((array - lift).astype(I8))
-    return Factors(site.view(source, nn.shape_of(x)), stored, zero + shift, 4, row_zero, lift)
+    stored = site.constant((array - offset).astype(I8))
+    return Factors(site.view(source, nn.shape_of(x)), stored, zero + shift, 4, row_zero, offset)
 
 
 def _scalar(value: SSAValue) -> int | None:

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import loop, simd
-from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp
+from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp, drop_unused_values, expressions_of
 from ...support import sizes
 from ...support.sizes import Expr, Size
 from ..rewriting import remove_dead_ops
@@ -37,37 +37,13 @@ def replace_map(old: MapOp, new: MapOp) -> None:
     Rewriter.replace_op(old, new)
 
 
-def drop_unused_values(block: Block) -> None:
-    for op in reversed(list(block.ops)):
-        for region in op.regions:
-            drop_unused_values(region.block)
-        if op.results and not op.regions and op.results[0].first_use is None:
-            block.erase_op(op)
-
-
-def expressions_of(op: Operation) -> Sequence[Size]:
-    """What the op computes from the variables around it."""
-    match op:
-        case loop.AccessOp():
-            return [op.offset]
-        case simd.IndexOp():
-            return [op.value]
-        case loop.WhenOp():
-            return [op.low, op.high]
-        case loop.NestOp():
-            return [*(extent for _, extent in op.axes), getattr(op, "start", 0)]
-        case loop.NamingOp():
-            return [op.extent, op.value] if isinstance(op, loop.DefineOp) else [op.extent]
-    return ()
-
-
 def _normalized(kernel: MapOp) -> MapOp:
     ranges = loop.ranges_in(kernel)
-    nests = [op for op in kernel.walk() if isinstance(op, MapOp | loop.ReduceOp | loop.EachOp)]
+    nests = [op for op in kernel.walk() if isinstance(op, MapOp | loop.UnorderedOp)]
     expressions = list(dict.fromkeys(size for op in kernel.walk() for size in expressions_of(op)))
     plan = Reindexing([nest.axes for nest in nests], [*map(ranges.simplify, expressions)], ranges)
     # The innermost axis of a reduction's result will fill the vectors, so it is not cut into short pieces.
-    whole = kernel.axes[-1][0] if kernel.axes and any(isinstance(op, loop.ReduceOp) for op in nests) else None
+    whole = kernel.axes[-1][0] if kernel.axes and any(isinstance(op, loop.ReductionOp) for op in nests) else None
     # Where each point has memory of its own to work in, a division more or less is nothing.
     if not any(isinstance(op, loop.LocalOp) for op in kernel.body.ops):
         plan.split(lambda variable, inner: variable != whole or sizes.split_multiples(inner, 16)[1] == 0)

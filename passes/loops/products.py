@@ -58,10 +58,8 @@ def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
     def element(body: Body, index: list[Size]) -> Scalar:
         *batch, m, n = index
         left, right = (broadcast_index(batch, nn.shape_of(x)[:-2]) for x in (a, b))
-        term = lambda k: (
-            body.read(a, [*left, m, k]).cast(kind.dtype) * operands.weight(body, [*right, k, n], kind.dtype)
-        )
-        total = body.reduce("add", [nn.shape_of(b)[-2]], term)
+        pair = lambda k: (body.read(a, [*left, m, k]), body.read(b, [*right, k, n]))
+        total = body.contract(kind.dtype, [nn.shape_of(b)[-2]], pair, operands.offset)
         total = total if corrections is None else total + body.read(corrections, [*right, n])
         if operands.row_zero is None or column_sums is None:
             return total
@@ -125,11 +123,11 @@ def conv(op: nn.ConvOp, site: Site) -> SSAValue:
         batch, *point, group, member = body.point
         output = group * (outputs // op.groups) + member
 
-        def term(*k: Size) -> Scalar:
+        def pair(*k: Size) -> tuple[Scalar, Scalar]:
             seen = windows.read(body, batch, point, k[:-1], group * inputs + k[-1])
-            return seen.cast(kind.dtype) * operands.weight(body, [*k, output], kind.dtype)
+            return seen, body.read(operands.weights, [*k, output])
 
-        total = body.reduce("add", [*window, inputs], term)
+        total = body.contract(kind.dtype, [*window, inputs], pair, operands.offset)
         total = total if corrections is None else total + body.read(corrections, [output])
         body.write(body.outputs[0], [batch, *point, output], total)
     return site.results[0]

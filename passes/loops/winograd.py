@@ -91,8 +91,8 @@ def convolve(op: nn.ConvOp, site: Site) -> SSAValue:
 
     with site.map([batches, count, n * n, outputs], TensorType.of(dtype, [batches, count, n * n, outputs])) as body:
         batch, tile, point, output = body.point
-        term = lambda k: body.read(tiles, [batch, tile, point, k]) * body.read(filters, [point, k, output])
-        body.write(body.outputs[0], [batch, tile, point, output], body.reduce("add", [inputs], term))
+        pair = lambda k: (body.read(tiles, [batch, tile, point, k]), body.read(filters, [point, k, output]))
+        body.write(body.outputs[0], [batch, tile, point, output], body.contract(dtype, [inputs], pair))
     products = site.results[0]
 
     with site.map([batches, count, outputs], kind) as body:

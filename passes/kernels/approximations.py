@@ -156,19 +156,19 @@ def _with_sign(size: Scalar, x: Scalar) -> Scalar:
     return (size.bitcast(U32) | (x.bitcast(U32) & 0x80000000)).bitcast(F32)
 
 
-_FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
+FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
     f.__name__: f for f in (exp, expm1, sigmoid, tanh, erf, log, log1p, sin, cos)
 }
 _FAR = {"tanh": _far_tanh, "erf": _far_erf}  # near zero, they have only the absolute precision that 1 has
 
 
-def approximated(op: simd.ComputeOp, x: Scalar) -> Scalar | None:
-    """The op's float32 function of `x`, in a shorter form where its neighbours allow, as in softmax and GELU."""
+def approximation_of(op: simd.ComputeOp) -> Callable[[Scalar], Scalar]:
+    """The op's float32 function, in a shorter form where its neighbours allow, as in softmax and GELU."""
     if op.FUNCTION == "exp" and _is_with_constant(op.operands[0].owner, "min", 0):
-        return _exp_up_to_one(x)
-    if op.FUNCTION in _FAR and _is_with_constant(op.result.get_user_of_unique_use(), "add", 1):
-        return _with_sign(_FAR[op.FUNCTION](x.apply("abs")), x)
-    return _FUNCTIONS[op.FUNCTION](x) if op.FUNCTION in _FUNCTIONS else None
+        return _exp_up_to_one
+    if (far := _FAR.get(op.FUNCTION)) and _is_with_constant(op.result.get_user_of_unique_use(), "add", 1):
+        return lambda x: _with_sign(far(x.apply("abs")), x)
+    return FUNCTIONS[op.FUNCTION]
 
 
 def _is_with_constant(op: object, function: str, value: float) -> bool:

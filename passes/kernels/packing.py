@@ -14,10 +14,6 @@ from ...dialects.loop import MapOp
 from ...support import indices, sizes
 from ...support.sizes import Expr, Size
 from ...support.targets import Cpu
-from .plan import plan_for
-from .survey import Survey, estimate
-
-_SMALLEST_SHARED = 1 << 14  # bytes; a second copy of less costs nothing to speak of
 
 
 def packed(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]) -> np.ndarray:
@@ -40,29 +36,19 @@ def packed(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]) ->
     return result
 
 
+def is_worth_packing(array: np.ndarray, count: int) -> bool:
+    """Whether `count` packed elements repeat or pad the array little enough."""
+    return array.size > 0 and 0 < count <= 4 * array.size + 4096
+
+
+def redirect(read: loop.ReadOp, tensor: SSAValue, offset: Size) -> None:
+    read.operands[0], read.index, read.shape = tensor, (offset,), None
+
+
 def add_constant(kernel: Operation, array: np.ndarray) -> OpResult:
     Rewriter.insert_op(constant := nn.ConstantOp(array), InsertPoint.before(kernel))
     constant.location = kernel.location
     return constant.result
-
-
-def shared_panels(module: ModuleOp, cpu: Cpu) -> dict[MapOp, int]:
-    """The lanes for products that have the same weights, which are then packed alike. The busiest one decides."""
-    users: dict[object, dict[MapOp, None]] = {}
-    for op in module.walk():
-        if isinstance(op, loop.ReadOp) and isinstance(weights := op.tensor.owner, nn.ConstantOp):
-            kernel = loop.map_of(op)
-            if kernel and isinstance(op.parent_op(), loop.ReduceOp) and weights.array.nbytes >= _SMALLEST_SHARED:
-                users.setdefault(weights.data.data, {})[kernel] = None
-    lanes: dict[MapOp, int] = {}
-    for kernels in (kernels for kernels in users.values() if len(kernels) > 1):
-        busiest = max(map(Survey, kernels), key=lambda survey: estimate(survey.operations) * _repeats(survey.kernel))
-        lanes |= dict.fromkeys(kernels, plan_for(busiest, cpu).lanes)
-    return lanes
-
-
-def _repeats(kernel: MapOp) -> int:
-    return estimate(band.trips) if isinstance(band := kernel.parent_op(), MapOp) else 1
 
 
 def release_unused(tensors: Iterable[SSAValue]) -> None:

@@ -30,7 +30,15 @@ class _Life:
 
 @dataclass(frozen=True)
 class PlanArena(ModulePass):
-    """Gives an offset to each buffer of fixed size that its own block frees."""
+    """Gives an offset to each buffer of fixed size that its own block frees.
+
+        %y = host.alloc : tensor<4xf32>
+        host.free %y
+
+    becomes
+
+        %y = host.alloc <offset=64> : tensor<4xf32>
+    """
 
     name = "plan-arena"
 

@@ -50,19 +50,6 @@ def batch_symbols(main: FuncOp) -> list[str]:
     return [*_input_batches(main), *(str(group[0]) for op in main.body.ops if (group := _group_of(op)))]
 
 
-def per_trip(kernel: MapOp, amount: Size) -> Size:
-    """An amount of the map's work, as its mean over the groups. That is known from the inputs' sizes."""
-    around = kernel.parent_op()
-    if not isinstance(around, nn.LoopOp) or around.trips is None or not (group := _group_of(around)):
-        return amount
-    base, whole = (sizes.substitute(amount, dict.fromkeys(map(str, group), items)) for items in (0, group[1]))
-    return base + (whole - base) // sizes.maximum(around.trips, 1)
-
-
-def _group_of(op: Operation) -> tuple[Expr, Expr] | None:
-    return group.data if isinstance(group := op.attributes.get(_GROUP_KEY), Param) else None
-
-
 def _input_batches(main: FuncOp) -> list[str]:
     return sorted(sizes.symbols_of([nn.shape_of(x)[:1] for x in main.args if len(nn.shape_of(x)) > 1]))
 

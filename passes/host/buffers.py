@@ -18,7 +18,16 @@ from ...support import sizes
 
 @dataclass(frozen=True)
 class AssignBuffers(ModulePass):
-    """Afterwards maps have no results: they write into buffers from `host.alloc` and `host.output`."""
+    """Afterwards maps have no results: they write into buffers from `host.alloc` and `host.output`.
+
+        %y = loop.map (i0 < 4) : tensor<4xf32> { ^bb0(%out: !nn.tensor<4xf32>): … loop.write %out[i0], %v }
+
+    becomes
+
+        %y = host.alloc : tensor<4xf32>
+        loop.map (i0 < 4) { … loop.write %y[i0], %v }
+        host.free %y
+    """
 
     name = "assign-buffers"
 

@@ -12,7 +12,7 @@ from xdsl.ir import OpResult, SSAValue
 from ...dialects import loop, nn, program
 from ...support import dtypes, sizes
 from ...support.sizes import Size
-from .packing import release_unused
+from .packing import redirect, release_unused
 
 _SMALLEST = 1 << 16  # bytes; a smaller table is not worth lookups that stride through panels
 
@@ -39,28 +39,19 @@ def matrix_at(array: np.ndarray, offset: Size, term: Size, terms: int, column: S
     return array.reshape(columns, terms).T if offset == column * terms + term else None
 
 
-class Tables:
+class TiedTables:
     """The large constants that maps look up in."""
 
     def __init__(self, module: ModuleOp) -> None:
         self.start = program.main_function(module).body.block
         self.lookups: dict[SSAValue, list[loop.ReadOp]] = {}
-        self.readers: set[loop.MapOp] = set()
-        for kernel in loop.maps_of(module):
-            names = loop.looked_up_in(kernel)
-            for op in kernel.walk() if names else ():
+        for kernel in {loop.map_of(op): None for op in module.walk() if isinstance(op, loop.LetOp)}:
+            names = loop.looked_up_in(kernel) if kernel else set()
+            for op in kernel.walk() if kernel else ():
                 if isinstance(op, loop.ReadOp) and names & sizes.symbols_of(op.index) and _is_large(op.tensor):
                     self.lookups.setdefault(op.tensor, []).append(op)
-                    self.readers.add(kernel)
-        self.order = sorted(loop.maps_of(module), key=self.readers.__contains__)  # in which to schedule the maps
 
-    def note_scheduled(self, kernel: loop.MapOp, packings: Iterable[Panels]) -> None:
-        if kernel in self.readers:  # its reads can no longer be moved
-            self.lookups.clear()
-        for panels in packings:
-            self._offer(panels)
-
-    def _offer(self, panels: Panels) -> None:
+    def offer(self, panels: Panels) -> None:
         """Moves the lookups in a table to the panels, if those hold it or its transpose."""
         terms, columns = panels.matrix.shape
         for table, reads in list(self.lookups.items()):
@@ -75,7 +66,7 @@ class Tables:
                 place = (
                     ranges.divmod(read.offset, terms)[::-1] if is_transposed else ranges.divmod(read.offset, columns)
                 )
-                read.operands[0], read.index, read.shape = panels.packed, (panels.offset(*place),), None
+                redirect(read, panels.packed, panels.offset(*place))
             del self.lookups[table]
             constant = panels.packed.op
             constant.detach()

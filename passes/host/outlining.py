@@ -11,20 +11,27 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import host, loop, nn, program
+from ...dialects import host, loop, nn, program, simd
 from ...dialects.attributes import Param
 from ...dialects.base import Op, mentioned_symbols
 from ...support import sizes
 from ..loops.legality import HOST_OPS, allow_only
-from .batches import per_trip
-
-OPERATIONS_KEY = "operations"  # on a scheduled map: how much arithmetic it did before it was scheduled
-TRAFFIC_KEY = "traffic"  # and how many bytes it touched
+from ..kernels.scheduled import OPERATIONS_KEY, TRAFFIC_KEY
+from ..kernels.structure import structural_key
+from .batch_groups import per_trip
 
 
 @dataclass(frozen=True)
 class OutlineKernels(ModulePass):
-    """Maps that differ only in their buffers share one kernel."""
+    """Moves the body of each map out into a kernel. Maps that differ only in their buffers share one.
+
+        loop.map (w0 < 2) { … simd.load %x[…] … simd.store %y[…] … }
+
+    becomes
+
+        host.kernel (w0 < 2) <symbol="kernel_0"> { ^bb0(%in: !host.buffer<f32>, %out: !host.buffer<f32>): … }
+        host.launch %x, %y <kernel="kernel_0">
+    """
 
     name = "outline-kernels"
 
@@ -34,8 +41,8 @@ class OutlineKernels(ModulePass):
             if kernel.body.block.first_op is None:
                 Rewriter.erase_op(kernel)
                 continue
-            buffers = loop.captured(kernel)
-            key = _structure(kernel, buffers)
+            _flatten_indices(kernel)
+            key, buffers = structural_key(kernel, simd.dtype_of)
             if key not in names:
                 names[key] = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{len(names)}"
                 op.body.block.insert_op_before(_outlined(kernel, buffers, names[key]), main)
@@ -45,26 +52,19 @@ class OutlineKernels(ModulePass):
             Rewriter.replace_op(kernel, launch)
 
 
+def _flatten_indices(kernel: loop.MapOp) -> None:
+    """A buffer has no shape."""
+    for op in kernel.walk():
+        if isinstance(op, loop.AccessOp) and len(op.index) != 1:
+            op.index, op.shape = (op.offset,), None
+
+
 def _work(kernel: loop.MapOp, buffers: list[SSAValue]) -> dict[str, sizes.Size]:
     """A launch with no traffic stated touches all of its buffers."""
     touched = sizes.total(nn.type_of(buffer).count * nn.type_of(buffer).dtype.itemsize for buffer in buffers)
     work = {OPERATIONS_KEY: 0, TRAFFIC_KEY: 0 if per_trip(kernel, touched) == touched else touched}
     work |= {key: counted.data for key in work if isinstance(counted := kernel.attributes.get(key), Param)}
     return {key: per_trip(kernel, amount) for key, amount in work.items()}
-
-
-def _structure(kernel: loop.MapOp, buffers: list[SSAValue]) -> tuple:
-    numbers = {buffer: number for number, buffer in enumerate(buffers)}
-    parts: list[object] = [kernel.axes, *(nn.type_of(buffer).dtype for buffer in buffers)]
-    for op in kernel.body.walk():
-        values = (*op.results, *(argument for region in op.regions for argument in region.block.args))
-        parameters = (
-            tuple(repr(p) if isinstance(p, float) else p for p in op.parameters.values()) if isinstance(op, Op) else op
-        )
-        inside = tuple(len(region.ops) for region in op.regions)
-        parts.append((op.name, *(numbers[v] for v in op.operands), *(v.type for v in values), parameters, inside))
-        numbers.update(zip(values, range(len(numbers), len(numbers) + len(values))))
-    return tuple(parts)
 
 
 def _free_symbols(kernel: Operation) -> list[str]:

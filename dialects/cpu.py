@@ -1,0 +1,122 @@
+"""Schedules for a CPU. `choose-schedules` writes one on each map that has none, and later passes obey it.
+
+    %y = loop.map (i0 < 96, i1 < 64) attributes {schedule = #cpu.tiles<lane_axis=i1, lanes=16, row_axes=[i0], rows=6>} …
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Dialect
+from xdsl.irdl import irdl_attr_definition
+
+from ..support import sizes
+from ..support.sizes import Expr, Size
+from .base import expect
+from .loop import MOST_ELEMENTS, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, is_band
+
+LAST_ROWS = ("shift", "repeat", "repeat_most")
+
+
+@dataclass(frozen=True)
+class Tiles(LoopSchedule):
+    """Cuts a map into register tiles of `rows` × `lanes` points, and shares those out among threads.
+
+    The loops over tiles are, from the outside in: the other axes, the rows and the lanes. With `row_block`, the lanes
+    come outside that many rows. With no `lane_axis`, the rows come first.
+
+    | Field | Meaning |
+    | --- | --- |
+    | `lane_axis`, `lanes` | The axis that fills the vectors, and how many of its points a tile has |
+    | `row_axes`, `rows` | The axes that are unrolled, taken as one, and how many of their points a tile has |
+    | `mask_lanes` | The last tile of a fixed axis masks its spare lanes. Else it moves back and repeats some work |
+    | `last_rows` | For what is left of an open number of rows. `"shift"` moves a tile back, and `"repeat"` fills it with its last row. `"shift"` and `"repeat_most"` take a very few rows one by one |
+    | `row_block` | A panel of weights is used for this many rows before the next one is |
+    | `loop_lanes` | Pairs such as `[k0, 16]`: where `lanes` is 1, the trips of an innermost loop that fill a vector |
+    | `unroll` | Pairs such as `[k0, 4]`: the trips of a loop in the body that are emitted in a row |
+    | `pack` | Stores the constants that a reduction reads in the order in which it reads them |
+    | `dot` | Sums integers with the CPU's dot product, if it has one and the terms lie side by side |
+    | `prefetch` | With `pack` and `row_block`, the tiles that use a panel of weights fetch the next |
+    | `prefetch_band` | In a band, this stage fetches what the first stage of the next band will read |
+    | `roll_epilogue` | What follows the reduction is a loop over the rows, which compiles faster |
+    | `tasks`, `parallel` | The `parallel` outermost loops over tiles are taken as one and cut into `tasks` runs |
+    """
+
+    lane_axis: Expr | None = None
+    lanes: int = 1
+    row_axes: tuple[Expr, ...] = ()
+    rows: int = 1
+    mask_lanes: bool = False
+    last_rows: str = "shift"
+    row_block: int | None = None
+    pack: bool = False
+    dot: bool = False
+    prefetch: bool = False
+    prefetch_band: bool = False
+    roll_epilogue: bool = False
+    tasks: Size = 1
+    parallel: int = 1
+
+    def check(self, kernel: MapOp) -> None:
+        self.expect_counts("lanes", "rows", "parallel", *["row_block"] * (self.row_block is not None))
+        self.expect_flags("mask_lanes", "pack", "dot", "prefetch", "prefetch_band", "roll_epilogue")
+        expect(self.last_rows in LAST_ROWS, f"last_rows must be one of {LAST_ROWS}")
+        expect(isinstance(self.row_axes, tuple), "row_axes is a list")
+        expect(not is_band(kernel), "a map that holds other maps takes #cpu.tasks")
+        analysis, lane_axes = MapAnalysis(kernel), [] if self.lane_axis is None else [self.lane_axis]
+        analysis.expect_loops(self)
+        for variable in (axes := [*lane_axes, *self.row_axes]):
+            analysis.expect_axis(variable)
+            expect(axes.count(variable) == 1, f"it names {variable} twice")
+        expect(lane_axes or (self.lanes == 1 and self.row_block is None), "lanes and row_block need a lane_axis")
+        expect(self.row_axes or self.rows == 1, "rows need row_axes")
+        for variable in [*lane_axes * (self.lanes > 1), *self.row_axes * (self.rows > 1)]:
+            analysis.expect_uniform(variable)
+        expect(self.lanes == 1 or not self.loop_lanes, "the vectors are filled by lanes or by loop_lanes, not by both")
+        widest = max([self.lanes, *(lanes for _, lanes in self.loop_lanes)])
+        expect(self.rows * widest <= MOST_ELEMENTS, f"a tile has at most {MOST_ELEMENTS} elements")
+        if not analysis.is_repeatable:
+            why = "the map reads what it writes, so no point may run twice"
+            expect(self.rows == 1, f"{why}, as in the last tile of rows")
+            expect(self.lanes == 1 or self.mask_lanes, f"{why}: set mask_lanes=True")
+        expect(self.rows == 1 or not analysis.has_locals, "the rows of a tile cannot have a loop.local each")
+        can_roll = analysis.reduction is not None and analysis.is_repeatable and not analysis.has_locals
+        expect(can_roll or not self.roll_epilogue, "roll_epilogue needs a map whose only loop is a reduction")
+        _check_tasks(self.tasks, kernel)
+
+
+@dataclass(frozen=True)
+class Tasks(Schedule):
+    """Takes the `parallel` outermost axes of a map as one, and cuts them into `tasks` runs for threads.
+
+    A map over bands has this schedule, and so has any map once `tile` has made its axes the loops over tiles.
+    """
+
+    tasks: Size = 1
+    parallel: int = 1
+
+    def check(self, kernel: MapOp) -> None:
+        self.expect_counts("parallel")
+        _check_tasks(self.tasks, kernel)
+
+
+def _check_tasks(tasks: Size, kernel: MapOp) -> None:
+    expect(isinstance(tasks, Expr) or (type(tasks) is int and tasks > 0), "tasks must be a positive integer or a size")
+    expect(tasks == 1 or not isinstance(kernel.parent_op(), MapOp), "a stage of a band runs on one thread")
+    variables = sizes.symbols_of(tasks) & sizes.symbols_of([axis for axis, _ in kernel.axes])
+    expect(not variables, f"tasks cannot depend on the axis {min(variables, default='')}")
+
+
+@irdl_attr_definition
+class TilesAttr(ScheduleAttr[Tiles]):
+    name = "cpu.tiles"
+    SCHEDULE = Tiles
+
+
+@irdl_attr_definition
+class TasksAttr(ScheduleAttr[Tasks]):
+    name = "cpu.tasks"
+    SCHEDULE = Tasks
+
+
+DIALECT = Dialect("cpu", [], [TilesAttr, TasksAttr])

@@ -1,0 +1,95 @@
+"""Shares the tiles of each map out among tasks, which threads run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region
+from xdsl.passes import ModulePass
+
+from ...dialects import cpu, loop
+from ...dialects.loop import SCHEDULE_KEY, Body, MapOp
+from ...support import sizes
+from ...support.indices import Axes
+from ...support.sizes import Shape, Size
+from ..kernels.scheduled import is_lowered, required_schedule
+
+
+@dataclass(frozen=True)
+class SplitTasks(ModulePass):
+    """Leaves each map one axis, for its tasks. A task loops over its run of tiles, and over the stages of a band.
+
+        loop.map (t0 < 8, t1 < 3) attributes {schedule = #cpu.tasks<tasks=2>} { … }
+
+    becomes
+
+        loop.map (w0 < 2) {
+          loop.for (u0 < w0 * 4 + 4) <start=w0 * 4> {
+            loop.define <symbol=t0, extent=8, value=u0>
+            loop.for (t1 < 3) { … }
+          }
+        }
+    """
+
+    name = "split-tasks"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
+            stages = [inner for inner in kernel.body.block.ops if isinstance(inner, MapOp)]
+            schedule, *_ = [required_schedule(own, (cpu.Tasks,), self.name, "tile") for own in (kernel, *stages)]
+            for stage in stages:
+                loop.move_ops(_in_loops(stage.axes, stage.body.block), kernel.body.block, before=stage)
+                kernel.body.block.erase_op(stage)
+            del kernel.attributes[SCHEDULE_KEY]
+            _split(kernel, schedule, is_band=bool(stages))
+
+
+def _in_loops(axes: Axes, block: Block) -> Block:
+    """Takes the block's ops, and gives a block with a `loop.for` around them for each axis."""
+    loop.move_ops(block, inner := Block())
+    for axis in reversed(axes):
+        inner.add_op(loop.YieldOp.make())
+        inner = Block([loop.ForOp.make(regions=[Region(inner)], axes=(axis,))])
+    return inner
+
+
+def _split(kernel: MapOp, schedule: cpu.Tasks, is_band: bool) -> None:
+    if kernel.body.block.first_op is None:
+        kernel.axes = ()
+        return
+    count = 0 if schedule.tasks == 1 else schedule.parallel
+    shared, rest = kernel.axes[:count], kernel.axes[count:]
+    body, extents = Body(Block(), ranges=loop.ranges_in(kernel)), tuple(extent for _, extent in shared)
+    units, tasks, work = sizes.product(extents), sizes.maximum(schedule.tasks, 1), _in_loops(rest, kernel.body.block)
+    tasks = sizes.minimum(tasks, sizes.maximum(units, 1)) if isinstance(units, int) or is_band else tasks
+    (task,), kernel.axes = body.axes("w", [tasks])
+
+    def define(axes: Axes, values: Sequence[Size]) -> None:
+        for (variable, extent), value in zip(axes, values, strict=True):
+            body.add(loop.DefineOp.make(symbol=variable, extent=extent, value=value))
+
+    def unit(axes: Axes, values: Sequence[Size]) -> None:
+        define(axes, values)
+        loop.move_ops(work, body.block)
+
+    digits: Callable[[Size, Shape], list[Size]] = body.ranges.unflatten
+    if units == tasks:
+        unit(shared, digits(task, extents))
+    else:
+        divisor = body.define("n", tasks, tasks + 1)
+        start, end = task * units // divisor, (task + 1) * units // divisor
+        if is_band or rest or sizes.is_static(extents[1:]):
+            body.loop(end, lambda number: unit(shared, digits(number, extents)), prefix="u", start=start)
+        else:  # to divide by open sizes can take longer than a tile does, so it is done once for each line of tiles
+            start, end, length = body.define("n", start, units + 1), body.define("n", end, units + 1), extents[-1]
+
+            def line(number: Size) -> None:
+                define(shared[:-1], digits(number, extents[:-1]))
+                first, last = sizes.maximum(start - number * length, 0), sizes.minimum(end - number * length, length)
+                body.loop(last, lambda at: unit(shared[-1:], [at]), prefix="u", start=first)
+
+            body.loop(sizes.ceildiv(end, sizes.maximum(length, 1)), line, prefix="u", start=start // sizes.maximum(length, 1))
+    loop.move_ops(body.block, kernel.body.block)

@@ -1,0 +1,99 @@
+"""Turns the scalar body of each register tile into ops on whole tiles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from ...dialects import cpu, host, loop
+from ...dialects.loop import Body
+from ...dialects.simd import LANE, ROW
+from ...support import sizes
+from ...support.indices import Ranges
+from ...support.sizes import Size
+from ..kernels.scheduled import is_lowered, required_schedule
+from ..kernels.vectorizer import Vectorizer
+
+_ALIGNMENT = 64  # bytes, for each row of sums that waits in memory for a rolled epilogue
+
+
+@dataclass(frozen=True)
+class Vectorize(ModulePass):
+    """Replaces each `loop.tile` with `simd` ops on whole tiles, and the loops inside it with `loop.for`.
+
+        loop.tile <lanes=16> {
+          loop.define <symbol=i0, extent=64, value=t0 * 16 + lane>
+          %v = loop.read %x[i0] : f32
+          loop.write %y[i0], %v
+        }
+
+    becomes
+
+        %v = simd.load %x[t0 * 16 + lane] : <1x16xf32>
+        simd.store %y[t0 * 16 + lane], %v <tile=[1, 16]>
+    """
+
+    name = "vectorize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in [*loop.maps_of(op), *(inner for inner in op.ops if isinstance(inner, host.KernelOp))]:
+            if isinstance(kernel, loop.MapOp) and not is_lowered(kernel):
+                required_schedule(kernel, (cpu.Tasks,), self.name, "tile")
+            ranges, tiles = Ranges(kernel.axes), list[loop.TileOp]()
+            _find_tiles(kernel.body.block, ranges, tiles)
+            written = {inner.tensor for inner in kernel.walk() if isinstance(inner, loop.WriteOp)} if tiles else set()
+            for tile in tiles:
+                _vectorize(tile, ranges, written)
+            if tiles:
+                loop.drop_unused_values(kernel.body.block)
+
+
+def _find_tiles(block: Block, ranges: Ranges, tiles: list[loop.TileOp]) -> None:
+    """Also adds the variables outside the tiles to `ranges`."""
+    for op in block.ops:
+        if isinstance(op, loop.TileOp):
+            tiles.append(op)
+            continue
+        for axis in loop.variables_of(op):
+            ranges.add(*axis)
+        for region in op.regions:
+            _find_tiles(region.block, ranges, tiles)
+
+
+def _vectorize(tile: loop.TileOp, ranges: Ranges, written: set[SSAValue]) -> None:
+    assert tile.parent is not None
+    body, ops = Body(tile.parent, tile, ranges), list(tile.body.block.ops)
+    body.written |= written
+    whole = Vectorizer(body, {}, {}, (tile.rows, tile.lanes), tile.count)
+    reductions = [at for at, op in enumerate(ops) if isinstance(op, loop.ReductionOp)]
+    cut = reductions[-1] + 1 if tile.roll_epilogue and reductions else len(ops)
+    for op in ops[:cut]:
+        whole.copy(op)
+    if ops[cut:]:
+        _roll_epilogue(whole, ops[:cut], ops[cut:])
+    tile.parent.erase_op(tile)
+
+
+def _roll_epilogue(whole: Vectorizer, before: list[Operation], after: list[Operation]) -> None:
+    """The sums go to memory, and a loop finishes them row by row."""
+    body, (rows, lanes), result = whole.body, whole.tile, before[-1].results[0]
+    total = whole.values[result]
+    pitch = sizes.ceildiv(lanes, per_line := _ALIGNMENT // total.dtype.itemsize) * per_line
+    spilled = body.local(total.dtype, (rows * pitch,))
+    whole.store(spilled, ROW * pitch + LANE, total)
+
+    def finish(row: Size) -> None:
+        epilogue = Vectorizer(body, {"row": row}, whole.tensors, (1, lanes), whole.count)
+        for op in before:  # whatever of this the epilogue does not need is dropped afterwards
+            is_known = all(value in epilogue.values for value in op.operands[isinstance(op, loop.ReadOp) :])
+            if is_known and not op.regions and not isinstance(op, loop.WriteOp):
+                epilogue.copy(op)
+        epilogue.values[result] = epilogue.load(spilled, row * pitch + LANE)
+        for op in after:
+            epilogue.copy(op)
+
+    body.loop(rows, finish, prefix="r")
