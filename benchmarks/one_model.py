@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from lowerdeck.tools.cli import make_parser
-from lowerdeck.tools.commands.bench import benchmark
-from lowerdeck.tools.opening import open_model
-from lowerdeck.tools.peers import Runner
+from lowerdeck.tools.cli.commands.bench import benchmark
+from lowerdeck.tools.comparison.peers import Runner
+from lowerdeck.tools.flags.opening import open_model
 
 
 def openvino(path: str, inputs: dict[str, Any], threads: int) -> dict[str, Runner]:

@@ -14,7 +14,7 @@ from functools import partial
 
 import lowerdeck
 import numpy as np
-from lowerdeck.tools.costs import cost_of
+from lowerdeck.tools.performance.costs import cost_of
 
 _ROUNDS = 10
 

@@ -23,6 +23,14 @@ LAYERS = [
     {"tools"},
     {"__main__"},
 ]
+# The same, within `tools`.
+TOOL_LAYERS = [
+    {"", "console", "comparison", "demo", "universe"},
+    {"data"},
+    {"flags", "performance"},
+    {"inspector"},
+    {"cli", "opt"},
+]
 FOLDERS = sorted(path.parent for path in ROOT.glob("*/__init__.py"))
 SOURCES = sorted([*ROOT.glob("*.py"), *(path for folder in FOLDERS for path in folder.rglob("*.py"))])
 PEERS = ("onnxruntime", "ai_edge_litert", "openvino", "torch", "tensorflow", "onnx.reference")
@@ -51,6 +59,18 @@ def test_imports_point_one_way():
             if other not in (None, own) and layer.get(other, layer[""]) >= layer[own]:
                 wrong.append(f"{path.relative_to(ROOT)} imports {name}")
     assert wrong == []
+
+
+def test_imports_among_the_tools_point_one_way():
+    layer = {part: position for position, parts in enumerate(TOOL_LAYERS) for part in parts}
+    edges = {
+        (path.relative_to(ROOT).parts[1].removesuffix(".py").replace("__init__", ""), name.split(".")[2])
+        for path in SOURCES
+        if part_of(path) == "tools"
+        for name in imports_of(path)
+        if name.startswith("lowerdeck.tools.")
+    }
+    assert edges and [(own, other) for own, other in edges if own != other and layer[other] >= layer[own]] == []
 
 
 @pytest.mark.parametrize(

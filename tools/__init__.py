@@ -1,1 +1,1 @@
-"""The commands `lowerdeck` and `lowerdeck-opt`."""
+"""The commands `lowerdeck` (`cli`) and `lowerdeck-opt` (`opt`), what they share, and the plug-in for `xdsl-opt`."""

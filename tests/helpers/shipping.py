@@ -19,8 +19,8 @@ import numpy as np
 from lowerdeck.driver import Compilation
 from lowerdeck.frontends.options import ImportOptions
 from lowerdeck.frontends.sources import open_source
-from lowerdeck.tools.peers import installed_peer
-from lowerdeck.tools.references import judge
+from lowerdeck.tools.comparison.peers import installed_peer
+from lowerdeck.tools.comparison.references import judge
 from PIL import Image
 
 RELOAD = """if 1:

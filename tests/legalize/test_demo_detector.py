@@ -4,7 +4,7 @@ import lowerdeck
 import numpy as np
 import pytest
 from legalizing import ENGINES, compile_on
-from lowerdeck.tools import demo_detector as demo
+from lowerdeck.tools.demo import shape_detector as demo
 
 
 @pytest.mark.parametrize("engine", ENGINES)

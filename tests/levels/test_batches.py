@@ -15,7 +15,7 @@ from lowerdeck.passes.schedule import batches
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support import sizes
 from lowerdeck.support.dtypes import F32, I64
-from lowerdeck.tools.profiling import profile
+from lowerdeck.tools.performance.profiling import profile
 from lowering import after, random_array
 
 

@@ -20,9 +20,10 @@ from lowerdeck.frontends.options import ImportOptions
 from lowerdeck.frontends.outline import Node
 from lowerdeck.frontends.sources import open_source
 from lowerdeck.testing.fuzz import Failure, Report
-from lowerdeck.tools import cli, peers, references
-from lowerdeck.tools.comparing import Difference, compare
-from lowerdeck.tools.divergence import first_divergence
+from lowerdeck.tools import cli
+from lowerdeck.tools.comparison import peers, references
+from lowerdeck.tools.comparison.differences import Difference, compare
+from lowerdeck.tools.comparison.divergence import first_divergence
 from tflite_models import Net, T, out
 
 FAULTS = """
@@ -405,5 +406,5 @@ def test_fuzz_fails_with_the_command_that_repeats_it(monkeypatch):
         on_failure(failure := Failure(seed + 2, "it went wrong"))
         return Report(3, 0, [failure])
 
-    monkeypatch.setattr("lowerdeck.tools.commands.fuzz.fuzz", finds_one)
+    monkeypatch.setattr("lowerdeck.tools.cli.commands.fuzz.fuzz", finds_one)
     assert re.match(r"it went wrong\nto repeat it: lowerdeck fuzz .* --seed 7 ", run("fuzz --seed 5", 1).out)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ...support.errors import InputError
-from ..terminal import report
+from ..console.terminal import report
 
 # A row of empty cells, Excel's hint, or a comment. A spreadsheet's error, such as #N/A or #DIV/0!, is not a comment.
 _NO_DATA = re.compile(r"[\s,;]*|sep=.|\s*#(?!N/A|[A-Z/0]+[!?]|#+\s*[,;\t]).*")

@@ -1,0 +1,3 @@
+"""The `lowerdeck` command line."""
+
+from .parser import COMMANDS, main, make_parser

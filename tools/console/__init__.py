@@ -1,0 +1,1 @@
+"""What every command shows and returns: messages, tables, progress, JSON and the exit status."""

@@ -1,0 +1,1 @@
+"""The model and the picture that `lowerdeck demo` uses."""

@@ -1,0 +1,88 @@
+"""From a command's flags to a compiled model."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from xdsl.passes import ModulePass
+
+from ...driver import Compilation, forced_strategy
+from ...extensions import installed_rewrites, load_files
+from ...frontends.importing import checked_options
+from ...frontends.options import ImportOptions
+from ...frontends.outline import outline_of
+from ...frontends.sources import Source, open_source
+from ...passes.pipeline import PHASES, phase_index
+from ...runtime import Model
+from ...support.errors import InputError
+from ...support.threads import thread_count
+from ..console.terminal import progress, report
+from ..data.feeding import split_assignment, value_for
+from ..data.files import read_data
+from ..data.fitting import fitted
+
+
+def import_options(flags: Namespace, source: Source) -> ImportOptions:
+    constants = dict(_constant(text, source) for text in flags.constant)
+    return checked_options(source.label, dict(flags.shape), constants, flags.expose or None)
+
+
+def _constant(text: str, source: Source) -> tuple[str, Any]:
+    if source.is_ir:
+        raise InputError(
+            f"{source.label} is IR, whose constants are already chosen", "give them when the model is imported"
+        )
+    outline = outline_of(source)
+    slots = {slot.name: slot for slot in (*outline.inputs, *outline.weights.values())}
+    name, path = split_assignment(text, slots)
+    if name is None or (file := read_data(path)).picture:
+        raise InputError(f"--constant takes NAME=FILE with a file of numbers, not '{text}'")
+    return name, fitted(slots[name], value_for(name, file), file)
+
+
+def compilation_of(flags: Namespace, source: Source | None = None) -> Compilation:
+    """In the pipeline, a pass follows the last phase that is named before it."""
+    registry = load_files(flags.load)
+    if not flags.passes and (unused := [name for name in registry.users if name not in installed_rewrites()]):
+        report("note", f"--load only registers passes; to run them, add -p {','.join(unused)}")
+    extra: dict[str | None, list[ModulePass]] = {}
+    phase = None
+    for step in registry.parse(",".join(flags.passes)):
+        if not isinstance(step, str):
+            extra.setdefault(phase, []).append(step)
+        elif phase is not None and phase_index(step) <= phase_index(phase):
+            raise InputError(f"the phase '{step}' cannot follow '{phase}'", f"their order is {', '.join(PHASES)}")
+        else:
+            phase = step
+    source = source or open_source(flags.model)
+    if source.format == "ldk":
+        raise InputError(f"{source.label} is already compiled", "give the model that it was compiled from")
+    if flags.conv_strategy is not None:
+        extra["optimize"] = [forced_strategy(flags.conv_strategy), *extra.get("optimize", ())]
+    compilation = Compilation(
+        source, import_options(flags, source), flags.target or "cpu", thread_count(flags.threads), extra
+    )
+    return replace(compilation, device=flags.device or "", device_profile=flags.device_profile or "")
+
+
+@contextmanager
+def reporting(compilation: Compilation) -> Iterator[Compilation]:
+    """The same compilation, with a progress line."""
+    label = compilation.source.label
+    with progress(f"importing {label}") as show:
+
+        def on_stage(stage: str, module: Any) -> None:
+            show(f"compiling {label}: {stage} is done")
+            compilation.on_stage(stage, module)
+
+        yield replace(compilation, on_stage=on_stage)
+
+
+def compiled(compilation: Compilation) -> tuple[Model, float]:
+    """The model and the seconds that it took."""
+    start = time.perf_counter()
+    with reporting(compilation) as reported:
+        return reported.model(), time.perf_counter() - start

@@ -1,0 +1,1 @@
+"""The HTML page that `lowerdeck inspect --html` writes."""

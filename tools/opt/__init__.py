@@ -1,0 +1,3 @@
+"""`lowerdeck-opt`, which runs passes and prints IR."""
+
+from .parser import main, make_parser

@@ -1,0 +1,74 @@
+"""Shows what passes do to a module, and how long they take."""
+
+import difflib
+import itertools
+import sys
+import time
+from io import StringIO
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.printer import Printer
+
+from ...passes.running import run_pass, verify_after
+from ..console.terminal import coloured, say, table
+
+
+class _SteadyPrinter(Printer):
+    """A value keeps its name from one print to the next, or each new op would renumber all that follow it."""
+
+    def __init__(self, locations: bool) -> None:
+        super().__init__(print_debuginfo=locations)
+        self.names: dict[SSAValue, str] = {}
+        self.numbers = itertools.count()
+
+    def print_ssa_value(self, value: SSAValue) -> str:
+        if value not in self.names:
+            self.names[value] = (
+                f"{value.name_hint}_{next(self.numbers)}" if value.name_hint else str(next(self.numbers))
+            )
+        self.print_string(f"%{self.names[value]}")
+        return self.names[value]
+
+    def lines(self, module: ModuleOp) -> list[str]:
+        self.stream = text = StringIO()
+        self._blocks = {}
+        self.print_op(module)
+        return text.getvalue().splitlines()
+
+
+class Tracer:
+    def __init__(self, module: ModuleOp, print_ir: bool, print_diff: bool, locations: bool) -> None:
+        self.module, self.print_ir, self.print_diff = module, print_ir, print_diff
+        self.printer = _SteadyPrinter(locations)
+        self.lines = self.printer.lines(module) if print_diff else []
+        self.seconds: list[tuple[str, float]] = []
+
+    def run(self, step: ModulePass, context: Context, verify: bool) -> None:
+        start = time.perf_counter()
+        run_pass(step, context, self.module, check=False)
+        self.seconds.append((str(step), time.perf_counter() - start))
+        if verify:
+            verify_after(step, self.module)
+        if self.print_ir or self.print_diff:
+            before, self.lines = self.lines, self.printer.lines(self.module)
+            if self.print_ir:
+                self._say(f"// IR after {step}", *self.lines)
+            if self.print_diff:
+                changes = list(difflib.unified_diff(before, self.lines, n=2, lineterm=""))[2:]
+                self._say(f"// {step}: {'changed' if changes else 'no change'}", *map(_painted, changes))
+
+    def print_times(self) -> None:
+        total = sum(seconds for _, seconds in self.seconds)
+        rows = [(f"{s * 1e3:.1f} ms", f"{s / (total or 1):.0%}", name) for name, s in [*self.seconds, ("total", total)]]
+        self._say(table(rows, right=(0, 1)))
+
+    def _say(self, *lines: str) -> None:
+        say("\n".join(lines), sys.stderr)
+
+
+def _painted(line: str) -> str:
+    code = {"+": 32, "-": 31, "@": 36}.get(line[:1])
+    return coloured(line, code, sys.stderr) if code else line
