@@ -1,9 +1,11 @@
 """One compilation: import, the passes, a back end."""
 
+import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +14,7 @@ from xdsl.passes import ModulePass
 from .backends.table import backend_for
 from .extensions import full_context, installed_rewrites
 from .frontends.importing import import_source
+from .frontends.kept_source import KeptSource, keep
 from .frontends.limits import check_tensors
 from .frontends.options import ImportOptions
 from .frontends.outline import outline_of
@@ -23,9 +26,11 @@ from .passes.target import TARGET_KEY, SetTarget, target_of
 from .runtime import CompiledModel, Model, Signature
 from .runtime.opencl_devices import choose_device
 from .runtime.specializing import Specialize, SpecializingModel
+from .runtime.variants import Departure, may_depart
 from .support.collector import paused_collector
 from .support.devices import check_profile
-from .support.errors import InputError, NeedsInputs
+from .support.errors import GroupTooLarge, InputError, NeedsInputs
+from .support.targets import Target
 
 Built = TypeVar("Built")
 
@@ -49,6 +54,7 @@ class Compilation:
     cpu: str = "host"
     device: str = ""
     device_profile: str = ""
+    most_items: int | None = None  # in a work-group, where a kernel has turned out to allow fewer than its device
 
     def model(self) -> Model:
         backend_for(self.target)
@@ -85,7 +91,11 @@ class Compilation:
         extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
         extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
         users = {id(step) for steps in extra.values() for step in steps}
-        for step in pipeline(self._target_for(module), done, max([until, *extra], key=phase_index), extra):
+        target = self._target_for(module)
+        if self.most_items is not None:
+            limits = Target(*astuple(target)).gpu.limits
+            target = replace(target, limits=tuple(limits._replace(items=self.most_items)))
+        for step in pipeline(target, done, max([until, *extra], key=phase_index), extra):
             run_pass(step, context, module, check=id(step) in users)
             if isinstance(step, EndPhase):
                 self.on_stage(step.phase, module)
@@ -126,8 +136,27 @@ class Compilation:
         return signature, result
 
     def _build(self) -> CompiledModel:
-        signature, executable = self.built(lambda module: backend_for(self.target).build(module, self.threads))
-        return CompiledModel(signature, executable, self.source.name, self.threads)
+        try:
+            signature, executable = self.built(lambda module: backend_for(self.target).build(module, self.threads))
+        except GroupTooLarge as error:
+            if not 0 < error.most_items < (self.most_items or math.inf):  # as in IR that was scheduled already
+                raise
+            return replace(self, most_items=error.most_items)._build()
+        return self.with_recipe(CompiledModel(signature, executable, self.source.name, self.threads))
+
+    def with_recipe(self, model: CompiledModel) -> CompiledModel:
+        """Lets a model of this compilation compile its variants."""
+        if self.source.format == "onnx" and may_depart(model.signature) and (kept := keep(self.source)):
+            plain = replace(self, source=kept.source, on_stage=_unobserved)
+            model.variants.recipe = partial(plain._from_kept, kept)  # which pickles
+        return model
+
+    def _from_kept(self, kept: KeptSource, departure: Departure) -> Model:
+        return replace(self, source=kept.unchanged()).variant(departure)
+
+    def variant(self, departure: Departure) -> Model:
+        shapes = {**self.options.shapes, **dict(departure.fed)}
+        return replace(self, options=replace(self.options, shapes=shapes, split_sizes=departure.split_sizes)).model()
 
     def _how_to_reproduce(self) -> str:
         command = ["lowerdeck-opt", str(self.source.path or "MODEL"), "--threads", str(self.threads)]

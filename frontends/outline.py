@@ -29,22 +29,25 @@ class Outline:
     weights: Mapping[str, Slot]
     nodes: tuple[Node, ...]  # in an order in which they can run
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that inputs go by
+    defaults: tuple[Slot, ...] = ()  # the inputs that have initializers, which `inputs` leaves out
 
     def signature(self, options: ImportOptions) -> Signature:
         shapes = {self.aliases.get(name, name): shape for name, shape in options.shapes.items()}
         pinned = {self.aliases.get(name, name) for name in options.constants}
+        defaults = tuple(slot for slot in self.defaults if slot.name not in {*shapes, *pinned})
+        fed = [slot for slot in self.defaults if slot.name in shapes]
         inputs = [
             replace(slot, shape=tuple(None if size < 0 else size for size in shapes[slot.name]))
             if slot.name in shapes
             else slot
-            for slot in self.inputs
+            for slot in (*self.inputs, *fed)
             if slot.name not in pinned
         ]
         known = {slot.name: slot for slot in self.outputs}
         outputs = self.outputs if options.outputs is None else [known.get(name, Slot(name)) for name in options.outputs]
         if any(_is_resized(slot, shapes[slot.name]) for slot in self.inputs if slot.name in shapes):
             outputs = [replace(slot, shape=None) for slot in outputs]  # the file's are for its own input sizes
-        return Signature(tuple(inputs), tuple(outputs), optional=self.optional - pinned)
+        return Signature(tuple(inputs), tuple(outputs), False, self.optional - pinned, defaults)
 
 
 def _is_resized(slot: Slot, shape: tuple[int, ...]) -> bool:

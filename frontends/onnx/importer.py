@@ -6,23 +6,26 @@ import difflib
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 from onnx import FunctionProto, ModelProto, NodeProto, defs
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import program
 from ...dialects.attributes import Param
-from ...dialects.nn import Graph, TensorType, Value
-from ...support.dtypes import U64
+from ...dialects.nn import TensorType, Value
+from ...support.dtypes import NAMES, U64
 from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
 from ...support.interface import Port
 from ...support.sizes import Size
 from ..options import ImportOptions
 from ..unused import erase_unused
 from . import functions, limits, registry
+from .float16 import CarryingGraph
 from .inputs import Inputs, replaced_initializer
 from .loading import Weights, load_model
 from .ordering import display_name, needed_in_order, stored_names, subgraphs
+from .outline import inputs_with_defaults
 from .scope import Scope
 from .tensors import TensorReader
 from .tracing import deciding_inputs
@@ -31,9 +34,8 @@ from .tracing import deciding_inputs
 def import_onnx(source: Path | bytes | ModelProto, options: ImportOptions) -> ModuleOp:
     """Raises NeedsInputs if the module depends on the shapes or values of inputs that `options` leaves open."""
     try:
-        folder = source.parent if isinstance(source, Path) else None
         proto, weights = load_model(source)
-        return ModelImporter(proto, folder, options).run(weights)
+        return ModelImporter(proto, source if isinstance(source, Path) else None, options).run(weights)
     except LowerdeckError as error:
         if not error.message.startswith(f"{options.label}: "):
             error.message = f"{options.label}: {error.message}"
@@ -44,11 +46,11 @@ def import_onnx(source: Path | bytes | ModelProto, options: ImportOptions) -> Mo
 class ModelImporter:
     """What all the graphs and function bodies of one model share."""
 
-    def __init__(self, proto: ModelProto, folder: Path | None, options: ImportOptions) -> None:
-        self.label, self.reader = options.label, TensorReader(folder)
+    def __init__(self, proto: ModelProto, path: Path | None, options: ImportOptions) -> None:
+        self.label, self.reader = options.label, TensorReader(path)
         self.producer = proto.producer_name
         self._proto, self._options, self._block = proto, options, Block()
-        self.graph = Graph.at_end(self._block)
+        self.graph = CarryingGraph(self._block)
         self._opsets = {"": 1} | functions.opsets_of(proto.opset_import)
         self._functions = {(registry.plain_domain(f.domain), f.name, f.overload): f for f in proto.functions}
         self._ports: list[Port] = []
@@ -81,6 +83,10 @@ class ModelImporter:
         module = program.build_module(self._block, results, inputs.ports, ports)
         if inputs.optional:
             module.attributes[program.OPTIONAL_KEY] = Param(inputs.optional)
+        fixed = {*self._options.shapes, *self._options.constants}
+        if defaults := [slot for slot in inputs_with_defaults(self._proto) if slot.name not in fixed]:
+            rows = tuple((slot.name, NAMES[np.dtype(slot.dtype)], slot.shape) for slot in defaults)
+            module.attributes[program.DEFAULTS_KEY] = Param(rows)
         erase_unused(self._block)
         return module
 
