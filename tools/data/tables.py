@@ -5,12 +5,14 @@ import re
 from pathlib import Path
 
 from ...support.errors import InputError
-from ..console.terminal import report
+from ..console.display import report
 
 # A row of empty cells, Excel's hint, or a comment. A spreadsheet's error, such as #N/A or #DIV/0!, is not a comment.
 _NO_DATA = re.compile(r"[\s,;]*|sep=.|\s*#(?!N/A|[A-Z/0]+[!?]|#+\s*[,;\t]).*")
 _MISSING = re.compile(r"#N/A|#[A-Z/0]+[!?]|n/?a|null|none|-|\?", re.IGNORECASE)
-_GROUPED = re.compile(r"[-−+]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand and more, or a number with three decimals
+_GROUPED = re.compile(r"[-−+]?[1-9]\d{0,2}[.,]\d{3}")  # such as 1,234: its mark may separate thousands or decimals
+# A comma comes last, since it may be a decimal mark. `csv.Sniffer` takes `1,5;2,5` for three cells.
+_DELIMITERS = ";\t,"
 _WORDS = {"true": 1, "false": 0}
 
 Rows = dict[int, list[str]]  # the cells of each line, by its number
@@ -37,20 +39,19 @@ def read_table(path: Path, text: str) -> list[list[int | float]]:
     return table
 
 
-def _cells(path: Path, lines: dict[int, str]) -> tuple[Rows, str | None]:
-    """The last line tells the delimiter, since a header may have any of them in its text."""
+def _cells(path: Path, lines: dict[int, str]) -> tuple[Rows, str]:
+    """The cells and their delimiter: the first of `_DELIMITERS` on the last line, or else spaces."""
     last = re.sub(r'"[^"]*"', "", lines[max(lines)]) if lines else ""
-    delimiter = next((mark for mark in ";\t," if mark in last), None)
+    delimiter = next((mark for mark in _DELIMITERS if mark in last), " ")
+    reader = csv.reader((line.strip(" ") for line in lines.values()), delimiter=delimiter, skipinitialspace=True)
+    numbers = list(lines)
     try:
-        split = [
-            next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split() for line in lines.values()
-        ]
+        rows = {numbers[reader.line_num - 1]: [cell.strip() for cell in row] for row in reader}
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV: {error}") from None
-    rows = [[cell.strip().strip('"') for cell in row] for row in split]
-    if all(len(row) > 1 and not row[-1] for row in rows):  # each line ends with a delimiter
-        rows = [row[:-1] for row in rows]
-    return dict(zip(lines, rows)), delimiter
+    if all(len(row) > 1 and not row[-1] for row in rows.values()):  # each line ends with a delimiter
+        rows = {n: row[:-1] for n, row in rows.items()}
+    return rows, delimiter
 
 
 def _number(cell: str, decimal_comma: bool) -> int | float | None:
@@ -80,21 +81,21 @@ def _numbers(place: str, cells: list[str], comma: bool) -> list[int | float]:
 def _is_header(path: Path, rows: list[list[str]], comma: bool) -> bool:
     first = rows[0]
     if all(_number(cell, comma) is None for cell in first):
-        # To take a row of missing or mistyped values for names would drop it silently.
+        # A row of missing or mistyped values is no header: it must be reported, not dropped.
         mistyped = len(first) == 1 and re.match(r"\W*\d", first[0])
         return not mistyped and not all(not cell or _MISSING.fullmatch(cell) for cell in first)
     counted = [str(column) for column in range(len(first))]
     if len(rows) == 1 or first != counted:
         return len(rows) > 1 and first == ["", *counted[:-1]]
-    # pandas numbers the columns that have no names. Whole numbers above decimals give that away.
+    # pandas names unnamed columns 0, 1, 2. That is a header if the next row holds only floats.
     is_header = all(isinstance(_number(cell, comma), float) for cell in rows[1])
     if is_header or len(first) > 1:
         report("note", f"the first line of {path} counts from 0, and is taken as {'a header' if is_header else 'data'}")
     return is_header
 
 
-def _check_decimal_marks(path: Path, rows: Rows, delimiter: str | None) -> None:
-    """1,234 and 1.234 have two readings each. The other cells, or else the delimiter, must speak for the decimal."""
+def _check_decimal_marks(path: Path, rows: Rows, delimiter: str) -> None:
+    """Refuses 1,234 or 1.234, unless another cell or the delimiter shows that the mark is a decimal one."""
     marked = [(n, cell, mark) for n, row in rows.items() for cell in row for mark in ".," if mark in cell]
     decimal = {mark for _, cell, mark in marked if not _GROUPED.fullmatch(cell)}
     if not decimal:
