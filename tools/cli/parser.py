@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..console.terminal import run_command
+from ..console.running import run_command
 from ..flags import arguments
 from ..flags.arguments import amount, whole_number
 

@@ -95,7 +95,7 @@ def _with_external_data(path: Path) -> Any:
     """`onnx` itself refuses the links of Hugging Face's cache."""
     import onnx
 
-    from ..frontends.onnx.tensors import TensorReader
+    from ...frontends.onnx.tensors import TensorReader
 
     model, reader = onnx.load(path, format="protobuf", load_external_data=False), TensorReader(path)
     for stored in model.graph.initializer:

@@ -12,7 +12,7 @@ from ...runtime.binding import show_type
 from ...runtime.signature import Signature, Slot
 from ...support import dtypes
 from ...support.errors import InputError
-from ..console.terminal import report
+from ..console.display import report
 from .files import DataFile, read_data
 from .fitting import fitted
 from .pictures import picture_input

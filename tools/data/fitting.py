@@ -11,7 +11,7 @@ from ...runtime.binding import show_shape
 from ...runtime.signature import Slot
 from ...support import dtypes
 from ...support.errors import InputError
-from ..console.terminal import report
+from ..console.display import report
 from .files import DataFile
 
 

@@ -13,7 +13,7 @@ from ...runtime.binding import show_shape
 from ...support.errors import InputError
 from ...support.files import read_file
 from ...support.interface import TensorInfo
-from ..console.terminal import printable, table
+from ..console.display import printable, table
 from .files import decoded, refuse_placeholder
 
 

@@ -12,7 +12,7 @@ from ...support import dtypes
 from ...support.errors import InputError
 from ...support.files import replacing
 from ...support.interface import Quantization, TensorInfo
-from ..console.terminal import printable, table
+from ..console.display import printable, table
 
 SHOWN_VALUES = 12
 

@@ -19,7 +19,7 @@ from ...passes.pipeline import PHASES, phase_index
 from ...runtime import Model
 from ...support.errors import InputError
 from ...support.threads import thread_count
-from ..console.terminal import progress, report
+from ..console.display import progress, report
 from ..data.feeding import split_assignment, value_for
 from ..data.files import read_data
 from ..data.fitting import fitted

@@ -15,7 +15,7 @@ from ...runtime import CompiledModel, Model, Signature, binding
 from ...runtime.saving import open_saved
 from ...support.errors import InputError
 from ...support.threads import thread_count
-from ..console.terminal import printable
+from ..console.display import printable
 
 if TYPE_CHECKING:
     from ...driver import Compilation

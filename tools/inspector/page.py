@@ -23,7 +23,7 @@ from ...runtime.binding import show_type
 from ...support.collector import paused_collector
 from ...support.errors import LowerdeckError
 from ...support.files import replacing
-from ..console.terminal import report
+from ..console.display import report
 from ..performance.costs import cost_of
 
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..console.terminal import run_command
+from ..console.running import run_command
 from ..flags import arguments
 
 EXAMPLES = """examples:

@@ -13,7 +13,9 @@ from xdsl.passes import ModulePass
 from xdsl.printer import Printer
 
 from ...passes.running import run_pass, verify_after
-from ..console.terminal import coloured, say, table
+from ..console.display import print_styled, table
+
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class _SteadyPrinter(Printer):
@@ -34,7 +36,6 @@ class _SteadyPrinter(Printer):
 
     def lines(self, module: ModuleOp) -> list[str]:
         self.stream = text = StringIO()
-        self._blocks = {}
         self.print_op(module)
         return text.getvalue().splitlines()
 
@@ -55,20 +56,13 @@ class Tracer:
         if self.print_ir or self.print_diff:
             before, self.lines = self.lines, self.printer.lines(self.module)
             if self.print_ir:
-                self._say(f"// IR after {step}", *self.lines)
+                print(f"// IR after {step}", *self.lines, sep="\n", file=sys.stderr)
             if self.print_diff:
                 changes = list(difflib.unified_diff(before, self.lines, n=2, lineterm=""))[2:]
-                self._say(f"// {step}: {'changed' if changes else 'no change'}", *map(_painted, changes))
+                heading = f"// {step}: {'changed' if changes else 'no change'}"
+                print_styled([(heading, ""), *((f"\n{line}", _DIFF_STYLES.get(line[:1], "")) for line in changes)])
 
     def print_times(self) -> None:
         total = sum(seconds for _, seconds in self.seconds)
         rows = [(f"{s * 1e3:.1f} ms", f"{s / (total or 1):.0%}", name) for name, s in [*self.seconds, ("total", total)]]
-        self._say(table(rows, right=(0, 1)))
-
-    def _say(self, *lines: str) -> None:
-        say("\n".join(lines), sys.stderr)
-
-
-def _painted(line: str) -> str:
-    code = {"+": 32, "-": 31, "@": 36}.get(line[:1])
-    return coloured(line, code, sys.stderr) if code else line
+        print(table(rows, right=(0, 1)), file=sys.stderr)

@@ -25,7 +25,7 @@ from ...support.collector import paused_collector
 from ...support.errors import InputError, LowerdeckError
 from ...support.files import replacing
 from ...support.threads import thread_count
-from ..console.terminal import progress, report
+from ..console.display import progress, report
 from ..flags.compiling import import_options
 from ..flags.opening import protect_model
 from .tracing import Tracer

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...comparison.peers import PEERS, PeerError, Runner, installed_peer, peer_runner
 from ...comparison.references import judge
-from ...console.terminal import duration, print_json, progress, report, table
+from ...console.display import duration, print_json, progress, report, table
 from ...data.feeding import inputs_for
 from ...flags.opening import Opened, fed_signature, open_model, reference_for
 from ...performance.timing import measure, timed

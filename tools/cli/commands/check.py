@@ -15,7 +15,7 @@ from ...comparison.differences import Difference
 from ...comparison.divergence import as_computed, cured_without_winograd, first_divergence
 from ...comparison.peers import PeerError, installed_peer, require_peer
 from ...comparison.references import judge
-from ...console.terminal import print_json, printable, progress, report, table
+from ...console.display import print_json, printable, progress, report, table
 from ...data.feeding import inputs_for
 from ...data.outputs import tensors_of
 from ...flags.opening import Opened, fed_signature, open_model, reference_for

@@ -14,7 +14,7 @@ from ....runtime.specializing import pinning_error
 from ....support.collector import paused_collector
 from ....support.errors import InputError, NeedsInputs
 from ....support.targets import cpu_named
-from ...console.terminal import duration, print_json, printable
+from ...console.display import duration, print_json, printable
 from ...flags.compiling import compilation_of, reporting
 from ...flags.opening import protect_model
 

@@ -12,7 +12,7 @@ from ....driver import Compilation
 from ....frontends.options import ImportOptions
 from ....frontends.sources import Source, open_source
 from ....support.threads import thread_count
-from ...console.terminal import duration, print_json, printable, table
+from ...console.display import duration, print_json, printable, table
 from ...data import outputs
 from ...data.feeding import made_up_inputs
 from ...demo import shape_detector

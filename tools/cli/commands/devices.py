@@ -5,7 +5,7 @@ from typing import Any
 
 from ....runtime.opencl_devices import OpenCLDevice, all_devices, choose_device, instead_of, problem_of
 from ....support.errors import UnsupportedError
-from ...console.terminal import print_json, printable, table
+from ...console.display import print_json, printable, table
 
 
 def _facts(device: OpenCLDevice) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from ....testing.fuzz import Failure, fuzz
-from ...console.terminal import print_json, progress, say
+from ...console.display import print_json, progress
 
 
 def run(flags: Namespace) -> int:
@@ -14,7 +14,7 @@ def run(flags: Namespace) -> int:
     def on_failure(failure: Failure) -> None:
         again = f"lowerdeck fuzz --target {flags.target} --against {flags.against} --seed {failure.seed} --seconds 0"
         if not flags.json:
-            say(f"{failure.description}\nto repeat it: {again}\n")
+            print(f"{failure.description}\nto repeat it: {again}\n", flush=True)
 
     with progress(f"fuzzing {flags.target} from the seed {seed}"):
         report = fuzz(flags.target, flags.seconds, seed, flags.against, on_failure)

@@ -20,7 +20,7 @@ from ....runtime.saving import open_saved
 from ....runtime.signature import Signature, Slot
 from ....runtime.specializing import pinning_error
 from ....support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
-from ...console.terminal import print_json, printable, progress, table
+from ...console.display import print_json, printable, progress, table
 from ...data.outputs import describe_quantization
 from ...flags.compiling import compilation_of
 from ...flags.opening import protect_model, refuse_compile_flags

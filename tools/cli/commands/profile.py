@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import asdict, replace
 
 from ....support.files import replacing
-from ...console.terminal import duration, print_json, progress, table
+from ...console.display import duration, print_json, progress, table
 from ...data.feeding import inputs_for
 from ...flags.opening import fed_signature, open_model, protect_model
 from ...performance.profiling import Kernel, Profile, profile, trace_of

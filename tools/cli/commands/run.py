@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ...console.terminal import print_json, progress
+from ...console.display import print_json, progress
 from ...data import outputs
 from ...data.feeding import inputs_for
 from ...data.labels import no_output_for_labels, read_labels, show_top_classes, top_classes
