@@ -104,12 +104,12 @@ class Op(IRDLOperation, metaclass=_PlainChecks):
         parameters: dict[str, Any] = {}
         # With no terminator in the syntax, only the end of the line tells operands from the next op's results.
         before = parser.lexer.input.content[max(0, parser.pos - 200) : parser.pos]
-        if before.rstrip(" \t").endswith(cls.name) and (first := parser.parse_optional_operand()) is not None:
-            operands.append(first)
+        if before.rstrip(" \t").endswith(cls.name) and (first := parser.parse_optional_unresolved_operand()):
+            operands.append(syntax.defined_value(parser, first))
             if syntax.next_is(parser, "["):
                 parameters["index"] = syntax.parse_span(parser, "[", lambda text: syntax.read_literal(f"[{text}]"))
             while parser.parse_optional_punctuation(","):
-                operands.append(parser.parse_operand())
+                operands.append(syntax.defined_value(parser, parser.parse_unresolved_operand()))
         if syntax.next_is(parser, "("):
             parameters["axes"] = syntax.parse_span(parser, "(", _read_axes)
         if syntax.next_is(parser, "<"):

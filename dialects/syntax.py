@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from xdsl.parser import AttrParser
+from xdsl.ir import SSAValue
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 
 from ..support import dtypes, sizes
 
@@ -80,6 +81,15 @@ def next_is(parser: AttrParser, bracket: str) -> bool:
     return parser.lexer.input.content.startswith(bracket, parser.pos)
 
 
+def defined_value(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
+    """Our syntax does not repeat an operand's type, so the value must be defined before its use."""
+    if (values := parser.ssa_values.get(operand.operand_name)) is None:
+        parser.raise_error("SSA value used before assignment", operand.span)
+    if operand.index >= len(values):
+        parser.raise_error(f"%{operand.operand_name} has no result {operand.index}", operand.span)
+    return values[operand.index]
+
+
 def parse_span(parser: AttrParser, bracket: str, read: Callable[[str], T]) -> T:
     """Applies `read` to the text between the bracket that comes next and its partner."""
     if not next_is(parser, bracket):
@@ -101,6 +111,8 @@ def parse_span(parser: AttrParser, bracket: str, read: Callable[[str], T]) -> T:
                 value = read(source[start + 1 : position - 1])
             except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError) as error:
                 parser.raise_error(error.msg if isinstance(error, SyntaxError) else str(error))
-            parser._resume_from(position)  # pyright: ignore[reportPrivateUsage]
+            # The opening bracket is the current token. Consuming it reads the next one from the lexer's position.
+            parser.lexer.pos = position
+            parser.parse_characters(bracket)
             return value
     parser.raise_error(f"'{bracket}' is never closed")

@@ -8,7 +8,7 @@ from pathlib import Path
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
-from xdsl.parser import Parser, ParserState
+from xdsl.parser import GenericParser, Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input, Token
@@ -39,7 +39,7 @@ class _Lexer(MLIRLexer):
 class _Parser(Parser):
     def __init__(self, context: Context, text: str, label: str) -> None:
         super().__init__(context, "", label)
-        self._parser_state = ParserState(_Lexer(Input(text, label)))
+        GenericParser.__init__(self, ParserState(_Lexer(Input(text, label))))  # `Parser` takes no lexer
 
 
 def module_text(module: Operation, generic: bool = False, locations: bool = False, weights: bool = False) -> str:

@@ -11,12 +11,14 @@ from typing import Any, ClassVar, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, PatternRewriterListener, PatternRewriteWalker, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
 from xdsl.traits import Pure
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 from xdsl.utils.arg_spec import ArgSpec
+from xdsl.utils.worklist import Worklist
 
 from ..dialects import nn
 from ..dialects.base import Op, mentioned_symbols, node_name
@@ -57,41 +59,77 @@ def _is_unused(op: Operation) -> bool:
     return all(result.first_use is None for result in op.results)
 
 
-class _Applier(RewritePattern):
-    """Tries the patterns in order, gives new ops the location of the op that they replace, and notices cycles.
+class _Driver:
+    """A greedy worklist driver, like xDSL's `PatternRewriteWalker`, but faster: it tries only the patterns for an op's
+    type, and skips ops that have none. It also gives new ops the location of the matched op, and detects cycles.
 
-    An op's generation is the number of rewrites that led to it. Only patterns that never stop make it grow for ever.
+    An op's generation is the number of rewrites that led to it. It grows without bound only if the patterns cycle.
     """
 
-    def __init__(self, patterns: Sequence[RewritePattern], op_count: int) -> None:
+    def __init__(self, patterns: Sequence[RewritePattern]) -> None:
         typed = [(pattern, _matched_types(pattern)) for pattern in patterns]
         self.patterns_for = cache(lambda kind: [pattern for pattern, types in typed if issubclass(kind, types)])
-        self.limit = 500 + 4 * op_count
+        self.worklist = Worklist[Operation]()
+        self.limit = 0
         self.generations: dict[int, int] = {}  # by id, so as not to keep erased weights alive
         self.recent: deque[RewritePattern] = deque(maxlen=100)
         self.matched: Operation | None = None
         self.rewrites = 0
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+    def run(self, module: ModuleOp) -> None:
+        rewriter = PatternRewriter(InsertPoint.at_end(module.body.block))
+        rewriter.operation_insertion_handler.append(self.on_insertion)
+        rewriter.operation_removal_handler.append(self.on_removal)
+        rewriter.operation_modification_handler.append(self.worklist.push)
+        rewriter.operation_replacement_handler.append(self.on_replacement)
+        changed = True
+        while changed:
+            ops, changed = list(module.body.walk()), False
+            self.limit = self.limit or 500 + 4 * len(ops)
+            for op in reversed(ops):  # the worklist is a stack
+                if self.patterns_for(type(op)) or _is_unused(op):
+                    self.worklist.push(op)
+            while self.worklist:
+                changed |= self.rewrite(self.worklist.pop(), rewriter)
+
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> bool:
+        """Erases the op if it is dead, or applies the first pattern that matches. False if nothing changed."""
         if op.results and _is_unused(op) and is_trivially_dead(op):
             rewriter.erase(op)
-            return
-        self.matched = op
-        for pattern in self.patterns_for(type(op)):
+            return True
+        if not (patterns := self.patterns_for(type(op))):
+            return False
+        self.matched = rewriter.current_operation = op
+        rewriter.has_done_action, rewriter.insertion_point, rewriter.name_hint = False, InsertPoint.before(op), None
+        for pattern in patterns:
             pattern.match_and_rewrite(op, rewriter)
             if rewriter.has_done_action:
                 self.count(op, pattern)
-                return
+                return True
+        return False
 
-    def adopt(self, new: Operation) -> None:
+    def on_removal(self, op: Operation) -> None:
+        for operand in op.operands:
+            if operand.has_one_use() and isinstance(operand, OpResult):  # about to become dead
+                self.worklist.push(operand.op)
+        for inner in op.walk():
+            self.worklist.remove(inner)
+
+    def on_replacement(self, op: Operation, new_results: Sequence[SSAValue | None]) -> None:
+        for result in op.results:
+            for use in result.uses:
+                self.worklist.push(use.operation)
+
+    def on_insertion(self, new: Operation) -> None:
         assert self.matched is not None
+        self.worklist.push(new)
         self.generations[id(new)] = self.generations.get(id(self.matched), 0) + 1
         if isinstance(new.location, UnknownLoc):
             new.location = self.matched.location
 
     def count(self, op: Operation, pattern: RewritePattern) -> None:
         self.recent.append(pattern)
-        self.rewrites += 1  # for ops that were inserted behind the rewriter's back
+        self.rewrites += 1  # catches cycles through ops that were inserted without the rewriter
         generation = self.generations[id(op)] = self.generations.get(id(op), 0) + 1
         if generation > self.limit or self.rewrites > 100 * self.limit:
             names = sorted({f"'{pattern_name(type(pattern))}'" for pattern in self.recent})
@@ -102,21 +140,9 @@ class _Applier(RewritePattern):
             )
 
 
-class _Walker(PatternRewriteWalker):
-    """Visits only the ops that may match or be dead. For most passes, those are few."""
-
-    def _populate_worklist(self, op: Operation | Region | Block) -> None:
-        assert isinstance(self.pattern, _Applier)
-        for inner in reversed(list(op.walk())):  # the worklist is a stack
-            if self.pattern.patterns_for(type(inner)) or _is_unused(inner):
-                self._worklist.push(inner)
-
-
 def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> None:
-    """Until none matches. Then what is dead goes."""
-    applier = _Applier(patterns, sum(1 for _ in module.walk()))
-    listener = PatternRewriterListener(operation_insertion_handler=[applier.adopt])
-    _Walker(applier, listener=listener).rewrite_module(module)
+    """Applies the patterns until none matches, and then removes dead ops."""
+    _Driver(patterns).run(module)
     remove_dead_ops(module)
 
 
