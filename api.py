@@ -10,14 +10,14 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
 from .cache import Cache, Request, default_folder
-from .driver import Compilation, check_device_options, forced_strategy
+from .driver import Compilation, forced_strategy
 from .frontends.importing import checked_options
 from .frontends.sources import open_source
+from .machines.cpus import cpu_named
+from .machines.gpus import check_profile, device_named
 from .passes.rewriting import as_passes
 from .runtime import CompiledModel, Model
 from .runtime.saving import checked_path
-from .support.devices import device_named
-from .support.targets import cpu_named
 from .support.threads import thread_count
 
 if TYPE_CHECKING:
@@ -60,12 +60,12 @@ def compile(
         extra["optimize"] = [forced_strategy(conv_strategy), *extra.get("optimize", ())]
     threads, cpu, device = thread_count(threads), cpu_named(cpu), device_named(device)
     profile = "" if device_profile is None else device_profile
-    check_device_options(target, device, profile)
+    check_profile(profile)
     compilation = Compilation(opened, options, target, threads, extra, cpu=cpu, device=device, device_profile=profile)
     if cache is False or any(extra.values()):
         return compilation.model()
     folder = default_folder() if cache is True else checked_path(cache, "cache is True, False or a folder")
-    request = Request(opened, options, target, threads, cpu, device, profile)
+    request = Request(opened, options, compilation.wanted)
     model = Cache(Path(os.path.expanduser(folder))).model(request, compilation.model)
     return compilation.with_recipe(model) if isinstance(model, CompiledModel) and not model.variants.recipe else model
 

@@ -23,12 +23,11 @@ import numpy as np
 from .frontends.external_data import external_files
 from .frontends.options import ImportOptions
 from .frontends.sources import Source
+from .machines import Target
 from .runtime import CompiledModel, Model
-from .runtime.opencl_devices import choose_device
 from .runtime.saving import open_saved, saved_form
 from .support.errors import LowerdeckError
 from .support.files import replacing
-from .support.targets import Target
 
 MAX_BYTES, MAX_ENTRIES = 2 << 30, 500
 
@@ -51,25 +50,23 @@ class Request:
 
     source: Source
     options: ImportOptions
-    target: str
-    threads: int
-    cpu: str = "host"
-    device: str = ""
-    device_profile: str = ""
+    target: Target
 
     def key(self) -> str:
-        if self.target not in ("cpu", "opencl") or self.source.format in ("module", "ldk") or _is_extended():
+        if self.target.program_type() is None or self.source.format in ("module", "ldk") or _is_extended():
             raise _Uncacheable
+        if not type(self.target).__module__.startswith(f"{__package__}."):
+            raise _Uncacheable  # the key would not cover its code
         options = self.options
         constants = [(name, _value_digest(value)) for name, value in sorted(options.constants.items())]
-        facts = (self.target, self.threads, self._machine(), sorted(options.shapes.items()), constants)
+        facts = (
+            self.target.kind,
+            self.target.threads,
+            self.target.fingerprint(),
+            sorted(options.shapes.items()),
+            constants,
+        )
         return _digest(repr((_compiler(), _source_digests(self.source), facts, options.outputs)).encode())
-
-    def _machine(self) -> tuple[Any, ...]:
-        if self.target == "cpu":
-            return Target(cpu=self.cpu).machine, self.device, self.device_profile
-        found = choose_device(self.device)
-        return self.cpu, found.name, found.limits, self.device_profile or found.profile
 
 
 def default_folder() -> Path:
@@ -93,7 +90,7 @@ class Cache:
             saved, label = open_saved(path)
             with suppress(OSError):
                 os.utime(path)
-            found = saved.model(label, request.threads, request.device)
+            found = saved.model(label, request.target.threads, request.target.device)
             found.source_name = request.source.name
             return found
         model = compile()

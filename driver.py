@@ -4,14 +4,14 @@ import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from .backends.table import backend_for
+from .dialects.program import TARGET_KEY, target_of
 from .extensions import full_context, installed_rewrites
 from .frontends.importing import import_source
 from .frontends.kept_source import KeptSource, keep
@@ -19,18 +19,16 @@ from .frontends.limits import check_tensors
 from .frontends.options import ImportOptions
 from .frontends.outline import outline_of
 from .frontends.sources import Source
+from .machines import DEFAULT_TARGET, Target, target_named
 from .passes.interface import fix_shapes, signature_of
 from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
 from .passes.running import PassError, blamed_on, run_pass, verify
-from .passes.target import TARGET_KEY, SetTarget, target_of
-from .runtime import CompiledModel, Model, Signature
-from .runtime.opencl_devices import choose_device
+from .passes.target import SetTarget
+from .runtime import CompiledModel, Executable, Model, Signature
 from .runtime.specializing import Specialize, SpecializingModel
 from .runtime.variants import Departure, may_depart
 from .support.collector import paused_collector
-from .support.devices import check_profile
 from .support.errors import GroupTooLarge, InputError, NeedsInputs
-from .support.targets import Target
 
 Built = TypeVar("Built")
 
@@ -45,7 +43,7 @@ def _unobserved(stage: str, module: ModuleOp | None) -> None:
 class Compilation:
     source: Source
     options: ImportOptions
-    target: str = "cpu"
+    target: str = DEFAULT_TARGET
     threads: int = 1
     # Users' passes, by the phase that they follow. Those under None come first, wherever the module is.
     extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
@@ -56,11 +54,12 @@ class Compilation:
     device_profile: str = ""
     most_items: int | None = None  # in a work-group, where a kernel has turned out to allow fewer than its device
 
+    @property
+    def wanted(self) -> Target:
+        """The target as the caller named it. Raises InputError for options that it does not take."""
+        return target_named(self.target)(self.cpu, self.threads, self.device, self.device_profile)
+
     def model(self) -> Model:
-        backend_for(self.target)
-        if self.cpu != "host" and self.target != "cpu":
-            raise InputError(f"a CPU can be named only for the target 'cpu', not for '{self.target}'")
-        check_device_options(self.target, self.device, self.device_profile)
         try:
             with paused_collector():
                 model = self._build()
@@ -91,41 +90,37 @@ class Compilation:
         extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
         extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
         users = {id(step) for steps in extra.values() for step in steps}
-        target = self._target_for(module)
-        if self.most_items is not None:
-            limits = Target(*astuple(target)).gpu.limits
-            target = replace(target, limits=tuple(limits._replace(items=self.most_items)))
+        target = SetTarget.to(self._target_for(module))
         for step in pipeline(target, done, max([until, *extra], key=phase_index), extra):
             run_pass(step, context, module, check=id(step) in users)
             if isinstance(step, EndPhase):
                 self.on_stage(step.phase, module)
 
-    def _target_for(self, module: ModuleOp) -> SetTarget:
+    def _target_for(self, module: ModuleOp) -> Target:
+        is_planned = TARGET_KEY in module.attributes and phase_index(phase_of(module)) >= phase_index("optimize")
+        target = self._planned_target(module) if is_planned else self.wanted.on_this_machine()
+        return target if self.most_items is None else target.with_most_items(self.most_items)
+
+    def _planned_target(self, module: ModuleOp) -> Target:
         """From `optimize` on, a module is planned for its target and has to keep it."""
-        if TARGET_KEY not in module.attributes or phase_index(phase_of(module)) < phase_index("optimize"):
-            target = SetTarget(self.target, self.cpu, self.threads)
-            return for_device(target, self.device, self.device_profile) if self.target == "opencl" else target
         with blamed_on(f"reading {TARGET_KEY}"):
             planned = target_of(module)
-        if self.target not in (planned.kind, "interp"):
+        if self.target != planned.kind and self.wanted.compiles():
             raise InputError(f"{self.source.label} was lowered for the target '{planned.kind}', not '{self.target}'")
         if self.cpu not in ("host", planned.cpu):
             raise InputError(f"{self.source.label} was lowered for the CPU '{planned.cpu}', not '{self.cpu}'")
-        if self.target == "cpu" and self.cpu == "host" and planned.machine.lacking_here():
-            raise InputError(
-                f"{self.source.label} was lowered for the CPU '{planned.cpu}', whose code this machine cannot run",
-                "lower it again without --cpu",
-            )
+        if self.target == planned.kind and self.cpu == "host":
+            planned.require_runnable(self.source.label)
         if self.device_profile not in ("", planned.profile):
             raise InputError(f"{self.source.label} was lowered for the device profile '{planned.profile}'")
-        return SetTarget(*astuple(replace(planned, device=self.device or planned.device)))
+        return replace(planned, device=self.device or planned.device)
 
     def built(self, build: Callable[[ModuleOp], Built]) -> tuple[Signature, Built]:
         """What `build` makes of the module, once that is lowered as far as the target needs."""
-        backend, module = backend_for(self.target), self.imported()
+        last_phase, module = self.wanted.last_phase, self.imported()
         self.on_stage(phase_of(module), module)
         try:
-            self.lower(module, backend.last_phase)
+            self.lower(module, last_phase)
             signature = signature_of(module)
             with blamed_on(f"the {self.target} back end"):
                 result = build(module)
@@ -137,12 +132,17 @@ class Compilation:
 
     def _build(self) -> CompiledModel:
         try:
-            signature, executable = self.built(lambda module: backend_for(self.target).build(module, self.threads))
+            signature, executable = self.built(self._executable)
         except GroupTooLarge as error:
             if not 0 < error.most_items < (self.most_items or math.inf):  # as in IR that was scheduled already
                 raise
             return replace(self, most_items=error.most_items)._build()
-        return self.with_recipe(CompiledModel(signature, executable, self.source.name, self.threads))
+        return self.with_recipe(CompiledModel(signature, executable, self.source.name, self.threads, self.target))
+
+    def _executable(self, module: ModuleOp) -> Executable:
+        planned = target_of(module)  # which remembers the device that the IR was lowered for
+        is_own = planned.kind == self.target and not self.device
+        return (planned if is_own else self.wanted).build(module, self.threads)
 
     def with_recipe(self, model: CompiledModel) -> CompiledModel:
         """Lets a model of this compilation compile its variants."""
@@ -161,9 +161,9 @@ class Compilation:
     def _how_to_reproduce(self) -> str:
         command = ["lowerdeck-opt", str(self.source.path or "MODEL"), "--threads", str(self.threads)]
         command += [] if self.cpu == "host" else ["--cpu", self.cpu]
-        if self.target == "opencl":
-            command += ["--target", "opencl", *(["--device", self.device] if self.device else [])]
-            command += ["--device-profile", self.device_profile] if self.device_profile else []
+        command += [] if self.target == DEFAULT_TARGET else ["--target", self.target]
+        command += ["--device", self.device] if self.device else []
+        command += ["--device-profile", self.device_profile] if self.device_profile else []
         for name, shape in self.options.shapes.items():
             command += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
         if names := [str(step) for steps in self.extra.values() for step in steps]:
@@ -178,18 +178,6 @@ class Compilation:
         shapes = {name: shape for name, shape in {**shapes, **self.options.shapes}.items() if name not in constants}
         with paused_collector():
             return replace(self, options=replace(self.options, shapes=shapes, constants=constants))._build()
-
-
-def check_device_options(target: str, device: str, profile: str) -> None:
-    check_profile(profile)
-    if (device or profile) and target != "opencl":
-        raise InputError(f"a device or its profile can be named only for the target 'opencl', not for '{target}'")
-
-
-def for_device(target: SetTarget, device: str, profile: str) -> SetTarget:
-    """With what the device reports. A forced profile keeps within that."""
-    found = choose_device(device)
-    return replace(target, device=device, profile=profile or found.profile, limits=tuple(found.limits))
 
 
 def forced_strategy(name: object) -> ModulePass:

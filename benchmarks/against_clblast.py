@@ -22,8 +22,8 @@ import lowerdeck
 import numpy as np
 import onnx
 import pyopencl as cl
+from lowerdeck.dialects.program import target_of
 from lowerdeck.passes.optimize.conv_strategies import best_strategy
-from lowerdeck.passes.target import target_of
 from lowerdeck.rewriting import ModulePass, nn
 from onnx import helper, numpy_helper
 
@@ -104,7 +104,7 @@ class AsInnerLayer(ModulePass):
     def apply(self, ctx: Any, op: Any) -> None:
         for conv in op.walk():
             if isinstance(conv, nn.ConvOp):
-                conv.strategy = best_strategy(conv, target_of(op).rates, is_raw=False)
+                conv.strategy = best_strategy(conv, target_of(op).machine.rates, is_raw=False)
 
 
 def convolution(side: int, inputs: int, outputs: int, window: int, stride: int) -> Case:

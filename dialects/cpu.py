@@ -1,6 +1,6 @@
 """Schedules for a CPU. `choose-schedules` writes one on each map that has none, and later passes obey it.
 
-    %y = loop.map (i0 < 96, i1 < 64) attributes {schedule = #cpu.tiles<lane_axis=i1, lanes=16, row_axes=[i0], rows=6>} …
+%y = loop.map (i0 < 96, i1 < 64) attributes {schedule = #cpu.tiles<lane_axis=i1, lanes=16, row_axes=[i0], rows=6>} …
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from xdsl.irdl import irdl_attr_definition
 from ..support import sizes
 from ..support.sizes import Expr, Size
 from .base import expect
-from .loop import MOST_ELEMENTS, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, is_band
+from .loop import MOST_ELEMENTS, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, stages_of
 
 LAST_ROWS = ("shift", "repeat", "repeat_most")
 
@@ -30,7 +30,8 @@ class Tiles(LoopSchedule):
     | `lane_axis`, `lanes` | The axis that fills the vectors, and how many of its points a tile has |
     | `row_axes`, `rows` | The axes that are unrolled, taken as one, and how many of their points a tile has |
     | `mask_lanes` | The last tile of a fixed axis masks its spare lanes. Else it moves back and repeats some work |
-    | `last_rows` | For what is left of an open number of rows. `"shift"` moves a tile back, and `"repeat"` fills it with its last row. `"shift"` and `"repeat_most"` take a very few rows one by one |
+    | `last_rows` | For the rest of an open axis: `"shift"` moves a tile back, `"repeat"` repeats its last row |
+    | | `"shift"` takes a rest of a few rows one by one, and `"repeat_most"` is `"repeat"` that does so too |
     | `row_block` | A panel of weights is used for this many rows before the next one is |
     | `loop_lanes` | Pairs such as `[k0, 16]`: where `lanes` is 1, the trips of an innermost loop that fill a vector |
     | `unroll` | Pairs such as `[k0, 4]`: the trips of a loop in the body that are emitted in a row |
@@ -62,7 +63,7 @@ class Tiles(LoopSchedule):
         self.expect_flags("mask_lanes", "pack", "dot", "prefetch", "prefetch_band", "roll_epilogue")
         expect(self.last_rows in LAST_ROWS, f"last_rows must be one of {LAST_ROWS}")
         expect(isinstance(self.row_axes, tuple), "row_axes is a list")
-        expect(not is_band(kernel), "a map that holds other maps takes #cpu.tasks")
+        expect(not stages_of(kernel), "a map that holds other maps takes #cpu.tasks")
         analysis, lane_axes = MapAnalysis(kernel), [] if self.lane_axis is None else [self.lane_axis]
         analysis.expect_loops(self)
         for variable in (axes := [*lane_axes, *self.row_axes]):

@@ -1,6 +1,6 @@
 """Schedules for a GPU or the like. `choose-schedules` writes one on each map that has none, and later passes obey it.
 
-    %y = loop.map (i0 < 512, i1 < 256) attributes {schedule = #gpu.tiles<item=[8, 4], group=[16, 16], staged=16>} …
+%y = loop.map (i0 < 512, i1 < 256) attributes {schedule = #gpu.tiles<item=[8, 4], group=[16, 16], staged=16>} …
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ from ..support.indices import Axes
 from ..support.sizes import Expr, Size
 from . import loop
 from .base import expect
-from .loop import MOST_ELEMENTS, Factor, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, is_band
+from .loop import MOST_ELEMENTS, Factor, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, stages_of
 
 
 def _analysis_of(kernel: MapOp) -> MapAnalysis:
-    expect(not is_band(kernel) and not isinstance(kernel.parent_op(), MapOp), "a GPU runs no map inside another")
+    expect(not stages_of(kernel) and not isinstance(kernel.parent_op(), MapOp), "a GPU runs no map inside another")
     return MapAnalysis(kernel)
 
 
@@ -132,6 +132,7 @@ class MatrixProduct(NamedTuple):
     batch: Axes
     rows: Axes  # taken as one axis
     column: tuple[Expr, Size]
+    is_swapped: bool  # whether `left` is the contraction's `rhs`
 
     @property
     def row_count(self) -> Size:
@@ -152,7 +153,7 @@ def matrix_product(analysis: MapAnalysis) -> MatrixProduct | None:
     left, right, names = (rhs, lhs, contraction.columns) if is_swapped else (lhs, rhs, contraction.rows)
     rows = tuple(axis for axis in kernel.axes if axis[0] in names)
     batch = tuple(axis for axis in kernel.axes[:-1] if axis[0] not in names)
-    return MatrixProduct(contraction, left, right, batch, rows, column)
+    return MatrixProduct(contraction, left, right, batch, rows, column, is_swapped)
 
 
 def _reads_result(op: Operation, kernel: MapOp) -> bool:

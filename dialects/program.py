@@ -8,15 +8,15 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from ..machines import Target, stored_target
 from ..support import sizes
 from ..support.errors import ModelError
 from ..support.interface import Form, Port, Quantization
-from ..support.targets import Target
 from . import syntax
 from .attributes import Param, ShapedType, TensorType
 from .base import Op, mentioned_symbols, node_name, shapes_of
 
-IR_VERSION = 1
+IR_VERSION = 2
 VERSION_KEY = "lowerdeck.version"
 TARGET_KEY = "lowerdeck.target"
 OPTIONAL_KEY = "lowerdeck.optional"  # the inputs that the file lets be absent, and that this module takes as present
@@ -34,7 +34,7 @@ def build_module(body: Block, results: Sequence[SSAValue], inputs: Sequence[Port
 
 def target_of(module: ModuleOp) -> Target:
     stored = module.attributes.get(TARGET_KEY)
-    return Target(*stored.data) if isinstance(stored, Param) else Target()
+    return stored_target(*stored.data) if isinstance(stored, Param) else stored_target()
 
 
 def main_function(module: ModuleOp) -> FuncOp:

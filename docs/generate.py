@@ -11,7 +11,7 @@ import onnx
 from lowerdeck.dialects import DIALECTS
 from lowerdeck.dialects.syntax import show
 from lowerdeck.frontends.onnx.registry import NEWEST_OPSET
-from lowerdeck.passes.pipeline import PHASES, SCHEDULES, phase_passes
+from lowerdeck.passes.pipeline import PHASES, phase_passes, scheduled_targets
 from lowerdeck.passes.registry import options_of, own_passes, summary_of
 
 FOLDER = Path(__file__).parent
@@ -80,9 +80,9 @@ def passes_page() -> Iterator[str]:
     )
     known, listed = own_passes(), {"end-phase"}
     sections = {
-        phase if len(SCHEDULES) == 1 or phase != "schedule" else f"{phase}, for {kind}": phase_passes(phase, kind)
+        phase if phase != "schedule" else f"{phase}, for {kind}": phase_passes(phase, kind)
         for phase in PHASES[1:]
-        for kind in SCHEDULES
+        for kind in scheduled_targets()
     }
     for title, steps in sections.items():
         names = [name for name in dict.fromkeys(step.name for step in steps) if name in known and name != "end-phase"]

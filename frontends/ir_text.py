@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.parser import GenericParser, Parser, ParserState
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import ParseError
+from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
@@ -76,7 +76,14 @@ def read_module(data: bytes, label: str, context: Context | None = None, weights
         except Exception as error:  # xDSL builds ops as it parses, and lets through whatever that raises
             raise ModelError(f"{label} is not valid IR: {error or type(error).__name__}") from error
     version = module.attributes.get(VERSION_KEY, Param(IR_VERSION))
-    if version != Param(IR_VERSION):
+    if version == Param(1):
+        from .ir_upgrade import upgrade_from_version_1
+
+        with suppress(VerifyException):  # IR that is not valid stays as it is, for the caller to report
+            module.verify()
+            upgrade_from_version_1(module)
+        module.attributes[VERSION_KEY] = Param(IR_VERSION)
+    elif version != Param(IR_VERSION):
         raise ModelError(
             f"{label} is in another version of the IR than this lowerdeck's, which is {IR_VERSION}",
             "write it again from the model, or use the lowerdeck that wrote it",

@@ -8,6 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
+from ..machines import DEFAULT_TARGET, target_named, target_names
 from ..support.errors import InputError, ModelError
 from .custom import ExpandCustomOps
 from .interface import NoteSequences
@@ -15,9 +16,6 @@ from .target import SetTarget
 
 PHASES = ("import", "legalize", "optimize", "loops", "schedule")
 PHASE_KEY = "lowerdeck.phase"
-
-# For each kind of target, the module of this package that has its schedule.
-SCHEDULES = {"cpu": "schedule", "opencl": "schedule.device"}
 
 
 def phase_of(module: ModuleOp) -> str:
@@ -45,13 +43,19 @@ class EndPhase(ModulePass):
         op.attributes[PHASE_KEY] = StringAttr(PHASES[phase_index(self.phase)])
 
 
-def phase_passes(phase: str, kind: str = "cpu") -> list[ModulePass]:
+def scheduled_targets() -> list[str]:
+    return [name for name in target_names() if target_named(name).last_phase == "schedule"]
+
+
+def phase_passes(phase: str, kind: str = DEFAULT_TARGET) -> list[ModulePass]:
     """A phase loads when it is first wanted, so the interpreter never pays for the others."""
     if phase == "import":
         return []
-    if phase == "schedule" and kind not in SCHEDULES:
-        raise InputError(f"the target '{kind}' has no schedule", f"choose {' or '.join(SCHEDULES)}")
-    package = import_module(f".{SCHEDULES[kind] if phase == 'schedule' else phase}", __package__)
+    if phase == "schedule":
+        if (target := target_named(kind)()).last_phase != phase:
+            raise InputError(f"the target '{kind}' has no schedule", f"choose {' or '.join(scheduled_targets())}")
+        return [*target.planning_passes(), *target.lowering_passes(), EndPhase(phase)]
+    package = import_module(f".{phase}", __package__)
     return [*([ExpandCustomOps(), NoteSequences()] if phase == "legalize" else []), *package.PASSES, EndPhase(phase)]
 
 

@@ -13,7 +13,8 @@ from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from ..support.errors import InputError
-from .pipeline import PHASES, SCHEDULES, phase_passes
+from . import groups  # noqa: F401  its passes are in no phase
+from .pipeline import PHASES, phase_passes, scheduled_targets
 from .rewriting import as_passes
 
 Rewrite = ModulePass | RewritePattern
@@ -35,7 +36,7 @@ def _loading_phases() -> Iterator[dict[str, type[ModulePass]]]:
     """Our passes, after each further phase has loaded."""
     yield _defined_so_far()
     for phase in PHASES:
-        for kind in SCHEDULES:
+        for kind in scheduled_targets():
             yield {type(step).name: type(step) for step in phase_passes(phase, kind)} | _defined_so_far()
 
 

@@ -2,11 +2,12 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ..machines.target import Executable
 from ..support import dtypes
 from ..support.errors import InputError, RunError, no_memory
 from ..support.interface import TensorInfo
@@ -16,7 +17,6 @@ from .signature import Signature, visible
 from .variants import Variants, departure_of
 
 # Runs `main` on its flat arguments, which it trusts: right types and sizes, native-endian, aligned and C-contiguous.
-Executable = Callable[[Sequence[Any]], list[Any]]
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # in `ndarray.flags.num`
 
@@ -77,10 +77,16 @@ class CompiledModel(Model):
     """One executable, and the checks that stand between it and the caller."""
 
     def __init__(
-        self, signature: Signature, executable: Executable, source_name: str = "", planned_threads: int = 1
+        self,
+        signature: Signature,
+        executable: Executable,
+        source_name: str = "",
+        planned_threads: int = 1,
+        target: str = "",
     ) -> None:
         super().__init__(signature)
         self.executable, self.source_name, self.planned_threads = executable, source_name, planned_threads
+        self.target = target
         self.chosen_threads: int | None = None  # what `load` was told in place of those
         self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.

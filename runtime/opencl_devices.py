@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
-from ..support.devices import Limits
+from ..machines.gpus import Limits
 from ..support.errors import InputError, RunError, UnsupportedError
 from .opencl_drivers import OLD_POCL, device_handles, driver, how_to_get_a_driver, is_from_pip, known_flaw
 

@@ -2,14 +2,15 @@
 
 import io
 import os
+from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..support.devices import device_named
+from ..machines import target_named, target_names
+from ..machines.gpus import device_named
 from ..support.errors import InputError, UnsupportedError, no_memory
 from ..support.files import read_file, replacing
 from ..support.threads import MAX_THREADS, thread_count
@@ -17,13 +18,6 @@ from . import container, records
 from .model import CompiledModel, Model
 from .signature import Signature, check_signature
 from .variants import Recipe
-
-# For each target that can be saved: its module here, the record that is saved, and the executable that takes one.
-# The record has `inputs`, `outputs` and a method `check`. The executable has the attributes `program` and `threads`.
-_TARGETS = {
-    "cpu": ("native", "NativeProgram", "NativeExecutable"),
-    "opencl": ("opencl", "OpenCLProgram", "OpenCLExecutable"),
-}
 
 
 @dataclass(frozen=True)
@@ -52,34 +46,32 @@ class Saved:
                 os.fsync(file.fileno())
 
     def model(self, label: str, threads: int | None = None, device: str = "") -> CompiledModel:
-        if device and self.target != "opencl":
+        if device and not target_named(self.target).takes_device:
             raise InputError(f"{label} is compiled for the target '{self.target}', which takes no device")
-        _, executable_class = _classes(self.target)
-        placement = {"device": device} if device else {}
         try:
-            executable = executable_class(self.program, threads or self.threads_here, **placement)
+            executable = target_named(self.target).load(self.program, threads or self.threads_here, device)
         except UnsupportedError as error:
             raise UnsupportedError(f"{label} cannot run here: {error.message}", error.way_out) from None
         except ValueError as error:
             raise container.damaged(label, error) from None
-        model = CompiledModel(self.signature, executable, self.source, self.threads)
+        model = CompiledModel(self.signature, executable, self.source, self.threads, self.target)
         model.chosen_threads = threads
         return model
 
 
-def _classes(target: str) -> tuple[Any, Any]:
-    module, program, executable = _TARGETS[target]
-    loaded = import_module(f".{module}", __package__)
-    return getattr(loaded, program), getattr(loaded, executable)
-
-
 def saved_form(model: CompiledModel) -> Saved:
-    executable: Any = model.executable
-    for target, (_, _, name) in _TARGETS.items():
-        if type(executable).__name__ == name:
-            return Saved(target, model.source_name, model.planned_threads, model.signature, executable.program)
+    if (program := getattr(model.executable, "program", None)) is None:
+        others = " or ".join(name for name in target_names() if target_named(name).program_type())
+        raise UnsupportedError("an interpreted model has no code to save or to pickle", f"compile it for {others}")
+    return Saved(model.target, model.source_name, model.planned_threads, model.signature, program)
+
+
+def _program_type(target: str, label: str) -> type:
+    with suppress(InputError):
+        if found := target_named(target).program_type():
+            return found
     raise UnsupportedError(
-        "an interpreted model has no code to save or to pickle", f"compile it for {' or '.join(_TARGETS)}"
+        f"{label} is for the unknown target {target!r:.40}", "upgrade lowerdeck, or install that target"
     )
 
 
@@ -90,9 +82,7 @@ def read_saved(file: BinaryIO, label: str) -> Saved:
         if description.keys() != {*fields, "program"}:
             raise ValueError("its description is not that of the format")
         head = {name: records.decoded(kind, description[name], sections) for name, kind in fields.items()}
-        if head["target"] not in _TARGETS:
-            raise UnsupportedError(f"{label} is for the unknown target {head['target']!r:.40}", "upgrade lowerdeck")
-        program_class, _ = _classes(head["target"])
+        program_class = _program_type(head["target"], label)
         saved = Saved(**head, program=records.decoded(program_class, description["program"], sections))
         if not 1 <= saved.threads <= MAX_THREADS:
             raise ValueError(f"it is planned for {saved.threads} threads")

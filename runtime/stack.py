@@ -9,8 +9,8 @@ import re
 import sys
 import threading
 
+from ..machines.cpus import Cpu
 from ..support.errors import RunError
-from ..support.targets import Cpu
 
 _SPARE_BYTES = 64 << 10  # for Python's own frames, the host program and the C library
 # A function with a large frame touches it page by page in a loop, whose end it first computes from the stack pointer.

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
-from ..backends.table import backend_for
+from ..machines import target_named
 from ..passes.interface import signature_of
 from ..passes.rewriting import as_passes
 from ..runtime import binding
@@ -60,7 +60,7 @@ def check_pipeline(
 
     `source` is a model, or a strategy of graphs from which `examples` are drawn. `passes` is as for `compile`.
     """
-    backend_for(target)
+    target_named(target)
     placed = passes if isinstance(passes, Mapping) else {None: () if passes is None else passes}
     subject = Compiling(target, {phase: as_passes(rewrites) for phase, rewrites in placed.items()})
     if not isinstance(source, st.SearchStrategy):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import IO
 
-from ..backends.table import backend_for
+from ..machines import target_named
 from ..support.errors import InputError, LowerdeckError
 
 REFERENCES = ("interp", "onnxruntime")
@@ -38,7 +38,7 @@ def fuzz(
     on_failure: Callable[[Failure], None] = lambda failure: None,
 ) -> Report:
     """Tries at least one graph, and stops early at the tenth failure. Each graph's seed is one more than the last's."""
-    backend_for(target)
+    target_named(target)
     if against not in REFERENCES:
         raise InputError(f"{against!r} is not a reference", f"choose {' or '.join(REFERENCES)}")
     if against == "onnxruntime" and not find_spec("onnxruntime"):

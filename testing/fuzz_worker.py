@@ -12,11 +12,12 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
+from ..machines import target_named
+from ..machines.cpus import NAMED_CPUS
 from ..passes.pipeline import pipeline
 from ..passes.target import SetTarget
 from ..support import dtypes
 from ..support.errors import RunError
-from ..support.targets import NAMED_CPUS
 from .counterexamples import NothingCompared, Recorder, Run, find, shrink
 from .draft import VOLUME
 from .onnx_export import EXPORTED_OPS, NotExportable, export
@@ -45,10 +46,12 @@ def generate(seed: int, against: str) -> ModuleOp:
 
 def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:
     """The interpreter itself gets the scheduled graph, where it sees the stray reads that native code survives."""
-    if target == "interp":
+    if not target_named(target).compiles():
         subject = Rewriting(pipeline(SetTarget("cpu", CPUS[seed % len(CPUS)], threads=1 + seed % 3)))
     else:
-        runnable = [name for name, cpu in NAMED_CPUS.items() if target == "cpu" and not cpu.lacking_here()]
+        runnable = [
+            name for name, cpu in NAMED_CPUS.items() if target_named(target).takes_cpu and not cpu.lacking_here()
+        ]
         cpu = runnable[seed // 2 % len(runnable)] if runnable and seed % 2 else "host"
         subject = Compiling(target, threads=1 + seed % 3, cpu=cpu)
     example = find(subject, module, trial_inputs(module, 4, seed))

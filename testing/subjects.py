@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .. import api
-from ..backends.table import backend_for
 from ..driver import full_context
+from ..machines import target_named
 from ..passes.pipeline import phase_index, phase_of, phase_passes, pipeline
 from ..passes.registry import Registry
 from ..passes.rewriting import as_passes
@@ -76,7 +76,7 @@ class Compiling:
         done = phase_of(example.module)
         extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
         extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
-        last = max([backend_for(self.target).last_phase, *extra], key=phase_index)
+        last = max([target_named(self.target).last_phase, *extra], key=phase_index)
         passes = pipeline(SetTarget(self.target, self.cpu, self.threads), done, last, extra)
         text = explain(example, passes, f"the {self.target} back end") or example.describe("the compilation")
         return f"{text}\ncompiled with cpu={self.cpu!r}, threads={self.threads}"

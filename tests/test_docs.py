@@ -15,9 +15,10 @@ import lowerdeck
 import numpy as np
 import pytest
 import small_models as models
-import targets
 from commands import command, succeeding
 from lowerdeck.tools import cli, opt
+
+import targets
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])

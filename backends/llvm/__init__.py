@@ -12,10 +12,10 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import host, nn, program
 from ...dialects.attributes import Param, ShapedType
 from ...dialects.program import target_of
+from ...machines.cpus import Cpu
 from ...runtime.native import NativeProgram, Operand, target_machine
 from ...support.collector import while_sweeping
 from ...support.memory import aligned_bytes
-from ...support.targets import Cpu
 from .entry import Entry
 from .heap import heap_bytes
 from .kernel import emit_kernel

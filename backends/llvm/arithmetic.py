@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...dialects.simd import refuse_narrow
+from ...machines.cpus import Cpu
 from ...support import dtypes
 from ...support.dtypes import BOOL, F16, I16, I32, DType
 from ...support.errors import UnsupportedError
-from ...support.targets import Cpu
 from .text import Function, Value, constant, element_type, mangled
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}

@@ -13,10 +13,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import host, loop, simd
 from ...dialects.loop import identity
 from ...dialects.simd import Tile, dtype_of, tile_of
+from ...machines.cpus import Cpu
 from ...support import sizes
 from ...support.errors import UnsupportedError
 from ...support.sizes import Size
-from ...support.targets import Cpu
 from . import arithmetic
 from .addressing import Indexer
 from .memory import Place

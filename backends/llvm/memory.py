@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from ...dialects.simd import LANE, ROW, Tile
+from ...machines.cpus import Cpu
 from ...support import indices, sizes
 from ...support.dtypes import BOOL, DType
 from ...support.sizes import Size
-from ...support.targets import Cpu
 from .addressing import Indexer
 from .text import Function, Value, constant, mangled, memory_type, sequence, vector_type
 from .tiles import SCALAR, Chunk

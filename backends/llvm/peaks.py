@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
+from ...machines.cpus import Cpu, host_cpu
 from ...runtime.linking import Library
 from ...support.dtypes import I8, I16
 from ...support.memory import aligned_bytes
-from ...support.targets import Cpu, host_cpu
 from ...support.threads import thread_count
 from . import arithmetic, object_code
 from .text import Function, Value, constant

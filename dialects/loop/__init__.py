@@ -7,9 +7,33 @@ from .builder import Body, MapBuilder, Scalar, identity
 from .contraction import ContractOp, Factor, factor_of
 from .copying import Copier
 from .ops import (
-    OPS, AccessOp, DefineOp, EachOp, ForOp, JoinOp, LetOp, LocalOp, MapOp, NamingOp, NestOp, ReadOp, ReduceOp, ReductionOp, TileOp, UnorderedOp,
-    ViewOp, WhenOp, WriteOp, YieldOp, all_maps, captured, drop_unused_values, enclosing, expressions_of, is_band, looked_up_in, map_of, maps_of, move_ops, ranges_in, variables_of, yielded,
+    OPS,
+    AccessOp,
+    DefineOp,
+    EachOp,
+    ForOp,
+    JoinOp,
+    LetOp,
+    LocalOp,
+    MapOp,
+    NamingOp,
+    NestOp,
+    ReadOp,
+    ReduceOp,
+    ReductionOp,
+    TileOp,
+    UnorderedOp,
+    ViewOp,
+    WhenOp,
+    WriteOp,
+    YieldOp,
+    enclosing,
+    map_of,
+    ranges_in,
+    variables_of,
+    yielded,
 )
 from .schedules import MOST_ELEMENTS, SCHEDULE_KEY, LoopSchedule, Schedule, ScheduleAttr
+from .walking import all_maps, captured, drop_unused_values, expressions_of, looked_up_in, maps_of, move_ops, stages_of
 
 DIALECT = Dialect("loop", [*OPS], [])

@@ -16,6 +16,7 @@ from . import ops
 from .contraction import ContractOp
 from .ops import MapOp, NestOp
 from .schedules import LoopSchedule
+from .walking import expressions_of
 
 _NO_NAMES: frozenset[str] = frozenset()
 
@@ -67,9 +68,11 @@ class MapAnalysis:
             if isinstance(op, ops.AccessOp):
                 tensor, is_write = op.tensor, isinstance(op, ops.WriteOp)
                 constant, is_private = nn.constant_array(tensor), tensor in self._locals
-                self.accesses.append(Access(op, op.offset, nests, looked_up, constant, is_write, is_private, is_reduced))
+                self.accesses.append(
+                    Access(op, op.offset, nests, looked_up, constant, is_write, is_private, is_reduced)
+                )
             elif op.regions:
-                own = sizes.symbols_of(ops.expressions_of(op))
+                own = sizes.symbols_of(expressions_of(op))
                 self.control |= own
                 self.has_data_control |= any(name in sources for name in own) or getattr(op, "exits", False)
                 self._visit(op.regions[0].block, (*nests, op) if isinstance(op, NestOp) else nests)
@@ -78,7 +81,7 @@ class MapAnalysis:
 
     def _trace(self, op: Operation) -> frozenset[str]:
         """Records which variables the op's results depend on. Gives those that reach it through a named index."""
-        sources, own = self._sources, sizes.symbols_of(ops.expressions_of(op))
+        sources, own = self._sources, sizes.symbols_of(expressions_of(op))
         looked_up = _NO_NAMES.union(*(sources.get(name, ()) for name in own))
         values = op.operands[isinstance(op, ops.AccessOp) :]
         behind = own.union(looked_up, *(sources.get(value, self.ranges.extents) for value in values))

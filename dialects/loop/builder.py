@@ -218,7 +218,9 @@ class Body:
             self.add(ops.YieldOp.make(values))
         named = roles([axis for axis, _ in self.map_axes], *(factor_of(value, self.sources) for value in values))
         operands = [] if initial is None else [initial.ssa]
-        self.add(op := ContractOp.make(operands, [tile_type(dtype)], [Region(block)], axes=axes, offset=offset, **named))
+        self.add(
+            op := ContractOp.make(operands, [tile_type(dtype)], [Region(block)], axes=axes, offset=offset, **named)
+        )
         return Scalar(self, op.result)
 
     @contextmanager

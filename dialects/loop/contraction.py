@@ -13,7 +13,8 @@ from ...support.dtypes import DType
 from ...support.sizes import Expr
 from ..base import expect, param
 from ..simd import DOT_PARTS, TileType, dtype_of, tile_type
-from .ops import MapOp, NamingOp, ReadOp, ReductionOp, WriteOp, expressions_of, loop_op, yielded
+from .ops import MapOp, NamingOp, ReadOp, ReductionOp, WriteOp, loop_op, yielded
+from .walking import expressions_of
 
 
 @loop_op

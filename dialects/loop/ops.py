@@ -18,14 +18,22 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import EffectInstance, IsTerminator, MemoryEffect, MemoryEffectKind, NoTerminator, Pure, RecursiveMemoryEffect
+from xdsl.traits import (
+    EffectInstance,
+    IsTerminator,
+    MemoryEffect,
+    MemoryEffectKind,
+    NoTerminator,
+    Pure,
+    RecursiveMemoryEffect,
+)
 
 from ...support import dtypes, indices, sizes
 from ...support.sizes import Expr, Shape, Size
 from ..attributes import ShapedType, TensorType
 from ..base import Axes, Op, OpList, expect, param
 from ..effects import SYMBOLS, AllocatesResult, DefinesSymbols, ReadsFirstOperand, WritesFirstOperand
-from ..simd import REDUCTIONS, IndexOp, TileType, can_be_read, dtype_of, fits, tile_type
+from ..simd import REDUCTIONS, TileType, can_be_read, dtype_of, fits, tile_type
 from .schedules import SCHEDULE_KEY, ScheduleAttr
 
 OPS = OpList()
@@ -391,22 +399,6 @@ def map_of(op: Operation | None) -> MapOp | None:
     return op
 
 
-def expressions_of(op: Operation) -> Sequence[Size]:
-    """What the op computes from the variables around it."""
-    match op:
-        case AccessOp():
-            return [op.offset]
-        case IndexOp():
-            return [op.value]
-        case WhenOp():
-            return [op.low, op.high]
-        case NestOp():
-            return [*(extent for _, extent in op.axes), getattr(op, "start", 0)]
-        case NamingOp():
-            return [op.extent, op.value] if isinstance(op, DefineOp) else [op.extent]
-    return ()
-
-
 def variables_of(op: Operation) -> Axes:
     """Those that the op itself brings in, with their extents."""
     return op.axes if isinstance(op, NestOp) else ((op.symbol, op.extent),) if isinstance(op, NamingOp) else ()
@@ -419,52 +411,3 @@ def _variables_in(kernel: Operation) -> list[tuple[Expr, Size]]:
 def ranges_in(kernel: Operation) -> indices.Ranges:
     """Every variable of a map. Their names are distinct."""
     return indices.Ranges(_variables_in(kernel))
-
-
-def captured(kernel: Operation) -> list[SSAValue]:
-    """The tensors from outside that the op or its body uses."""
-    inside: set[SSAValue] = set()
-    used: dict[SSAValue, None] = {}
-    for op in kernel.walk():
-        used.update((value, None) for value in op.operands if value not in inside)
-        inside.update(op.results, *(block.args for region in op.regions for block in region.blocks))
-    return list(used)
-
-
-def looked_up_in(kernel: Operation) -> set[str]:
-    """The variables that come from data."""
-    return {str(op.symbol) for op in kernel.walk() if isinstance(op, LetOp)}
-
-
-def maps_of(op: Operation) -> Iterator[MapOp]:
-    """Those inside the op, but not those inside other maps."""
-    for inner in [inner for region in op.regions for inner in region.ops]:
-        yield from [inner] if isinstance(inner, MapOp) else maps_of(inner)
-
-
-def drop_unused_values(block: Block) -> None:
-    for op in reversed(list(block.ops)):
-        for region in op.regions:
-            drop_unused_values(region.block)
-        if op.results and not op.regions and op.results[0].first_use is None:
-            block.erase_op(op)
-
-
-def is_band(kernel: MapOp) -> bool:
-    """Whether the map holds other maps, its stages, which run one after another on a part of their tensors."""
-    return any(isinstance(op, MapOp) for op in kernel.body.block.ops)
-
-
-def all_maps(op: Operation) -> Iterator[MapOp]:
-    """Those of `maps_of`, each followed by its stages."""
-    for kernel in maps_of(op):
-        yield from [kernel, *(inner for inner in kernel.body.block.ops if isinstance(inner, MapOp))]
-
-
-def move_ops(source: Block, destination: Block, before: Operation | None = None) -> None:
-    for op in list(source.ops):
-        source.detach_op(op)
-        if before is None:
-            destination.add_op(op)
-        else:
-            destination.insert_op_before(op, before)

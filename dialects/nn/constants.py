@@ -16,8 +16,8 @@ from ...support import sizes
 from ...support.dtypes import BOOL, I64
 from ...support.sizes import Expr, Shape, Size
 from ..attributes import Array, ArrayData, TensorType
-from ..effects import DefinesSymbols
 from ..base import Op, expect, param
+from ..effects import DefinesSymbols
 from .op import NNOp, Requirement, nn_op
 
 

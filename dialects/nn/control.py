@@ -12,8 +12,8 @@ from ...support import sizes
 from ...support.dtypes import BOOL
 from ...support.sizes import Expr, Size
 from ..attributes import ShapedType, TensorType
-from ..effects import DefinesSymbols
 from ..base import Op, expect, param, show_type
+from ..effects import DefinesSymbols
 from .op import nn_op
 from .sequences import EmptySequenceType, SequenceType
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from xdsl.irdl import operand_def, opt_operand_def, region_def, result_def, traits_def
-from xdsl.traits import MemoryWriteEffect, Pure
+from xdsl.traits import Pure
 
 from ...support import dtypes, sizes
 from ...support.dtypes import BOOL, I32, I64
 from ...support.sizes import Expr, Size
 from ..attributes import TensorType
-from ..effects import DefinesSymbols
 from ..base import Op, expect, param
+from ..effects import DefinesSymbols
 from .constants import ConstantOp
 from .control import YieldOp, yielded
 from .elementwise import DividingOp, ElementwiseOp

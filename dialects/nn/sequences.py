@@ -18,14 +18,13 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.traits import MemoryWriteEffect
 
 from ...support import sizes
 from ...support.dtypes import I64, DType
 from ...support.sizes import Expr, Size
 from ..attributes import ShapedType, TensorType
-from ..effects import DefinesSymbols
 from ..base import SHORT_TYPES, expect, param
+from ..effects import DefinesSymbols
 from .op import Fault, NNOp, Requirement, check_axis, nn_op, replaced
 
 BAD_LENGTHS = "the lengths of the pieces must not be negative, and must add up to the size of the axis"

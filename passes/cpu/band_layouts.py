@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from ...support import sizes
 from ...support.sizes import Size
-from .stages import Reach, Stage
+from .stages import Footprint, Stage
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,13 @@ def _granule(stages: Sequence[Stage], inner: Sequence[SSAValue]) -> int:
     units: dict[SSAValue, int] = {}
     step = 1
     for stage in stages:
-        reads = [(units[t], sizes.fixed(reach.pitch)) for t, reach in stage.reads.items() if t in units and reach]
+        reads = [
+            (units[t], sizes.fixed(footprint.pitch)) for t, footprint in stage.reads.items() if t in units and footprint
+        ]
         step = math.lcm(*(unit // math.gcd(unit, pitch) for unit, pitch in reads))
-        for tensor, reach in stage.writes.items():
-            if tensor in inner and reach:
-                units[tensor] = math.lcm(units.get(tensor, 1), step * sizes.fixed(reach.pitch))
+        for tensor, footprint in stage.writes.items():
+            if tensor in inner and footprint:
+                units[tensor] = math.lcm(units.get(tensor, 1), step * sizes.fixed(footprint.pitch))
     return step
 
 
@@ -71,9 +73,12 @@ def lay_out_fixed(stages: Sequence[Stage], inner: Sequence[SSAValue], bands: int
             return None
         spans.append(Span(starts[-1], count))
         for table in (stage.reads, stage.writes):
-            for tensor, reach in table.items():
-                if tensor in inner and reach:
-                    ends = [(s * reach.pitch + reach.low, (s + count - 1) * reach.pitch + reach.high) for s in starts]
+            for tensor, footprint in table.items():
+                if tensor in inner and footprint:
+                    ends = [
+                        (s * footprint.pitch + footprint.low, (s + count - 1) * footprint.pitch + footprint.high)
+                        for s in starts
+                    ]
                     touched.setdefault(tensor, ends)
                     touched[tensor] = [*_hull(touched[tensor][:-1], ends[:-1]), touched[tensor][-1]]
                     if table is stage.reads:
@@ -95,12 +100,12 @@ def _hull(*lists: Sequence[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
     return merged
 
 
-def _steps_for(needs: Sequence[tuple[Size, Size]], reach: Reach, steps: Size) -> list[tuple[Size, Size]]:
+def _steps_for(needs: Sequence[tuple[Size, Size]], footprint: Footprint, steps: Size) -> list[tuple[Size, Size]]:
     """The first and the last step that write any of the needed offsets."""
     return [
         (
-            sizes.maximum(sizes.ceildiv(low - reach.high, reach.pitch), 0),
-            sizes.minimum((high - reach.low) // reach.pitch, steps - 1),
+            sizes.maximum(sizes.ceildiv(low - footprint.high, footprint.pitch), 0),
+            sizes.minimum((high - footprint.low) // footprint.pitch, steps - 1),
         )
         for low, high in needs
     ]
@@ -110,7 +115,7 @@ def _covers(starts: Sequence[Size], count: int, stage: Stage) -> bool:
     """Whether the bands take every step, and take none twice where that would do harm."""
     ends = [0, *(start + count for start in sizes.static(starts))]
     gaps = [start - end for start, end in zip(sizes.static([*starts, stage.steps]), ends)]
-    return max(gaps) <= 0 and (stage.survey.is_repeatable or min(gaps) == 0)
+    return max(gaps) <= 0 and (stage.analysis.is_repeatable or min(gaps) == 0)
 
 
 @dataclass(frozen=True)
@@ -147,19 +152,21 @@ def units_of(stages: Sequence[Stage], inner: Sequence[SSAValue]) -> Units | None
     elements: dict[SSAValue, Size] = {}
     for stage in reversed(stages):
         own: Size | None = None
-        for tensor, reach in [*stage.writes.items(), *stage.reads.items()]:
+        for tensor, footprint in [*stage.writes.items(), *stage.reads.items()]:
             if tensor not in inner:
                 continue
-            if reach is None or not (sizes.at_most(0, reach.low) and sizes.at_most(reach.high + 1, reach.pitch)):
+            if footprint is None or not (
+                sizes.at_most(0, footprint.low) and sizes.at_most(footprint.high + 1, footprint.pitch)
+            ):
                 return None
             if own is None and tensor in elements:
-                if (factors := _common_multiple(elements[tensor], reach.pitch)) is None:
+                if (factors := _common_multiple(elements[tensor], footprint.pitch)) is None:
                     return None
                 scale, own = factors
                 steps = [count * scale for count in steps]
                 elements = {other: count * scale for other, count in elements.items()}
             own = 1 if own is None else own
-            if elements.setdefault(tensor, own * reach.pitch) != own * reach.pitch:
+            if elements.setdefault(tensor, own * footprint.pitch) != own * footprint.pitch:
                 return None
         if own is None:
             return None

@@ -12,7 +12,7 @@ from ...dialects import loop, nn
 from ...dialects.loop import Copier, MapBuilder, MapOp, Scalar
 from ...support import sizes
 from ...support.sizes import Size
-from .layouts import Units, lay_out_fixed
+from .band_layouts import Units, lay_out_fixed
 from .stages import ITEM, STEP, Stage, whole_of
 
 
@@ -43,10 +43,10 @@ class _StageCopier(Copier):
 
 
 def nest(chain: Chain) -> None:
-    maps = [stage.survey.kernel for stage in chain.stages]
+    maps = [stage.analysis.kernel for stage in chain.stages]
     results = [result for kernel in maps for result in kernel.results if whole_of(result) not in chain.inner]
     body = MapBuilder([chain.items, chain.bands], [result.type for result in results], prefix="b")
-    item, band = body.point
+    (item, band), band_axes = body.point, body.map_axes
     if chain.units is None:
         layout = lay_out_fixed(chain.stages, chain.inner, sizes.fixed(chain.bands), band)
     else:
@@ -74,11 +74,12 @@ def nest(chain: Chain) -> None:
             if result in outputs
         }
         with body.inside(block := Block()):
-            body.known = {}  # a stage stands on its own
+            body.known, body.lets, body.map_axes = {}, {}, axes  # a stage shares no value with another
             copier = _StageCopier(body, bindings, tensors)
             copier.homes = homes
             copier.copy_block(kernel.body.block)
         body.add(MapOp.make(regions=[Region(block)], axes=axes, strategy=kernel.strategy))
+    body.map_axes = band_axes
     strategies = dict.fromkeys(kernel.strategy for kernel in maps if kernel.strategy not in ("", "frame"))
     nodes = tuple(dict.fromkeys(node for kernel in maps for node in kernel.nodes))
     _replace(maps, results, body.finish(strategy="+".join(strategies), nodes=nodes), chain.inner)

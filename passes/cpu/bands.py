@@ -2,12 +2,13 @@
 
 This is what fuses depthwise with pointwise convolutions, a convolution with its pool, the three steps of Winograd, and
 attention. None of them is named here: the chains follow from the offsets and from an estimate of the cycles.
+A band is a run of rows of the chain's last map, with the rows of each earlier map that those need, halos included.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -18,27 +19,23 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop, nn, program
-from ...dialects.loop import MapOp
+from ...dialects.loop import MapAnalysis, MapOp
+from ...dialects.program import target_of
+from ...machines.cpus import Cpu
 from ...support import sizes
+from ...support.errors import InputError
 from ...support.sizes import Size
-from ...support.targets import Target
-from ..target import target_of
+from ..costs import estimate
+from ..kernels.scheduled import is_scheduled
+from .band_layouts import Units, lay_out_fixed, units_of
+from .band_nesting import Chain, nest
 from .batches import batch_symbols
-from .layouts import Units, lay_out_fixed, units_of
-from .nesting import Chain, nest
-from .plan import plan_for
+from .register_tiles import Choice, TileModel
 from .stages import Stage, stage_of, whole_of
-from .survey import Survey, estimate
 
-_LONGEST_CHAIN = 8  # maps, with the frames
-_BARRIER = 1200  # cycles between two kernels that threads share
-_SPILLED = 0.16  # cycles for each byte that goes out to a shared cache and comes back
-_SHARED_CACHE = 8 << 20  # bytes, of which a model can be sure
-_IN_MEMORY = 0.35  # cycles more, for each byte that goes on to main memory
-_RESTREAMED = 0.05  # for each byte of weights that one more band has to fetch from there
-_SLOWNESS = 1.5  # of real kernels, against the cycles that plans count
-_STAGE = 150  # cycles to start a stage of a band
+_LONGEST_CHAIN = 8  # maps, counting those that only write padding
 _BAND_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128)  # for each thread
+_FORCED_GAIN = 1e15  # cycles, which no cost outweighs
 _OPEN_SHARE = 0.25  # of the second-level cache, for what a band of open size keeps
 _LARGE_SIZE = 1024  # at which a unit of a chain of open size must still fit the cache
 _FEWEST_ROWS = 24  # of a product in a band of open size, so that its other operand is used often enough
@@ -46,13 +43,30 @@ _FEWEST_ROWS = 24  # of a product in a band of open size, so that its other oper
 
 @dataclass(frozen=True)
 class FuseBands(ModulePass):
-    """Nests each chain's maps in one map over bands, with the tensors between them as its local memory."""
+    """Nests each chain's maps in one map over bands, with the tensors between them as its local memory.
+
+    `bands` forces that many for each thread, and the longest chains that are legal.
+
+        %h = loop.map (i0 < 56, …) { … }
+        %y = loop.map (i0 < 56, …) { … }
+
+    becomes
+
+        %y = loop.map (b0 < 4) {
+          %h = loop.local
+          loop.map (i0 < 16, …) { … }
+          loop.map (i3 < 14, …) { … }
+        }
+    """
 
     name = "fuse-bands"
+    bands: int | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        main = program.main_function(op)
-        planner = _Planner(target_of(op), batch_symbols(main))
+        if self.bands is not None and self.bands < 1:
+            raise InputError(f"{self.name} cannot make {self.bands} bands", "choose at least 1")
+        main, target = program.main_function(op), target_of(op)
+        planner = _Planner(target.machine_as(Cpu, self.name), target.threads, batch_symbols(main), self.bands)
         for run in list(_runs(main.body.block)):
             for chain in planner.best_chains(planner.gathered(run)):
                 nest(chain)
@@ -62,7 +76,7 @@ def _runs(block: Block) -> Iterator[list[MapOp]]:
     """Maps with nothing between them that a map could not be moved past."""
     run: list[MapOp] = []
     for op in block.ops:
-        if isinstance(op, MapOp) and op.initial is None and not any(isinstance(i, MapOp) for i in op.body.ops):
+        if isinstance(op, MapOp) and op.initial is None and not is_scheduled(op) and not loop.stages_of(op):
             run.append(op)
         elif not isinstance(op, nn.ConstantOp | nn.CheckOp | loop.JoinOp):
             yield run
@@ -72,12 +86,12 @@ def _runs(block: Block) -> Iterator[list[MapOp]]:
 
 
 class _Planner:
-    def __init__(self, target: Target, batches: Iterable[str]) -> None:
+    def __init__(self, cpu: Cpu, threads: int, batches: Iterable[str], forced: int | None) -> None:
+        self.cpu, self.costs, self.threads, self.forced = cpu, cpu.costs, threads, forced
         self.batches = dict.fromkeys(batches, 1)
-        self.cpu, self.threads = target.machine, target.threads
-        self.survey = cache(Survey)
-        self.plan = cache(lambda kernel: plan_for(self.survey(kernel), self.cpu))
-        self.stage = cache(lambda kernel, items: stage_of(self.survey(kernel), items))
+        self.analysis = cache(MapAnalysis)
+        self.choice: Callable[[MapOp], Choice] = cache(lambda kernel: TileModel(self.analysis(kernel), cpu).best())
+        self.stage = cache(lambda kernel, items: stage_of(self.analysis(kernel), items))
         self.inputs = cache(lambda kernel: {whole_of(value) for value in loop.captured(kernel)})
         self.users = cache(self._users)
 
@@ -128,8 +142,11 @@ class _Planner:
             return None
         if any(whole_of(result) in inner for result in maps[-1].results):
             return None
-        saved = (len(maps) - 1) * _BARRIER * (self.threads > 1) + sum(map(self._spill_cycles, inner)) / self.threads
+        saved = (len(maps) - 1) * self.costs.barrier * (self.threads > 1) + sum(
+            map(self._spill_cycles, inner)
+        ) / self.threads
         work = sum(map(self._cycles, maps)) / self.threads
+        saved += (len(maps) - 1) * _FORCED_GAIN * bool(self.forced)
         if saved <= 0.01 * work:
             return None
         open_ways = []
@@ -148,8 +165,8 @@ class _Planner:
         shape = nn.shape_of(inner[-1])
         for items in dict.fromkeys(sizes.product(shape[:axes]) for axes in range(max(1, min(3, len(shape) - 1)))):
             stages = [stage for kernel in maps if (stage := self.stage(kernel, items))]
-            reaches = [r for s in stages for table in (s.reads, s.writes) for t, r in table.items() if t in inner]
-            if len(stages) == len(maps) and all(reaches):
+            footprints = [r for s in stages for table in (s.reads, s.writes) for t, r in table.items() if t in inner]
+            if len(stages) == len(maps) and all(footprints):
                 yield items, stages
 
     def _likely(self, size: Size) -> int:
@@ -160,19 +177,24 @@ class _Planner:
         return self._likely(kind.count if count is None else count) * kind.dtype.itemsize
 
     def _cycles(self, kernel: MapOp) -> float:
-        return self.plan(kernel).cycles * self._likely(kernel.trips) * _SLOWNESS
+        return self.choice(kernel).cycles * self._likely(kernel.trips) * self.costs.slowdown
 
     def _spill_cycles(self, tensor: SSAValue) -> float:
         """A tensor of open size may be of any size, so some of the cost always counts."""
         least = 0.0 if sizes.is_static(nn.shape_of(tensor)) else 0.5
         spilled = min(1.0, max(least, (self._bytes(tensor) / self.threads / self.cpu.l2_bytes - 0.2) / 0.4))
-        return self._bytes(tensor) * _SPILLED * spilled + max(self._bytes(tensor) - _SHARED_CACHE, 0) * _IN_MEMORY
+        return (
+            self._bytes(tensor) * self.costs.spill_per_byte * spilled
+            + max(self._bytes(tensor) - self.cpu.shared_cache_bytes, 0) * self.costs.memory_per_byte
+        )
 
     def _costs(self, stages: Sequence[Stage], items: Size, inner: Sequence[SSAValue]) -> Iterator[tuple[int, float]]:
         count, l2, weights = max(self._likely(items), 1), self.cpu.l2_bytes, _weight_bytes(stages)
         fewest = sum(map(self._bytes, inner)) / count / (0.6 * l2)
         step = self.threads // math.gcd(self.threads, count)
-        for bands in [step * n for n in _BAND_COUNTS if step * n >= fewest][:5]:
+        for bands in (
+            [step * self.forced] if self.forced else [step * n for n in _BAND_COUNTS if step * n >= fewest][:5]
+        ):
             layout = lay_out_fixed(stages, inner, bands, 0)
             held = 0 if layout is None else sum(self._bytes(tensor, span.count) for tensor, span in layout.kept.items())
             if layout is None or held > 0.6 * l2:
@@ -181,16 +203,19 @@ class _Planner:
             for stage, span in zip(stages, layout.steps):
                 share, rows = sizes.fixed(span.count) / sizes.fixed(stage.steps) / count, self._rows_in_step(stage)
                 waste = 1 if rows is None else 1 + 1.5 / max(self._likely(rows * span.count), 1)
-                cycles += self._cycles(stage.survey.kernel) * share * waste + _STAGE
+                cycles += self._cycles(stage.analysis.kernel) * share * waste + self.costs.stage_start
             if held + weights > 0.7 * l2:
-                cycles += weights * _RESTREAMED * (1 - self.threads / (bands * count) * 0.5) + held * _SPILLED * 0.1
+                cycles += (
+                    weights * self.costs.refetch_per_byte * (1 - self.threads / (bands * count) * 0.5)
+                    + held * self.costs.spill_per_byte * 0.1
+                )
             yield bands, cycles * math.ceil(bands * count / self.threads)
 
     def _rows_in_step(self, stage: Stage) -> Size | None:
         """How many rows of register tiles a step has, if bands cut through those tiles."""
-        plan = self.plan(stage.survey.kernel)
-        within = [extent for variable, extent in plan.row_axes if str(variable) not in stage.bindings]
-        return sizes.product(within) if plan.rows > 1 and len(within) < len(plan.row_axes) else None
+        tiles, extents = self.choice(stage.analysis.kernel).tiles, dict(stage.analysis.kernel.axes)
+        within = [extents[variable] for variable in tiles.row_axes if str(variable) not in stage.bindings]
+        return sizes.product(within) if tiles.rows > 1 and len(within) < len(tiles.row_axes) else None
 
     def _suits(self, units: Units) -> bool:
         is_small = estimate(sizes.substitute(_unit_bytes(units), self.batches), _LARGE_SIZE) <= self.cpu.l2_bytes
@@ -203,7 +228,7 @@ class _Planner:
             return None
         fewest = 1
         for stage, steps in zip(stages, units.steps):
-            tile, rows = self.plan(stage.survey.kernel).rows, self._rows_in_step(stage)
+            tile, rows = self.choice(stage.analysis.kernel).tiles.rows, self._rows_in_step(stage)
             if isinstance(rows, int) and isinstance(steps, int):
                 fewest = math.lcm(fewest, tile // math.gcd(tile, rows * steps))
         units = units.grouped(fewest if fewest <= _FEWEST_ROWS else 1)
@@ -211,16 +236,18 @@ class _Planner:
         rounds = units.count * _unit_bytes(units) // (int(_OPEN_SHARE * l2) * step)
         if fewest > 1:
             rounds = sizes.minimum(rounds, units.count // (math.ceil(_FEWEST_ROWS / fewest) * step))
-        bands = sizes.minimum(step * (rounds + 1), units.count)
+        bands = sizes.minimum(step * (self.forced or rounds + 1), units.count)
         turns = math.ceil(self._likely(items * bands) / self.threads)
         uneven = (self.threads - 1) / (2 * max(self._likely(items * units.count), 1))
-        work = sum(self._cycles(stage.survey.kernel) for stage in stages) / self.threads
-        cost = work * uneven + turns * (len(stages) * _STAGE + weights * _RESTREAMED * (weights > 0.4 * l2))
+        work = sum(self._cycles(stage.analysis.kernel) for stage in stages) / self.threads
+        cost = work * uneven + turns * (
+            len(stages) * self.costs.stage_start + weights * self.costs.refetch_per_byte * (weights > 0.4 * l2)
+        )
         return Chain(saved - cost, stages, items, list(units.elements), bands, units)
 
 
 def _weight_bytes(stages: Sequence[Stage]) -> int:
-    accesses = (access for stage in stages for access in stage.survey.accesses)
+    accesses = (access for stage in stages for access in stage.analysis.accesses)
     return sum({a.op.tensor: a.constant.nbytes for a in accesses if a.constant is not None}.values())
 
 

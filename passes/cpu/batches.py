@@ -14,40 +14,61 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import loop, nn, program
 from ...dialects.attributes import Param, TensorType
-from ...dialects.loop import MapBuilder, MapOp
+from ...dialects.loop import MapAnalysis, MapBuilder, MapOp, expressions_of
+from ...dialects.program import target_of
+from ...machines.cpus import Cpu
 from ...support import dtypes, sizes
+from ...support.errors import InputError
 from ...support.sizes import Expr, Size
-from ...support.targets import Target
+from ..costs import estimate
+from ..host.batch_groups import GROUP_KEY, group_of
+from ..host.buffers import source_of
 from ..interface import substitute_sizes
-from ..loops.normalize import expressions_of
-from ..target import target_of
-from .buffers import source_of
+from ..kernels.scheduled import is_scheduled
 from .stages import ITEM, STEP
-from .survey import Survey, estimate
 
-_GROUP_KEY = "group"  # on the loop: the symbol for the items of one trip, and that for all of them
 _MOST_COPIED = 1 / 8  # of the bytes that a run writes; what it hands on is copied out of each group
-_CACHE_SHARE = 1.0  # of the second-level caches, for the tensors of one map
 
 
 @dataclass(frozen=True)
 class SplitBatches(ModulePass):
-    """Loops over groups of an open batch, around maps that keep its items apart. The groups' size suits the cache."""
+    """Loops over groups of an open batch, around maps that keep its items apart. The groups' size suits the cache.
+
+    `items` forces that size, and a loop wherever one is legal.
+
+        %h = loop.map (i0 < n, …) { … }
+        %y = loop.map (i0 < n, …) { … }
+
+    becomes
+
+        %y = nn.loop … <trips=(n + 3) // 4> {
+          %h = loop.map (i0 < group, …) { … }
+          %part = loop.map (i0 < group, …) { … }
+          …
+        }
+    """
 
     name = "split-batches"
+    items: int | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        main = program.main_function(op)
+        if self.items is not None and self.items < 1:
+            raise InputError(f"{self.name} cannot take {self.items} items at a time", "choose at least 1")
+        main, target = program.main_function(op), target_of(op)
+        if not (batches := _input_batches(main)):
+            return
+        room = target.threads * target.machine_as(Cpu, self.name).l2_bytes
         graph = nn.Graph.before(program.returned(main))  # one for all, since it has to learn which symbols are taken
-        for batch in map(sizes.symbol, _input_batches(main)):
+        for batch in map(sizes.symbol, batches):
             for members in list(_runs(main.body.block, batch)):
-                if (run := _Run(_with_whole_joins(members), batch)).is_worth_splitting():
-                    run.split(graph, target_of(op))
+                run = _Run(_with_whole_joins(members), batch)
+                if (self.items or run.is_worth_splitting()) and run.can_be_split():
+                    run.split(graph, self.items or run.items_for(room))
 
 
 def batch_symbols(main: FuncOp) -> list[str]:
     """The sizes that count the items of a batch, or of a group of them."""
-    return [*_input_batches(main), *(str(group[0]) for op in main.body.ops if (group := _group_of(op)))]
+    return [*_input_batches(main), *(str(group[0]) for op in main.body.ops if (group := group_of(op)))]
 
 
 def _input_batches(main: FuncOp) -> list[str]:
@@ -63,29 +84,29 @@ def _share(size: Size, batch: Expr) -> Size:
 def _keeps_items_apart(kernel: MapOp, batch: Expr) -> bool:
     """Whether each item does the same as the others, on its own part of each tensor that has the batch."""
     along = next((axis for axis in kernel.axes if _share(axis[1], batch) != 0), None)
-    if along is None or kernel.initial is not None or not kernel.results:
+    if along is None or kernel.initial is not None or not kernel.results or is_scheduled(kernel):
         return False
     if any(_share(nn.type_of(result).count, batch) == 0 for result in kernel.results):
         return False
-    survey, steps = Survey(kernel), _share(along[1], batch)
-    ranges = survey.ranges
+    analysis, steps = MapAnalysis(kernel), _share(along[1], batch)
+    ranges = analysis.ranges
     ranges.add(ITEM, batch)
     ranges.add(STEP, steps)
     seen = lambda size: ranges.simplify(sizes.substitute(size, {str(along[0]): ITEM * steps + STEP}))
     alike: list[object] = [axis for axis in kernel.axes if axis != along]
-    for op in survey.ops:
+    for op in analysis.ops:
         if isinstance(op, MapOp):
             return False
         if not isinstance(op, loop.AccessOp):
             alike += [*map(seen, expressions_of(op)), nn.shape_of(op.result) if isinstance(op, loop.LocalOp) else ()]
-    for access in survey.accesses:
+    for access in analysis.accesses:
         count = nn.type_of(access.op.tensor).count
         if (share := _share(count, batch)) == 0:
             alike += [seen(access.offset), count]
             continue
         alike.append(within := seen(access.offset) - ITEM * share)
         # An access that every item makes stays within its item, or else the first or last would leave the tensor.
-        if access.looked_up or survey.has_data_control:
+        if access.looked_up or analysis.has_data_control:
             found = ranges.bounds(within)
             if found is None or not (sizes.at_most(0, found[0]) and sizes.at_most(found[1] + 1, share)):
                 return False
@@ -122,8 +143,8 @@ def _has_gaps(tensor: SSAValue) -> bool:
     tensor = source_of(tensor)
     if not isinstance(kernel := tensor.owner, MapOp):
         return False
-    survey, own = Survey(kernel), kernel.body.block.args[kernel.results.index(tensor)]
-    writes = sizes.total(survey.trips(a.op) for a in survey.accesses if a.is_write and a.op.tensor is own)
+    analysis, own = MapAnalysis(kernel), kernel.body.block.args[kernel.results.index(tensor)]
+    writes = sizes.total(analysis.trips(a.op) for a in analysis.accesses if a.is_write and a.op.tensor is own)
     return not sizes.at_most(nn.type_of(tensor).count, kernel.trips * writes)
 
 
@@ -148,27 +169,27 @@ class _Run:
         return sizes.total(self._share(tensor) * nn.type_of(tensor).dtype.itemsize for tensor in tensors)
 
     def is_worth_splitting(self) -> bool:
-        is_cheap = 0 < estimate(self._bytes(self.handed_on)) <= _MOST_COPIED * estimate(self.written)
-        return is_cheap and not any(map(_has_gaps, self.handed_on))
+        return estimate(self._bytes(self.handed_on)) <= _MOST_COPIED * estimate(self.written)
 
-    def _trips(self, target: Target) -> Size:
-        """A group fills the caches. It is larger if it would else fetch more bytes of weights than it writes."""
+    def can_be_split(self) -> bool:
+        return estimate(self._bytes(self.handed_on)) > 0 and not any(map(_has_gaps, self.handed_on))
+
+    def items_for(self, room: int) -> Size:
+        """A group fills that many bytes. It is larger if it would else fetch more bytes of weights than it writes."""
         peak = max((self._bytes([*loop.captured(op), *op.results]) for op in self.maps), key=estimate)
         read_whole = {x for op in self.maps if not loop.looked_up_in(op) for x in loop.captured(op)}
         weights = sum(array.nbytes for x in read_whole if (array := nn.constant_array(x)) is not None)
-        room = int(_CACHE_SHARE * target.threads * target.machine.l2_bytes)
-        items = sizes.maximum(room // sizes.maximum(peak, 1), weights // sizes.maximum(self.written, 1)) + 1
-        return sizes.ceildiv(self.batch, items)
+        return sizes.maximum(room // sizes.maximum(peak, 1), weights // sizes.maximum(self.written, 1)) + 1
 
-    def split(self, graph: nn.Graph, target: Target) -> None:
+    def split(self, graph: nn.Graph, most_items: Size) -> None:
         graph.builder.insertion_point, graph.location = InsertPoint.after(self.members[-1]), self.members[0].location
-        trips = self._trips(target)
+        trips = sizes.ceildiv(self.batch, most_items)
         counter, first, items = (graph.fresh_symbol(hint) for hint in ("trip", "first", "group"))
         types = [value.type for value in self.handed_on]
         unwritten, goes_on = graph.insert(MapBuilder([0], types).finish()), graph.constant(True, dtypes.BOOL).ssa
         body = Block(arg_types=types)
         around = nn.LoopOp.make([goes_on, *unwritten.results], types, [Region(body)], counter=counter, trips=trips)
-        around.attributes[_GROUP_KEY] = Param((items, self.batch))
+        around.attributes[GROUP_KEY] = Param((items, self.batch))
         graph.insert(around)
         for part, whole in zip(self.handed_on, around.results):
             part.replace_uses_with_if(whole, self._is_outside)

@@ -18,7 +18,7 @@ from ...dialects.loop import Body, MapOp, ReadOp, Scalar
 from ...dialects.program import target_of
 from ...dialects.simd import LANE, dtype_of, tile_type
 from ...machines.cpus import Cpu
-from ...support import dtypes, indices, sizes
+from ...support import indices, sizes
 from ...support.dtypes import I32, I64, DType
 from ...support.sizes import Expr, Size
 from ..kernels.packing import add_constant, is_worth_packing, packed, redirect, release_unused
@@ -201,7 +201,9 @@ class _Packer:
         lanes = min(self.machine.vector_bytes // 4, sizes.fixed(op.axes[-1][1]))
         roles = {"rows": (*op.batch, *op.rows, *op.columns)}
         body.add(
-            sums := loop.ContractOp.make((), [op.result.type], [Region(block)], axes=op.axes, dot=types, lanes=lanes, **roles)
+            sums := loop.ContractOp.make(
+                (), [op.result.type], [Region(block)], axes=op.axes, dot=types, lanes=lanes, **roles
+            )
         )
         start = Scalar(body, sums.result) * op.offset
         op.operands = [(start if op.initial is None else start + Scalar(body, op.initial)).ssa]

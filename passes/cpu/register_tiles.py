@@ -1,156 +1,39 @@
-"""Chooses how a map runs on a CPU: what fills the vectors, the register tile, and the order of the tiles.
+"""The cost model for one map on one core: which axis fills the vectors, the register tile, and the order of tiles.
 
-The figures are cycles on a core with two vector units. They only have to rank the choices.
+Its cycles only have to rank the choices. The constants are in `machines/cpus.py`.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from xdsl.ir import Operation
 
 from ...dialects import loop
+from ...dialects.cpu import Tiles
+from ...dialects.loop import Access, MapAnalysis
+from ...machines.cpus import Cpu
 from ...support import dtypes, sizes
 from ...support.indices import Axes
 from ...support.sizes import Expr, Size
-from ...support.targets import Cpu
-from .survey import Access, Survey, cost_of, estimate
+from ..costs import estimate, instructions_of
 
-_POINTERS = 8  # rows that can each have an address in a register
-_LATENCY = 4  # of a multiply-add
-_L2_BYTES_PER_CYCLE = 24
-_DIVISION = 4  # by an open size, as far as the vector units do not hide it
 _FEW_TOKENS = 32  # stands for a short batch or sequence, which is often a power of two
-_FOLD = 8  # combining the lanes of a vector
+_SHUFFLED_STRIDE = 4  # up to this, a strided load reads whole vectors and picks from them
+_MOST_ROWS = 14  # of a product's tile, when one pointer and fixed offsets reach them all
+_ALIASING_BYTES = 1024  # rows that are a multiple of this apart compete for the same sets of the cache
+_LONGEST_WINDOW = 128  # terms; a longer reduction gains nothing from sharing loads between neighbouring rows
+
+Axis = tuple[Expr, Size]
 
 
-@dataclass(frozen=True)
-class Plan:
+class Choice(NamedTuple):
     cycles: float  # for one point of the map
-    lane_axis: tuple[Expr, Size] | None = None  # if there is none, the innermost loops of the body fill the vectors
-    lanes: int = 1
-    row_axes: Axes = ()  # taken as one axis
-    rows: int = 1
+    tiles: Tiles
     is_stencil: bool = False  # neighbouring rows read the same elements
-    clamps_rows: bool = False  # past the end of an open axis, a tile repeats its last row, so each has its own address
-    # With this, one panel of weights is used for that many rows before the next is. Else rows are outermost.
-    row_block: int | None = None
-
-
-def plan_for(survey: Survey, cpu: Cpu, panel_lanes: int | None = None) -> Plan:
-    """A product takes `panel_lanes` if it can."""
-    width = cpu.vector_bytes // survey.element_bytes
-    axes = [axis for axis in survey.kernel.axes if str(axis[0]) not in survey.control and not survey.has_data_control]
-    options = [Plan(_cycles_across(survey, axis, width), axis) for axis in reversed(axes)]
-    plan = min([*options, Plan(_cycles_within(survey, width))], key=lambda option: option.cycles)
-    if plan.lane_axis is None:
-        return _tile_dot_products(survey, plan, cpu)
-    if survey.reduction is not None and survey.is_repeatable:
-        return _tile_reduction(survey, plan, cpu, width, panel_lanes)
-    return _tile_plain(survey, plan, width)
-
-
-def _filled(extent: Size, width: int) -> float:
-    """How many lanes of a vector do useful work."""
-    count = max(estimate(extent), 1)
-    return count / math.ceil(count / width) * (1 if isinstance(extent, int) else 0.9)
-
-
-def _access_cycles(access: Access, variable: Expr, lanes: float, others: Axes = ()) -> float:
-    step = access.stride(variable)
-    if step in (0, 1) or (access.constant is not None and access.is_reduced and not access.looked_up):
-        return 0.5 + 0.25 * access.is_write
-    if any(access.stride(other) == 1 for other, _ in others) and step is not None:
-        return 3 + access.is_write  # transposed in registers
-    if isinstance(step, int) and abs(step) <= 4 and not access.is_write:
-        return abs(step) + 0.5
-    return lanes * (1.5 if step is None else 1) * (1.5 if access.is_write else 1)
-
-
-def _cycles_across(survey: Survey, axis: tuple[Expr, Size], width: int) -> float:
-    # An open size that is not the innermost is likely to be a batch of one.
-    lanes = _filled(axis[1], width) if isinstance(axis[1], int) or axis == survey.kernel.axes[-1] else 1
-    can_transpose = survey.is_repeatable and not any(op.regions for op in survey.ops)
-    others = tuple(other for other in survey.kernel.axes if other != axis and can_transpose)
-    cycles = 0.0
-    for access in survey.accesses:
-        each = 0.5 if access.is_private else _access_cycles(access, axis[0], lanes, others)
-        shared = access.is_reduced and not all(access.varies_with(variable) for variable, _ in survey.kernel.axes)
-        cycles += estimate(survey.trips(access.op)) * each * (0.3 if shared and each == 0.5 else 1)
-    cycles += sum(estimate(survey.trips(op)) * cost_of(op) / 2 for op in survey.ops if cost_of(op))
-    narrow = [access.dtype.itemsize for access in survey.accesses if access.is_reduced and access.constant is not None]
-    terms_at_once = 4 / min(4, *narrow) if narrow and survey.reduction is not None else 1  # in a dot product
-    return (cycles + 0.25) / lanes / terms_at_once
-
-
-def _cycles_within(survey: Survey, width: int) -> float:
-    accesses, cycles = {access.op: access for access in survey.accesses}, 0.25
-    for op in survey.ops:
-        nest = op.parent_op()
-        axis = nest.axes[-1] if isinstance(nest, loop.NestOp) and survey.is_innermost(nest) else None
-        lanes = _filled(survey.most(axis[1]), width) if axis else 1
-        each = cost_of(op) / 2 + _FOLD * (isinstance(op, loop.ReduceOp) and survey.is_innermost(op))
-        if isinstance(op, loop.AccessOp):
-            each = _access_cycles(accesses[op], axis[0], lanes) if axis else 0.5 + 0.25 * accesses[op].is_write
-        if each:
-            cycles += estimate(survey.trips(op)) * each / lanes
-    return cycles
-
-
-def _lane_choices(extent: Size, width: int, most: int) -> list[int]:
-    """Whole vectors, or all of a short axis."""
-    counts = [vectors * width for vectors in range(1, most + 1)]
-    return sorted({max(1, min(count, extent)) for count in counts}) if isinstance(extent, int) else counts
-
-
-def _tile_dot_products(survey: Survey, plan: Plan, cpu: Cpu) -> Plan:
-    """With too few results in a row to fill a vector, several rows share each vector of weights."""
-    inner = [access for access in survey.accesses if access.is_reduced]
-    if survey.reduction is None or not survey.is_repeatable or survey.control & survey.ranges.extents.keys():
-        return plan
-    for shared in reversed(inner if len(inner) == 2 else []):
-        for axis in reversed(survey.kernel.axes):
-            if not shared.varies_with(axis[0]) and estimate(axis[1], 1) > 1:
-                return replace(
-                    plan, row_axes=(axis,), rows=min(estimate(axis[1], 1), cpu.registers // 4), clamps_rows=True
-                )
-    return plan
-
-
-def _tile_plain(survey: Survey, plan: Plan, width: int) -> Plan:
-    assert plan.lane_axis is not None
-    variable, extent = plan.lane_axis
-    crossing = [access for access in survey.accesses if access.stride(variable) not in (0, 1, None)]
-    if survey.is_repeatable and not any(op.regions for op in survey.ops):
-        for axis in survey.kernel.axes:
-            if isinstance(axis[1], int) and any(access.stride(axis[0]) == 1 for access in crossing):
-                lanes = _lane_choices(extent, width, 1)[0]
-                return replace(plan, lanes=lanes, row_axes=(axis,), rows=min(axis[1], max(8, min(width, 16))))
-    weight = sum(cost_of(op) for op in survey.ops) + len(survey.accesses)
-    most = 1 if crossing or survey.has_locals or weight > 40 else 2 if weight > 8 else 4
-    covered = lambda lanes: math.ceil(estimate(extent) / lanes) * (math.ceil(lanes / width) + 0.3)
-    return replace(plan, lanes=min(_lane_choices(extent, width, most), key=covered))
-
-
-def _tile_reduction(survey: Survey, plan: Plan, cpu: Cpu, width: int, panel_lanes: int | None) -> Plan:
-    assert plan.lane_axis is not None and survey.reduction is not None
-    variable, extent = plan.lane_axis
-    inner = [access for access in survey.accesses if access.is_reduced]
-    vectors = [access for access in inner if access.varies_with(variable)]
-    others = tuple(axis for axis in survey.kernel.axes if axis[0] != variable and str(axis[0]) not in survey.control)
-    if len(vectors) == 1 and len(inner) == 2:
-        row_axes = tuple(axis for axis in others if not vectors[0].varies_with(axis[0]))
-        scalar = next(access for access in inner if access is not vectors[0])
-        return _tile_product(survey, replace(plan, row_axes=row_axes), cpu, width, scalar, vectors[0], panel_lanes)
-    terms = estimate(survey.reduction.trips)
-    if not others or terms > 128 or any(access.stride(variable) not in (0, 1) for access in inner):
-        return _tile_plain(survey, plan, width)
-    count = estimate(others[-1][1])
-    most = 8 if cpu.registers > 16 else 6 if len(inner) > 1 else 4
-    rows = min(range(1, min(most, max(count, 1)) + 1), key=lambda rows: math.ceil(count / rows) * (rows + 1.5))
-    # An open side is often a multiple of 7 or 8, and seven rows and a single one serve both.
-    rows = rows if isinstance(others[-1][1], int) else min(most, 7)
-    lanes = _lane_choices(extent, width, 2 if rows <= 2 else 1)[-1]
-    return replace(plan, lanes=lanes, row_axes=others[-1:], rows=rows, is_stencil=True)
 
 
 def counts_tokens(length: Size) -> bool:
@@ -158,53 +41,206 @@ def counts_tokens(length: Size) -> bool:
     return not isinstance(length, int) and length == sizes.product(map(sizes.symbol, sizes.symbols_of(length)))
 
 
+class TileModel:
+    def __init__(self, analysis: MapAnalysis, cpu: Cpu) -> None:
+        self.analysis, self.cpu, self.costs = analysis, cpu, cpu.costs
+        self.axes, self.width = analysis.kernel.axes, cpu.vector_bytes // analysis.element_bytes
+        self.instructions = {op: count for op in analysis.ops if (count := instructions_of(op))}
+        self.reduced = [access for access in analysis.accesses if access.is_reduced]
+        self.can_transpose = analysis.is_repeatable and not analysis.structured and not analysis.has_locals
+
+    def best(self, panel_lanes: int | None = None) -> Choice:
+        """A contraction takes `panel_lanes` if it can."""
+        analysis = self.analysis
+        across = [(self._cycles_across(axis), axis) for axis in reversed(self.axes) if analysis.is_uniform(axis[0])]
+        cycles, axis = min([*across, (self._cycles_within(), None)], key=lambda option: option[0])
+        if axis is None:
+            return Choice(cycles, self._dot_products())
+        if analysis.reduction is None or not analysis.is_repeatable or analysis.has_locals:
+            return Choice(cycles, self._plain(axis))
+        if analysis.contraction and len(self.reduced) == 2 and axis[0] not in analysis.contraction.batch:
+            scalar, vector = sorted(self.reduced, key=lambda access: access.varies_with(axis[0]))
+            if vector.varies_with(axis[0]) and not scalar.varies_with(axis[0]):
+                return self._product(analysis.contraction, axis, scalar, vector, panel_lanes)
+        stencil = self._stencil(analysis.reduction, axis)
+        return Choice(cycles, stencil or self._plain(axis), is_stencil=stencil is not None)
+
+    # What fills the vectors.
+
+    def _useful_lanes(self, extent: Size) -> float:
+        count = max(estimate(extent), 1)
+        return count / math.ceil(count / self.width) * (1 if isinstance(extent, int) else self.costs.masked_lane_share)
+
+    def _plain_access(self, access: Access) -> float:
+        return self.costs.store if access.is_write else self.costs.load
+
+    def _access_cycles(self, access: Access, variable: Expr, lanes: float, row_axes: Axes = ()) -> float:
+        """For one vector along the variable. A reduction's constants count as contiguous, since they get packed."""
+        step, costs = access.stride(variable), self.costs
+        if step in (0, 1) or (access.constant is not None and access.is_reduced and not access.looked_up):
+            return self._plain_access(access)
+        if step is not None and any(access.stride(other) == 1 for other, _ in row_axes):
+            return costs.transposing_load + access.is_write
+        if isinstance(step, int) and abs(step) <= _SHUFFLED_STRIDE and not access.is_write:
+            return abs(step) + costs.load
+        return lanes * costs.scalar_penalty ** ((step is None) + access.is_write)
+
+    def _cycles_across(self, axis: Axis) -> float:
+        """For one point, if neighbouring points along the axis fill the vectors."""
+        analysis, costs = self.analysis, self.costs
+        # An open size that is not the innermost is likely to be a batch of one.
+        lanes = self._useful_lanes(axis[1]) if isinstance(axis[1], int) or axis == self.axes[-1] else 1
+        others = tuple(other for other in self.axes if other != axis) if self.can_transpose else ()
+        cycles = costs.loop_step
+        for access in analysis.accesses:
+            each = costs.load if access.is_private else self._access_cycles(access, axis[0], lanes, others)
+            if each == costs.load and access.is_reduced and not all(access.varies_with(v) for v, _ in self.axes):
+                each *= costs.shared_load_share
+            cycles += estimate(analysis.trips(access.op)) * each
+        work = sum(estimate(analysis.trips(op)) * count for op, count in self.instructions.items())
+        weights = [access.dtype.itemsize for access in self.reduced if access.constant is not None]
+        terms_at_once = 4 / min(4, *weights) if weights and analysis.reduction is not None else 1  # in a dot product
+        return (cycles + work / costs.vector_ops_per_cycle) / lanes / terms_at_once
+
+    def _cycles_within(self) -> float:
+        """For one point, if the innermost loops of the body fill the vectors."""
+        analysis, costs = self.analysis, self.costs
+        swept = {nest: nest.axes[-1] for nest in analysis.innermost}
+        lanes = {nest: self._useful_lanes(analysis.most(extent)) for nest, (_, extent) in swept.items()}
+        each: dict[Operation, float] = {
+            op: count / costs.vector_ops_per_cycle for op, count in self.instructions.items()
+        }
+        each |= {nest: costs.fold for nest in swept if isinstance(nest, loop.ReductionOp)}
+        for access in analysis.accesses:
+            nest = access.op.parent_op()
+            is_swept = isinstance(nest, loop.UnorderedOp) and nest in swept
+            each[access.op] = (
+                self._access_cycles(access, swept[nest][0], lanes[nest]) if is_swept else self._plain_access(access)
+            )
+        per_vector = (estimate(analysis.trips(op)) * n / lanes.get(op.parent_op(), 1) for op, n in each.items())
+        return costs.loop_step + sum(per_vector)
+
+    # The register tile.
+
+    def _lane_choices(self, extent: Size, most_vectors: int) -> list[int]:
+        """Whole vectors, or all of a short axis."""
+        counts = [vectors * self.width for vectors in range(1, most_vectors + 1)]
+        return sorted({max(1, min(count, extent)) for count in counts}) if isinstance(extent, int) else counts
+
+    def _dot_products(self) -> Tiles:
+        """With too few results in a row to fill a vector, several rows share each vector of the other factor."""
+        analysis = self.analysis
+        is_regular = analysis.is_repeatable and not analysis.has_locals and not analysis.has_data_control
+        if analysis.contraction and len(self.reduced) == 2 and is_regular:
+            for shared in reversed(self.reduced):
+                for variable, extent in reversed(self.axes):
+                    if not shared.varies_with(variable) and estimate(extent, 1) > 1 and analysis.is_uniform(variable):
+                        rows = min(estimate(extent, 1), self.cpu.registers // 4)
+                        return Tiles(row_axes=(variable,), rows=rows, last_rows=_last_rows(extent, repeats=True))
+        return Tiles()
+
+    def _plain(self, axis: Axis) -> Tiles:
+        """One row of a few vectors, or a square where reads or writes cross the lanes and can be transposed."""
+        (variable, extent), accesses, width = axis, self.analysis.accesses, self.width
+        crossing = [access for access in accesses if access.stride(variable) not in (0, 1, None)]
+        for other, count in self.axes if self.can_transpose else ():
+            if isinstance(count, int) and any(access.stride(other) == 1 for access in crossing):
+                rows = max(1, min(count, max(8, min(width, 16))))
+                return Tiles(lane_axis=variable, lanes=self._lane_choices(extent, 1)[0], row_axes=(other,), rows=rows)
+        length = sum(self.instructions.values()) + len(accesses)  # a long body needs no unrolling to hide its loop
+        most = 1 if crossing or self.analysis.has_locals or length > 40 else 2 if length > 8 else 4
+        steps = lambda lanes: math.ceil(estimate(extent) / lanes) * (math.ceil(lanes / width) + 0.3)
+        return Tiles(lane_axis=variable, lanes=min(self._lane_choices(extent, most), key=steps))
+
+    def _stencil(self, reduction: loop.ReductionOp, axis: Axis) -> Tiles | None:
+        """For pools and depthwise convolutions, in which neighbouring rows have loads in common."""
+        variable, extent = axis
+        others = [other for other in self.axes if other != axis and self.analysis.is_uniform(other[0])]
+        is_contiguous = all(access.stride(variable) in (0, 1) for access in self.reduced)
+        if not others or estimate(reduction.trips) > _LONGEST_WINDOW or not is_contiguous:
+            return None
+        side, count = others[-1], estimate(others[-1][1])
+        most = 8 if self.cpu.registers > 16 else 6 if len(self.reduced) > 1 else 4
+        rows = min(range(1, min(most, max(count, 1)) + 1), key=lambda rows: math.ceil(count / rows) * (rows + 1.5))
+        # An open side is often a multiple of 7 or 8, and seven rows and a single one serve both.
+        rows = rows if isinstance(side[1], int) else min(most, 7)
+        lanes = self._lane_choices(extent, 2 if rows <= 2 else 1)[-1]
+        return Tiles(lane_axis=variable, lanes=lanes, row_axes=(side[0],), rows=rows)
+
+    def cycles_per_step(self, rows: int, vectors: int, panel_bytes: int) -> float:
+        """One step of a contraction takes as long as its slowest resource."""
+        cpu, costs = self.cpu, self.costs
+        multiplies = rows * vectors / costs.vector_ops_per_cycle
+        loads = (rows + vectors) / costs.loads_per_cycle
+        streaming = vectors * cpu.vector_bytes / costs.l2_bytes_per_cycle
+        streaming *= costs.beyond_l2_slowdown if panel_bytes > 0.7 * cpu.l2_bytes else 1
+        return max(multiplies, loads, costs.fma_latency, streaming) + (rows + vectors) * costs.load_interference
+
+    def _product(
+        self, op: loop.ContractOp, axis: Axis, scalar: Access, vector: Access, panel_lanes: int | None
+    ) -> Choice:
+        """Each step broadcasts an element of `scalar` for each row, and multiplies it with vectors of `vector`."""
+        cpu, role = self.cpu, op.rows if axis[0] in op.columns else op.columns
+        row_axes = tuple(other for other in self.axes if other[0] in role and self.analysis.is_uniform(other[0]))
+        terms, columns = max(estimate(op.trips), 1), max(estimate(axis[1]), 1)
+        all_rows = estimate(sizes.product(extent for _, extent in row_axes))
+        options = self._product_tiles(axis, row_axes, terms, scalar, vector, panel_lanes)
+        cycles, axes, rows, lanes, repeats = min(options, key=lambda option: option[0])
+        last = _last_rows(sizes.product(extent for _, extent in axes), repeats)
+        tiles = Tiles(lane_axis=axis[0], lanes=lanes, row_axes=tuple(v for v, _ in axes), rows=rows, last_rows=last)
+        # Large weights are used for as many rows as fit half the second-level cache before the next panel is.
+        weights = terms * columns * vector.dtype.itemsize
+        row_step = scalar.stride(row_axes[-1][0]) if row_axes else 0
+        row_bytes = min(terms, max(estimate(terms if row_step in (None, 0) else row_step), 1)) * scalar.dtype.itemsize
+        streamed = weights if vector.constant is None else vector.constant.nbytes
+        if streamed > 0.4 * cpu.l2_bytes or weights > max(cpu.l1_bytes, all_rows * row_bytes):
+            tiles = replace(tiles, row_block=max(4 * rows, int(0.45 * cpu.l2_bytes) // row_bytes), prefetch=True)
+        return Choice(cycles / max(all_rows * columns, 1), tiles)
+
+    def _product_tiles(
+        self, axis: Axis, row_axes: Axes, terms: int, scalar: Access, vector: Access, panel_lanes: int | None
+    ) -> Iterator[tuple[float, Axes, int, int, bool]]:
+        """Each tile that fits the registers: its cycles, row axes, rows and lanes, and whether it repeats last rows."""
+        cpu, costs, columns, term_bytes = self.cpu, self.costs, max(estimate(axis[1]), 1), vector.dtype.itemsize
+        steps = terms * min(term_bytes, 4) / 4
+        after = self.analysis.kernel.body.block.ops
+        epilogue = sum(self.instructions.get(op, 0) + isinstance(op, loop.AccessOp) for op in after)
+        epilogue /= costs.vector_ops_per_cycle
+        spare = 1 + (dtypes.is_integer(vector.dtype) and cpu.byte_dot is None)  # the broadcast, and a product
+        all_rows = estimate(sizes.product(extent for _, extent in row_axes))
+        for axes in dict.fromkeys((row_axes[-1:], row_axes)):
+            count = max(estimate(length := sizes.product(extent for _, extent in axes)), 1)
+            step = scalar.stride(axes[0][0]) if len(axes) == 1 else None
+            is_regular = isinstance(step, int) and step * scalar.dtype.itemsize % _ALIASING_BYTES != 0
+            # Taking a few rows one by one would fetch large weights for each.
+            is_large = vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes
+            repeats = not isinstance(length, int) and (len(axes) > 1 or is_large)
+            addressing = costs.row_address * (repeats or len(axes) > 1)
+            addressing += costs.division * sum(not isinstance(extent, int) for _, extent in axes[1:])
+            most_rows = min(count, _MOST_ROWS if is_regular and not repeats else costs.address_registers)
+            choices = self._lane_choices(axis[1], 8 if count < 3 or panel_lanes else 6)
+            for lanes in [panel_lanes] if panel_lanes in choices else choices:
+                vectors = math.ceil(lanes / self.width)
+                for rows in range(1, most_rows + 1):
+                    if rows * vectors + (vectors if rows > 1 else 1) + spare > cpu.registers:
+                        break
+                    each = steps * self.cycles_per_step(rows, vectors, terms * lanes * term_bytes)
+                    each += rows * (vectors * epilogue + addressing) + costs.tile_start
+                    tiles = all_rows / count * _row_tiles(length, rows) * math.ceil(columns / lanes)
+                    yield tiles * each, axes, rows, lanes, repeats
+
+
+def _last_rows(length: Size, repeats: bool) -> str:
+    if isinstance(length, int) or not repeats:
+        return "shift"
+    return "repeat_most" if counts_tokens(length) else "repeat"
+
+
 def _row_tiles(length: Size, rows: int) -> float:
+    """How many tiles cover that many rows, on average if the number is open."""
     count = max(estimate(length), 1)
     if isinstance(length, int):
         return math.ceil(count / rows)
     if counts_tokens(length):
         return math.ceil(_FEW_TOKENS / rows) * count / _FEW_TOKENS
     return (count + (rows - 1) / 2) / rows
-
-
-def _tile_product(
-    survey: Survey, plan: Plan, cpu: Cpu, width: int, scalar: Access, vector: Access, panel_lanes: int | None
-) -> Plan:
-    assert plan.lane_axis is not None and survey.reduction is not None
-    extent, terms = plan.lane_axis[1], max(estimate(survey.reduction.trips), 1)
-    columns, term_bytes = max(estimate(extent), 1), vector.dtype.itemsize
-    steps = terms * min(term_bytes, 4) / 4
-    epilogue = sum(cost_of(op) + isinstance(op, loop.AccessOp) for op in survey.kernel.body.ops) / 2
-    spare = 1 + (dtypes.is_integer(vector.dtype) and cpu.byte_dot is None)
-    whole_rows = estimate(sizes.product(size for _, size in plan.row_axes))
-    best: tuple[float, Plan] | None = None
-    for axes in dict.fromkeys((plan.row_axes[-1:], plan.row_axes)):
-        length = sizes.product(size for _, size in axes)
-        count = max(estimate(length), 1)
-        step = scalar.stride(axes[0][0]) if len(axes) == 1 else None
-        regular = isinstance(step, int) and step * scalar.dtype.itemsize % 1024 != 0
-        # Taking a few rows one by one would fetch large weights for each.
-        is_large = vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes
-        clamps = not isinstance(length, int) and (len(axes) > 1 or is_large)
-        addressing = 3 * (clamps or len(axes) > 1) + _DIVISION * sum(not isinstance(size, int) for _, size in axes[1:])
-        choices = _lane_choices(extent, width, 8 if count < 3 or panel_lanes else 6)
-        for lanes in [panel_lanes] if panel_lanes in choices else choices:
-            vectors, panel = math.ceil(lanes / width), terms * lanes * term_bytes
-            streaming = vectors * cpu.vector_bytes / _L2_BYTES_PER_CYCLE * (3 if panel > 0.7 * cpu.l2_bytes else 1)
-            for rows in range(1, min(count, 14 if regular and not clamps else _POINTERS) + 1):
-                if rows * vectors + (vectors if rows > 1 else 1) + spare > cpu.registers:
-                    break
-                cycle = max(rows * vectors / 2, (rows + vectors) / 1.7, _LATENCY, streaming) + (rows + vectors) / 30
-                tiles = whole_rows / count * _row_tiles(length, rows) * math.ceil(columns / lanes)
-                cycles = tiles * (steps * cycle + rows * (vectors * epilogue + addressing) + 12)
-                if best is None or cycles < best[0]:
-                    best = cycles, replace(plan, lanes=lanes, row_axes=axes, rows=rows, clamps_rows=clamps)
-    assert best is not None
-    tiled = replace(best[1], cycles=best[0] / max(whole_rows * columns, 1))
-    weights = terms * columns * term_bytes
-    row_step = scalar.stride(plan.row_axes[-1][0]) if plan.row_axes else 0
-    row_bytes = min(terms, max(estimate(terms if row_step in (None, 0) else row_step), 1)) * scalar.dtype.itemsize
-    streamed = weights if vector.constant is None else vector.constant.nbytes
-    if streamed > 0.4 * cpu.l2_bytes or weights > max(cpu.l1_bytes, whole_rows * row_bytes):
-        return replace(tiled, row_block=max(4 * tiled.rows, int(0.45 * cpu.l2_bytes) // row_bytes))
-    return tiled

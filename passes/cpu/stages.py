@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn
+from ...dialects.loop import MapAnalysis
 from ...support import indices, sizes
 from ...support.indices import Axes, Ranges
 from ...support.sizes import Size
-from .survey import Survey
 
 ITEM, STEP = sizes.symbol("_item"), sizes.symbol("_step")
 
@@ -28,7 +28,7 @@ def whole_of(tensor: SSAValue) -> SSAValue:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Footprint:
     """Within its item, step `i` of a stage touches offsets from `i * pitch + low` to `i * pitch + high`."""
 
     pitch: Size
@@ -40,22 +40,24 @@ class Reach:
 class Stage:
     """A map seen as independent items (a batch, the heads of attention), each with `steps` along its next axis."""
 
-    survey: Survey
+    analysis: MapAnalysis
     bindings: dict[str, Size]  # its leading variables, in terms of ITEM and STEP
     steps: Size
     inner: Axes
-    reads: dict[SSAValue, Reach | None] = field(default_factory=dict)  # None where there is no such pattern
-    writes: dict[SSAValue, Reach | None] = field(default_factory=dict)
+    reads: dict[SSAValue, Footprint | None] = field(default_factory=dict)  # None where there is no such pattern
+    writes: dict[SSAValue, Footprint | None] = field(default_factory=dict)
 
     def is_fixed(self, inner: Sequence[SSAValue]) -> bool:
         """Whether no open size decides its loops, or what it touches of these tensors."""
-        reaches = [r for table in (self.reads, self.writes) for t, r in table.items() if t in inner and r]
+        footprints = [r for table in (self.reads, self.writes) for t, r in table.items() if t in inner and r]
         extents = [extent for _, extent in self.inner]
-        return sizes.is_static([self.steps, extents, [(reach.pitch, reach.low, reach.high) for reach in reaches]])
+        return sizes.is_static(
+            [self.steps, extents, [(footprint.pitch, footprint.low, footprint.high) for footprint in footprints]]
+        )
 
 
-def stage_of(survey: Survey, items: Size) -> Stage | None:
-    axes, taken, left = list(survey.kernel.axes), [], items
+def stage_of(analysis: MapAnalysis, items: Size) -> Stage | None:
+    axes, taken, left = list(analysis.kernel.axes), [], items
     while left != 1 and axes and sizes.split_multiples(left, axes[0][1])[1] == 0:
         taken.append(axes.pop(0))
         left = sizes.split_multiples(left, taken[-1][1])[0]
@@ -64,40 +66,40 @@ def stage_of(survey: Survey, items: Size) -> Stage | None:
     if rest != 0 or steps == 0:
         return None
     ranges = Ranges()
-    ranges.extents = survey.ranges.extents | {str(ITEM): items, str(STEP): steps}
+    ranges.extents = analysis.ranges.extents | {str(ITEM): items, str(STEP): steps}
     *digits, last = ranges.unflatten(ITEM if items != 1 else 0, (*(size for _, size in taken), left))
     bindings = {str(name): digit for (name, _), digit in zip(taken, digits)} | {str(variable): last * steps + STEP}
-    stage = Stage(survey, bindings, steps, tuple(inner))
-    tells_items_apart = any(indices.mentions(bindings.get(name, 0), ITEM) for name in survey.control)
-    for access in survey.accesses:
+    stage = Stage(analysis, bindings, steps, tuple(inner))
+    tells_items_apart = any(indices.mentions(bindings.get(name, 0), ITEM) for name in analysis.control)
+    for access in analysis.accesses:
         if access.constant is not None and access.is_reduced and access.varies_with(variable) and steps != 1:
             return None  # weights are packed by tile, which a band could start in the middle of
         if access.constant is None and not access.is_private:
             tensor, offset = whole_of(access.op.tensor), ranges.simplify(sizes.substitute(access.offset, bindings))
             share, rest = sizes.split_multiples(nn.type_of(tensor).count, items)
-            reach = _reach(offset - (share * ITEM if items != 1 else 0), ranges) if rest == 0 else None
+            footprint = _footprint(offset - (share * ITEM if items != 1 else 0), ranges) if rest == 0 else None
             # An access that every item makes stays within its item, or else the first or last would leave the tensor.
-            if reach and tells_items_apart and not _is_within(reach, steps, share):
-                reach = None
-            is_own = access.op.tensor in survey.kernel.body.block.args
+            if footprint and tells_items_apart and not _is_within(footprint, steps, share):
+                footprint = None
+            is_own = access.op.tensor in analysis.kernel.body.block.args
             table = stage.writes if is_own else stage.reads
-            table[tensor] = _both(table[tensor], reach) if tensor in table else reach
+            table[tensor] = _both(table[tensor], footprint) if tensor in table else footprint
     return stage
 
 
-def _reach(offset: Size, ranges: Ranges) -> Reach | None:
+def _footprint(offset: Size, ranges: Ranges) -> Footprint | None:
     pitch = indices.stride(offset, STEP)
     if pitch is None or pitch == 0 or not sizes.at_most(0, pitch) or sizes.symbols_of(pitch) & ranges.extents.keys():
         return None
     found = None if indices.mentions(offset, ITEM) else ranges.bounds(offset - pitch * STEP)
-    return None if found is None else Reach(pitch, *found)
+    return None if found is None else Footprint(pitch, *found)
 
 
-def _is_within(reach: Reach, steps: Size, count: Size) -> bool:
-    return sizes.at_most(0, reach.low) and sizes.at_most(reach.pitch * (steps - 1) + reach.high + 1, count)
+def _is_within(footprint: Footprint, steps: Size, count: Size) -> bool:
+    return sizes.at_most(0, footprint.low) and sizes.at_most(footprint.pitch * (steps - 1) + footprint.high + 1, count)
 
 
-def _both(a: Reach | None, b: Reach | None) -> Reach | None:
+def _both(a: Footprint | None, b: Footprint | None) -> Footprint | None:
     if a is None or b is None or a.pitch != b.pitch:
         return None
-    return Reach(a.pitch, sizes.minimum(a.low, b.low), sizes.maximum(a.high, b.high))
+    return Footprint(a.pitch, sizes.minimum(a.low, b.low), sizes.maximum(a.high, b.high))

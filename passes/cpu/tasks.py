@@ -38,7 +38,7 @@ class SplitTasks(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
-            stages = [inner for inner in kernel.body.block.ops if isinstance(inner, MapOp)]
+            stages = loop.stages_of(kernel)
             schedule, *_ = [required_schedule(own, (cpu.Tasks,), self.name, "tile") for own in (kernel, *stages)]
             for stage in stages:
                 loop.move_ops(_in_loops(stage.axes, stage.body.block), kernel.body.block, before=stage)
@@ -91,5 +91,7 @@ def _split(kernel: MapOp, schedule: cpu.Tasks, is_band: bool) -> None:
                 first, last = sizes.maximum(start - number * length, 0), sizes.minimum(end - number * length, length)
                 body.loop(last, lambda at: unit(shared[-1:], [at]), prefix="u", start=first)
 
-            body.loop(sizes.ceildiv(end, sizes.maximum(length, 1)), line, prefix="u", start=start // sizes.maximum(length, 1))
+            body.loop(
+                sizes.ceildiv(end, sizes.maximum(length, 1)), line, prefix="u", start=start // sizes.maximum(length, 1)
+            )
     loop.move_ops(body.block, kernel.body.block)

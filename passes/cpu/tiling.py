@@ -28,7 +28,7 @@ from .prefetching import Stream, streams_after
 class Tile(ModulePass):
     """Makes each map one over register tiles, and puts its scalar body in a `loop.tile`.
 
-        loop.map (i0 < 12, i1 < 32) attributes {schedule = #cpu.tiles<lane_axis=i1, lanes=16, row_axes=[i0], rows=6>} { … }
+        loop.map (i0 < 12, i1 < 32) attributes {schedule = #cpu.tiles<lane_axis=i1, lanes=16, row_axes=[i0], rows=6>}
 
     becomes
 
@@ -48,7 +48,7 @@ class Tile(ModulePass):
         machine = target.machine_as(Cpu, self.name)
         for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
             kernel.attributes.setdefault(OPERATIONS_KEY, Param(0))
-            stages = [inner for inner in kernel.body.block.ops if isinstance(inner, MapOp)] or [kernel]
+            stages = loop.stages_of(kernel) or [kernel]
             schedules = [required_schedule(stage, (cpu.Tiles, cpu.Tasks), self.name) for stage in stages]
             tiled = [(stage, own) for stage, own in zip(stages, schedules) if isinstance(own, cpu.Tiles)]
             is_fetched = stages[0] is not kernel and any(own.prefetch_band for _, own in tiled)
@@ -69,7 +69,9 @@ class TileGrid:
         self.rows, self.lanes = _within(schedule.rows, self.row_count), _within(schedule.lanes, self.lane_count)
         self.row_tiles = sizes.ceildiv(self.row_count, self.rows)
         self.row_blocks: Size = 1
-        others = {str(name): size for name, size in axes if name != schedule.lane_axis and name not in schedule.row_axes}
+        others = {
+            str(name): size for name, size in axes if name != schedule.lane_axis and name not in schedule.row_axes
+        }
         lanes = {"lanes": sizes.ceildiv(self.lane_count, self.lanes)}
         if schedule.lane_axis is None:
             self.loops = {"rows": self.row_tiles, **others, **lanes}

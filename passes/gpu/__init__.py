@@ -1,9 +1,24 @@
 """The `schedule` phase for GPUs: maps become kernels of work-groups, and `main` becomes the host program."""
 
+from dataclasses import dataclass
+
 from xdsl.passes import ModulePass
 
-from ..buffers import AssignBuffers
-from ..outlining import CheckHost, OutlineKernels
-from .mapping import MapToDevice
+from ..groups import PassGroup
+from ..host import AssignBuffers, CheckHost, OutlineKernels
+from ..kernels.functions import ExpandFunctions
+from .choosing import ChooseGpuSchedules
+from .distribution import Distribute
+from .packing import PackGpuWeights
 
-PASSES: tuple[ModulePass, ...] = (MapToDevice(), AssignBuffers(), OutlineKernels(), CheckHost())
+PLANNING: tuple[ModulePass, ...] = (ChooseGpuSchedules(),)
+_MAPPING = (PackGpuWeights(), Distribute())
+LOWERING: tuple[ModulePass, ...] = (*_MAPPING, AssignBuffers(), OutlineKernels(), ExpandFunctions(), CheckHost())
+
+
+@dataclass(frozen=True)
+class MapToDevice(PassGroup):
+    """Runs `choose-gpu-schedules`, `pack-gpu-weights`, `distribute` and `expand-functions`."""
+
+    name = "map-to-device"
+    members = (*PLANNING, *_MAPPING, ExpandFunctions())

@@ -1,4 +1,4 @@
-"""Chooses how each map runs on a device."""
+"""Turns each map into work-groups of work-items, as its schedule says."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ....dialects import loop, simd
-from ....dialects.base import node_name
-from ....support import dtypes
-from ....support.errors import InputError, UnsupportedError
-from ...loops.normalize import replace_map
-from ...target import target_of
-from ..packing import release_unused
-from ..tables import Tables
+from ...dialects import device, gpu, loop, nn
+from ...dialects.base import node_name
+from ...dialects.loop import LoopSchedule, MapOp
+from ...dialects.program import target_of
+from ...machines.gpus import Gpu
+from ...support import sizes
+from ...support.errors import InputError
+from ..kernels.scheduled import annotate_loops, is_lowered, required_schedule
+from ..loops.normalize import replace_map
 from .grid import Grid
 from .points import spread_points
 from .products import tile_product
@@ -23,32 +24,54 @@ from .rows import share_rows
 
 
 @dataclass(frozen=True)
-class MapToDevice(ModulePass):
-    """Gives a work-item a tile of a product, a share of a long row, or else a few neighbouring points."""
+class Distribute(ModulePass):
+    """Makes each map one over work-groups, whose items compute on whole tiles.
 
-    name = "map-to-device"
+        loop.map (i0 < 1024) attributes {schedule = #gpu.points<axis=i0, lanes=4, items=64>} { … loop.read %x[i0] … }
+
+    becomes
+
+        loop.map (w0 < 4) {
+          device.items (l0 < 64) {
+            loop.define <symbol=u0, extent=256, value=w0 * 64 + l0>
+            %v = simd.load %x[u0 * 4 + lane] : <1x4xf32>
+            …
+          }
+        }
+    """
+
+    name = "distribute"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = target_of(op)
-        if target.kind != "opencl":
-            raise InputError(f"{self.name} needs the target 'opencl', not '{target.kind}'", "add --target opencl")
-        tables = Tables(op)
-        for kernel in tables.order:
-            sources, grid = loop.captured(kernel), Grid(kernel, target.gpu)
-            if kernel.trips != 0 and any(access.is_write for access in grid.survey.accesses):
-                _check_types(grid)
-                if not tile_product(grid) and not share_rows(grid):
-                    spread_points(grid)
-            replace_map(kernel, grid.finish())
-            tables.note_scheduled(kernel, grid.setting.panels)
-            release_unused(sources)
+        machine = target_of(op).machine_as(Gpu, self.name)
+        for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
+            schedule, grid = required_schedule(kernel, (gpu.Points, gpu.Rows, gpu.Tiles), self.name), Grid(kernel)
+            if isinstance(schedule, LoopSchedule):
+                annotate_loops(kernel, schedule)
+            if kernel.trips != 0 and any(isinstance(inner, loop.WriteOp) for inner in kernel.walk()):
+                match schedule:
+                    case gpu.Tiles():
+                        tile_product(grid, schedule)
+                    case gpu.Rows():
+                        share_rows(grid, schedule)
+                    case gpu.Points():
+                        spread_points(grid, schedule)
+            replace_map(kernel, distributed := grid.finish())
+            _check_limits(distributed, machine)
 
 
-def _check_types(grid: Grid) -> None:
-    types = {simd.dtype_of(value) for op in grid.survey.ops for value in op.results}
-    if dtypes.F64 in types and not grid.device.limits.doubles:
-        name = node_name(grid.kernel)
-        which = f"node '{name}'" if name else "the model"
-        raise UnsupportedError(
-            f"{which} computes in float64, which the device lacks", "choose another device, or the target 'cpu'"
-        )
+def _check_limits(kernel: MapOp, machine: Gpu) -> None:
+    ops, limits = list(kernel.body.block.ops), machine.limits
+    items = max((op.count for op in ops if isinstance(op, device.ItemsOp)), default=0)
+    shared = [nn.type_of(op.result) for op in ops if isinstance(op, device.LocalOp)]
+    local = sum(sizes.fixed(kind.count) * kind.dtype.itemsize for kind in shared)
+    for needed, most, what in (
+        (items, limits.items, "work-items"),
+        (local, limits.local_bytes, "bytes of local memory"),
+    ):
+        if needed > most:
+            which = f"node '{node_name(kernel)}'" if node_name(kernel) else "a map"
+            raise InputError(
+                f"the schedule of {which} needs {needed} {what} in a work-group, and the device has {most}",
+                "make its groups smaller, or remove it",
+            )

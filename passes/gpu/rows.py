@@ -1,74 +1,39 @@
-"""A work-group for each point of a map, whose items share its loops: reductions, softmax and normalisation."""
+"""`#gpu.rows`: a work-group for each point of a map, whose items share its loops."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from ....dialects import loop
-from ....dialects.loop import Scalar, identity
-from ....support import sizes
-from ....support.sizes import Size
-from ..survey import Survey, estimate
-from .grid import Grid, Item, power_of_two
-from .points import scattered
-
-_SHORTEST = 32  # trips; one item is done with a shorter loop before a group has met at a barrier
-_ENOUGH_POINTS = 4096  # with fewer, an item for each leaves most of a GPU idle
+from ...dialects import gpu, loop
+from ...dialects.loop import MapAnalysis, Scalar, identity
+from ...support import sizes
+from ...support.sizes import Size
+from ..kernels.vectorizer import Vectorizer
+from .grid import Grid
 
 
-def share_rows(grid: Grid) -> bool:
-    """Whether the map suits this schedule, and has got it."""
-    survey, kernel = grid.survey, grid.kernel
-    fills = _only_fills(survey)
-    tops = list(kernel.body.ops)
-    if grid.device.profile.lockstep == 1 or survey.has_locals or not (fills or all(map(_can_be_shared, tops))):
-        return False
-    nests = [op for op in survey.ops if isinstance(op, loop.ReduceOp | loop.EachOp) and not survey.nests[op]]
-    trips = max((estimate(survey.most(nest.trips)) for nest in nests), default=0)
-    side_by_side = any(scattered(survey, variable) == 0 for variable, _ in kernel.axes)
-    if trips < _SHORTEST or (side_by_side and (estimate(kernel.trips) >= _ENOUGH_POINTS or trips < 8 * _SHORTEST)):
-        return False
-    items = min(grid.device.items, max(power_of_two(trips // 4), grid.device.profile.lockstep))
-    reductions = sum(isinstance(nest, loop.ReduceOp) for nest in nests)
-    while items > 1 and reductions * 2 * items * 8 > grid.device.limits.local_bytes:
-        items //= 2
-    if items < 4:
-        return False
-    with grid.groups(kernel.trips, items) as (group, item):
+def share_rows(grid: Grid, schedule: gpu.Rows) -> None:
+    kernel = grid.kernel
+    with grid.groups(kernel.trips, schedule.items) as (group, item):
         point = grid.digits(group, [extent for _, extent in kernel.axes])
-        member = _Member(grid, {str(variable): index for (variable, _), index in zip(kernel.axes, point)})
-        member.item, member.items = item, items
-        member.copy_in_order(tops, needs_order=not fills)
-    return True
+        bindings = {str(variable): index for (variable, _), index in zip(kernel.axes, point)}
+        needs_order = not gpu.only_fills(MapAnalysis(kernel))
+        _Member(grid, bindings, item, schedule.items).copy_in_order(list(kernel.body.ops), needs_order)
 
 
 def _accesses(op: Operation) -> list[loop.AccessOp]:
     return [inner for inner in op.walk() if isinstance(inner, loop.AccessOp)]
 
 
-def _can_be_shared(op: Operation) -> bool:
-    """Barriers stay out of loops and branches."""
-    if isinstance(op, loop.ForOp | loop.WhenOp):
-        return not any(isinstance(access, loop.WriteOp) for access in _accesses(op))
-    return True
+class _Member(Vectorizer):
+    """The code of one item of the group. All items compute what is outside the loops, and the first one writes it."""
 
-
-def _only_fills(survey: Survey) -> bool:
-    """Whether a point writes one value to many places, which it may then do in any order."""
-    values = {access.op.value for access in survey.accesses if isinstance(access.op, loop.WriteOp)}
-    is_fixed = len(values) == 1 and all(value.owner in list(survey.kernel.body.ops) for value in values)
-    has_order = any(isinstance(op, loop.ForOp | loop.ReduceOp) for op in survey.ops)
-    return is_fixed and survey.is_repeatable and not has_order
-
-
-class _Member(Item):
-    """All items compute what is outside the loops, and the first one writes it."""
-
-    item: Size
-    items: int
-    is_alone = False  # inside its own share of a loop
+    def __init__(self, grid: Grid, bindings: Mapping[str, Size], item: Size, items: int) -> None:
+        super().__init__(grid.body, bindings, grid.results)
+        self.grid, self.item, self.items = grid, item, items
+        self.is_alone = False  # whether it is inside its own share of a loop
 
     def copy_in_order(self, ops: Sequence[Operation], needs_order: bool) -> None:
         read, written = set[SSAValue](), set[SSAValue]()  # since the last barrier
@@ -92,7 +57,7 @@ class _Member(Item):
             return super().copy_each(op)
         self._share(op, [], lambda: self.copy_block(op.body.block))
 
-    def copy_reduce(self, op: loop.ReduceOp) -> Scalar:
+    def copy_reduce(self, op: loop.ReductionOp) -> Scalar:
         if op.parent_op() is not self.grid.kernel:
             return super().copy_reduce(op)
         grid, dtype = self.grid, op.result.type.dtype
@@ -111,7 +76,8 @@ class _Member(Item):
         with self.body.when(self.item, few):
             self.store(subtotals, self.item, combined(partials, self.items // few, lambda k: k * few + self.item))
         grid.barrier()
-        return combined(subtotals, few, lambda k: k)
+        total = combined(subtotals, few, lambda k: k)
+        return total + self.values[op.operands[0]] if op.operands else total
 
     def _share(self, op: loop.NestOp, carried: list[Scalar], visit: Callable[..., list[Scalar]]) -> list[Scalar]:
         """Neighbouring items take neighbouring trips."""

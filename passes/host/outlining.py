@@ -15,9 +15,9 @@ from ...dialects import host, loop, nn, program, simd
 from ...dialects.attributes import Param
 from ...dialects.base import Op, mentioned_symbols
 from ...support import sizes
-from ..loops.legality import HOST_OPS, allow_only
 from ..kernels.scheduled import OPERATIONS_KEY, TRAFFIC_KEY
 from ..kernels.structure import structural_key
+from ..loops.legality import HOST_OPS, allow_only
 from .batch_groups import per_trip
 
 

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
-from ...dialects import loop, simd
+from ...dialects import simd
 from ...dialects.loop import Body, Scalar
 from ...dialects.program import target_of
 from ...machines import Machine

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop, nn
-from ...dialects.loop import MapOp
 from ...support import indices, sizes
 from ...support.sizes import Expr, Size
-from ...support.targets import Cpu
 
 
 def packed(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from ...dialects import loop
 from ...dialects.attributes import Param
 from ...dialects.base import node_name
-from ...dialects.loop import SCHEDULE_KEY, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr
+from ...dialects.loop import SCHEDULE_KEY, LoopSchedule, MapOp, Schedule, ScheduleAttr
 from ...support.errors import InputError
 from ...support.sizes import Size
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Hashable
 
 from xdsl.ir import Block, SSAValue
 
-from ...dialects.loop import SCHEDULE_KEY, MapOp
+from ...dialects import nn
+from ...dialects.loop import SCHEDULE_KEY, LocalOp, MapOp
 
 
 def structural_key(kernel: MapOp, describe: Callable[[SSAValue], Hashable]) -> tuple[Hashable, list[SSAValue]]:
@@ -36,3 +37,8 @@ def structural_key(kernel: MapOp, describe: Callable[[SSAValue], Hashable]) -> t
 
     visit(kernel.body.block)
     return tuple(parts), outer
+
+
+def type_and_constness(tensor: SSAValue) -> Hashable:
+    """All that a schedule may depend on."""
+    return tensor.type, isinstance(tensor.owner, nn.ConstantOp), isinstance(tensor.owner, LocalOp)

@@ -9,10 +9,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import nn
 from ...dialects.nn.quantization import centered, split_scale
+from ...dialects.program import target_of
 from ...support import dtypes
 from ...support.dtypes import F32, F64, I32, I64
 from ..rewriting import PatternPass, replace
-from ..target import target_of
 from ..value_ranges import range_of
 from .common import check_at_run_time, widen
 from .scaled_integers import scaled_half_away
@@ -162,7 +162,7 @@ def _by_wide_product(
 
 def _avoids_float64(op: nn.RequantizeOp) -> bool:
     module = op.get_toplevel_object()
-    return isinstance(module, ModuleOp) and target_of(module).avoids_float64
+    return isinstance(module, ModuleOp) and target_of(module).machine.avoids_float64
 
 
 class ExpandQuantize(RewritePattern):

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
-from ...dialects.loop import Body, Scalar
 from ...support import dtypes
 from ...support.dtypes import I8, I16, I32, U8, DType
-from ...support.sizes import Size
 from ..value_ranges import range_of
 from .lowering import Site
 
@@ -54,10 +51,11 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
 
     With `by_row`, the zero point may be a tensor that is the same along the last axis.
     """
-    array, cpu = nn.constant_array(weights), site.target.machine
-    if site.target.kind != "cpu" or array is None or (accumulator, array.dtype) != (I32, I16) or not array.size:
+    array, machine = nn.constant_array(weights), site.machine
+    if array is None or (accumulator, array.dtype) != (I32, I16) or not array.size:
         return Factors(x, weights)
-    pairs, byte, plain, row_zero = Factors(x, weights, group=2 if cpu.is_x86 else 1), cpu.byte_dot, x, None
+    has_pairs = (I16, I16) in machine.dot_products
+    pairs, byte, plain, row_zero = Factors(x, weights, group=1 + has_pairs), machine.byte_dot, x, None
     if by_row and isinstance(op := x.owner, nn.SubOp) and nn.constant_array(op.rhs) is None:
         is_byte = (known := range_of(op.rhs)) is not None and known[0] >= -128 and known[1] <= 255
         if is_byte and nn.shape_of(op.rhs)[-1:] in ((), (1,)) and op.lhs.type == x.type:

@@ -19,11 +19,11 @@ from ...dialects import loop, nn, program
 from ...dialects.attributes import ShapedType
 from ...dialects.base import Op, node_name
 from ...dialects.loop import MapBuilder, Scalar
+from ...dialects.program import target_of
+from ...machines import Machine
 from ...support.errors import UnsupportedError
 from ...support.sizes import Shape, Size
-from ...support.targets import Target
 from ..rewriting import remove_dead_ops
-from ..target import target_of
 
 OpT = TypeVar("OpT", bound=Operation)
 Rule = Callable[[Any, "Site"], SSAValue | Sequence[SSAValue] | None]
@@ -43,8 +43,8 @@ def lowering(*kinds: type[Operation]) -> Callable[[Rule], Rule]:
 class Site:
     """The place of an op that is being lowered. New ops go before it, and take its location."""
 
-    def __init__(self, op: Operation, target: Target) -> None:
-        self.op, self.target = op, target
+    def __init__(self, op: Operation, machine: Machine) -> None:
+        self.op, self.machine = op, machine
         self.strategy = ""
         self.results: Sequence[SSAValue] = ()  # of the last map
 
@@ -96,7 +96,7 @@ class LowerToLoops(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = program.main_function(op)
         _refuse_variable_names(main)
-        _lower_block(main.body.block, target_of(op))
+        _lower_block(main.body.block, target_of(op).machine)
         remove_dead_ops(op)
 
 
@@ -110,16 +110,16 @@ def _refuse_variable_names(main: FuncOp) -> None:
             raise UnsupportedError(f"the size '{name}' is named like an index of a kernel", f"call it 'size_{name}'")
 
 
-def _lower_block(block: Block, target: Target) -> None:
+def _lower_block(block: Block, machine: Machine) -> None:
     # Users come first, so that a lowering sees its operands' producers as the `nn` ops that they are.
     for op in reversed(list(block.ops)):
         rule = next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)
         if isinstance(op, nn.ControlOp):
             for region in op.regions:
-                _lower_block(region.block, target)
+                _lower_block(region.block, machine)
         elif isinstance(op, nn.NNOp | nn.ConstantOp) and all(result.first_use is None for result in op.results):
             block.erase_op(op)
-        elif rule is not None and (made := rule(op, Site(op, target))) is not None:
+        elif rule is not None and (made := rule(op, Site(op, machine))) is not None:
             for old, new in zip(op.results, [made] if isinstance(made, SSAValue) else made, strict=True):
                 old.replace_all_uses_with(new)
             block.erase_op(op)

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import loop, simd
+from ...dialects import loop
 from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp, drop_unused_values, expressions_of
 from ...support import sizes
 from ...support.sizes import Expr, Size

@@ -17,7 +17,6 @@ from .integers import Factors, factors
 from .lowering import Site, broadcast_index, lowering, read_broadcast
 from .reductions import position_of
 
-_LINE_BYTES = 64
 _SMALL_MATRIX = 1 << 15  # elements, which stay in the cache however they lie
 _FEW_ROWS = 96  # of a product; these would not repay a copy of its other operand
 
@@ -28,13 +27,13 @@ def _is_worth_aligning(op: nn.MatmulOp, site: Site) -> bool:
     is_computed = nn.constant_array(op.rhs) is None and dtypes.is_float(op.result.type.dtype)
     is_small = sizes.at_most(columns, 16) or sizes.at_most(terms * columns, _SMALL_MATRIX)
     is_reused = rows > _FEW_ROWS if isinstance(rows, int) else rows in (terms, columns)
-    return site.target.kind == "cpu" and is_computed and is_reused and not is_small
+    return site.machine.line_bytes > 0 and is_computed and is_reused and not is_small
 
 
 def _with_aligned_rows(site: Site, x: SSAValue) -> SSAValue:
     """A copy whose rows each take an odd number of cache lines, so that they spread over all the sets of a cache."""
     kind = nn.type_of(x)
-    line = _LINE_BYTES // kind.dtype.itemsize
+    line = site.machine.line_bytes // kind.dtype.itemsize
     pitch = (sizes.ceildiv(kind.shape[-1], line) // 2 * 2 + 1) * line
     with site.map(kind.shape, kind.with_shape([*kind.shape[:-1], pitch])) as body:
         body.write(body.outputs[0], body.point, body.read(x, body.point))

@@ -11,11 +11,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.nn.op import Fault
+from ...dialects.program import target_of
 from ...support.dtypes import I8, I32, U8
-from ...support.targets import Target
 from ..costs import instructions_for
 from ..rewriting import remove_dead_ops
-from ..target import target_of
 
 
 class _Formula(NamedTuple):
@@ -37,7 +36,7 @@ class TabulateBytes(ModulePass):
         for inner in op.walk():
             if isinstance(inner, nn.ElementwiseOp) and (formula := _formula_of(inner, formulas)):
                 formulas[inner.result] = formula
-        lookup = _cost_of_lookup(target_of(op))
+        lookup = target_of(op).machine.byte_lookup_instructions
         worthwhile = {
             x: found for x, found in formulas.items() if found.table.dtype in (I8, U8) and found.cost > lookup
         }
@@ -45,11 +44,6 @@ class TabulateBytes(ModulePass):
             _look_up(value, formula)
         if worthwhile:
             remove_dead_ops(op)
-
-
-def _cost_of_lookup(target: Target) -> int:
-    """In instructions for a vector. Without a permutation of bytes, each lane takes a few of its own."""
-    return 8 if target.kind == "cpu" and target.machine.has("avx512vbmi") else 3 * max(target.rates.lanes, 4)
 
 
 def _formula_of(op: nn.ElementwiseOp, formulas: dict[SSAValue, _Formula]) -> _Formula | None:

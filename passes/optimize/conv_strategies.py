@@ -14,10 +14,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.base import node_name
+from ...dialects.program import target_of
+from ...machines import Rates
 from ...support import dtypes, sizes
 from ...support.errors import InputError
-from ...support.targets import Rates
-from ..target import target_of
 from .rules import CONTRACTIONS
 
 _TYPICAL_SIDE = 56  # stands for an open height or width
@@ -129,7 +129,7 @@ class ChooseConvStrategies(ModulePass):
     force: str = ""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rates, raw = target_of(op).rates, _raw_values(op)
+        rates, raw = target_of(op).machine.rates, _raw_values(op)
         for conv in (inner for inner in op.walk() if isinstance(inner, nn.ConvOp)):
             if name := self.force or conv.strategy:
                 require_applicable(conv, name)

@@ -8,10 +8,11 @@ import mutations
 import numpy as np
 import pytest
 import small_models as models
-import targets
 from commands import succeeding
 from lowerdeck.passes.pipeline import PHASES
 from tflite_models import T, out, single
+
+import targets
 
 NAMES = [
     'a"b\\',

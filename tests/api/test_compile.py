@@ -11,9 +11,10 @@ import numpy as np
 import onnx
 import pytest
 import small_models as models
-import targets
 from lowerdeck import InputError, LowerdeckError, ModelError
 from lowerdeck.rewriting import Graph, ModulePass, RewritePattern, nn, op_type_rewrite_pattern, replace
+
+import targets
 
 ONES = np.ones((2, 3), np.float32)
 

@@ -7,10 +7,11 @@ import lowerdeck
 import numpy as np
 import pytest
 import small_models as models
-import targets
 from lowerdeck import InputError, RunError, driver
 from lowerdeck.runtime import CompiledModel, Signature, Slot, specializing
 from lowerdeck.support.errors import NeedsInputs
+
+import targets
 
 A = np.arange(6, dtype=np.float32).reshape(2, 3)
 F32 = A.dtype

@@ -9,13 +9,14 @@ import lowerdeck
 import numpy as np
 import onnx
 import pytest
-import targets
 from commands import succeeding
 from lowerdeck import InputError
 from lowerdeck.frontends import kept_source
 from lowerdeck.rewriting import ModulePass
 from onnx import numpy_helper
 from onnx_models import assert_close, assert_matches_peer, floats, noise, op_names, parsed, peer
+
+import targets
 
 GAIN = parsed("m (float[n, 3] x, float[3] gain) => (float[n, 3] y) <float[3] gain = {1, 2, 3}> { y = Mul(x, gain) }")
 PAIRS = parsed("m (float[n, 2] a, float[n, 2] b) => (float[] y) { t = Transpose(b) y = MatMul(a, t) }")

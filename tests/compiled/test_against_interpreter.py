@@ -5,10 +5,11 @@ import random
 import lowerdeck
 import motifs
 import pytest
-import targets
 from lowerdeck.testing import check_pipeline, graphs
 from lowerdeck.testing.generators import GENERATORS
 from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
+
+import targets
 
 pytestmark = pytest.mark.parametrize("target", targets.COMPILED)
 

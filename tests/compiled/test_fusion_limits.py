@@ -4,11 +4,12 @@ import lowerdeck
 import numpy as np
 import pytest
 import small_models
-import targets
 from lowerdeck.dialects import loop
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowering import after
+
+import targets
 
 
 def maps_of(model):

@@ -4,7 +4,6 @@ import lowerdeck
 import numpy as np
 import onnx.parser
 import pytest
-import targets
 from ir import function, in_map
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
@@ -12,6 +11,8 @@ from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support import sizes
 from lowerdeck.testing import assert_equivalent, check_pipeline
+
+import targets
 
 F32 = np.float32
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
+from lowerdeck.machines.cpus import NAMED_CPUS
+from lowerdeck.machines.gpus import PROFILES
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.devices import PROFILES
 from lowerdeck.support.dtypes import F32, I16, I32, I64, U8
-from lowerdeck.support.targets import NAMED_CPUS
 from lowering import RUNNABLE_CPUS, after, compiled_for, random_array
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import pytest
 import small_models
-import targets
 from commands import succeeding
 from lowerdeck import cache
 from lowerdeck.dialects import custom
@@ -18,6 +17,8 @@ from lowerdeck.driver import Compilation
 from lowerdeck.frontends.onnx import registry
 from lowerdeck.frontends.tflite import registry as tflite_registry
 from lowerdeck.rewriting import ModulePass
+
+import targets
 
 SCALE = "m (float[n] x) => (float[n] y) { scaled = Mul(x, k) y = Neg(scaled) }"
 

@@ -17,9 +17,10 @@ import pytest
 import saved_files
 import shipped_models as shipped
 import small_models
-import targets
 from commands import command, succeeding
 from lowerdeck.runtime.saving import unpickled
+
+import targets
 
 # The output's name must not pass for the "location" of external data.
 ANY_AXIS = "m (float[2] x, int64[1] axes) => (float locations) { locations = Unsqueeze(x, axes) }"

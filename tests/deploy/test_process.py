@@ -8,8 +8,8 @@ import pytest
 import small_models
 import version1
 from lowerdeck.backends.llvm import object_code
+from lowerdeck.machines.cpus import host_cpu
 from lowerdeck.runtime.linking import Library
-from lowerdeck.support.targets import host_cpu
 from lowerdeck.support.threads import cpu_quotas
 from onnx_models import assert_close
 from processes import on_a_thread, run_script

@@ -13,7 +13,7 @@ import small_models
 import tflite_models
 from c_programs import Program, emit, output_of, tool
 from commands import command, succeeding
-from lowerdeck.support.targets import NAMED_CPUS, Cpu
+from lowerdeck.machines.cpus import NAMED_CPUS, Cpu
 
 
 def expected(data, inputs):
@@ -109,7 +109,7 @@ def test_a_file_for_any_processor_runs_or_is_refused(cpu, tmp_path, capfd):
 
 def test_code_for_another_operating_system_cannot_run(monkeypatch):
     on = lambda system: Cpu(f"x86_64-{system}", "x86-64", "+sse2")
-    monkeypatch.setattr("lowerdeck.support.targets.host_cpu", lambda: on("apple-darwin23.1.0"))
+    monkeypatch.setattr("lowerdeck.machines.cpus.host_cpu", lambda: on("apple-darwin23.1.0"))
     assert on("apple-darwin24.0.0").lacking_here() == []
     assert on("pc-windows-msvc").lacking_here() == ["x86_64-pc-windows-msvc"]
 

@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 import shipped_models as shipped
 import small_models
-import targets
 from lowerdeck.rewriting import ModulePass
+
+import targets
 
 PRODUCT = """m (float[n, 64] x) => (float[n, 64] y, int64[2, k] high) {
     y = MatMul(x, w)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from commands import succeeding
-from lowerdeck.support.targets import NAMED_CPUS, host_cpu
+from lowerdeck.machines.cpus import NAMED_CPUS, host_cpu
 from requirements import require_program
 
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"]

@@ -2,7 +2,6 @@
 
 import lowerdeck
 import numpy as np
-import targets
 from hypothesis import HealthCheck, settings
 from lowerdeck.dialects import nn, program
 from lowerdeck.dialects.attributes import ShapedType, TensorType
@@ -13,6 +12,8 @@ from lowerdeck.support.interface import Port
 from xdsl.builder import Builder
 from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint
+
+import targets
 
 # "legalized" is the interpreter on what `legalize` leaves.
 ENGINES = ["legalized", *targets.TARGETS]

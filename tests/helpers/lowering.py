@@ -3,9 +3,9 @@
 import lowerdeck
 import numpy as np
 from lowerdeck.dialects import make_context
+from lowerdeck.machines.cpus import NAMED_CPUS, host_cpu
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.targets import NAMED_CPUS, host_cpu
 
 AVX2 = SetTarget("cpu", "x86-64-v3", threads=1)
 GPU = SetTarget("opencl", profile="nvidia")

@@ -3,6 +3,7 @@
 import numpy as np
 from onnx import numpy_helper
 from onnx_models import Fed, one_node
+
 from targets import TARGETS
 
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")

@@ -11,6 +11,7 @@ from lowerdeck import LowerdeckError
 from lowerdeck.frontends.onnx import backend, registry, support_table
 from onnx.backend.test.case.node import collect_testcases
 from onnx_models import floats, parsed
+
 from targets import TARGETS
 
 # They expect the draws of numpy's generator, lose the value that they expect, or count what hangs beyond the padding.

@@ -4,6 +4,7 @@ import lowerdeck
 import numpy as np
 import pytest
 from onnx_models import Fed, assert_close, assert_matches_peer, fed, floats, noise, one_node, parsed
+
 from targets import TARGETS
 
 on_each_target = pytest.mark.parametrize("target", TARGETS)

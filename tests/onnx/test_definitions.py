@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from onnx_models import Fed, assert_close, fed, floats, noise, one_node, parsed
+
 from targets import TARGETS
 
 pytestmark = pytest.mark.parametrize("target", TARGETS)

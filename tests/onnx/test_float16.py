@@ -3,8 +3,9 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from onnx_models import assert_close, assert_matches_peer, parsed
+
+import targets
 
 X = np.float16([300, 1.001, -3.3, 1000])  # the squares of two are beyond float16
 with np.errstate(over="ignore"):

@@ -11,6 +11,7 @@ from drawn_operators import DRAWS, drawn
 from onnx import numpy_helper
 from onnx_models import Fed, assert_close, fed, noise, parsed, peer
 from onnxruntime import quantization
+
 from targets import TARGETS
 
 

@@ -6,6 +6,7 @@ import pytest
 from ml_models import MODES, edge_rows, ml_node, on_targets, trees_by_ids, trees_by_position
 from onnx import numpy_helper
 from onnx_models import assert_close, assert_matches_peer, floats, noise, op_names, peer
+
 from targets import TARGETS
 
 ROWS = edge_rows(200)

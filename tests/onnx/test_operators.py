@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx_models import Fed, assert_matches_peer, fed, floats, noise, one_node
+
 from targets import TARGETS
 
 SPATIAL = (0, 2, 3)

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_models import assert_matches_peer, fed, floats, noise, one_node, op_names, parsed
+
 from targets import TARGETS
 
 SPLIT_HEADS = """m (float[batch, length, 12] x) => (float[] y)

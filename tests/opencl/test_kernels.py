@@ -10,9 +10,9 @@ import pytest
 from device_kernels import KINDS, assert_right, assert_right_on_device, model_of
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import device, host, simd
+from lowerdeck.machines.gpus import PROFILES, Limits
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.devices import PROFILES, Limits
 from lowering import after
 from requirements import require_program
 

@@ -3,18 +3,19 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from hypothesis import given
 from hypothesis import strategies as st
 from legalizing import examples, module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import host, nn
+from lowerdeck.machines.gpus import PROFILES
 from lowerdeck.passes.optimize.conv_strategies import STRATEGIES, ChooseConvStrategies
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.devices import PROFILES
 from lowerdeck.support.dtypes import F32, I32
 from lowering import after, random_array
+
+import targets
 
 MACHINES = [SetTarget("cpu"), *(SetTarget("opencl", profile=name) for name in PROFILES)]
 NAMES = [strategy.name for strategy in STRATEGIES]

@@ -6,16 +6,17 @@ from fractions import Fraction
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
+from lowerdeck.machines.gpus import PROFILES
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support import dtypes
-from lowerdeck.support.devices import PROFILES
 from lowering import after
 from onnx import TensorProto, helper
 from tflite_models import T, assert_same, const, litert, noise, out, single
+
+import targets
 
 on_targets = pytest.mark.parametrize("target", targets.TARGETS)
 

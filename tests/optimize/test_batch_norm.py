@@ -3,13 +3,14 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from legalizing import module_of, tensor
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowering import after
 from onnx import numpy_helper
 from onnx_models import fed, floats, noise, one_node, parsed
+
+import targets
 
 
 @pytest.mark.parametrize(("dtype", "shift"), [("f4", 1.5 * 2**23), ("f8", 1.5 * 2**52)])

@@ -6,7 +6,6 @@ import lowerdeck
 import numpy as np
 import onnx
 import pytest
-import targets
 from commands import command
 from lowerdeck.dialects import nn
 from lowerdeck.passes.pipeline import pipeline
@@ -14,6 +13,8 @@ from lowerdeck.passes.target import SetTarget
 from lowering import after
 from onnx import numpy_helper
 from onnx_models import noise, parsed, peer
+
+import targets
 
 CONV = "Conv<pads=[1, 1, 1, 1]>"
 SHAPE = (1, 64, 24, 24)

@@ -3,8 +3,9 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from tflite_models import Net, T, assert_same, check, const, noise, out
+
+import targets
 
 pytestmark = pytest.mark.parametrize("target", targets.TARGETS)
 

@@ -3,9 +3,10 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from flatbuffers import flexbuffers
 from tflite_models import T, assert_same, check, const, litert, out, single
+
+import targets
 
 pytestmark = pytest.mark.parametrize("target", targets.TARGETS)
 

@@ -8,7 +8,6 @@ import lowerdeck
 import numpy as np
 import onnx
 import pytest
-import targets
 from flatbuffers import flexbuffers
 from lowerdeck.dialects.attributes import Param, ShapedType
 from lowerdeck.frontends import tflite
@@ -17,6 +16,8 @@ from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support.sizes import Expr
 from tflite_models import Net, T, assert_same, check, const, litert, noise, out, single, table
+
+import targets
 
 X, WEIGHTS = noise(2, 8), noise(4, 8)
 on_targets = pytest.mark.parametrize("target", targets.TARGETS)

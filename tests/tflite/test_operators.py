@@ -3,10 +3,11 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from lowerdeck.frontends.tflite.reading import OPERATOR_NAMES
 from lowerdeck.frontends.tflite.registry import CONVERTERS
 from tflite_models import Net, T, assert_same, check, const, litert, noise, out, single
+
+import targets
 
 X, ROW, IMAGE = noise(2, 3, 4), noise(4), noise(2, 7, 6, 4)
 POSITIVE = noise(2, 3, 4, low=0.1)

@@ -5,8 +5,9 @@ import zlib
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from tflite_models import T, check, const, like, out, single
+
+import targets
 
 DRAWS = 4  # on the interpreter; a compiled target gets the first
 ALL, BYTES, SIGNED = ("i1", "u1", "i2"), ("i1", "u1"), ("i1", "i2")

@@ -3,8 +3,9 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from tflite_models import T, assert_same, check, const, litert, out, single
+
+import targets
 
 BATCH, STEPS, INPUTS, CELLS = 2, 5, 6, 8
 TANH, RELU = 4, 1

@@ -3,9 +3,10 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from lowerdeck import ModelError, RunError, UnsupportedError
 from tflite_models import Net, T, const, noise, out, single, table
+
+import targets
 
 X = noise(2, 8)
 

@@ -3,9 +3,10 @@
 import lowerdeck
 import numpy as np
 import pytest
-import targets
 from lowerdeck import ModelError, UnsupportedError
 from tflite_models import Net, T, assert_same, check, const, like, noise, out, single
+
+import targets
 
 on_targets = pytest.mark.parametrize("target", targets.TARGETS)
 DRAWS = {"interp": 40, "cpu": 8, "opencl": 2}

@@ -13,7 +13,6 @@ import lowerdeck
 import numpy as np
 import pytest
 import small_models as models
-import targets
 from commands import command
 from lowerdeck.driver import Compilation
 from lowerdeck.frontends.options import ImportOptions
@@ -25,6 +24,8 @@ from lowerdeck.tools.comparison import peers, references
 from lowerdeck.tools.comparison.differences import Difference, compare
 from lowerdeck.tools.comparison.divergence import first_divergence
 from tflite_models import Net, T, out
+
+import targets
 
 FAULTS = """
 from lowerdeck.dialects import loop

@@ -11,10 +11,11 @@ import lowerdeck
 import numpy as np
 import pytest
 import small_models as models
-import targets
 from commands import command, succeeding
 from lowerdeck.passes.pipeline import PHASES
 from lowerdeck.passes.registry import own_passes, summary_of
+
+import targets
 
 MINE = '''
 from __future__ import annotations

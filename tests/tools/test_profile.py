@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import shipped_models as shipped
 import small_models as models
-import targets
 from commands import command, succeeding
+
+import targets
 
 
 def profiled(source, *flags):

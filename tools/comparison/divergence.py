@@ -37,7 +37,7 @@ def as_computed(cut: Compilation, inputs: Mapping[str, Any]) -> Any:
                 main.update_function_type()
                 remove_dead_ops(op)
 
-    if cut.target != "interp":
+    if cut.wanted.compiles():
         cut = replace(cut, extra={**cut.extra, "optimize": [*cut.extra.get("optimize", ()), KeepLayout()]})
     (value,) = cut.model().run(inputs)
     return value.transpose(perms[-1]) if perms else value

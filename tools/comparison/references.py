@@ -38,9 +38,20 @@ def _outputs(compilation: Compilation, against: str, inputs: Mapping[str, Any], 
     """The interpreter's other way is to run the model after `legalize`, which turns quantised pairs into integers."""
     if against != "interp":
         return peer_runner(compilation.source, compilation.options, inputs, plain=plain)()
-    if compilation.target == "interp" and not compilation.extra:
+    if not compilation.wanted.compiles() and not compilation.extra:
         raise InputError("this would compare the interpreter with itself", "choose another --target or --against")
-    return replace(compilation, target="interp", extra={} if plain else {"legalize": ()}).model().run(inputs)
+    return (
+        replace(
+            compilation,
+            target="interp",
+            cpu="host",
+            device="",
+            device_profile="",
+            extra={} if plain else {"legalize": ()},
+        )
+        .model()
+        .run(inputs)
+    )
 
 
 def _quantizes(compilation: Compilation) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ...cache import Cache, Request, default_folder
 from ...frontends.options import ImportOptions
 from ...frontends.sources import Source, open_source
+from ...machines import DEFAULT_TARGET, target_named
 from ...runtime import CompiledModel, Model, Signature, binding
 from ...runtime.saving import open_saved
 from ...support.errors import InputError
@@ -33,7 +34,7 @@ class Opened:
 
     @property
     def heading(self) -> str:
-        threads = f", {self.threads} thread{'s' * (self.threads > 1)}" * (self.target != "opencl")
+        threads = f", {self.threads} thread{'s' * (self.threads > 1)}" * (not target_named(self.target).takes_device)
         return f"{printable(self.label)} on {self.target}{threads}"
 
 
@@ -41,7 +42,7 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
     source = open_source(flags.model)
     if source.format == "ldk":
         return load_model(source, flags)
-    target, threads, start = flags.target or "cpu", thread_count(flags.threads), time.perf_counter()
+    target, threads, start = flags.target or DEFAULT_TARGET, thread_count(flags.threads), time.perf_counter()
     compilation, how = None, "cached"
 
     def set_up() -> "Compilation":
@@ -61,7 +62,9 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
             options = (compilation := set_up()).options
         else:
             options = ImportOptions(source.label, dict(flags.shape), {}, tuple(flags.expose) or None)
-        request = Request(source, options, target, threads, "host", flags.device or "", flags.device_profile or "")
+        request = Request(
+            source, options, target_named(target)("host", threads, flags.device or "", flags.device_profile or "")
+        )
         model = Cache(default_folder()).model(request, compile)
         if how == "cached" and isinstance(model, CompiledModel) and source.format == "onnx":
             model.variants.recipe = lambda departure: set_up().variant(departure)

@@ -12,11 +12,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.printer import Printer
 
-from ...backends.table import backend_for
 from ...dialects import host, program
 from ...dialects.base import node_name
 from ...driver import Compilation
 from ...frontends.outline import Node, Outline
+from ...machines import target_named
 from ...passes.interface import signature_of
 from ...passes.pipeline import phase_of
 from ...runtime.binding import show_type
@@ -55,7 +55,7 @@ def write_page(
         keep(phase_of(module), module)
         try:
             with paused_collector():
-                replace(compilation, on_stage=keep).lower(module, backend_for(compilation.target).last_phase)
+                replace(compilation, on_stage=keep).lower(module, target_named(compilation.target).last_phase)
             kernels = [_kernel(op, links) for op in module.walk() if isinstance(op, host.LaunchOp)]
         except LowerdeckError as error:
             report("note", f"the page stops after '{phases[-1]['name']}': {error}")

@@ -12,15 +12,16 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...backends.table import BACKENDS, backend_for
-from ...driver import Compilation, check_device_options, for_device, forced_strategy
+from ...dialects.program import TARGET_KEY, target_of
+from ...driver import Compilation, forced_strategy
 from ...extensions import full_context, load_files
 from ...frontends.ir_text import module_text, write_module
 from ...frontends.sources import Source, open_source
+from ...machines import DEFAULT_TARGET, Target, target_named, target_names
 from ...passes.pipeline import PHASES, phase_index, phase_of, phase_passes
 from ...passes.registry import options_of, own_passes, summary_of
 from ...passes.running import PassError, blamed_on, run_pass
-from ...passes.target import TARGET_KEY, SetTarget, target_of
+from ...passes.target import SetTarget
 from ...support.collector import paused_collector
 from ...support.errors import InputError, LowerdeckError
 from ...support.files import replacing
@@ -43,15 +44,15 @@ class Workbench:
         if self.until is not None:
             phase_index(self.until)
         if self.kind is not None:
-            backend_for(self.kind)
+            target_named(self.kind)
         if options.to != "mlir":
             self._choose_emitter(options.to)
 
     def _choose_emitter(self, form: str) -> None:
-        kinds = {name: kind for kind, backend in BACKENDS.items() for name in backend.emitters}
+        kinds = {name: kind for kind in target_names() for name in target_named(kind).emitters}
         if form not in kinds:
             raise InputError(f"'{form}' is not an output format", f"choose one of {', '.join(['mlir', *kinds])}")
-        backend = BACKENDS[kinds[form]]
+        backend = target_named(kinds[form])
         if self.kind not in (None, kinds[form]) or self.until not in (None, backend.last_phase):
             raise InputError(
                 f"-t {form} needs the target '{kinds[form]}' and all of its phases", "drop --target and --until"
@@ -64,7 +65,7 @@ class Workbench:
             return self._list_passes()
         if options.print_pipeline:
             if self.until is None and not self.requested:
-                self.until = backend_for(self.kind or "cpu").last_phase
+                self.until = target_named(self.kind or DEFAULT_TARGET).last_phase
             return print(",".join(map(str, self._steps(ModuleOp([])))))
         with paused_collector():
             if options.split_input_file or options.verify_diagnostics:
@@ -115,7 +116,7 @@ class Workbench:
         lowers = self.until not in (None, "import") or any(isinstance(step, str) for step in self.requested)
         chosen = options.target or options.cpu or options.threads or options.device or options.device_profile
         if chosen or (lowers and TARGET_KEY not in module.attributes):
-            yield self._target_for(module)
+            yield SetTarget.to(self._target_for(module))
         done = phase_index(phase_of(module))
         for step in self.requested:
             yield from self._phase(step, target_of(module).kind) if isinstance(step, str) else [step]
@@ -132,26 +133,29 @@ class Workbench:
         forced = self.options.conv_strategy is not None and phase == "optimize"
         return [*phase_passes(phase, kind), *([forced_strategy(self.options.conv_strategy)] if forced else [])]
 
-    def _target_for(self, module: ModuleOp) -> SetTarget:
+    def _target_for(self, module: ModuleOp) -> Target:
         old, planned = target_of(module), TARGET_KEY in module.attributes
         threads = self.options.threads or (old.threads if planned else thread_count(None))
-        new = SetTarget(self.kind or old.kind, self.options.cpu or old.cpu, threads)
+        kind, device, profile = (
+            target_named(self.kind or old.kind),
+            self.options.device or "",
+            self.options.device_profile or "",
+        )
+        new = kind((self.options.cpu or old.cpu) if kind.takes_cpu else "host", threads, device, profile)
         settled = planned and phase_index(phase_of(module)) >= phase_index("optimize")
-        if settled and (new.kind, new.cpu) != (old.kind, old.cpu):
+        if settled and (new.kind != old.kind or (new.takes_cpu and new.cpu != old.cpu)):
             raise InputError(
                 f"the IR was lowered for the target '{old.kind}' and the CPU '{old.cpu}'",
                 "to change them, start from the model, or from IR that stops before 'optimize'",
             )
-        device, profile = self.options.device or "", self.options.device_profile or ""
-        check_device_options(new.kind, device, profile)
-        if new.kind != "opencl":
+        if not new.takes_device:
             return new
         if settled and profile not in ("", old.profile):
             raise InputError(f"the IR was lowered for the device profile '{old.profile}'", "start from the model")
         if settled or (old.profile and not device and not profile):
             return replace(new, device=device or old.device, profile=old.profile, limits=old.limits)
         # A profile alone needs no driver, so that kernels can be read on any machine.
-        return replace(new, profile=profile) if profile and not device else for_device(new, device, profile)
+        return new if profile and not device else new.on_this_machine()
 
     def _transformed(self, source: Source, show: Callable[[str], None] = lambda text: None) -> ModuleOp:
         options, context, module = self.options, full_context(), self._imported(source)

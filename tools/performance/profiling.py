@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ...machines import target_named
 from ...runtime import CompiledModel, Model
 from ...support import sizes
 from ...support.errors import InputError
@@ -65,7 +66,7 @@ def profile(model: Model, inputs: Mapping[str, Any], target: str, seconds: float
         calls.append(timed(lambda: executable(arguments))[1])
         samples.append(executable.timed(arguments))
     times, counts = np.median([sample[:, 0] for sample in samples], axis=0) / 1e9, samples[-1][:, 1].tolist()
-    program, measured = executable.program, _peaks(target, executable)
+    program, measured = executable.program, target_named(target).peaks(executable)
     values = {size: n for kind, x in zip(program.inputs, arguments) for size, n in zip(kind.shape, x.shape)}
     computing, moving, total = {}, {}, float(times.sum())
     compute_peak = cache(lambda kind: computing.setdefault(kind, measured.operations(kind)))
@@ -97,16 +98,6 @@ def _native_call(model: Model, inputs: Mapping[str, Any]) -> tuple[Any, Sequence
         raise InputError("the interpreter has no kernels to profile", "choose another --target")
     CompiledModel(model.signature, lambda arguments: seen.append(arguments) or executable(arguments)).run(inputs)
     return executable, seen[0]
-
-
-def _peaks(target: str, executable: Any) -> Peaks:
-    if target == "opencl":
-        from ...backends.opencl.peaks import DevicePeaks
-
-        return DevicePeaks(executable.device)
-    from ...backends.llvm.peaks import CpuPeaks
-
-    return CpuPeaks(executable.threads)
 
 
 def _evaluated(text: str, values: Mapping[Any, int]) -> int | None:

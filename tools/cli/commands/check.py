@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects import loop
 from ....frontends.outline import outline_of
+from ....machines import target_named
 from ....runtime import CompiledModel, Model
 from ....runtime.saving import saved_form
 from ....support.errors import InputError
@@ -27,7 +28,7 @@ _WINOGRAD = """the cause is Winograd's method, in which a huge value spoils the 
 def _may_use_winograd(opened: Opened) -> bool:
     if opened.how == "loaded" and isinstance(opened.model, CompiledModel):
         return any("winograd" in launch.strategy for launch in saved_form(opened.model).program.launches)
-    return opened.target != "interp"
+    return target_named(opened.target).compiles()
 
 
 def run(flags: Namespace) -> int:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ....driver import Compilation, check_device_options
+from ....driver import Compilation
+from ....machines import target_named
+from ....machines.cpus import cpu_named
 from ....passes.interface import signature_of
 from ....runtime.saving import Saved
 from ....runtime.specializing import pinning_error
 from ....support.collector import paused_collector
 from ....support.errors import InputError, NeedsInputs
-from ....support.targets import cpu_named
 from ...console.display import duration, print_json, printable
 from ...flags.compiling import compilation_of, reporting
 from ...flags.opening import protect_model
@@ -21,9 +22,8 @@ from ...flags.opening import protect_model
 
 def run(flags: Namespace) -> int:
     compilation = replace(compilation_of(flags), cpu=cpu_named(flags.cpu, flags.triple))
-    if compilation.target != "cpu" and (flags.emit == "c" or flags.cpu or flags.triple):
+    if not target_named(compilation.target).takes_cpu and (flags.emit == "c" or flags.cpu or flags.triple):
         raise InputError(f"--emit c, --cpu and --triple are for the target 'cpu', not for '{compilation.target}'")
-    check_device_options(compilation.target, compilation.device, compilation.device_profile)
     output, start = _output(flags), time.perf_counter()
     try:
         with reporting(compilation) as reported, paused_collector():
@@ -66,11 +66,9 @@ def _write_c(compilation: Compilation, stem: Path) -> list[Path]:
 
 
 def _write_ldk(compilation: Compilation, path: Path) -> list[Path]:
-    if compilation.target == "cpu":  # not loaded, since it may be for another machine
-        from ....backends.llvm import build_program
-
-        signature, program = compilation.built(build_program)
-        save = Saved("cpu", compilation.source.name, compilation.threads, signature, program).write
+    if (target := compilation.wanted).takes_cpu:  # not loaded, since it may be for another machine
+        signature, program = compilation.built(target.program)
+        save = Saved(target.kind, compilation.source.name, compilation.threads, signature, program).write
     else:
         save = compilation.model().save
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,11 +8,11 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ....backends.table import backend_for
 from ....dialects import nn, program
 from ....driver import Compilation
 from ....frontends.outline import Node, Outline, outline_of
 from ....frontends.sources import Source, open_source
+from ....machines import target_named
 from ....passes.interface import signature_of
 from ....passes.pipeline import phase_of
 from ....runtime.binding import show_type
@@ -29,7 +29,7 @@ from ...performance.costs import cost_of
 
 def run(flags: Namespace) -> int:
     protect_model(flags.model, flags.html)
-    backend_for(flags.target)
+    target_named(flags.target)
     source = open_source(flags.model)
     if source.format == "ldk":
         return _inspect_saved(source, flags)

@@ -1,4 +1,4 @@
-"""What passes may know of the machine that they compile for: data, never logic."""
+"""Processors: their instructions, their caches and the constants of the cost model. Data, never logic."""
 
 from __future__ import annotations
 
@@ -6,33 +6,69 @@ import ctypes
 import re
 import sys
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
-from .devices import PROFILES, Device, Limits
-from .dtypes import I8, U8, DType
-from .errors import InputError
-
-KINDS = ("cpu", "opencl", "interp")
+from ..support.dtypes import I8, I16, U8, DType
+from ..support.errors import InputError
+from .description import Machine, Rates
 
 
 @dataclass(frozen=True)
-class Rates:
-    """What a machine gets through in some unit of time. The choice between ways to convolve rests on these."""
+class CoreCosts:
+    """What the CPU schedules are ranked by. Times are in cycles of one core.
 
-    products: float  # multiply-adds
-    weights: float  # elements that stream in from memory
-    transforms: float  # elements through one of Winograd's transforms
-    lanes: int  # channels are computed in multiples of this
+    "Documented" figures are those that Intel, AMD and Arm publish for their large cores since about 2017. "Fitted"
+    ones were adjusted on x86-64 until the choices for the models of `benchmarks/` stopped improving.
+    """
+
+    # Documented.
+    vector_ops_per_cycle: float = 2  # multiply-adds among them
+    fma_latency: float = 4
+    load: float = 0.5  # of a whole vector that is in the first-level cache
+    address_registers: int = 8  # rows of a tile that can each keep a pointer, next to counters and other pointers
+
+    # Fitted, for register tiles.
+    loads_per_cycle: float = 1.7  # sustained next to multiply-adds
+    load_interference: float = 1 / 30  # that each load adds even when it is not the bottleneck
+    store: float = 0.75
+    transposing_load: float = 3  # for a vector that is shuffled out of several; a store takes one more
+    scalar_penalty: float = 1.5  # for each lane of a gather or of a scattered store, against a plain strided load
+    shared_load_share: float = 0.3  # of a load that a tile's rows or lanes have in common
+    masked_lane_share: float = 0.9  # of the lanes that do useful work along an axis of open size
+    loop_step: float = 0.25
+    fold: float = 8  # to combine the lanes of a vector
+    tile_start: float = 12
+    row_address: float = 3  # for a row that is not a fixed distance from the one before
+    division: float = 4  # by an open size, as far as the vector units do not hide it
+    l2_bytes_per_cycle: float = 24
+    beyond_l2_slowdown: float = 3
+
+    # Fitted, for threads and bands.
+    least_shared_work: int = 2500  # less is done sooner than another thread could join in
+    task: int = 30_000  # threads that finish early take over tasks of about this size from the others
+    barrier: float = 1200  # between two kernels that threads share
+    stage_start: float = 150  # for each stage of each band
+    spill_per_byte: float = 0.16  # out to a shared cache and back
+    memory_per_byte: float = 0.35  # more, for a byte that goes on to main memory
+    refetch_per_byte: float = 0.05  # of weights that one more band has to fetch from a shared cache
+    slowdown: float = 1.5  # of real kernels, against the cycles that the model of register tiles counts
+
+
+_USUAL_COSTS = CoreCosts()
 
 
 @dataclass(frozen=True)
-class Cpu:
+class Cpu(Machine):
     triple: str
     name: str  # as LLVM calls it; it only tunes the code
     features: str  # all that the code may use, as LLVM's list, such as "+avx2,+fma"
 
+    @cached_property
+    def _present(self) -> frozenset[str]:
+        return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
+
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return feature in self._present
 
     def lacking_here(self) -> list[str]:
         """What its code needs and this machine does not have."""
@@ -58,10 +94,36 @@ class Cpu:
         return 32 if self.has("avx512bw") or self.is_arm else 16
 
     @property
-    def byte_dot(self) -> DType | None:
-        """The bytes that one instruction multiplies by int8 weights and sums in fours, if there is one."""
+    def dot_products(self) -> tuple[tuple[DType, DType], ...]:
         has_vnni = self.has("avx512vnni") if self.has("avx512bw") else self.has("avxvnni")
-        return U8 if has_vnni else I8 if self.has("dotprod") else None
+        return (*[(U8, I8)] * has_vnni, *[(I8, I8)] * self.has("dotprod"), *[(I16, I16)] * self.is_x86)
+
+    @property
+    def byte_lookup_instructions(self) -> int:
+        return 8 if self.has("avx512vbmi") else super().byte_lookup_instructions
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.has("f16c") or self.is_arm
+
+    @property
+    def rates(self) -> Rates:
+        """For one cycle of one core. Fitted."""
+        lanes = self.vector_bytes // 4
+        return Rates(products=min(2 * lanes, 20), weights=1.2, transforms=min(lanes / 4, 2.5), lanes=lanes)
+
+    @property
+    def costs(self) -> CoreCosts:
+        return _USUAL_COSTS
+
+    @property
+    def line_bytes(self) -> int:
+        return 64
+
+    @property
+    def shared_cache_bytes(self) -> int:
+        """As much of the last level as a model can be sure of."""
+        return 8 << 20
 
     @property
     def l1_bytes(self) -> int:
@@ -135,40 +197,11 @@ def cpu_named(name: object, triple: str | None = None) -> str:
         raise InputError(f"lowerdeck cannot compile for '{triple}'", "choose x86_64-linux-gnu or aarch64-linux-gnu")
     is_x86 = parts[1] == "x86_64"
     name = name or ("x86-64" if is_x86 else "cortex-a53")
-    if Target(cpu=name).machine.is_x86 != is_x86:
+    if cpu_for(name).is_x86 != is_x86:
         choices = ", ".join(cpu.name for cpu in NAMED_CPUS.values() if cpu.is_x86 == is_x86)
         raise InputError(f"the CPU '{name}' does not go with the triple '{triple}'", f"choose one of {choices}")
     return name
 
 
-@dataclass(frozen=True)
-class Target:
-    """The pass `set-target` stores this on a module, and its fields are that pass's options."""
-
-    kind: str = "cpu"
-    cpu: str = "host"  # or one of NAMED_CPUS
-    threads: int = 1  # how many the schedule plans for; the code is right with any number
-    device: str = ""  # the OpenCL device to run on, as the user named it
-    profile: str = ""  # one of PROFILES; without, the one that asks the least of a GPU
-    limits: tuple[int, ...] = ()  # the fields of `Limits`; without, those that are usual for the profile
-
-    @property
-    def gpu(self) -> Device:
-        profile = PROFILES[self.profile or "mobile"]
-        return Device(profile, Limits(*self.limits) if self.limits else profile.usual)
-
-    @property
-    def avoids_float64(self) -> bool:
-        """If the device lacks it, or most devices of its profile do: a saved model should run on those too."""
-        return self.kind == "opencl" and not (self.gpu.limits.doubles and self.gpu.profile.usual.doubles)
-
-    @property
-    def machine(self) -> Cpu:
-        return host_cpu() if self.cpu == "host" else NAMED_CPUS[self.cpu]
-
-    @property
-    def rates(self) -> Rates:
-        if self.kind == "opencl":
-            return Rates(*self.gpu.profile.rates)
-        lanes = self.machine.vector_bytes // 4
-        return Rates(products=min(2 * lanes, 20), weights=1.2, transforms=min(lanes / 4, 2.5), lanes=lanes)
+def cpu_for(name: str) -> Cpu:
+    return host_cpu() if name == "host" else NAMED_CPUS[name]

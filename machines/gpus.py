@@ -1,11 +1,12 @@
-"""What passes may know of a GPU or another OpenCL device: data, never logic."""
+"""GPUs and other OpenCL devices: their limits, and the tiles that suit each family. Data, never logic."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .errors import InputError
+from ..support.errors import InputError
+from .description import Machine, Rates
 
 
 class Limits(NamedTuple):
@@ -26,16 +27,16 @@ class Profile:
     rows: int  # of the register tile of a product
     vectors: int  # side by side in that tile
     depth: int  # terms of a product that are staged in local memory at once, or 0 for none
-    rates: tuple[float, float, float, int]  # the fields of `targets.Rates`
+    rates: Rates
     usual: Limits  # for compiling without the device
 
 
 # The rates for CPUs are checked against timings on PoCL. All the figures for GPUs are estimates.
 PROFILES = {
-    "nvidia": Profile(256, 32, 8, 1, 16, (5000, 100, 40, 16), Limits(1024, 48 << 10, 1, 1)),
-    "amd": Profile(256, 64, 4, 1, 16, (5000, 100, 40, 16), Limits(256, 64 << 10, 1, 1)),
-    "mobile": Profile(64, 16, 4, 1, 8, (200, 5, 2, 8), Limits(128, 16 << 10, 4, 0)),
-    "cpu": Profile(64, 1, 6, 4, 0, (16, 1.2, 1.5, 16), Limits(1024, 32 << 10, 8, 1)),
+    "nvidia": Profile(256, 32, 8, 1, 16, Rates(5000, 100, 40, 16), Limits(1024, 48 << 10, 1, 1)),
+    "amd": Profile(256, 64, 4, 1, 16, Rates(5000, 100, 40, 16), Limits(256, 64 << 10, 1, 1)),
+    "mobile": Profile(64, 16, 4, 1, 8, Rates(200, 5, 2, 8), Limits(128, 16 << 10, 4, 0)),
+    "cpu": Profile(64, 1, 6, 4, 0, Rates(16, 1.2, 1.5, 16), Limits(1024, 32 << 10, 8, 1)),
 }
 
 
@@ -52,7 +53,7 @@ def device_named(device: object) -> str:
 
 
 @dataclass(frozen=True)
-class Device:
+class Gpu(Machine):
     profile: Profile
     limits: Limits
 
@@ -70,3 +71,16 @@ class Device:
     def vectors(self) -> int:
         """Only CPUs with the widest vectors have 32 registers."""
         return self.profile.vectors if self.lanes == 16 else min(self.profile.vectors, 2)
+
+    @property
+    def rates(self) -> Rates:
+        return self.profile.rates
+
+    @property
+    def has_vector_math(self) -> bool:
+        return True
+
+    @property
+    def avoids_float64(self) -> bool:
+        """If the device lacks it, or most devices of its profile do: a saved model should run on those too."""
+        return not (self.limits.doubles and self.profile.usual.doubles)
