@@ -13,9 +13,10 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 # Each part may import those of earlier layers. "" is the package itself.
 LAYERS = [
     {"support"},
+    {"machines"},
     {"dialects", "runtime"},
     {"frontends", "passes", "backends"},
-    {"extensions", "rewriting"},
+    {"extensions", "rewriting", "targets"},
     {"driver", "cache"},
     {"api"},
     {"testing"},

@@ -11,14 +11,14 @@ from xdsl.passes import ModulePass
 
 from ...dialects import cpu, host, loop
 from ...dialects.loop import Body
+from ...dialects.program import target_of
 from ...dialects.simd import LANE, ROW
+from ...machines.cpus import Cpu
 from ...support import sizes
 from ...support.indices import Ranges
 from ...support.sizes import Size
 from ..kernels.scheduled import is_lowered, required_schedule
 from ..kernels.vectorizer import Vectorizer
-
-_ALIGNMENT = 64  # bytes, for each row of sums that waits in memory for a rolled epilogue
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Vectorize(ModulePass):
     name = "vectorize"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        machine = target_of(op).machine_as(Cpu, self.name)
         for kernel in [*loop.maps_of(op), *(inner for inner in op.ops if isinstance(inner, host.KernelOp))]:
             if isinstance(kernel, loop.MapOp) and not is_lowered(kernel):
                 required_schedule(kernel, (cpu.Tasks,), self.name, "tile")
@@ -47,7 +48,7 @@ class Vectorize(ModulePass):
             _find_tiles(kernel.body.block, ranges, tiles)
             written = {inner.tensor for inner in kernel.walk() if isinstance(inner, loop.WriteOp)} if tiles else set()
             for tile in tiles:
-                _vectorize(tile, ranges, written)
+                _vectorize(tile, ranges, written, machine.vector_bytes)
             if tiles:
                 loop.drop_unused_values(kernel.body.block)
 
@@ -64,7 +65,7 @@ def _find_tiles(block: Block, ranges: Ranges, tiles: list[loop.TileOp]) -> None:
             _find_tiles(region.block, ranges, tiles)
 
 
-def _vectorize(tile: loop.TileOp, ranges: Ranges, written: set[SSAValue]) -> None:
+def _vectorize(tile: loop.TileOp, ranges: Ranges, written: set[SSAValue], vector_bytes: int) -> None:
     assert tile.parent is not None
     body, ops = Body(tile.parent, tile, ranges), list(tile.body.block.ops)
     body.written |= written
@@ -74,15 +75,15 @@ def _vectorize(tile: loop.TileOp, ranges: Ranges, written: set[SSAValue]) -> Non
     for op in ops[:cut]:
         whole.copy(op)
     if ops[cut:]:
-        _roll_epilogue(whole, ops[:cut], ops[cut:])
+        _roll_epilogue(whole, ops[:cut], ops[cut:], vector_bytes)
     tile.parent.erase_op(tile)
 
 
-def _roll_epilogue(whole: Vectorizer, before: list[Operation], after: list[Operation]) -> None:
+def _roll_epilogue(whole: Vectorizer, before: list[Operation], after: list[Operation], vector_bytes: int) -> None:
     """The sums go to memory, and a loop finishes them row by row."""
     body, (rows, lanes), result = whole.body, whole.tile, before[-1].results[0]
     total = whole.values[result]
-    pitch = sizes.ceildiv(lanes, per_line := _ALIGNMENT // total.dtype.itemsize) * per_line
+    pitch = sizes.ceildiv(lanes, width := vector_bytes // total.dtype.itemsize) * width
     spilled = body.local(total.dtype, (rows * pitch,))
     whole.store(spilled, ROW * pitch + LANE, total)
 

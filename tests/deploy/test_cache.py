@@ -16,6 +16,7 @@ from lowerdeck.dialects import custom
 from lowerdeck.driver import Compilation
 from lowerdeck.frontends.onnx import registry
 from lowerdeck.frontends.tflite import registry as tflite_registry
+from lowerdeck.machines.cpus import host_cpu
 from lowerdeck.rewriting import ModulePass
 
 import targets
@@ -63,7 +64,7 @@ def test_python_opts_in(builds, user_cache):
 def test_what_changes_the_code_changes_the_key(builds, tmp_path, monkeypatch):
     compile = lambda **options: lowerdeck.compile(scaling(2), cache=tmp_path, **options)
     assert [compile(constants={"k": np.float32([k])})([1]).item() for k in (4, 5, 4)] == [-4, -5, -4]
-    compile(), compile(), compile(cpu="x86-64" if cache.Target().machine.is_x86 else "cortex-a53")
+    compile(), compile(), compile(cpu="x86-64" if host_cpu().is_x86 else "cortex-a53")
     assert len(builds) == 4
     files = cache._compiler()
     assert any(path.endswith("runtime.ll") for path, _, _ in files) and any("llvmlite" in path for path, _, _ in files)

@@ -1,21 +1,12 @@
 """Random chains of layers, such as run band by band. Bands pay only for large tensors, so tests force them."""
 
 import random
-from contextlib import contextmanager
-from unittest import mock
 
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
-from lowerdeck.passes.schedule import bands
 from lowerdeck.support import sizes
 from lowerdeck.support.dtypes import F32
 from lowering import random_array
-
-
-@contextmanager
-def forced_bands(count):
-    with mock.patch.multiple(bands, _BARRIER=1e9, _BAND_COUNTS=(count,), _OPEN_SHARE=0.002 / count, _FEWEST_ROWS=8):
-        yield
 
 
 def geometry(chance, window, keeps_size=False):

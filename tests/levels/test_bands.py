@@ -3,14 +3,14 @@
 import lowerdeck
 import numpy as np
 import pytest
-from chains import chain, forced_bands
+from chains import chain
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import loop, nn, program, simd
+from lowerdeck.passes.cpu import TileLoops
+from lowerdeck.passes.cpu.bands import FuseBands
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.running import first_defect
-from lowerdeck.passes.schedule.bands import FuseBands
-from lowerdeck.passes.schedule.tiling import TileLoops
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support import sizes
 from lowerdeck.support.dtypes import F32
@@ -20,10 +20,9 @@ from lowering import AVX2, after, random_array
 def check(module, threads, count, cases):
     """Returns how many chains were nested."""
     passes = pipeline(SetTarget(threads=threads))
-    cut = passes.index(FuseBands()) + 1
-    with forced_bands(count):
-        nested = after(passes[:cut], module)
-    scheduled = after(passes[cut:], nested)
+    cut = passes.index(FuseBands())
+    nested = after([*passes[:cut], FuseBands(bands=count)], module)
+    scheduled = after(passes[cut + 1 :], nested)
     assert first_defect(nested) is None and first_defect(scheduled) is None
     model = lowerdeck.compile(scheduled, threads=threads)
     for case in cases:

@@ -1,17 +1,16 @@
 """A batch that is forced to run a few items at a time gives the results that it gives whole."""
 
-from unittest import mock
 
 import lowerdeck
 import numpy as np
 import pytest
-from chains import chain, forced_bands
+from chains import chain
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import nn, program
+from lowerdeck.passes.cpu import FuseBands, SplitBatches
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.running import first_defect
-from lowerdeck.passes.schedule import batches
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support import sizes
 from lowerdeck.support.dtypes import F32, I64
@@ -19,14 +18,12 @@ from lowerdeck.tools.performance.profiling import profile
 from lowering import after, random_array
 
 
-def check(module, cases, threads=2, cache_share=0.0):
+def check(module, cases, threads=2, items=1):
     """Returns how many loops were made."""
     passes = pipeline(SetTarget(threads=threads))
-    cut = passes.index(batches.SplitBatches()) + 1
-    with mock.patch.multiple(batches, _MOST_COPIED=10, _CACHE_SHARE=cache_share):
-        split = after(passes[:cut], module)
-    with forced_bands(2):
-        scheduled = after(passes[cut:], split)
+    cut = passes.index(SplitBatches())
+    split = after([*passes[:cut], SplitBatches(items=items)], module)
+    scheduled = after([FuseBands(bands=2), *passes[cut + 2 :]], split)
     assert first_defect(split) is None and first_defect(scheduled) is None
     model = lowerdeck.compile(scheduled, threads=threads)
     for case in cases:
@@ -46,7 +43,7 @@ def check(module, cases, threads=2, cache_share=0.0):
 def test_results_are_kept(first_seed, least):
     cases = [{"n": n, "h": 13, "w": 10} for n in (5, 1, 0)]
     seeds = range(first_seed, first_seed + 4)
-    assert sum(check(chain(seed, least, batch="n"), cases, 1 + seed % 3, seed % 2 / 100) for seed in seeds)
+    assert sum(check(chain(seed, least, batch="n"), cases, 1 + seed % 3, 1 + seed % 2) for seed in seeds)
 
 
 def layer(x):

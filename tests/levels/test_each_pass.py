@@ -5,9 +5,8 @@ from contextlib import suppress
 
 import motifs
 import pytest
-from lowerdeck.passes import loops, schedule
+from lowerdeck.passes import cpu, gpu, loops
 from lowerdeck.passes.pipeline import pipeline
-from lowerdeck.passes.schedule import device
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.support.dtypes import F32
 from lowerdeck.testing.counterexamples import NothingCompared, find
@@ -27,11 +26,13 @@ FAMILIES = [
     (LAYERS, [F32]),
 ]
 GRAPHS = 20
+FOR_INTEGERS = (cpu.Tile(), cpu.PackWeights(), cpu.Vectorize())
 CASES = [
-    *((AVX2, step) for step in (*loops.PASSES, *schedule.PASSES)),
-    *((SetTarget("cpu", cpu, 3), schedule.TileLoops()) for cpu in ("cascadelake", "cortex-a76")),
-    *((GPU, step) for step in device.PASSES),
-    (SetTarget("opencl", profile="cpu"), device.PASSES[0]),
+    *((AVX2, step) for step in (*loops.PASSES, *cpu.PLANNING, *cpu.LOWERING)),
+    *((SetTarget("cpu", name, 3), step) for name in ("cascadelake", "cortex-a76") for step in FOR_INTEGERS),
+    (SetTarget("cpu", "x86-64-v4", 3), cpu.SplitTasks()),
+    *((GPU, step) for step in (*gpu.PLANNING, *gpu.LOWERING)),
+    (SetTarget("opencl", profile="cpu"), gpu.Distribute()),
 ]
 FOR_LARGE_TENSORS = ("split-batches", "fuse-bands")  # these have their own tests
 CASES = [case for case in CASES if not case[1].name.startswith(("check-", *FOR_LARGE_TENSORS))]

@@ -93,7 +93,7 @@ BUGS = {
     ),
     "a sum stops one term short": (
         "lower-to-loops",
-        afterwards(loop.ReduceOp, lambda op: setattr(op, "axes", [(v, extent - 1) for v, extent in op.axes])),
+        afterwards(loop.ContractOp, lambda op: setattr(op, "axes", [(v, extent - 1) for v, extent in op.axes])),
         DENSE,
         "changes output",
     ),
@@ -110,20 +110,26 @@ BUGS = {
         "changes output",
     ),
     "a range that is off by one": ("normalize-loops", during(Ranges, "within", off_by_one), WRAPPED, "out of bounds"),
-    "a dropped tile remainder": ("tile-loops", during(sizes, "ceildiv", sizes.floordiv), DENSE, "nothing has written"),
+    "a dropped tile remainder": ("tile", during(sizes, "ceildiv", sizes.floordiv), DENSE, "nothing has written"),
     "a load without its mask": (
-        "tile-loops",
+        "vectorize",
         afterwards(simd.LoadOp, lambda op: setattr(op, "count", None)),
         OPEN_SUM,
         "out of bounds",
     ),
     "masked lanes join a sum": (
-        "tile-loops",
+        "vectorize",
         afterwards(simd.COMPUTE["select"], lambda op: op.result.replace_all_uses_with(op.operands[1])),
         OPEN_SUM,
         "changes output",
     ),
-    "a lane reads its neighbour": ("tile-loops", afterwards(simd.LoadOp, skip_a_lane), DENSE, "changes output"),
+    "a lane reads its neighbour": ("vectorize", afterwards(simd.LoadOp, skip_a_lane), DENSE, "changes output"),
+    "a panel is read from its second term on": (
+        "pack-weights",
+        afterwards(loop.ContractOp, lambda op: setattr(op.reads[1], "index", (sizes.maximum(op.reads[1].offset, 8),))),
+        DENSE,
+        "changes output",
+    ),
     "a buffer is freed before its last use": ("assign-buffers", afterwards(host.FreeOp, free_at_once), LAYERS, "freed"),
     "a buffer is never freed": ("assign-buffers", afterwards(host.FreeOp, erase), LAYERS, "nothing frees"),
     "an update in place of a tensor that is not copied": (
@@ -144,9 +150,9 @@ BUGS = {
         LAYERS,
         "overlaps",
     ),
-    "a missing barrier in a sum": ("map-to-device", NO_BARRIER, ROW_SUMS, "no barrier between"),
+    "a missing barrier in a sum": ("distribute", NO_BARRIER, ROW_SUMS, "no barrier between"),
     "a missing barrier in a product": (
-        "map-to-device",
+        "distribute",
         NO_BARRIER,
         module_of(lambda g, x: dense(g, x, 128), tensor(F32, 128, 64)),
         "no barrier between",
@@ -157,7 +163,7 @@ BUGS = {
 @pytest.mark.parametrize("bug", BUGS)
 def test_the_bug_is_caught_and_blamed(bug, monkeypatch):
     culprit, bugged, module, symptom = BUGS[bug]
-    passes = pipeline(GPU if culprit == "map-to-device" else AVX2)
+    passes = pipeline(GPU if culprit == "distribute" else AVX2)
     kind = next(type(step) for step in passes if step.name == culprit)
     monkeypatch.setattr(checks, "TRIALS", 2)
     monkeypatch.setattr(checks, "shrink", lambda subject, example: example)

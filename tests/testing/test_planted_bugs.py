@@ -125,7 +125,7 @@ def read_one_further(op):
 
 
 def shorten_sums(op):
-    if isinstance(op, loop.ReduceOp):
+    if isinstance(op, loop.ReductionOp):
         (variable, extent), *others = op.axes
         op.axes = [(variable, extent - 1), *others]
 
@@ -137,7 +137,7 @@ def overlap_buffers(op):
 
 # Below `nn`, the slip is made in the IR that the pass leaves.
 LOWERING_BUGS = {
-    "a dropped tile remainder": ("tile-loops", drop_last_lane),
+    "a dropped tile remainder": ("vectorize", drop_last_lane),
     "an index off by one": ("fuse-epilogues", read_one_further),
     "a sum that stops early": ("normalize-loops", shorten_sums),
     "live buffers that share memory": ("plan-arena", overlap_buffers),

@@ -41,7 +41,7 @@ class SkipLastTerm(ModulePass):
         for kernel in module.walk():
             if isinstance(kernel, loop.MapOp) and {"conv2", "skip", "squash"} <= set(kernel.nodes):
                 for op in kernel.walk():
-                    if isinstance(op, loop.ReduceOp):
+                    if isinstance(op, loop.ReductionOp):
                         *outer, (variable, extent) = op.axes
                         op.axes = [*outer, (variable, extent - 1)]
 """
