@@ -1,6 +1,5 @@
 """A batch that is forced to run a few items at a time gives the results that it gives whole."""
 
-
 import lowerdeck
 import numpy as np
 import pytest
