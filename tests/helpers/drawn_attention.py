@@ -1,9 +1,14 @@
 """Draws ONNX Runtime's attention operators."""
 
+import os
+
 import numpy as np
 from drawing import problem
 from onnx import TensorProto
 from onnx_models import Fed
+
+# Its two kernels differ where a bias hides every key of a query: the flash kernel gives zeros, and this one a softmax.
+os.environ["ORT_GQA_DISABLE_FLASH_ATTENTION"] = "1"
 
 
 def angle_tables(draw, pairs):

@@ -57,6 +57,18 @@ def grid_sample(draw):
     return problem("GridSample", draw.fed(draw.floats(2, 3, 4, 5), 2), Fed(draw.floats(2, 3, 4, 2)), **how)
 
 
+def unfold(draw):
+    shape = draw.sizes(3, 7, draw.size(1, 3))
+    how = {"dim": draw.maybe(draw.size(-len(shape), len(shape) - 1)), "step": draw.maybe(draw.size(1, 3))}
+    return problem("UnfoldTensor", draw.fed(draw.floats(*shape), len(shape) - 1), size=draw.size(1, 3), **how)
+
+
+def time_warping(draw):
+    shape = [*draw.pick([], [1]), *draw.sizes(1, 9, 2)]
+    costs = draw.pick(draw.floats(*shape), draw.integers(0, 2, *shape, dtype=np.float32))  # the second has ties
+    return problem("DynamicTimeWarping", draw.fed(costs, len(shape) - 2, len(shape) - 1))
+
+
 def fused_matmul(draw):
     how = {name: draw.flag() for name in ("transA", "transB", "transBatchA", "transBatchB")}
     batch = draw.sizes(1, 3, draw.size(int(any([how["transBatchA"], how["transBatchB"]])), 2))
@@ -319,7 +331,7 @@ DRAWS = {
         *(elementwise, linear_attention_gate, experimental, grid_sample, fused_matmul, fused_gemm, fused_convolution),
         *(causal_convolution, skip_normalization, embedding, quantized_elementwise, quantized_windows),
         *(integer_products, quantize_and_dequantize, quantized_lstm, few_bit_products, gather_blocks),
-        *(experts, quantized_experts),
+        *(experts, quantized_experts, unfold, time_warping),
     ]
 }
 

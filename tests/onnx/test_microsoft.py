@@ -68,6 +68,13 @@ def test_sparse_attention_is_dense_attention_with_a_mask(earlier, length, target
     assert_close(run(sparse, target), peer(dense.model, dense.feeds))
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("open_axes", [(), (0, 1)])
+def test_no_costs_give_an_empty_path(open_axes, target):
+    (path,) = run(problem("DynamicTimeWarping", Fed(np.zeros((0, 3), "f"), open_axes)), target)
+    assert (path.dtype, path.shape) == (np.int32, (2, 0))
+
+
 X, GAMMA, BETA, SKIP, FILTERS = noise(2, 3, 5, 4), noise(4), noise(4) ** 2, noise(2, 4), noise(4, 3, 2, 2)
 FIRST, LAST = "Transpose<perm = [0, 3, 1, 2]>", "Transpose<perm = [0, 2, 3, 1]>"
 GROUPS = "GroupNormalization<num_groups = 2>"
@@ -151,6 +158,7 @@ def test_what_the_tools_write(tool, written, target, tmp_path):
         onnxruntime.InferenceSession(model.SerializeToString(), options)
     elif tool == "static":
         how = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
+        how["extra_options"] = {"ForceQuantizeNoInputCheck": True}  # without which it leaves a Where in floats
         quantization.quantize_static(model, path, Calibration(feeds), reduce_range=True, **how)
     else:
         quantization.quantize_dynamic(model, path, op_types_to_quantize=["LSTM", "MatMul"], reduce_range=True)
@@ -165,6 +173,8 @@ def test_what_the_tools_write(tool, written, target, tmp_path):
         (problem("GreedySearch", Fed(np.int32([[1]]))), "call the decoder for each token"),
         (problem("PagedAttention", fed(2, 8)), "for the CPU"),
         (problem("MatMulNBits", fed(16), np.zeros(6, "u1"), noise(1), K=16, N=1, bits=3, block_size=16), "2, 4 or 8"),
+        (problem("UnfoldTensor", fed(2, 3), size=4), "a window of 4 does not fit an axis of 3"),
+        (problem("DynamicTimeWarping", fed(2, 3, 3)), "one matrix of costs, not 2"),
         (problem("Crop", fed(1, 1, 4, 4), domain="", border=[3, 0, 2, 0]), "needs 5 pixels along an axis that has 4"),
         (problem("ImageScaler", fed(1, 3, 2, 2), domain="", bias=[1.0, 2.0]), "2 values for 3 channels"),
     ],

@@ -8,9 +8,10 @@ from .microsoft import DOMAIN
 _BLOCKED = "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool ReorderInput ReorderOutput Upsample"
 _SEARCHES = "BeamSearch GreedySearch Sampling WhisperBeamSearch"
 _GPU_ONLY = """
-    DecoderMaskedSelfAttention GatedRelativePositionBias LongformerAttention MatMulBlockQuantizedFp4Weight
+    DecoderMaskedSelfAttention GatedDeltaNet GatedRelativePositionBias LongformerAttention MatMulBlockQuantizedFp4Weight
     MatMulBlockQuantizedFp8Weight PackedAttention PackedMultiHeadAttention PagedAttention QOrderedAttention QOrderedGelu
     QOrderedLayerNormalization QOrderedMatMul RelativePositionBias RemovePadding RestorePadding
+    VarlenCausalConvWithState
 """
 
 
