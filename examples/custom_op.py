@@ -50,4 +50,4 @@ def snake_from_onnx(graph: Graph, node: onnx.Node) -> Value:
 
 @tflite.converter("Snake", custom=True)
 def snake_from_tflite(graph: Graph, node: tflite.Node) -> Value:
-    return node.input(0).apply(SnakeOp, alpha=node.attributes.get("alpha", 1.0))
+    return node.input(0).apply(SnakeOp, alpha=node.real("alpha", 1.0))

@@ -6,7 +6,9 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tflite_models
 
 ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -111,3 +113,10 @@ def test_the_version_is_the_same_everywhere():
 
 def test_source_files_are_short():
     assert [path.name for path in SOURCES if path.read_bytes().count(b"\n") > 500] == []
+
+
+def test_compiling_loads_neither_rich_nor_the_whole_tflite_package(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(tflite_models.single("NEG", [tflite_models.T(np.ones(2, "f"))]).bytes())
+    script = f"import lowerdeck, sys; lowerdeck.compile({str(path)!r}); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "lowerdeck.frontends.tflite" in loaded and not {"rich", "tflite"} & set(loaded)

@@ -1,4 +1,4 @@
-"""What a converter sees of one node."""
+"""What a converter sees of one ONNX node."""
 
 from __future__ import annotations
 
@@ -9,34 +9,41 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from ...dialects.nn import Value
-from ...support import dtypes, sizes
 from ...support.dtypes import DType
-from ...support.errors import LowerdeckError, ModelError, NeedsInputs, UnsupportedError
+from ...support.errors import NeedsInputs
 from ...support.sizes import Size
+from ..node import REQUIRED, AttributeKind, BaseNode
 from . import limits
 from .tensors import element_type
 
 if TYPE_CHECKING:
     from .scope import Scope
 
-REQUIRED: Any = object()
 Subgraph = Callable[[Sequence[Value | None]], list[Value | None]]
 
+_READERS: dict[AttributeKind, tuple[int, Callable[[AttributeProto], Any]]] = {
+    "INT": (AttributeProto.INT, lambda found: found.i),
+    "INTS": (AttributeProto.INTS, lambda found: list(found.ints)),
+    "FLOAT": (AttributeProto.FLOAT, lambda found: found.f),
+    "FLOATS": (AttributeProto.FLOATS, lambda found: list(found.floats)),
+    "STRING": (AttributeProto.STRING, lambda found: found.s.decode(errors="replace")),
+}
 
-class Node:
-    """Inputs go by position and attributes by name. One that the converter never reads makes the import fail.
 
-    An attribute with no default is required. A broken shape rule in an `nn` op becomes an error that names this node.
+class Node(BaseNode):
+    """Adds what only ONNX has: opsets, sequences, optionals, and attributes that are tensors or graphs.
+
+    An input that the converter never reads makes the import fail, as an attribute does.
     """
 
     def __init__(self, proto: NodeProto, scope: Scope, opset: int, name: str) -> None:
-        self.op_type: str = proto.op_type
+        self.op_type, self.graph = proto.op_type, scope.model.graph
         self.name, self.opset = name, opset
         self.proto, self._scope, self.producer = proto, scope, scope.model.producer
         self.in_standard_body = scope.is_standard_body
         self._input_names: list[str] = list(proto.input)
         self._attributes = scope.attributes_of(proto)
-        self._unread: set[str | int] = {*self._attributes, *(i for i, name in enumerate(self._input_names) if name)}
+        self._unread = {*self._attributes, *(i for i, name in enumerate(self._input_names) if name)}
 
     # Inputs and outputs
 
@@ -50,6 +57,9 @@ class Node:
 
     def input_name(self, position: int) -> str:
         return self._input_names[position] if position < self.input_count else ""
+
+    def has_input(self, position: int) -> bool:
+        return self.value(position) is not None
 
     def wants_output(self, position: int) -> bool:
         return position < self.output_count and bool(self.proto.output[position])
@@ -65,63 +75,19 @@ class Node:
             raise self.invalid(f"its input '{self.input_name(position)}' must be a tensor, not a sequence")
         return value
 
-    def input(self, position: int) -> Value:
-        """A tensor."""
-        if (value := self.optional_input(position)) is None:
-            raise self.invalid(f"its input {position} is missing")
-        return value
-
-    def inputs(self, start: int = 0) -> list[Value]:
-        return [self.input(position) for position in range(start, self.input_count)]
-
     def sequence(self, position: int) -> Value:
         value = self.value(position)
         if value is None or value.is_tensor:
             raise self.invalid(f"its input {position} must be a sequence")
         return value
 
-    def constant_input(self, position: int) -> np.ndarray | None:
-        """An input that must be known when compiling; None if omitted. The model is specialised on it if need be."""
-        if (value := self.optional_input(position)) is None:
-            return None
-        if value.array is None:
-            self.specialize(f"it needs the value of '{self.input_name(position)}' when compiling", value)
-        return value.array
-
-    def constant_integers(self, position: int, default: Any = REQUIRED) -> list[int]:
-        """`constant_input`, as a flat list."""
-        if default is not REQUIRED and self.value(position) is None:
-            return default
-        self._integer_input(position)
-        array: Any = self.constant_input(position)
-        return [int(item) for item in array.flat]
-
     def sizes_input(self, position: int, signed: bool = False) -> list[Size]:
-        """An integer tensor's elements as sizes, which may be open. Unless `signed`, a negative one is a fault."""
-        value = self._integer_input(position)
+        value = self.integer_input(position)
         length = self.fixed(value.count, f"the length of '{self.input_name(position)}'")
         self.expect(length <= limits.UNROLLING, f"'{self.input_name(position)}' is too long, at {length} elements")
         return value.graph.bind_sizes(value, self.input_name(position), signed)
 
-    def _integer_input(self, position: int) -> Value:
-        value = self.input(position)
-        if not dtypes.is_integer(value.dtype):
-            raise self.invalid(f"its input '{self.input_name(position)}' must hold integers, not {value.dtype}")
-        return value
-
-    def fixed(self, size: Size, what: str) -> int:
-        """A size that must be known when compiling. The model is specialised on it if need be."""
-        if not isinstance(size, int):
-            self.specialize(f"it needs {what} when compiling", size)
-        return size
-
-    def fixed_shape(self, shape: Sequence[Size], what: str) -> tuple[int, ...]:
-        if not sizes.is_static(shape):
-            self.specialize(f"it needs {what} when compiling", *shape)
-        return sizes.static(shape)
-
     def specialize(self, cause: str, *needed: Value | Size) -> NoReturn:
-        """Asks for the model inputs that decide `needed`, or refuses the node if the model's data decides it."""
         raise self._scope.model.needs_inputs(self._message(cause), needed)
 
     def specialize_if_possible(self, cause: str, *needed: Value | Size) -> None:
@@ -138,10 +104,6 @@ class Node:
     def has(self, name: str) -> bool:
         return name in self._attributes
 
-    def ignore(self, *keys: str | int) -> None:
-        """Marks attributes, or inputs by position, that cannot change the result."""
-        self._unread.difference_update(keys)
-
     def attribute(self, name: str, kind: int, default: Any, read: Callable[[AttributeProto], Any]) -> Any:
         self._unread.discard(name)
         if (attribute := self._attributes.get(name)) is None:
@@ -153,28 +115,9 @@ class Node:
             raise self.invalid(f"its attribute '{name}' must be of type {expected}")
         return read(attribute)
 
-    def integer(self, name: str, default: Any = REQUIRED) -> int:
-        return self.attribute(name, AttributeProto.INT, default, lambda found: found.i)
-
-    def flag(self, name: str, default: bool = False) -> bool:
-        """Runtimes disagree on what any other number means."""
-        value = self.integer(name, default)
-        self.expect(value in (0, 1), f"its attribute '{name}' must be 0 or 1, not {value}")
-        return bool(value)
-
-    def integers(self, name: str, default: Any = REQUIRED) -> list[int]:
-        return self.attribute(name, AttributeProto.INTS, default, lambda found: list(found.ints))
-
-    def real(self, name: str, default: Any = REQUIRED) -> float:
-        """Attributes are float32, and so is the default."""
-        default = float(np.float32(default)) if isinstance(default, float) else default
-        return self.attribute(name, AttributeProto.FLOAT, default, lambda found: found.f)
-
-    def reals(self, name: str, default: Any = REQUIRED) -> list[float]:
-        return self.attribute(name, AttributeProto.FLOATS, default, lambda found: list(found.floats))
-
-    def string(self, name: str, default: Any = REQUIRED) -> str:
-        return self.attribute(name, AttributeProto.STRING, default, lambda found: found.s.decode(errors="replace"))
+    def _typed(self, name: str, kind: AttributeKind, default: Any) -> Any:
+        code, read = _READERS[kind]
+        return self.attribute(name, code, default, read)
 
     def strings(self, name: str, default: Any = REQUIRED) -> list[str]:
         read = lambda found: [item.decode(errors="replace") for item in found.strings]
@@ -214,22 +157,10 @@ class Node:
 
     # Errors
 
-    def invalid(self, cause: str, way_out: str | None = None) -> LowerdeckError:
-        """For a node that breaks the operator's rules."""
-        return ModelError(self._message(cause), way_out)
-
-    def unsupported(self, cause: str, way_out: str | None = None) -> LowerdeckError:
-        """For a valid node that cannot be compiled."""
-        return UnsupportedError(self._message(cause), way_out)
-
-    def expect(self, condition: object, cause: str) -> None:
-        if not condition:
-            raise self.invalid(cause)
-
     def check_all_read(self) -> None:
         # `consumed_inputs` was a hint about memory, and ONNX leaves names with a leading `__` to tools.
         unread = [key for key in self._unread if key != "consumed_inputs" and not str(key).startswith("__")]
-        unread = [key for key in unread if isinstance(key, str) or self.value(key) is not None]
+        unread = [key for key in unread if isinstance(key, str) or self.has_input(key)]
         if unread:
             names = [f"attribute '{key}'" if isinstance(key, str) else f"input {key}" for key in unread]
             raise self.unsupported(f"lowerdeck does not handle its {' and '.join(sorted(names))}")

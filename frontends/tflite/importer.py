@@ -180,7 +180,7 @@ class Scope:
         self.importer.graph.at_node(name)
         where = f"node '{name if len(name) <= 120 else name[:117] + '...'}' ({operator.kind})"
         try:
-            self._run(Node(self, operator), _converter_for(operator))
+            self._run(Node(self, operator, name), _converter_for(operator))
         except InputError:
             raise
         except UnsupportedError as error:
@@ -203,8 +203,7 @@ class Scope:
         results = [results] if isinstance(results, Item) else results
         if not isinstance(results, list | tuple) or not all(isinstance(result, Item) for result in results):
             raise InputError(f"the converter of {operator.kind} must return a Value, or a list of them")
-        if node.unread:
-            raise UnsupportedError(f"its option '{min(node.unread)}' is not supported")
+        node.check_all_read()
         expect(len(results) == node.output_count, f"it has {len(results)} results but lists {node.output_count}")
         for index, result in zip(operator.outputs, results):
             self.write(index, result)

@@ -1,29 +1,29 @@
-"""One operator, as its converter sees it."""
+"""What a converter sees of one TFLite operator."""
 
 from __future__ import annotations
 
 import struct
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from flatbuffers import flexbuffers
 from xdsl.ir import Operation, SSAValue
 
-from ...dialects.base import expect
-from ...dialects.nn import Graph, Value
+from ...dialects.nn import Value
 from ...dialects.nn.quantization import centered
-from ...support import dtypes
 from ...support.dtypes import I32, I64, DType
-from ...support.errors import ModelError, NeedsInputs, UnsupportedError
+from ...support.errors import NeedsInputs, UnsupportedError
 from ...support.sizes import Size
+from ..node import REQUIRED, AttributeKind, BaseNode
 from .model import Operator, Tensor
 
 if TYPE_CHECKING:
     from .importer import Scope
 
 MAX_ELEMENTS = 4096  # of an input that is read as sizes
+_EMPTY: dict[AttributeKind, Any] = {"INT": 0, "INTS": (), "FLOAT": 0.0, "FLOATS": (), "STRING": ""}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +43,19 @@ class Operand(Tensor):
         return centered(self.value, zero_point, dtype)
 
 
-class Node:
-    """An error that a converter raises needs only the cause: the importer adds the file and the node."""
+class Node(BaseNode):
+    """Adds what only TFLite has: the file's description of each tensor, with its type and quantisation.
 
-    def __init__(self, scope: Scope, operator: Operator) -> None:
+    Attributes are the builtin options, by their names in the schema, or the entries of a custom operator's FlexBuffer.
+    A builtin option is never required: if the operator has no options at all, it is zero or empty.
+    """
+
+    def __init__(self, scope: Scope, operator: Operator, name: str) -> None:
         self.scope, self.operator = scope, operator
-        self.graph: Graph = scope.importer.graph
-        self.kind = operator.kind
-        self.unread = set(operator.chosen)
+        self.op_type, self.name, self.graph = operator.kind, name, scope.importer.graph
+        self._unread = set(operator.chosen)
+
+    # Inputs and outputs
 
     @property
     def input_count(self) -> int:
@@ -64,97 +69,84 @@ class Node:
         return position < self.input_count and self.operator.inputs[position] != -1
 
     def tensor_index(self, position: int) -> int:
-        expect(self.has_input(position), f"its input {position} is missing")
+        self.expect(self.has_input(position), f"its input {position} is missing")
         return self.operator.inputs[position]
 
-    def input(self, position: int, rank: int | None = None) -> Value:
-        value = self.scope.read(self.tensor_index(position))
-        if not isinstance(value, Value):
-            raise ModelError(f"its input {position} is a resource, not a tensor")
-        expect(rank in (None, value.rank), f"its input {position} has rank {value.rank}, not {rank}")
-        return value
+    def input_name(self, position: int) -> str:
+        return self.input_tensor(position).name if self.has_input(position) else ""
 
     def optional_input(self, position: int) -> Value | None:
-        return self.input(position) if self.has_input(position) else None
+        if not self.has_input(position):
+            return None
+        value = self.scope.read(self.operator.inputs[position])
+        if not isinstance(value, Value):
+            raise self.invalid(f"its input {position} is a resource, not a tensor")
+        return value
 
-    def inputs(self) -> list[Value]:
-        return [self.input(position) for position in range(max(self.input_count, 1))]
+    def inputs(self, start: int = 0) -> list[Value]:
+        """TFLite's variadic operators need at least one."""
+        return [self.input(start), *super().inputs(start + 1)]
 
     def input_tensor(self, position: int) -> Tensor:
         return self.scope.subgraph.tensors[self.tensor_index(position)]
 
     def output_tensor(self, position: int = 0) -> Tensor:
-        expect(position < self.output_count, f"its output {position} is missing")
+        self.expect(position < self.output_count, f"its output {position} is missing")
         return self.scope.subgraph.tensors[self.operator.outputs[position]]
 
     def output_dtype(self, position: int = 0) -> DType:
         dtype = self.output_tensor(position).dtype
-        expect(dtype is not None, f"its output {position} is not a tensor of numbers")
+        self.expect(dtype is not None, f"its output {position} is not a tensor of numbers")
         return np.dtype(dtype)
 
     def operand(self, position: int, rank: int | None = None) -> Operand:
         return Operand(**vars(self.input_tensor(position)), value=self.input(position, rank))
 
-    def integer_input(self, position: int) -> Value:
-        value = self.input(position)
-        expect(dtypes.is_integer(value.dtype), f"its input {position} must hold integers, not {value.dtype}")
-        return value
-
     def elements(self, position: int) -> list[Size | Value]:
         """An integer input's elements: sizes where they follow from shapes and constants, and else int64 scalars."""
         value = self.integer_input(position)
-        if not isinstance(value.count, int):
-            raise self.needs_shapes(f"the length of '{self.input_tensor(position).name}' decides a rank")
-        expect(value.count <= MAX_ELEMENTS, f"its input {position} has {value.count} elements, too many for sizes")
+        count = self.fixed(value.count, f"the length of '{self.input_name(position)}'")
+        self.expect(count <= MAX_ELEMENTS, f"its input {position} has {count} elements, too many for sizes")
         if (known := value.known_sizes if value.array is None else value.array) is not None:
             return known.ravel().tolist()
-        scalars = [value.element(index) for index in range(value.count)]
+        scalars = [value.element(index) for index in range(count)]
         return [x.cast(I64) if x.known_sizes is None else x.known_sizes.item() for x in scalars]
 
-    def sizes(self, position: int, signed: bool = False) -> list[Size]:
-        """An input's elements as sizes, which the model may compute. Unless `signed`, a negative one is a fault."""
+    def sizes_input(self, position: int, signed: bool = False) -> list[Size]:
         found = [self.graph.bind_size(x, signed=signed) if isinstance(x, Value) else x for x in self.elements(position)]
         for size in () if signed else found:
             self.graph.require(0, size, "a size cannot be negative, but is {1}")
         return found
 
-    def size(self, position: int) -> Size:
-        found = self.sizes(position)
-        expect(len(found) == 1, f"its input {position} must be one integer, not {len(found)}")
-        return found[0]
+    def specialize(self, cause: str, *needed: Value | Size) -> NoReturn:
+        importer = self.scope.importer
+        arguments = {found for item in needed if isinstance(item, Value) for found in _arguments_behind(item.ssa)}
+        if names := importer.integer_inputs(arguments):
+            raise NeedsInputs(cause, f"fix {list(names)} with constants=", values=names)
+        if names := importer.open_inputs():
+            raise NeedsInputs(cause, f"fix {list(names)} with shapes=", shapes=names)
+        raise self.unsupported(cause, "convert the model with fixed shapes")
 
-    def ints(self, position: int) -> list[int]:
-        """An input that decides a rank or an axis, so that it must be known when compiling."""
-        array = self.integer_input(position).array
-        if array is None:
-            raise self._needs_value(position)
-        return array.ravel().tolist()
+    # Attributes
 
-    def integer(self, position: int) -> int:
-        values = self.ints(position)
-        expect(len(values) == 1, f"its input {position} must be one integer, not {len(values)}")
-        return values[0]
+    def has(self, name: str) -> bool:
+        return name in (self.attributes if self.operator.is_custom else self.operator.options)
 
-    def needs_shapes(self, cause: str) -> UnsupportedError:
-        """The error for an open size that decides a rank. The model then compiles for the shapes of each call."""
-        if names := self.scope.importer.open_inputs():
-            return NeedsInputs(cause, f"fix {list(names)} with shapes=", shapes=names)
-        return UnsupportedError(cause, "convert the model with fixed shapes")
+    def _typed(self, name: str, kind: AttributeKind, default: Any) -> Any:
+        self._unread.discard(name)
+        value = (self.attributes if self.operator.is_custom else self.operator.options).get(name)
+        if value is None:
+            if default is not REQUIRED:
+                return default
+            self.expect(not self.operator.is_custom, f"its attribute '{name}' is missing")
+            value = _EMPTY[kind]
+        if (converted := _as_kind(value, kind)) is None:
+            raise self.invalid(f"its attribute '{name}' must be of type {kind}")
+        return converted
 
-    def _needs_value(self, position: int) -> UnsupportedError:
-        cause = f"'{self.input_tensor(position).name}' decides a rank or an axis, but is only known at run time"
-        if names := self.scope.importer.integer_inputs(_arguments_behind(self.input(position).ssa)):
-            return NeedsInputs(cause, f"fix {list(names)} with constants=", values=names)
-        return self.needs_shapes(cause)
-
-    def option(self, name: str, default: Any = 0) -> Any:
-        """A builtin option by its name in the schema. The default is for an operator that has no options at all."""
-        self.unread.discard(name)
-        return self.operator.options.get(name, default)
-
-    def ignore(self, *names: str) -> None:
-        """Options that repeat what the tensors say, or that do not change the result."""
-        self.unread.difference_update(names)
+    def check_all_read(self) -> None:
+        if self._unread:
+            raise self.unsupported(f"its option '{min(map(str, self._unread))}' is not supported")
 
     @property
     def custom_options(self) -> bytes:
@@ -168,11 +160,26 @@ class Node:
         except (ValueError, TypeError, IndexError, KeyError, AssertionError, RecursionError, struct.error):
             values = None
         if not isinstance(values, dict):
-            raise ModelError("its custom options are not a FlexBuffer map")
+            raise self.invalid("its custom options are not a FlexBuffer map")
         return values
 
 
+def _as_kind(value: Any, kind: AttributeKind) -> Any:
+    """None if it does not fit. Writers of FlexBuffers store 1 and 1.0 for each other, so both are accepted."""
+    if kind == "STRING":
+        return value if isinstance(value, str) else None
+    if kind in ("INTS", "FLOATS"):
+        if not isinstance(value, list | tuple):
+            return None
+        items = [_as_kind(item, "INT" if kind == "INTS" else "FLOAT") for item in value]
+        return None if None in items else items
+    if not isinstance(value, int | float):
+        return None
+    return float(value) if kind == "FLOAT" else int(value) if float(value).is_integer() else None
+
+
 def _arguments_behind(value: SSAValue) -> set[SSAValue]:
+    """The block arguments that the value is computed from."""
     seen, waiting = {value}, [value]
     while waiting:
         if isinstance(owner := waiting.pop().owner, Operation):

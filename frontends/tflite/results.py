@@ -12,7 +12,6 @@ from ...dialects.base import expect
 from ...dialects.nn import Value
 from ...dialects.nn.quantization import round_half_away
 from ...support import dtypes
-from ...support.errors import UnsupportedError
 from .model import Tensor
 from .node import Node, Operand
 
@@ -26,9 +25,9 @@ FUSED_TANH = 4
 
 
 def fused_bounds(node: Node) -> Bounds:
-    code = node.option("fused_activation_function")
+    code = node.integer("fused_activation_function")
     if not 0 <= code < len(_FUSED_BOUNDS):
-        raise UnsupportedError("its fused activation is not RELU, RELU_N1_TO_1 or RELU6")
+        raise node.unsupported("its fused activation is not RELU, RELU_N1_TO_1 or RELU6")
     return _FUSED_BOUNDS[code]
 
 
@@ -47,7 +46,7 @@ def activated(node: Node, x: Value) -> Value:
 
 def cell_activation(node: Node, x: Value) -> Value:
     """The fused activation of a recurrent cell, which may also be tanh."""
-    if node.option("fused_activation_function") == FUSED_TANH:
+    if node.integer("fused_activation_function") == FUSED_TANH:
         return x.apply(nn.TanhOp)
     return clamped(x, fused_bounds(node))
 

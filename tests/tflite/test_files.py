@@ -248,6 +248,22 @@ def test_a_converter_for_a_custom_operator(monkeypatch):
     assert_same(run(single("Scale", [T(X, name="x")], custom=flexbuffers.Dumps({"factor": 2.5})).bytes()), [X * 2.5])
 
 
+def test_a_custom_operator_reads_attributes_as_onnx_converters_do():
+    @tflite.converter("Affine", custom=True)
+    def affine(graph, node):
+        assert (node.op_type, node.string("mode", "plain"), node.has("bias")) == ("Affine", "plain", False)
+        return node.input(0) * node.real("factor") + sum(node.integers("terms", []))
+
+    def imported(**attributes):
+        return single("Affine", [T(X, name="x")], custom=flexbuffers.Dumps(attributes)).bytes()
+
+    assert_same(run(imported(factor=2, terms=[1, 3])), [X * 2 + 4])
+    with pytest.raises(lowerdeck.ModelError, match=r"(?s)\(Affine\).*'factor' is missing"):
+        run(imported(terms=[1]))
+    with pytest.raises(lowerdeck.ModelError, match="'terms' must be of type INTS"):
+        run(imported(factor=2, terms=[1.5]))
+
+
 def small_network():
     """The same layers in both formats, with the image channels-last in both."""
     filters, bias, depthwise, final = noise(8, 3, 3, 3), noise(8), noise(1, 3, 3, 8), noise(5, 8)

@@ -93,7 +93,7 @@ BAD = [
     (single("QUANTIZE", [T(noise(3, dtype="i1"), 0.5)], out("i8", 0.5)), ModelError, "is not a quantised tensor"),
     (calls_itself(), UnsupportedError, "calls itself"),
     (reads_nothing(), UnsupportedError, "'v' may be read before"),
-    (axis_from_data(), UnsupportedError, "'axis' decides a rank or an axis"),
+    (axis_from_data(), UnsupportedError, "needs the value of 'axis' when compiling"),
 ]
 
 

@@ -44,9 +44,10 @@ def _cells(path: Path, lines: dict[int, str]) -> tuple[Rows, str]:
     last = re.sub(r'"[^"]*"', "", lines[max(lines)]) if lines else ""
     delimiter = next((mark for mark in _DELIMITERS if mark in last), " ")
     reader = csv.reader((line.strip(" ") for line in lines.values()), delimiter=delimiter, skipinitialspace=True)
-    numbers = list(lines)
+    numbers, rows = list(lines), {}
     try:
-        rows = {numbers[reader.line_num - 1]: [cell.strip() for cell in row] for row in reader}
+        for row in reader:
+            rows[numbers[reader.line_num - 1]] = [cell.strip() for cell in row]
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV: {error}") from None
     if all(len(row) > 1 and not row[-1] for row in rows.values()):  # each line ends with a delimiter

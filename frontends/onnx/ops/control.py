@@ -30,12 +30,12 @@ def optional(graph: Graph, node: Node) -> Values:
 
 @converter("OptionalHasElement")
 def has_element(graph: Graph, node: Node) -> Value:
-    return graph.constant(node.value(0) is not None)
+    return graph.constant(node.has_input(0))
 
 
 @converter("OptionalGetElement")
 def get_element(graph: Graph, node: Node) -> Values:
-    node.expect(node.value(0) is not None, "the optional holds nothing")
+    node.expect(node.has_input(0), "the optional holds nothing")
     return [node.value(0)]
 
 

@@ -164,7 +164,7 @@ def embedded(node: Node, real: Callable[[int, Value], Value], positions: Value |
         return real(position, node.input(position).gather(indices))
 
     total = rows(2, tokens) + rows(3, graph.iota(tokens.shape[1]) if positions is None else positions)
-    if node.value(4) is not None and segments is not None:
+    if node.has_input(4) and segments is not None:
         total = total + rows(4, segments)
     y = normalized(node, total, [2], epsilon=1e-12) * real(5, node.input(5)) + real(6, node.input(6))
     if mask is None:

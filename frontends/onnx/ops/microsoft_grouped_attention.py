@@ -48,7 +48,7 @@ def _operands(node: Node) -> list[Value]:
     """The queries, and the new keys and values."""
     heads, shared = node.integer("num_heads"), node.integer("kv_num_heads")
     node.expect(shared >= 1 and heads % shared == 0, "its heads must divide into groups")
-    if node.value(1) is not None:
+    if node.has_input(1):
         return [heads_apart(node, node.input(i).widened(), n) for i, n in enumerate((heads, shared, shared))]
     packed = heads_apart(node, node.input(0).widened(), heads + 2 * shared)
     return [packed.slice(1, *span) for span in ((0, heads), (heads, shared), (heads + shared, shared))]

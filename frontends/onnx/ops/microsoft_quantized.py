@@ -36,7 +36,7 @@ def qgemm(graph: Graph, node: Node) -> Value:
     sums, bias = matmul_sums(node, a, node.input(2), b, node.input(5)), node.optional_input(6)
     sums = sums if bias is None else sums + bias
     a_scale, b_scale = scalar(node.input(1)) * node.real("alpha", 1.0), per_column(node.input(4))
-    if node.value(7) is None:
+    if not node.has_input(7):
         return sums.cast(F32) * (a_scale * b_scale)
     return requantized(sums, a_scale, b_scale, scalar(node.input(7)), scalar(node.input(8)))
 

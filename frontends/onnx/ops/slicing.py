@@ -27,7 +27,7 @@ def slice_with_attributes(graph: Graph, node: Node) -> Value:
 @converter("DynamicSlice")
 @converter("Slice", since=10)
 def slice_with_inputs(graph: Graph, node: Node) -> Value:
-    steps = None if node.value(4) is None else node.sizes_input(4, signed=True)
+    steps = None if not node.has_input(4) else node.sizes_input(4, signed=True)
     starts, ends = node.sizes_input(1, signed=True), node.sizes_input(2, signed=True)
     return _slice(node, starts, ends, node.constant_integers(3, None), steps)
 
@@ -80,7 +80,7 @@ def split(graph: Graph, node: Node) -> list[Value]:
     axis = x.axis(node.integer("axis", 0))
     size, declared = x.shape[axis], node.integer("num_outputs", None)
     node.expect(declared in (None, count), f"num_outputs is {declared}, but it has {count} outputs")
-    lengths: list = node.integers("split", []) if node.value(1) is None else node.sizes_input(1)
+    lengths: list = node.integers("split", []) if not node.has_input(1) else node.sizes_input(1)
     if not lengths:  # from opset 18, the last pieces may be shorter
         length = sizes.ceildiv(size, count) if node.opset >= 18 else size // count
         if node.opset >= 18 and size % count != 0:

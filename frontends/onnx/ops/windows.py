@@ -129,7 +129,7 @@ def max_unpool(graph: Graph, node: Node) -> Value:
     node.expect(x.rank == axes + 2, f"its kernel_shape does not fit an input of rank {x.rank}")
     spatial = zip(x.shape[2:], per_axis(node, "strides", axes, 1), window, pad_pairs(node, axes))
     shape: list[Size] = [*x.shape[:2], *((size - 1) * stride + k - sum(pair) for size, stride, k, pair in spatial)]
-    if node.value(2) is not None:
+    if node.has_input(2):
         shape = node.sizes_input(2)
     graph.require_all(indices >= 0, "an index is out of range")
     zeros = graph.full([sizes.product(shape)], 0, x.dtype)

@@ -12,7 +12,6 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import dtypes
 from ....support.dtypes import I16
-from ....support.errors import UnsupportedError
 from ... import activations
 from .. import results, tables
 from ..model import Tensor
@@ -25,7 +24,7 @@ _BOUNDS = {"RELU": results.RELU, "RELU6": results.RELU6, "RELU_N1_TO_1": results
 
 @converter(*_BOUNDS, quantized=True)
 def relu(graph: Graph, node: Node) -> Value:
-    x, y, bounds = node.operand(0), node.output_tensor(), _BOUNDS[node.kind]
+    x, y, bounds = node.operand(0), node.output_tensor(), _BOUNDS[node.op_type]
     if not x.is_quantized:
         return results.clamped(x.value, bounds, dtypes.extremes(x.value.dtype))
     if (x.dtype, x.quantization) == (y.dtype, y.quantization):
@@ -41,7 +40,7 @@ def absolute(graph: Graph, node: Node) -> Value:
 
 @converter("LEAKY_RELU", quantized=True)
 def leaky_relu(graph: Graph, node: Node) -> Value:
-    x, y, alpha = node.operand(0), node.output_tensor(), np.float32(node.option("alpha"))
+    x, y, alpha = node.operand(0), node.output_tensor(), np.float32(node.real("alpha"))
     if not x.is_quantized:
         return activations.leaky_relu(x.value, float(alpha))
     steps = x.centered()
@@ -64,8 +63,8 @@ def _pointwise(node: Node, real: Callable[[Value], Value], table: Callable[[Tens
     x, y = node.operand(0), node.output_tensor()
     if not x.is_quantized:
         return real(x.value)
-    expect(x.dtype == y.dtype, "its input and its output must have one type")
-    expect(x.dtype != I16 or x.zero_point == y.zero_point == 0, "its 16-bit tensors must have no zero point")
+    node.expect(x.dtype == y.dtype, "its input and its output must have one type")
+    node.expect(x.dtype != I16 or x.zero_point == y.zero_point == 0, "its 16-bit tensors must have no zero point")
     return tables.look_up(x.value, table(x, y), y.dtype)
 
 
@@ -102,7 +101,7 @@ def tanh(graph: Graph, node: Node) -> Value:
 @converter("HARD_SWISH", quantized=True, limits="quantised: 8 bits")
 def hard_swish(graph: Graph, node: Node) -> Value:
     if node.output_dtype() == I16:
-        raise UnsupportedError("it is quantised to 16 bits", "keep this operator in float")
+        raise node.unsupported("it is quantised to 16 bits", "keep this operator in float")
     return _pointwise(node, activations.hard_swish, tables.hard_swish)
 
 
@@ -114,7 +113,7 @@ def elu(graph: Graph, node: Node) -> Value:
 
 @converter("GELU", quantized=True)
 def gelu(graph: Graph, node: Node) -> Value:
-    approximate = node.option("approximate")
+    approximate = node.flag("approximate")
 
     def sample(wide: np.ndarray) -> np.ndarray:
         x = wide.astype(np.float32)

@@ -9,12 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
 from ....support import dtypes
 from ....support.dtypes import F64, I8, I16, I32, I64
-from ....support.errors import UnsupportedError
 from ...compositions import floor_divide
 from .. import fixed_point as fx
 from ..node import Node, Operand
@@ -55,12 +53,12 @@ _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
 
 @converter(*_UNARY)
 def unary(graph: Graph, node: Node) -> Value:
-    return node.input(0).apply(_UNARY[node.kind])
+    return node.input(0).apply(_UNARY[node.op_type])
 
 
 @converter(*_BINARY)
 def binary(graph: Graph, node: Node) -> Value:
-    return graph.elementwise(_BINARY[node.kind], node.input(0), node.input(1))
+    return graph.elementwise(_BINARY[node.op_type], node.input(0), node.input(1))
 
 
 @converter("RIGHT_SHIFT")
@@ -72,7 +70,7 @@ def right_shift(graph: Graph, node: Node) -> Value:
 
 @converter("MAXIMUM", "MINIMUM", quantized=True)
 def extremum(graph: Graph, node: Node) -> Value:
-    return graph.elementwise(nn.MaxOp if node.kind == "MAXIMUM" else nn.MinOp, node.input(0), node.input(1))
+    return graph.elementwise(nn.MaxOp if node.op_type == "MAXIMUM" else nn.MinOp, node.input(0), node.input(1))
 
 
 @converter("SQUARE")
@@ -113,11 +111,11 @@ def _on_common_scale(a: Operand, b: Operand, headroom: int) -> tuple[Value, Valu
 @converter("ADD", "SUB", quantized=True)
 def add_or_sub(graph: Graph, node: Node) -> Value:
     a, b, result = node.operand(0), node.operand(1), node.output_tensor()
-    combine = operator.add if node.kind == "ADD" else operator.sub
-    by_shifts = node.option("pot_scale_int16")
+    combine = operator.add if node.op_type == "ADD" else operator.sub
+    by_shifts = node.flag("pot_scale_int16")
     if not result.is_quantized:
         return activated(node, combine(a.value, b.value))
-    expect(a.dtype == b.dtype == result.dtype, "its inputs and its output must have one type")
+    node.expect(a.dtype == b.dtype == result.dtype, "its inputs and its output must have one type")
     powers = [math.log2(tensor.scale) for tensor in (a, b, result)]
     if by_shifts and a.dtype == I16 and all(abs(power - round(power)) < 1e-3 for power in powers):
         shifts = [round(powers[2]) - round(power) for power in powers[:2]]
@@ -135,7 +133,7 @@ def squared_difference(graph: Graph, node: Node) -> Value:
         difference = a.value - b.value
         return difference * difference
     if not a.dtype == b.dtype == I8:
-        raise UnsupportedError(f"it is quantised to {a.dtype}, not to int8")
+        raise node.unsupported(f"it is quantised to {a.dtype}, not to int8")
     x, y, scale = _on_common_scale(a, b, 7)
     difference = x - y
     return requantized(difference * difference, scale * scale / result.scale, result)
@@ -149,7 +147,7 @@ def mul(graph: Graph, node: Node) -> Value:
     if not result.is_quantized:
         return activated(node, a.value * b.value)
     if a.dtype != result.dtype:
-        raise UnsupportedError(f"it multiplies {a.dtype} into {result.dtype}")
+        raise node.unsupported(f"it multiplies {a.dtype} into {result.dtype}")
     scale = ratio(a.scale, b.scale, over=result.scale)
     return requantized(a.centered() * b.centered(), scale, result, fused_bounds(node))
 
@@ -175,18 +173,18 @@ def compare(graph: Graph, node: Node) -> Value:
     a, b = node.operand(0), node.operand(1)
     if not a.is_quantized:
         x, y = a.value, b.value
-    elif a.dtype == I16 and node.kind not in ("EQUAL", "NOT_EQUAL"):
+    elif a.dtype == I16 and node.op_type not in ("EQUAL", "NOT_EQUAL"):
         x, y, _ = _on_common_scale(a, b, 15)
     else:
         x, y = _aligned(a, 8, a.scale), _aligned(b, 8, b.scale)
-    return _COMPARISONS[node.kind](x, y)
+    return _COMPARISONS[node.op_type](x, y)
 
 
 @moves_data("SELECT", "SELECT_V2")
 def select(graph: Graph, node: Node) -> Value:
     """For SELECT, a vector chooses along the first axis."""
     condition, a, b = node.input(0), node.input(1), node.input(2)
-    if node.kind == "SELECT" and condition.rank == 1 and a.rank > 1:
+    if node.op_type == "SELECT" and condition.rank == 1 and a.rank > 1:
         condition = condition.unsqueeze(range(1, a.rank))
     return graph.select(condition, a, b)
 

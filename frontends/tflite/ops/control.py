@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
-from ....support.errors import ModelError, UnsupportedError
+from ....support.errors import UnsupportedError
 from ....support.sizes import Expr
 from ..node import Node
 from ..registry import converter, moves_data
@@ -68,17 +67,17 @@ def _first_that_holds(node: Node, branches: Sequence[tuple[Value, int]], otherwi
 
 @moves_data("IF")
 def conditional(graph: Graph, node: Node) -> Sequence[Item]:
-    then = node.input(0).as_condition(), node.option("then_subgraph_index")
-    return _first_that_holds(node, [then], node.option("else_subgraph_index"))
+    then = node.input(0).as_condition(), node.integer("then_subgraph_index")
+    return _first_that_holds(node, [then], node.integer("else_subgraph_index"))
 
 
 @moves_data("STABLEHLO_CASE", limits=f"at most {MAX_BRANCHES} branches")
 def case(graph: Graph, node: Node) -> Sequence[Item]:
     """An index that is out of range takes the last branch."""
-    chosen, subgraphs = node.integer_input(0).reshape([]), node.option("branch_subgraph_indices", ())
-    expect(subgraphs, "it has no branch")
+    chosen, subgraphs = node.integer_input(0).reshape([]), node.integers("branch_subgraph_indices")
+    node.expect(subgraphs, "it has no branch")
     if len(subgraphs) > MAX_BRANCHES:
-        raise UnsupportedError(f"it has {len(subgraphs)} branches, and the limit is {MAX_BRANCHES}")
+        raise node.unsupported(f"it has {len(subgraphs)} branches, and the limit is {MAX_BRANCHES}")
     branches = [(chosen.equal(position), index) for position, index in enumerate(subgraphs[:-1])]
     return _first_that_holds(node, branches, subgraphs[-1])
 
@@ -87,9 +86,9 @@ def case(graph: Graph, node: Node) -> Sequence[Item]:
 def loop(graph: Graph, node: Node) -> Sequence[Item]:
     """What the body hands on unchanged stays outside the loop, so that weights and sizes stay constant."""
     importer, initial, carried = node.scope.importer, _items(node), _Carried(node)
-    test, body = node.option("cond_subgraph_index"), node.option("body_subgraph_index")
+    test, body = node.integer("cond_subgraph_index"), node.integer("body_subgraph_index")
     inner = importer.subgraph(body)
-    expect(len(inner.inputs) == len(inner.outputs) == len(initial), "its body must take and give all its values")
+    node.expect(len(inner.inputs) == len(inner.outputs) == len(initial), "its body must take and give all its values")
     changing = [position for position, pair in enumerate(zip(inner.inputs, inner.outputs)) if pair[0] != pair[1]]
 
     def merged(state: Sequence[Value]) -> list[Item]:
@@ -99,7 +98,7 @@ def loop(graph: Graph, node: Node) -> Sequence[Item]:
 
     def tested(items: Sequence[Item]) -> tuple[Value, list[Value]]:
         flags = _tensors(importer.call(test, items))
-        expect(len(flags) == 1, "its condition must give one value")
+        node.expect(len(flags) == 1, "its condition must give one value")
         return flags[0], [*carried.get(), *_tensors([items[position] for position in changing])]
 
     def trip(counter: Expr, state: list[Value]) -> tuple[Value, list[Value], list[Value]]:
@@ -111,36 +110,36 @@ def loop(graph: Graph, node: Node) -> Sequence[Item]:
 @moves_data("STABLEHLO_COMPOSITE", limits="runs its decomposition")
 def composite(graph: Graph, node: Node) -> Sequence[Item]:
     node.ignore("name", "composite_attributes", "composite_attributes_format", "version")
-    return node.scope.importer.call(node.option("decomposition_subgraph_index"), _items(node))
+    return node.scope.importer.call(node.integer("decomposition_subgraph_index"), _items(node))
 
 
 @converter("CALL_ONCE", limits="in the main subgraph")
 def call_once(graph: Graph, node: Node) -> list[Value]:
     """What the subgraph assigns is what the variables hold at the first call, and again after a reset."""
-    importer, index = node.scope.importer, node.option("init_subgraph_index")
+    importer, index = node.scope.importer, node.integer("init_subgraph_index")
     state, before = importer.state, dict(importer.state.values)
     if len(importer.active) > 1:
-        raise UnsupportedError("it is not in the main subgraph")
+        raise node.unsupported("it is not in the main subgraph")
     if index not in state.initializers:
         state.initializers.add(index)
         importer.call(index, [])
     for key, value in list(state.values.items()):
         if before.get(key) is not value:
             if key in before or not isinstance(key, Resource):
-                raise UnsupportedError("it initialises a variable that is already in use")
+                raise node.unsupported("it initialises a variable that is already in use")
             state.keep(key, key.name, value)
     return []
 
 
 @converter("VAR_HANDLE")
 def var_handle(graph: Graph, node: Node) -> Resource:
-    return Resource(node.option("container", None) or "", node.option("shared_name", None) or "")
+    return Resource(node.string("container"), node.string("shared_name"))
 
 
 def _resource(node: Node) -> Resource:
     handle = node.scope.read(node.tensor_index(0))
     if not isinstance(handle, Resource):
-        raise ModelError("its first input is not a variable's handle")
+        raise node.invalid("its first input is not a variable's handle")
     return handle
 
 
@@ -148,7 +147,7 @@ def _resource(node: Node) -> Resource:
 def read_variable(graph: Graph, node: Node) -> Value:
     handle, values = _resource(node), node.scope.importer.state.values
     if handle not in values:
-        raise UnsupportedError(f"the variable '{handle.name}' may be read before anything is assigned to it")
+        raise node.unsupported(f"the variable '{handle.name}' may be read before anything is assigned to it")
     return values[handle]
 
 

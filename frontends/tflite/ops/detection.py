@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import sizes
 from ....support.dtypes import F32, I32
 from ....support.sizes import Expr, Size
 from ...compositions import along_rows, sorted_positions
+from ...node import REQUIRED
 from ..node import Node
 from ..registry import converter
 from ..results import real
@@ -62,10 +62,10 @@ def _soft_suppressed(boxes: Value, scores: Value, limit: Size, scalars: list[Val
 
 @converter("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", limits="equal scores go by position")
 def non_max_suppression(graph: Graph, node: Node) -> list[Value]:
-    boxes, scores, limit = node.input(0, 2), node.input(1, 1), node.size(2)
-    is_v5 = node.kind.endswith("V5")
+    boxes, scores, limit = node.input(0, 2), node.input(1, 1), node.size_input(2)
+    is_v5 = node.op_type.endswith("V5")
     scalars = [node.input(position).reshape([]) for position in range(3, 6 if is_v5 else 5)]
-    expect(all(value.dtype == F32 for value in (boxes, scores, *scalars)), "it takes float32")
+    node.expect(all(value.dtype == F32 for value in (boxes, scores, *scalars)), "it takes float32")
     if is_v5 and (scalars[2].array is None or scalars[2].array != 0):
         kept, kept_scores = _soft_suppressed(boxes, scores, limit, scalars)
     else:
@@ -75,17 +75,17 @@ def non_max_suppression(graph: Graph, node: Node) -> list[Value]:
     return [positions, _filled(kept_scores, limit), count] if is_v5 else [positions, count]
 
 
-def _attribute(node: Node, name: str, kind: type, default: Any = None) -> Any:
-    value = node.attributes.get(name, default)
-    expect(isinstance(value, int | float) and abs(value) < 2**31, f"its option '{name}' must be a number")
-    return kind(value)
+def _count(node: Node, name: str, default: Any = REQUIRED) -> int:
+    value = node.integer(name, default)
+    node.expect(abs(value) < 2**31, f"its attribute '{name}' must fit in 32 bits")
+    return value
 
 
 def _decoded_boxes(node: Node) -> Value:
     """Corners, from offsets and log-sizes relative to anchors, which are centres and sizes."""
     codes = real(node.input(0, 3).squeeze([0]).slice(1, 0, 4), node.input_tensor(0))
     anchors = real(node.input(2, 2), node.input_tensor(2))
-    codes = codes / np.array([_attribute(node, f"{axis}_scale", float) for axis in "yxhw"], F32)
+    codes = codes / np.array([node.real(f"{axis}_scale") for axis in "yxhw"], F32)
     centers = codes.slice(1, 0, 2) * anchors.slice(1, 2, 2) + anchors.slice(1, 0, 2)
     halves = codes.slice(1, 2, 2).apply(nn.ExpOp) * (anchors.slice(1, 2, 2) * 0.5)
     return node.graph.concat([centers - halves, centers + halves], 1)
@@ -94,18 +94,20 @@ def _decoded_boxes(node: Node) -> Value:
 @converter("TFLite_Detection_PostProcess", custom=True, quantized=True, limits="one image")
 def detection_post_process(graph: Graph, node: Node) -> list[Value]:
     """Regular mode suppresses within each class. Fast mode does it once, by each box's best score."""
-    limit, per_box = _attribute(node, "max_detections", int), _attribute(node, "max_classes_per_detection", int)
-    classes, stored = _attribute(node, "num_classes", int), node.input(1, 3).squeeze([0])
-    expect(limit >= 0 and per_box >= 1 and classes >= 1, "its numbers of detections and of classes must be positive")
+    limit, per_box = _count(node, "max_detections"), _count(node, "max_classes_per_detection")
+    classes, stored = _count(node, "num_classes"), node.input(1, 3).squeeze([0])
+    node.expect(
+        limit >= 0 and per_box >= 1 and classes >= 1, "its numbers of detections and of classes must be positive"
+    )
     graph.require(stored.shape[1] - 1, classes, "there are scores for {0} classes and a background, not for {1}")
     boxes, stored = _decoded_boxes(node), stored.slice(1, stored.shape[1] - classes, classes)
-    overlap, lowest = (graph.constant(_attribute(node, f"nms_{x}_threshold", float), F32) for x in ("iou", "score"))
+    overlap, lowest = (graph.constant(node.real(f"nms_{x}_threshold"), F32) for x in ("iou", "score"))
 
     def scores_of(values: Value) -> Value:
         return real(values, node.input_tensor(1))
 
-    if _attribute(node, "use_regular_nms", bool, False):
-        per_class = min(_attribute(node, "detections_per_class", int, 100), limit)
+    if node.integer("use_regular_nms", 0):
+        per_class = min(_count(node, "detections_per_class", 100), limit)
         labels, kept = _suppressed(boxes, scores_of(stored).transpose([1, 0]), per_class, overlap, _just_below(lowest))
         scores, count = scores_of(stored.gather(kept, labels, clamp=True)), sizes.minimum(kept.shape[0], limit)
         order = sorted_positions(scores, count, descending=True)

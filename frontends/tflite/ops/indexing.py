@@ -6,7 +6,6 @@ import ml_dtypes
 import numpy as np
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import dtypes, sizes
 from ....support.dtypes import BOOL, F32, I32, I64
@@ -32,19 +31,19 @@ def _indices(node: Node, position: int) -> Value:
 
 def _coordinates(node: Node, index: Value) -> list[Value]:
     """The last axis of an index, as one tensor for each axis that it addresses."""
-    depth = index.shape[index.axis(-1)]
-    if not isinstance(depth, int):
-        raise node.needs_shapes("the last size of its indices decides a rank")
-    expect(depth <= 64, f"its indices have {depth} coordinates")
+    depth = node.fixed(index.shape[index.axis(-1)], "the length of an index tuple")
+    node.expect(depth <= 64, f"its indices have {depth} coordinates")
     return [index.take(-1, position) for position in range(depth)]
 
 
 @moves_data("GATHER")
 def gather(graph: Graph, node: Node) -> Value:
     x, index = node.input(0), _indices(node, 1)
-    axis, batch = x.axis(node.option("axis")), node.option("batch_dims")
+    axis, batch = x.axis(node.integer("axis")), node.integer("batch_dims")
     batch += index.rank if batch < 0 else 0
-    expect(0 <= batch <= min(axis, index.rank), "its batch axes must come before its axis, and be the indices' too")
+    node.expect(
+        0 <= batch <= min(axis, index.rank), "its batch axes must come before its axis, and be the indices' too"
+    )
     if not batch:
         return x.gather(index, axis=axis)
     for have, want in zip(index.shape[:batch], x.shape):
@@ -75,14 +74,14 @@ def embedding_lookup(graph: Graph, node: Node) -> Value:
 @converter("SCATTER_ND", quantized=True)
 def scatter_nd(graph: Graph, node: Node) -> Value:
     updates = node.input(1)
-    zeros, combine = graph.full(node.sizes(2), 0, updates.dtype), "max" if updates.dtype == BOOL else "add"
+    zeros, combine = graph.full(node.sizes_input(2), 0, updates.dtype), "max" if updates.dtype == BOOL else "add"
     return zeros.apply(nn.ScatterOp, updates, *_coordinates(node, _indices(node, 0)), axis=0, combine=combine)
 
 
 @converter("SPARSE_TO_DENSE", quantized=True)
 def sparse_to_dense(graph: Graph, node: Node) -> Value:
     node.ignore("validate_indices")
-    index, shape = _indices(node, 0), node.sizes(1)
+    index, shape = _indices(node, 0), node.sizes_input(1)
     index = index if index.rank == 2 else index.reshape([index.count, 1])
     dense, values = node.input(3).reshape([]).broadcast(shape), node.input(2).broadcast(index.shape[:1])
     return dense.apply(nn.ScatterOp, values, *_coordinates(node, index), axis=0)
@@ -92,7 +91,7 @@ def sparse_to_dense(graph: Graph, node: Node) -> Value:
 def dynamic_update_slice(graph: Graph, node: Node) -> Value:
     """Each start is moved as far as it takes for the update to fit."""
     x, update, starts = node.input(0), node.input(1), node.integer_input(2).cast(I64)
-    expect(update.rank == x.rank and starts.shape == (x.rank,), "it needs an update and a start for each axis")
+    node.expect(update.rank == x.rank and starts.shape == (x.rank,), "it needs an update and a start for each axis")
     partial = [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]
     if not partial:
         return update
@@ -106,8 +105,8 @@ def dynamic_update_slice(graph: Graph, node: Node) -> Value:
 
 @converter("ONE_HOT", quantized=True)
 def one_hot(graph: Graph, node: Node) -> Value:
-    index, depth = node.integer_input(0).cast(I64), node.size(1)
-    axis = index.axis(node.option("axis"), extra=1)
+    index, depth = node.integer_input(0).cast(I64), node.size_input(1)
+    axis = index.axis(node.integer("axis"), extra=1)
     hot = index.unsqueeze([axis]).equal(graph.iota(depth, axis, index.rank + 1))
     return graph.select(hot, node.input(2).reshape([]), node.input(3).reshape([]))
 
@@ -115,15 +114,15 @@ def one_hot(graph: Graph, node: Node) -> Value:
 @converter("WHERE", quantized=True)
 def where(graph: Graph, node: Node) -> Value:
     x = node.input(0)
-    expect(x.rank, "its input must have an axis")
+    node.expect(x.rank, "its input must have an axis")
     return graph.stack(nonzero_coordinates(x), 1)
 
 
 @moves_data("REVERSE_SEQUENCE")
 def reverse_sequence(graph: Graph, node: Node) -> Value:
     x, lengths = node.input(0), node.integer_input(1)
-    batch, time = x.axis(node.option("batch_dim")), x.axis(node.option("seq_dim"))
-    expect(batch != time, "its batch axis and its sequence axis must differ")
+    batch, time = x.axis(node.integer("batch_dim")), x.axis(node.integer("seq_dim"))
+    node.expect(batch != time, "its batch axis and its sequence axis must differ")
     perm = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
     return reversed_prefixes(x.transpose(perm), lengths, time_axis=1).transpose(np.argsort(perm).tolist())
 
@@ -153,10 +152,10 @@ def segment_sum(graph: Graph, node: Node) -> Value:
 @converter(*_SEGMENTS)
 def unsorted_segments(graph: Graph, node: Node) -> Value:
     """Rows with a negative segment are dropped, by way of a spare first segment."""
-    x, index, combine = node.input(0), node.integer_input(1), _SEGMENTS[node.kind]
-    expect(x.dtype != BOOL, "its data must be numbers")
+    x, index, combine = node.input(0), node.integer_input(1), _SEGMENTS[node.op_type]
+    node.expect(x.dtype != BOOL, "its data must be numbers")
     info = ml_dtypes.finfo(x.dtype) if dtypes.is_float(x.dtype) else np.iinfo(x.dtype)
-    count, empty = node.size(2), {"max": info.min, "min": info.max, "mul": 1}
+    count, empty = node.size_input(2), {"max": info.min, "min": info.max, "mul": 1}
     start = graph.full([count + 1, *x.shape[index.rank :]], empty.get(combine, 0), x.dtype)
     return start.apply(nn.ScatterOp, x, index.cast(I64).maximum(-1) + 1, axis=0, combine=combine).slice(0, 1, count)
 
@@ -182,5 +181,5 @@ def unique(graph: Graph, node: Node) -> list[Value]:
 def bucketize(graph: Graph, node: Node) -> Value:
     x = node.input(0)
     x = x if dtypes.is_float(x.dtype) else x.cast(F32)
-    passed = ~(x.unsqueeze([-1]) < graph.constant(node.option("boundaries", ()), x.dtype))
+    passed = ~(x.unsqueeze([-1]) < graph.constant(node.reals("boundaries"), x.dtype))
     return passed.cast(I32).reduce("add", [-1], keep=False)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tflite
 
 from ....dialects import nn
 from ....dialects.base import expect
@@ -14,29 +13,29 @@ from ....dialects.nn import Graph, Value
 from ....dialects.nn.windows import explicit_pads, spans
 from ....support import sizes
 from ....support.dtypes import I8, I16, I32, U8
-from ....support.errors import UnsupportedError
 from ....support.sizes import Size
 from .. import products
 from ..node import Node, Operand
 from ..products import Product
+from ..reading import TYPE_NAMES
 from ..registry import converter
 from ..results import activated, fused_bounds, ratio, requantized
 
 
 def _auto_pads(node: Node) -> str:
-    expect(node.option("padding") in (0, 1), "its padding is neither SAME nor VALID")
-    return "valid" if node.option("padding") else "same_upper"
+    node.expect(node.integer("padding") in (0, 1), "its padding is neither SAME nor VALID")
+    return "valid" if node.integer("padding") else "same_upper"
 
 
 def _geometry(node: Node, axes: str) -> dict[str, Any]:
-    strides = [node.option(f"stride_{axis}") for axis in axes]
-    dilations = [node.option(f"dilation_{axis}_factor", 1) for axis in axes]
-    expect(min(strides + dilations) >= 1, "its strides and dilations must be positive")
+    strides = [node.integer(f"stride_{axis}") for axis in axes]
+    dilations = [node.integer(f"dilation_{axis}_factor", 1) for axis in axes]
+    node.expect(min(strides + dilations) >= 1, "its strides and dilations must be positive")
     return {"strides": strides, "dilations": dilations, "pads": _auto_pads(node)}
 
 
 def _has_wide_sums(node: Node, x: Operand, bias: Value | None) -> bool:
-    narrow = node.option("quantized_bias_type") == tflite.TensorType.INT32
+    narrow = TYPE_NAMES.get(node.integer("quantized_bias_type")) == "INT32"
     return x.dtype == I16 and not (narrow if bias is None else bias.dtype == I32)
 
 
@@ -76,10 +75,10 @@ def conv_2d(graph: Graph, node: Node) -> Value:
 @converter("DEPTHWISE_CONV_2D", quantized=True)
 def depthwise_conv_2d(graph: Graph, node: Node) -> Value:
     x, weights, geometry = node.operand(0, 4), node.operand(1, 4), _geometry(node, "hw")
-    multiplier, (_, height, width, outputs) = node.option("depth_multiplier"), weights.value.shape
+    multiplier, (_, height, width, outputs) = node.integer("depth_multiplier"), weights.value.shape
     # Converters have written wrong multipliers, so it counts only where the shapes cannot tell.
     groups = x.value.shape[-1] if isinstance(x.value.shape[-1], int) else outputs // max(multiplier, 1)
-    expect(isinstance(groups, int), "its number of channels must be fixed")
+    node.expect(isinstance(groups, int), "its number of channels must be fixed")
 
     def product(x: Value, weights: Value, accumulator: Any) -> Value:
         weights = weights.reshape([height, width, 1, outputs])
@@ -110,36 +109,37 @@ def _transposed_product(geometry: dict[str, Any], wanted: Sequence[Size], perm: 
 
 @converter("TRANSPOSE_CONV", quantized=True)
 def transpose_conv(graph: Graph, node: Node) -> Value:
-    product = _transposed_product(_geometry(node, "hw"), node.sizes(0)[1:-1], [1, 2, 3, 0])
+    product = _transposed_product(_geometry(node, "hw"), node.sizes_input(0)[1:-1], [1, 2, 3, 0])
     return _filtered(node, node.operand(2, 4), node.operand(1, 4), node.optional_input(3), product, 0)
 
 
 @converter("CONV_3D_TRANSPOSE")
 def conv_3d_transpose(graph: Graph, node: Node) -> Value:
-    product = _transposed_product(_geometry(node, "dhw"), node.sizes(0)[1:-1], [0, 1, 2, 4, 3])
+    product = _transposed_product(_geometry(node, "dhw"), node.sizes_input(0)[1:-1], [0, 1, 2, 4, 3])
     return _biased(node, product(node.input(2, 5), node.input(1, 5), None), node.optional_input(3))
 
 
 @converter("Convolution2DTransposeBias", custom=True)
 def mediapipe_transpose_conv(graph: Graph, node: Node) -> Value:
     """Its options are a C struct that starts with three integers."""
-    expect(len(node.custom_options) >= 12, "its custom options must hold a padding and two strides")
+    node.expect(len(node.custom_options) >= 12, "its custom options must hold a padding and two strides")
     padding, *strides = np.frombuffer(node.custom_options, "<i4", 3)[[0, 2, 1]].tolist()
-    expect(padding in (1, 2) and min(strides) >= 1, "its padding must be SAME or VALID, and its strides positive")
+    node.expect(padding in (1, 2) and min(strides) >= 1, "its padding must be SAME or VALID, and its strides positive")
     x, weights, result = node.input(0, 4), node.input(1, 4), node.output_tensor()
     axes = zip(x.shape[1:3], strides, weights.shape[1:3])
     wanted = [size * stride if padding == 1 else (size - 1) * stride + window for size, stride, window in axes]
     if x.shape[1:3] == node.input_tensor(0).shape[1:3] and len(result.shape) == 4:
         wanted = result.shape[1:3]  # several sizes fit a strided input, and only the declaration says which
     geometry = {"strides": strides, "dilations": [1, 1], "pads": "same_upper" if padding == 1 else "valid"}
-    return _biased(node, _transposed_product(geometry, wanted, [1, 2, 3, 0])(x, weights, None), node.input(2))
+    sums = _transposed_product(geometry, wanted, [1, 2, 3, 0])(x, weights, None)
+    return sums + products.channel_vector(node.input(2), sums)
 
 
 @converter("FULLY_CONNECTED", quantized=True, limits="no shuffled weights")
 def fully_connected(graph: Graph, node: Node) -> Value:
     x, weights, bias = node.operand(0), node.operand(1, 2), node.optional_input(2)
     (outputs, depth), shape = weights.value.shape, x.value.shape
-    keep, asymmetric = node.option("keep_num_dims"), node.option("asymmetric_quantize_inputs")
+    keep, asymmetric = node.flag("keep_num_dims"), node.flag("asymmetric_quantize_inputs")
     wide = _has_wide_sums(node, x, bias)
     rows = sizes.product(shape[:-1]) if keep or shape[-1:] == (depth,) else sizes.floordiv(x.value.count, depth)
     x = x.holding(x.value.reshape([rows, depth]))
@@ -156,9 +156,9 @@ def fully_connected(graph: Graph, node: Node) -> Value:
 @converter("BATCH_MATMUL", quantized=True)
 def batch_matmul(graph: Graph, node: Node) -> Value:
     a, b, result = node.operand(0), node.operand(1), node.output_tensor()
-    expect(min(a.value.rank, b.value.rank) >= 2, "both operands need at least two axes")
-    a = a.holding(a.value.move_axis(-1, -2)) if node.option("adj_x") else a
-    swapped, asymmetric = node.option("adj_y"), node.option("asymmetric_quantize_inputs")
+    node.expect(min(a.value.rank, b.value.rank) >= 2, "both operands need at least two axes")
+    a = a.holding(a.value.move_axis(-1, -2)) if node.flag("adj_x") else a
+    swapped, asymmetric = node.flag("adj_y"), node.flag("asymmetric_quantize_inputs")
 
     def product(x: Value, y: Value, accumulator: Any) -> Value:
         operands = graph.align([x, y.move_axis(-1, -2) if swapped else y], spare=2)
@@ -177,7 +177,7 @@ def batch_matmul(graph: Graph, node: Node) -> Value:
 
 
 def _pooled(node: Node, x: Value, kind: str) -> Value:
-    window = node.option("filter_height"), node.option("filter_width")
+    window = node.integer("filter_height"), node.integer("filter_width")
     return x.apply(nn.PoolOp, kind=kind, window=window, **_geometry(node, "hw"))
 
 
@@ -192,9 +192,9 @@ def average_pool(graph: Graph, node: Node) -> Value:
     x = node.input(0, 4)
     if not node.input_tensor(0).is_quantized:
         return activated(node, _pooled(node, x, "average"))
-    sums, count = _pooled(node, x.cast(I32), "sum"), node.option("filter_height") * node.option("filter_width")
+    sums, count = _pooled(node, x.cast(I32), "sum"), node.integer("filter_height") * node.integer("filter_width")
     if count >= 1 << (32 - 8 * x.dtype.itemsize - (x.dtype == U8)):
-        raise UnsupportedError(f"a window of {count} elements is too large for its 32-bit sums")
+        raise node.unsupported(f"a window of {count} elements is too large for its 32-bit sums")
     if _auto_pads(node) != "valid":
         count = _pooled(node, graph.full([1, *x.shape[1:3], 1], 1, I32), "sum")
     half = graph.lift(count, I32) >> 1
@@ -209,8 +209,8 @@ def l2_pool(graph: Graph, node: Node) -> Value:
 
 @converter("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(graph: Graph, node: Node) -> Value:
-    x, radius = node.input(0, 4), node.option("radius")
+    x, radius = node.input(0, 4), node.integer("radius")
     squares = (x * x).reshape([sizes.product(x.shape[:3]), x.shape[3], 1])
     radius = min(radius, x.shape[3]) if isinstance(x.shape[3], int) else radius
     near = squares.apply(nn.PoolOp, kind="sum", window=[2 * radius + 1], strides=[1], dilations=[1], pads="same_upper")
-    return x * (near.reshape(x.shape) * node.option("alpha") + node.option("bias")) ** -node.option("beta")
+    return x * (near.reshape(x.shape) * node.real("alpha") + node.real("bias")) ** -node.real("beta")

@@ -82,7 +82,8 @@ def _clipped(x: Value, limit: float) -> Value:
 
 def _float_layer(layer: _Layer, x: Value, extra: Value | None = None, backward: bool = False) -> Value:
     node, graph = layer.node, x.graph
-    diagonal, cell_clip, projection_clip = map(node.option, ("diagonal_recurrent_tensors", "cell_clip", "proj_clip"))
+    diagonal = node.flag("diagonal_recurrent_tensors")
+    cell_clip, projection_clip = node.real("cell_clip"), node.real("proj_clip")
     node.ignore("fused_activation_function")
 
     def vector(position: int) -> Value:
@@ -155,8 +156,8 @@ def _integer_layer(layer: _Layer, x: Value) -> Value:
     power = round(math.log2(memory.scale))
     expect(-15 <= power <= -9 and memory.dtype == I16, "its cell must be int16, with a scale from 2^-15 to 2^-9")
     gate_scales = {gate: gate_tensors[gate].scale if layer.normalized else np.float32(2**-12) for gate in layer.gates}
-    cell_clip = int(min(np.float32(node.option("cell_clip")) / memory.scale, 32767))
-    projection_clip = int(min(np.float32(node.option("proj_clip")) / node.output_tensor().scale, 127))
+    cell_clip = int(min(np.float32(node.real("cell_clip")) / memory.scale, 32767))
+    projection_clip = int(min(np.float32(node.real("proj_clip")) / node.output_tensor().scale, 127))
 
     def product(x: Value, source: Tensor, positions: list[int]) -> Value:
         weights = graph.concat([node.input(position, 2) for position in positions], 0)
@@ -203,8 +204,8 @@ def _integer_layer(layer: _Layer, x: Value) -> Value:
 
 @converter("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", quantized=True, limits="the full kernel; integer gates have 16 bits")
 def lstm(graph: Graph, node: Node) -> Value:
-    if node.option("kernel_type"):
-        raise UnsupportedError("it uses the basic LSTM kernel of old converters", "convert the model again")
+    if node.integer("kernel_type"):
+        raise node.unsupported("it uses the basic LSTM kernel of old converters", "convert the model again")
     layer, x = _Layer(node, first=1, state=18, norms=20), sequence_input(node, 0)
     return sequence_output(node, (_integer_layer if node.input_tensor(0).is_quantized else _float_layer)(layer, x))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import round_half_away
 from ....support import dtypes
@@ -38,8 +37,8 @@ def densify(graph: Graph, node: Node) -> Value:
 
 @converter("FAKE_QUANT", limits="no narrow range")
 def fake_quant(graph: Graph, node: Node) -> Value:
-    low, high, bits = np.float32(node.option("min")), np.float32(node.option("max")), node.option("num_bits")
-    expect(low < high and 1 <= bits <= 16, "it needs min < max, and from 1 to 16 bits")
+    low, high, bits = np.float32(node.real("min")), np.float32(node.real("max")), node.integer("num_bits")
+    node.expect(low < high and 1 <= bits <= 16, "it needs min < max, and from 1 to 16 bits")
     top = np.float32(2**bits - 1)
     scale = (high - low) / top
     zero_point = np.clip(round_half_away(np.asarray(-low / scale)), 0, top)

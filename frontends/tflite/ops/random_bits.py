@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import sizes
 from ....support.dtypes import I32, I64, U32, U64
-from ....support.errors import UnsupportedError
 from ...limits import check_shape
 from ..node import Node
 from ..registry import converter
@@ -51,13 +49,13 @@ def _threefry(key: Sequence[Value], counter: Sequence[Value]) -> list[Value]:
 @converter("STABLEHLO_RNG_BIT_GENERATOR", limits="32 or 64 bits, in a fixed shape; the same bits as LiteRT")
 def random_bits(graph: Graph, node: Node) -> list[Value]:
     """The state is the key, the counter, and for Philox the counter's upper half, for which the key may stand in."""
-    state, algorithm, result = node.input(0, 1), node.option("algorithm"), node.output_tensor(1)
+    state, algorithm, result = node.input(0, 1), node.integer("algorithm"), node.output_tensor(1)
     dtype, is_philox = node.output_dtype(1), algorithm in (_DEFAULT, _PHILOX)
-    expect(is_philox or algorithm == _THREEFRY, f"{algorithm} is not the number of an algorithm")
+    node.expect(is_philox or algorithm == _THREEFRY, f"{algorithm} is not the number of an algorithm")
     fits = state.dtype == U64 and state.shape[0] in ((2, 3) if is_philox else (2,))
-    expect(fits, "its state must be two uint64, or three for Philox")
+    node.expect(fits, "its state must be two uint64, or three for Philox")
     if dtype not in (I32, U32, I64, U64) or result.open_axes:
-        raise UnsupportedError("its bits are not 32-bit or 64-bit integers in a fixed shape")
+        raise node.unsupported("its bits are not 32-bit or 64-bit integers in a fixed shape")
     check_shape(result.shape, dtype, f"the tensor '{result.name}'")
 
     key, counter, *rest = (state.take(0, position) for position in range(sizes.static(state.shape)[0]))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support.dtypes import I16, I32
 from ....support.sizes import Expr
@@ -22,18 +21,18 @@ Step = Callable[[Value, list[Value]], list[Value]]
 def sequence_input(node: Node, position: int) -> Value:
     """As [time, batch, features]. An input without a time axis is one step."""
     x = node.input(position)
-    expect(x.rank in (2, 3), f"its input {position} has rank {x.rank}, not 2 or 3")
-    return x.with_rank(3) if node.option("time_major") or x.rank == 2 else x.transpose([1, 0, 2])
+    node.expect(x.rank in (2, 3), f"its input {position} has rank {x.rank}, not 2 or 3")
+    return x.with_rank(3) if node.flag("time_major") or x.rank == 2 else x.transpose([1, 0, 2])
 
 
 def sequence_output(node: Node, y: Value) -> Value:
     if node.input(0).rank == 2:
         return y.squeeze([0])
-    return y if node.option("time_major") else y.transpose([1, 0, 2])
+    return y if node.flag("time_major") else y.transpose([1, 0, 2])
 
 
 def state_input(node: Node, position: int, shape: Sequence) -> Value:
-    expect(node.input_tensor(position).is_variable, f"its input {position} must be a variable tensor")
+    node.expect(node.input_tensor(position).is_variable, f"its input {position} must be a variable tensor")
     return node.input(position).reshape(shape)
 
 
@@ -66,13 +65,13 @@ def both_directions(node: Node, aux: int, aux_weights: int, run: Callable[[bool,
         outputs = [run(False, x, None), run(True, x if 0 in extra.shape[2:] else extra, None)]
     else:
         outputs = [run(False, x, extra), run(True, x, extra)]
-    outputs = [node.graph.concat(outputs, 2)] if node.option("merge_outputs") else outputs
+    outputs = [node.graph.concat(outputs, 2)] if node.flag("merge_outputs") else outputs
     return [sequence_output(node, y) for y in outputs]
 
 
 def times(node: Node, x: Value, *positions: int) -> Value:
     matrices = [node.operand(position, 2) for position in positions]
-    return products.dense(x, matrices, node.option("asymmetric_quantize_inputs"))
+    return products.dense(x, matrices, node.flag("asymmetric_quantize_inputs"))
 
 
 def _rnn(node: Node, x: Value, first: int, extra: Value | None = None, backward: bool = False) -> Value:
@@ -100,9 +99,9 @@ def bidirectional_rnn(graph: Graph, node: Node) -> list[Value]:
 @converter("SVDF", quantized=True)
 def svdf(graph: Graph, node: Node) -> Value:
     """Each filter keeps its latest responses, weighs them by age, and `rank` filters add up to one output."""
-    x, features, ages, rank = node.operand(0, 2), node.operand(1, 2), node.operand(2, 2), node.option("rank")
+    x, features, ages, rank = node.operand(0, 2), node.operand(1, 2), node.operand(2, 2), node.integer("rank")
     batch, (filters, memory), kept = x.value.shape[0], ages.value.shape, node.input_tensor(4)
-    expect(rank >= 1, "its rank must be positive")
+    node.expect(rank >= 1, "its rank must be positive")
     node.ignore("asymmetric_quantize_inputs")
     if x.is_quantized:
         sums = products.integer_sums(x, features, None, products.by_rows, 0, wide=False)

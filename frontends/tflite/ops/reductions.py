@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
 from ....support import dtypes, sizes
@@ -20,14 +19,14 @@ _EXTREMA = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDU
 def _reduced(node: Node) -> tuple[Operand, list[int], bool]:
     """An axis may repeat, and a scalar takes any."""
     x = node.operand(0)
-    axes = sorted({x.value.axis(axis) for axis in node.ints(1)}) if x.value.rank else []
-    return x, axes, node.option("keep_dims")
+    axes = sorted({x.value.axis(axis) for axis in node.constant_integers(1)}) if x.value.rank else []
+    return x, axes, node.flag("keep_dims")
 
 
 @converter(*_EXTREMA, quantized=True)
 def extremum(graph: Graph, node: Node) -> Value:
     x, axes, keep = _reduced(node)
-    return on_scale_of(x.holding(x.value.reduce(_EXTREMA[node.kind], axes, keep)), node.output_tensor())
+    return on_scale_of(x.holding(x.value.reduce(_EXTREMA[node.op_type], axes, keep)), node.output_tensor())
 
 
 @converter("REDUCE_PROD", quantized=True)
@@ -37,9 +36,8 @@ def product(graph: Graph, node: Node) -> Value:
     if not x.is_quantized:
         return x.value.reduce("mul", axes, keep)
     shape, others = x.value.shape, [axis for axis in range(x.value.rank) if axis not in axes]
-    if not isinstance(count := sizes.product(shape[axis] for axis in axes), int):
-        raise node.needs_shapes("the number of its factors decides their scale")
-    expect(count, "a quantised product needs at least one factor")
+    count = node.fixed(sizes.product(shape[axis] for axis in axes), "the number of its factors")
+    node.expect(count, "a quantised product needs at least one factor")
     factors = x.centered().cast(I64).transpose(axes + others).reshape([count, *(shape[axis] for axis in others)])
     first, rest = factors.take(0, 0), factors.slice(0, 1, count - 1)
     share = ratio(x.scale, over=float(y.scale) ** (1 / count))
@@ -80,18 +78,18 @@ def arg_extremum(graph: Graph, node: Node) -> Value:
     node.ignore("output_type")
     x = node.input(0)
     x = x.cast(I32) if x.dtype == BOOL else x
-    axis = x.axis(node.integer(1))
-    return x.apply(nn.ArgReduceOp, kind=node.kind[4:].lower(), axis=axis).squeeze([axis]).cast(node.output_dtype())
+    axis = x.axis(node.constant_integer(1))
+    return x.apply(nn.ArgReduceOp, kind=node.op_type[4:].lower(), axis=axis).squeeze([axis]).cast(node.output_dtype())
 
 
 @converter("CUMSUM")
 def cumsum(graph: Graph, node: Node) -> Value:
     x = node.input(0)
-    return cumulative(x, "add", x.axis(node.integer(1)), node.option("exclusive"), node.option("reverse"))
+    return cumulative(x, "add", x.axis(node.constant_integer(1)), node.flag("exclusive"), node.flag("reverse"))
 
 
 @converter("TOPK_V2", quantized=True)
 def top_k(graph: Graph, node: Node) -> list[Value]:
     x = node.input(0)
-    positions = sorted_positions(x, node.size(1), descending=True)
+    positions = sorted_positions(x, node.size_input(1), descending=True)
     return [along_rows(x, positions), positions.cast(node.output_dtype(1))]

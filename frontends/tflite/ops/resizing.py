@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import dtypes, sizes
 from ....support.dtypes import F32, I8, I32, I64, U8
@@ -49,8 +48,8 @@ class _Axis:
 
 
 def _axes(graph: Graph, node: Node, x: Value) -> list[_Axis]:
-    counts, corners, centers = node.sizes(1), node.option("align_corners"), node.option("half_pixel_centers")
-    expect(len(counts) == 2, "its size must be a height and a width")
+    counts, corners, centers = node.sizes_input(1), node.flag("align_corners"), node.flag("half_pixel_centers")
+    node.expect(len(counts) == 2, "its size must be a height and a width")
     axes = []
     for axis, count in enumerate(counts, 1):
         graph.require(1, count, "an image cannot be resized to {1} pixels")
@@ -65,7 +64,7 @@ def resize_nearest(graph: Graph, node: Node) -> Value:
     for axis in reversed(_axes(graph, node, x)):
         at = axis.real_positions()
         whole = at.apply(nn.FloorOp)
-        whole = graph.select(at - whole < 0.5, whole, whole + 1) if node.option("align_corners") else whole
+        whole = graph.select(at - whole < 0.5, whole, whole + 1) if node.flag("align_corners") else whole
         x = axis.pick(x, whole.cast(I32))
     return x
 
@@ -85,7 +84,7 @@ def _bilinear_uint8(x: Value, rows: _Axis, columns: _Axis) -> Value:
 def resize_bilinear(graph: Graph, node: Node) -> Value:
     x = node.input(0, 4)
     (rows, columns), integer = _axes(graph, node, x), dtypes.is_integer(x.dtype)
-    expect(not (node.option("align_corners") and rows.centers), "it cannot align both corners and centres")
+    node.expect(not (node.flag("align_corners") and rows.centers), "it cannot align both corners and centres")
     if x.shape[1:3] == (1, 1):
         return x.broadcast([x.shape[0], rows.count, columns.count, x.shape[3]])
     if x.dtype == U8:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import dtypes, sizes
 from ....support.dtypes import F32, I32, I64, U8
@@ -40,8 +39,8 @@ def _resolved_at_run_time(graph: Graph, wanted: Sequence[Size | Value], count: S
 @moves_data("RESHAPE")
 def reshape(graph: Graph, node: Node) -> Value:
     """Old files have the shape in the options, where [0] is a scalar."""
-    x, listed = node.input(0), node.option("new_shape", ())
-    listed = () if listed == (0,) else listed
+    x, listed = node.input(0), node.integers("new_shape")
+    listed = [] if listed == [0] else listed
     wanted = node.elements(1) if node.has_input(1) and node.input(1).rank == 1 else listed
     known = [size for size in wanted if not isinstance(size, Value)]
     if len(known) < len(wanted):
@@ -51,26 +50,26 @@ def reshape(graph: Graph, node: Node) -> Value:
 
 @moves_data("SQUEEZE")
 def squeeze(graph: Graph, node: Node) -> Value:
-    x, axes = node.input(0), node.option("squeeze_dims", ())
-    if not axes and not sizes.is_static(x.shape):
-        raise node.needs_shapes("the rank of its result depends on which open sizes are 1")
+    x, axes = node.input(0), node.integers("squeeze_dims")
+    if not axes:
+        node.fixed_shape(x.shape, "to know which sizes are 1")
     return x.squeeze(axes or [axis for axis, size in enumerate(x.shape) if size == 1])
 
 
 @moves_data("EXPAND_DIMS")
 def expand_dims(graph: Graph, node: Node) -> Value:
-    return node.input(0).unsqueeze([node.integer(1)])
+    return node.input(0).unsqueeze([node.constant_integer(1)])
 
 
 @moves_data("TRANSPOSE")
 def transpose(graph: Graph, node: Node) -> Value:
-    return node.input(0).transpose(node.ints(1))
+    return node.input(0).transpose(node.constant_integers(1))
 
 
 @moves_data("SHAPE")
 def shape(graph: Graph, node: Node) -> Value:
     node.ignore("out_type")
-    expect(node.output_dtype() in (I32, I64), "a shape must be int32 or int64")
+    node.expect(node.output_dtype() in (I32, I64), "a shape must be int32 or int64")
     return graph.sizes(node.input(0).shape, node.output_dtype())
 
 
@@ -93,20 +92,20 @@ def _stored_like(piece: Operand, result: Tensor) -> Value:
 @moves_data("CONCATENATION")
 def concatenation(graph: Graph, node: Node) -> Value:
     stored = [_stored_like(node.operand(i), node.output_tensor()) for i in range(max(node.input_count, 1))]
-    return graph.concat([piece.with_rank(1) for piece in stored], node.option("axis"))
+    return graph.concat([piece.with_rank(1) for piece in stored], node.integer("axis"))
 
 
 @moves_data("PACK")
 def pack(graph: Graph, node: Node) -> Value:
     node.ignore("values_count")
-    return graph.stack(node.inputs(), node.option("axis"))
+    return graph.stack(node.inputs(), node.integer("axis"))
 
 
 @moves_data("UNPACK")
 def unpack(graph: Graph, node: Node) -> list[Value]:
     node.ignore("num")
     x, count = node.input(0), node.output_count
-    axis = x.axis(node.option("axis"))
+    axis = x.axis(node.integer("axis"))
     graph.require(x.shape[axis], count, "an axis of size {0} cannot be unpacked into {1} tensors", equal=True)
     return graph.build_all(nn.UnbindOp, x.reshape([*x.shape[:axis], count, *x.shape[axis + 1 :]]), axis=axis)
 
@@ -115,7 +114,7 @@ def unpack(graph: Graph, node: Node) -> list[Value]:
 def split(graph: Graph, node: Node) -> list[Value]:
     node.ignore("num_splits")
     x, count = node.input(1), node.output_count
-    axis = x.axis(node.integer(0))
+    axis = x.axis(node.constant_integer(0))
     return pieces(x, axis, [sizes.floordiv(x.shape[axis], count)] * count)
 
 
@@ -123,26 +122,26 @@ def split(graph: Graph, node: Node) -> list[Value]:
 def split_v(graph: Graph, node: Node) -> list[Value]:
     node.ignore("num_splits")
     x = node.input(0)
-    axis = x.axis(node.integer(2))
-    lengths = _resolved(graph, node.sizes(1, signed=True), 0, lambda given: x.shape[axis] - sizes.total(given))
+    axis = x.axis(node.constant_integer(2))
+    lengths = _resolved(graph, node.sizes_input(1, signed=True), 0, lambda given: x.shape[axis] - sizes.total(given))
     return pieces(x, axis, lengths)
 
 
 @moves_data("TILE")
 def tile(graph: Graph, node: Node) -> Value:
-    x, repeats = node.input(0), node.sizes(1)
-    expect(len(repeats) == x.rank, f"it needs a count for each of {x.rank} axes")
+    x, repeats = node.input(0), node.sizes_input(1)
+    node.expect(len(repeats) == x.rank, f"it needs a count for each of {x.rank} axes")
     return tiled(x, repeats)
 
 
 @moves_data("BROADCAST_TO")
 def broadcast_to(graph: Graph, node: Node) -> Value:
-    return node.input(0).broadcast(node.sizes(1))
+    return node.input(0).broadcast(node.sizes_input(1))
 
 
 @converter("BROADCAST_ARGS")
 def broadcast_args(graph: Graph, node: Node) -> Value:
-    shapes = tuple(node.sizes(0)), tuple(node.sizes(1))
+    shapes = tuple(node.sizes_input(0)), tuple(node.sizes_input(1))
     common = nn.common_shape(*shapes)
     for have, want in (pair for shape in shapes for pair in zip(shape[::-1], common[::-1])):
         stretched = sizes.choose(sizes.is_equal(have, 1), want, have)
@@ -152,7 +151,7 @@ def broadcast_args(graph: Graph, node: Node) -> Value:
 
 @moves_data("FILL")
 def fill(graph: Graph, node: Node) -> Value:
-    return node.input(1).reshape([]).broadcast(node.sizes(0))
+    return node.input(1).reshape([]).broadcast(node.sizes_input(0))
 
 
 @converter("ZEROS_LIKE")
@@ -173,8 +172,8 @@ def arange(graph: Graph, node: Node) -> Value:
 
 
 def _block_size(node: Node) -> int:
-    expect(node.option("block_size") >= 1, "its block size must be positive")
-    return node.option("block_size")
+    node.expect(node.integer("block_size") >= 1, "its block size must be positive")
+    return node.integer("block_size")
 
 
 @moves_data("SPACE_TO_DEPTH")

@@ -25,8 +25,8 @@ def _window(x: Value, ranges: list[tuple[Size, int, Size]]) -> Value:
 @moves_data("SLICE")
 def plain_slice(graph: Graph, node: Node) -> Value:
     """A size of -1 takes the rest of its axis."""
-    x, starts, counts = node.input(0), node.sizes(1), node.sizes(2, signed=True)
-    expect(len(starts) == len(counts) == x.rank, f"it needs a start and a size for each of {x.rank} axes")
+    x, starts, counts = node.input(0), node.sizes_input(1), node.sizes_input(2, signed=True)
+    node.expect(len(starts) == len(counts) == x.rank, f"it needs a start and a size for each of {x.rank} axes")
     axes = zip(starts, counts, x.shape)
     return _window(x, [(at, 1, sizes.choose(sizes.is_equal(count, -1), size - at, count)) for at, count, size in axes])
 
@@ -50,13 +50,18 @@ def _range(size: Size, begin: Size | None, end: Size | None, step: int, end_is_o
 @moves_data("STRIDED_SLICE")
 def strided_slice(graph: Graph, node: Node) -> Value:
     """Bit `i` of a mask belongs to entry `i` of the slice, which is not axis `i` after an ellipsis or a new axis."""
-    x, begins, ends, steps = node.input(0), node.sizes(1, signed=True), node.sizes(2, signed=True), node.ints(3)
-    expect(len(begins) == len(ends) == len(steps), "its begins, ends and strides must have one length")
-    masks = {name: node.option(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
+    x, begins, ends, steps = (
+        node.input(0),
+        node.sizes_input(1, signed=True),
+        node.sizes_input(2, signed=True),
+        node.constant_integers(3),
+    )
+    node.expect(len(begins) == len(ends) == len(steps), "its begins, ends and strides must have one length")
+    masks = {name: node.integer(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
     entries = [{name for name, mask in masks.items() if mask >> position & 1} for position in range(len(steps))]
-    named, offset = sum(not flags & {"ellipsis", "new_axis"} for flags in entries), node.option("offset")
-    expect(named <= x.rank, f"it slices {named} axes of {x.rank}")
-    expect(sum("ellipsis" in flags for flags in entries) <= 1, "it has more than one ellipsis")
+    named, offset = sum(not flags & {"ellipsis", "new_axis"} for flags in entries), node.flag("offset")
+    node.expect(named <= x.rank, f"it slices {named} axes of {x.rank}")
+    node.expect(sum("ellipsis" in flags for flags in entries) <= 1, "it has more than one ellipsis")
     ranges: list[tuple[Size, int, Size]] = []
     shape: list[Size] = []
     for flags, begin, end, step in zip(entries, begins, ends, steps):
@@ -79,14 +84,14 @@ def strided_slice(graph: Graph, node: Node) -> Value:
 @moves_data("REVERSE_V2")
 def reverse(graph: Graph, node: Node) -> Value:
     x = node.input(0)
-    for axis in sorted({x.axis(axis) for axis in node.ints(1)}):
+    for axis in sorted({x.axis(axis) for axis in node.constant_integers(1)}):
         x = x.flip(axis)
     return x
 
 
 def _pairs(node: Node, position: int, count: int) -> list[tuple[Size, Size]]:
-    flat = node.sizes(position)
-    expect(len(flat) == 2 * count, f"its input {position} must have a pair for each of {count} axes")
+    flat = node.sizes_input(position)
+    node.expect(len(flat) == 2 * count, f"its input {position} must have a pair for each of {count} axes")
     return list(zip(flat[::2], flat[1::2]))
 
 
@@ -103,14 +108,16 @@ def pad(graph: Graph, node: Node) -> Value:
 
 @moves_data("MIRROR_PAD")
 def mirror_pad(graph: Graph, node: Node) -> Value:
-    x, mode = node.input(0), node.option("mode")
-    expect(mode in (0, 1), "its mode is neither REFLECT nor SYMMETRIC")
+    x, mode = node.input(0), node.integer("mode")
+    node.expect(mode in (0, 1), "its mode is neither REFLECT nor SYMMETRIC")
     return x.pad(_pairs(node, 1, x.rank), mode="symmetric" if mode else "reflect")
 
 
 def _blocks(node: Node, x: Value) -> list[int]:
-    blocks = node.ints(1)
-    expect(len(blocks) < x.rank and min(blocks, default=1) >= 1, "its block sizes must be positive, one for each axis")
+    blocks = node.constant_integers(1)
+    node.expect(
+        len(blocks) < x.rank and min(blocks, default=1) >= 1, "its block sizes must be positive, one for each axis"
+    )
     return blocks
 
 
@@ -152,15 +159,15 @@ def dilated(x: Value, factors: Sequence[int], filler: Value) -> Value:
 
 @moves_data("DILATE")
 def dilate(graph: Graph, node: Node) -> Value:
-    return dilated(node.input(0), node.ints(1), node.input(2).reshape([]))
+    return dilated(node.input(0), node.constant_integers(1), node.input(2).reshape([]))
 
 
 @moves_data("STABLEHLO_PAD")
 def pad_edges_and_interior(graph: Graph, node: Node) -> Value:
     x, filler = node.input(0), node.input(1).reshape([])
     low, high, interior = (
-        node.option(name, ()) for name in ("edge_padding_low", "edge_padding_high", "interior_padding")
+        node.integers(name) for name in ("edge_padding_low", "edge_padding_high", "interior_padding")
     )
-    expect(len(low) == len(high) == len(interior) == x.rank, f"it needs three pads for each of {x.rank} axes")
-    expect(min(interior, default=0) >= 0, "its interior padding cannot be negative")
+    node.expect(len(low) == len(high) == len(interior) == x.rank, f"it needs three pads for each of {x.rank} axes")
+    node.expect(min(interior, default=0) >= 0, "its interior padding cannot be negative")
     return dilated(x, [count + 1 for count in interior], filler).pad(list(zip(low, high)), filler)

@@ -77,11 +77,11 @@ def _as_declared(stored: Value, scale: float, zero_point: int, y: Tensor) -> Val
 
 @converter("SOFTMAX", quantized=True)
 def softmax(graph: Graph, node: Node) -> Value:
-    x, y, beta, dtype = node.operand(0), node.output_tensor(), node.option("beta"), node.output_dtype()
+    x, y, beta, dtype = node.operand(0), node.output_tensor(), node.real("beta"), node.output_dtype()
     if not x.is_quantized:
         return (x.value if beta == 1 else x.value * beta).apply(nn.SoftmaxOp, axis=x.value.axis(-1))
-    expect(y.is_quantized, "its output must be quantised like its input")
-    expect(0 < beta < np.inf, f"beta must be positive, but is {beta}")
+    node.expect(y.is_quantized, "its output must be quantised like its input")
+    node.expect(0 < beta < np.inf, f"beta must be positive, but is {beta}")
     if x.dtype == I16:
         return _as_declared(_softmax16(graph, x, beta), 2**-15, 0, y)
     stored = _softmax8(graph, x, beta, dtype)
@@ -100,7 +100,7 @@ def log_softmax(graph: Graph, node: Node) -> Value:
     if not x.is_quantized:
         return x.value.apply(nn.SoftmaxOp, axis=x.value.axis(-1), log=True)
     _expect_8_bits(x)
-    expect((y.scale, y.zero_point) == (1 / 16, x.limits[1]), "its output must have the scale 1/16 and end at zero")
+    node.expect((y.scale, y.zero_point) == (1 / 16, x.limits[1]), "its output must have the scale 1/16 and end at zero")
     gaps = _below_peak(x)
     scaled, exps = (graph.constant(table, I32).gather(gaps, clamp=True) for table in _scaled_gaps(x, 1))
     steps = fx.rounding_shift(scaled.cast(I64) - fx.log_of_sum(_total(exps).maximum(1)), 22)

@@ -36,7 +36,7 @@ def complex_cast(node: Node) -> Value:
 @converter("REAL", "IMAG", complex=True)
 def part(graph: Graph, node: Node) -> Value:
     z = _parts(node.input(0))
-    return z.imaginary if node.kind == "IMAG" else z.real
+    return z.imaginary if node.op_type == "IMAG" else z.real
 
 
 @converter("COMPLEX_ABS", complex=True)
@@ -50,10 +50,12 @@ def magnitude(graph: Graph, node: Node) -> Value:
 
 @converter("RFFT2D", complex=True, limits="lengths are powers of two")
 def rfft_2d(graph: Graph, node: Node) -> Value:
-    x, lengths = node.input(0), node.ints(1)
-    expect(x.rank >= 2 and len(lengths) == 2, "it takes at least two axes, and a length for each of the last two")
-    expect(all(0 < size <= MAX_LENGTH and size.bit_count() == 1 for size in lengths), "lengths must be powers of two")
-    expect(x.dtype == F32, f"it takes float32, not {x.dtype}")
+    x, lengths = node.input(0), node.constant_integers(1)
+    node.expect(x.rank >= 2 and len(lengths) == 2, "it takes at least two axes, and a length for each of the last two")
+    node.expect(
+        all(0 < size <= MAX_LENGTH and size.bit_count() == 1 for size in lengths), "lengths must be powers of two"
+    )
+    node.expect(x.dtype == F32, f"it takes float32, not {x.dtype}")
     height, width = lengths
     x = x.pad([(0, 0)] * (x.rank - 2) + [(0, height - x.shape[-2]), (0, width - x.shape[-1])])
     spectrum = transform(x).each(lambda half: half.slice(-1, 0, width // 2 + 1))

@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....dialects import nn
-from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....support import sizes
 from ....support.dtypes import I64, U64
-from ....support.errors import UnsupportedError
 from ....support.sizes import Size
 from ..node import Node
 from ..registry import converter, moves_data
@@ -66,10 +64,10 @@ class _Windows:
 
 
 def _axes_option(node: Node, name: str, rank: int, is_sorted: bool = True) -> tuple[int, ...]:
-    axes = node.option(name, ())
+    axes = tuple(node.integers(name))
     fits = len(set(axes)) == len(axes) and all(0 <= axis < rank for axis in axes)
-    expect(fits, f"its {name} {list(axes)} must be distinct axes of a tensor of rank {rank}")
-    expect(not is_sorted or list(axes) == sorted(axes), f"its {name} {list(axes)} must be in order")
+    node.expect(fits, f"its {name} {list(axes)} must be distinct axes of a tensor of rank {rank}")
+    node.expect(not is_sorted or list(axes) == sorted(axes), f"its {name} {list(axes)} must be in order")
     return axes
 
 
@@ -78,8 +76,10 @@ def _windows(node: Node, names: tuple[str, str, str], extents: Sequence[Size] | 
 
     Without `extents`, the third input holds the windows.
     """
-    x, indices, vector = node.input(0), node.integer_input(1), node.option("index_vector_dim")
-    expect(0 <= vector <= indices.rank, f"its index_vector_dim {vector} does not fit indices of rank {indices.rank}")
+    x, indices, vector = node.input(0), node.integer_input(1), node.integer("index_vector_dim")
+    node.expect(
+        0 <= vector <= indices.rank, f"its index_vector_dim {vector} does not fit indices of rank {indices.rank}"
+    )
     indices = (indices.minimum(1 << 62) if indices.dtype == U64 else indices).cast(I64)
     indices = indices.unsqueeze([vector]) if vector == indices.rank else indices
     left_out, addressed = _axes_option(node, names[1], x.rank), _axes_option(node, names[2], x.rank, is_sorted=False)
@@ -89,22 +89,24 @@ def _windows(node: Node, names: tuple[str, str, str], extents: Sequence[Size] | 
     kept = [axis for axis in range(x.rank) if axis not in left_out]
     rank = len(batch) + len(kept)
     window_axes = _axes_option(node, names[0], rank)
-    expect(len(window_axes) == len(kept), f"its {names[0]} and {names[1]} must add up to the rank {x.rank}")
+    node.expect(len(window_axes) == len(kept), f"its {names[0]} and {names[1]} must add up to the rank {x.rank}")
     sources = {True: iter(range(len(batch))), False: iter(kept)}
     axes = [_Axis(is_batch, next(sources[is_batch])) for is_batch in (at not in window_axes for at in range(rank))]
 
     if extents is None:
         given = dict(zip(axes, node.input(2, rank).shape))
         extents = [given.get(_Axis(False, axis), 1) for axis in range(x.rank)]
-    expect(len(extents) == x.rank, f"it needs a slice size for each of {x.rank} axes")
-    expect(all(extents[axis] == 1 for axis in left_out), "a slice's size must be 1 along an axis that it leaves out")
+    node.expect(len(extents) == x.rank, f"it needs a slice size for each of {x.rank} axes")
+    node.expect(
+        all(extents[axis] == 1 for axis in left_out), "a slice's size must be 1 along an axis that it leaves out"
+    )
     for axis in kept:
         node.graph.require(0, extents[axis], "a window cannot have the size {1}")
         node.graph.require(extents[axis], x.shape[axis], "a window of size {0} does not fit an axis of {1}")
     starts = {axis: indices.take(vector, position) for position, axis in enumerate(addressed)}
     partial = [axis for axis in range(x.rank) if axis in (*addressed, *left_out) or extents[axis] != x.shape[axis]]
     if not x.rank:
-        raise UnsupportedError("its operand is a scalar")
+        raise node.unsupported("its operand is a scalar")
     return _Windows(axes, batch, starts, extents, range(min(partial, default=0), max(partial, default=0) + 1))
 
 
@@ -118,7 +120,7 @@ def gather(graph: Graph, node: Node) -> Value:
     """Each start is moved as far as it takes for the window to fit."""
     node.ignore("indices_are_sorted")
     x, names = node.input(0), ("offset_dims", "collapsed_slice_dims", "start_index_map")
-    windows, positions = _windows(node, names, node.option("slice_sizes", ())), []
+    windows, positions = _windows(node, names, node.integers("slice_sizes")), []
     for axis in windows.span:
         start, extent = windows.starts.get(axis), windows.extents[axis]
         if start is not None and extent != 1:  # the gather itself clamps a single position
@@ -148,7 +150,7 @@ def scatter(graph: Graph, node: Node) -> Value:
     """Elements that fall outside the operand are dropped."""
     node.ignore("indices_are_sorted", "unique_indices")
     if node.input_count > 3:
-        raise UnsupportedError("it updates several tensors together")
+        raise node.unsupported("it updates several tensors together")
     x, kind = node.input(0), body_kind(node, "update_computation_subgraph_index")
     windows = _windows(node, ("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"), None)
     for have, axis in zip(node.input(2).shape, windows.axes):

@@ -12,7 +12,6 @@ from ....dialects.nn.op import replaced
 from ....dialects.nn.windows import window_counts
 from ....support import dtypes, sizes
 from ....support.dtypes import BOOL, U8
-from ....support.errors import UnsupportedError
 from ..node import Node
 from ..registry import converter
 from .slicing import dilated
@@ -38,15 +37,15 @@ def _kind_for(node: Node, kind: str) -> str:
     if x.dtype == BOOL:
         return _ON_BOOLEANS.get(kind, kind)
     if kind in ("and", "or"):
-        raise UnsupportedError(f"it reduces {x.type_name} with '{kind}', which only booleans can be")
+        raise node.unsupported(f"it reduces {x.type_name} with '{kind}', which only booleans can be")
     if x.is_quantized and (kind in ("add", "mul") or x.quantization != node.output_tensor().quantization):
-        raise UnsupportedError(f"it computes with the quantised tensor '{x.name}'", "keep this operator in float")
+        raise node.unsupported(f"it computes with the quantised tensor '{x.name}'", "keep this operator in float")
     return kind
 
 
 def body_kind(node: Node, option: str) -> str:
     """What the subgraph of a reduction or a scatter does with its two inputs. With "set", it gives the second."""
-    body = node.scope.importer.subgraph(node.option(option))
+    body = node.scope.importer.subgraph(node.integer(option))
     if len(body.inputs) == 2 and not body.operators and body.outputs == body.inputs[1:]:
         return _kind_for(node, "set")
     if len(body.inputs) == 2 and len(body.operators) == 1:
@@ -54,7 +53,7 @@ def body_kind(node: Node, option: str) -> str:
         is_plain = not only.is_custom and not only.chosen - {"pot_scale_int16"} and only.kind in _BODIES
         if is_plain and sorted(only.inputs) == sorted(body.inputs) and only.outputs == body.outputs:
             return _kind_for(node, _BODIES[only.kind])
-    raise UnsupportedError("its body is not one sum, product, maximum, minimum, and or or of two values")
+    raise node.unsupported("its body is not one sum, product, maximum, minimum, and or or of two values")
 
 
 def identity(kind: str, dtype: dtypes.DType) -> Any:
@@ -71,7 +70,7 @@ def _combined(kind: str, a: Value, b: Value) -> Value:
 
 @converter(*_ARITHMETIC)
 def arithmetic(graph: Graph, node: Node) -> Value:
-    return _combined(_kind_for(node, _ARITHMETIC[node.kind]), node.input(0), node.input(1))
+    return _combined(_kind_for(node, _ARITHMETIC[node.op_type]), node.input(0), node.input(1))
 
 
 def _pooled(x: Value, kind: str, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]) -> Value:
@@ -135,20 +134,20 @@ def _reduced_windows(
 @converter("STABLEHLO_REDUCE_WINDOW", quantized=True, limits=f"one input; {BODY_LIMITS}")
 def stablehlo_reduce_window(graph: Graph, node: Node) -> Value:
     if node.input_count > 2:
-        raise UnsupportedError("it reduces several tensors together")
+        raise node.unsupported("it reduces several tensors together")
     x, start, kind = node.input(0), node.input(1).reshape([]), body_kind(node, "body_subgraph_index")
     if kind == "set":
-        raise UnsupportedError("its body ignores the running value, so the result depends on the order")
+        raise node.unsupported("its body ignores the running value, so the result depends on the order")
     names = ("base_dilations", "window_dimensions", "window_strides", "window_dilations")
-    factors, *geometry = (node.option(name, ()) or (1,) * x.rank for name in names)
-    padding = node.option("padding", ()) or (0, 0) * x.rank
-    expect(len(padding) == 2 * x.rank, f"it needs two pads for each of {x.rank} axes")
+    factors, *geometry = (node.integers(name) or (1,) * x.rank for name in names)
+    padding = node.integers("padding") or (0, 0) * x.rank
+    node.expect(len(padding) == 2 * x.rank, f"it needs two pads for each of {x.rank} axes")
     return _reduced_windows(dilated(x, factors, start), start, kind, geometry, list(zip(padding[::2], padding[1::2])))
 
 
 @converter("REDUCE_WINDOW", quantized=True)
 def reduce_window(graph: Graph, node: Node) -> Value:
-    x, function = node.input(0), node.option("reduce_function")
-    expect(function in _FUNCTIONS, "it names no function to reduce with")
-    kind, geometry = _kind_for(node, _FUNCTIONS[function]), [node.ints(position) for position in (2, 3, 4)]
+    x, function = node.input(0), node.integer("reduce_function")
+    node.expect(function in _FUNCTIONS, "it names no function to reduce with")
+    kind, geometry = _kind_for(node, _FUNCTIONS[function]), [node.constant_integers(position) for position in (2, 3, 4)]
     return _reduced_windows(x, node.input(1).reshape([]), kind, geometry, [(0, 0)] * x.rank)
