@@ -11,7 +11,7 @@ from ..support.sizes import Shape, Size
 
 
 def floor_divide(a: Value, b: Value) -> Value:
-    """Of integers."""
+    """Integer division that rounds toward negative infinity."""
     if (a.array is None or b.array is None) and a.known_sizes is not None and b.known_sizes is not None:
         return (a - a % b) / b  # this folds to a shorter formula, and sizes are too small to overflow it
     rounded_up = ~a.graph.elementwise(nn.RemOp, a, b).equal(a % b)
@@ -19,7 +19,7 @@ def floor_divide(a: Value, b: Value) -> Value:
 
 
 def range_length(start: Value, limit: Value, step: Value) -> Size:
-    """Of Python's `range` of three integer scalars. A step of zero is for the caller to refuse."""
+    """`len(range(start, stop, step))` for integer scalars. The caller must refuse a step of zero."""
     graph, span, step = start.graph, limit.cast(I64) - start.cast(I64), step.cast(I64)
     if span.known_sizes is not None and step.array is not None and (stride := int(step.array)):
         ahead = span.known_sizes.item() if stride > 0 else -span.known_sizes.item()
@@ -29,13 +29,13 @@ def range_length(start: Value, limit: Value, step: Value) -> Size:
 
 
 def left_over(shape: Shape, others: Sequence[Size]) -> Size:
-    """What a -1 stands for, when `shape` is reshaped to it and the other sizes. Zeros cancel, as open sizes do."""
+    """The size that -1 stands for when reshaping `shape`, given the other new sizes. Common factors cancel, even 0."""
     own = [size for size in shape if size != 0] if 0 in others else shape
     return sizes.floordiv(sizes.product(own), sizes.product(size for size in others if size != 0))
 
 
 def with_left_over(target: Value, count: Size) -> Value:
-    """A new shape for `count` elements with its -1 filled in, for an int64 vector that only the run knows."""
+    """Replaces the -1 in a shape vector that is only known at run time, so that the shape has `count` elements."""
     graph, hole = target.graph, target.equal(-1)
     graph.require_all(hole.cast(I64).reduce("add", [0]) <= 1, "only one size of the new shape may be -1")
     others = graph.select(hole, 1, target)
@@ -45,7 +45,7 @@ def with_left_over(target: Value, count: Size) -> Value:
 
 
 def tiled(x: Value, repeats: Sequence[Size]) -> Value:
-    """Only an axis that is both repeated and longer than 1 is split in two, which keeps the rank low."""
+    """`numpy.tile`, as reshapes and a broadcast. An axis is split in two only if it must be, to keep the rank low."""
     shape, apart, filled = [], [], []
     for times, size in zip(repeats, x.shape):
         shape.append(times * size)
@@ -61,12 +61,12 @@ def pieces(x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
 
 
 def step_of(x: Value, position: Size) -> Value:
-    """One position along the first axis. If that is empty, the loop that asks never runs, but its body is built."""
+    """`x[i]` in a loop body. An empty first axis is allowed: the body is then built, but never runs."""
     return x.graph.full(x.shape[1:], 0, x.dtype) if x.shape[0] == 0 else x.take(0, position)
 
 
 def reversed_prefixes(x: Value, lengths: Value, time_axis: int) -> Value:
-    """Of the first two axes, one is time and the other the batch."""
+    """Reverses each sequence up to its length. Of the first two axes, one is time and the other the batch."""
     graph, batch = x.graph, x.shape[1 - time_axis]
     lengths = lengths.cast(I64).reshape([batch, 1] if time_axis else [1, batch])
     graph.require_all((lengths >= 0) & (lengths <= x.shape[time_axis]), "a sequence's length is out of range")
@@ -86,7 +86,7 @@ def cumulative(x: Value, kind: str, axis: int, exclusive: bool, reverse: bool) -
 
 
 def nonzero_coordinates(x: Value) -> list[Value]:
-    """A vector for each axis. A scalar counts as having one."""
+    """The indices of the nonzero elements, as one vector per axis. A scalar counts as rank 1."""
     rest, coordinates = x.graph.true_positions(x.cast(BOOL).flatten()), []
     for size in reversed(x.shape[1:]):
         coordinates.append(rest % sizes.maximum(size, 1))
@@ -95,11 +95,11 @@ def nonzero_coordinates(x: Value) -> list[Value]:
 
 
 def sorted_positions(keys: Value, count: Size, descending: bool = False) -> Value:
-    """The first `count` positions of each row, in the order of their keys. Equal keys keep their order."""
+    """A stable argsort of each row, cut to its first `count` positions."""
     return keys.apply(nn.SortOp, keys.graph.constant(True), count=count, descending=descending)
 
 
 def along_rows(x: Value, positions: Value) -> Value:
-    """The elements of each row at that row's positions."""
+    """`numpy.take_along_axis` on the last axis."""
     rows = [x.graph.iota(size, axis, x.rank) for axis, size in enumerate(x.shape[:-1])]
     return x.gather(*rows, positions, clamp=True)

@@ -23,7 +23,7 @@ def external_path(model: Path, location: str) -> Path | None:
 
 
 def external_files(model: Path, data: Any) -> list[Path | None]:
-    """Those that the model's bytes name, found without parsing them.
+    """The external files that the model's bytes name, found without parsing the model.
 
     None stands for one that is missing or not allowed, and for what only looks like a location, such as a name.
     """

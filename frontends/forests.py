@@ -19,14 +19,14 @@ from ..dialects.nn.regions import build_loop
 from ..support import sizes
 from ..support.dtypes import I32, DType
 
-_GROUP_ELEMENTS = 1 << 17  # of a tensor for one group of rows, so that a large batch needs no more memory or cache
-_MOST_WASTE = 32  # cells in a table of all leaves and targets, for each one that holds a vote
+_GROUP_ELEMENTS = 1 << 17  # the most elements in a tensor for one group of rows, which bounds memory for large batches
+_MOST_WASTE = 32  # the most cells per actual vote that a dense table of leaves × targets may have
 _NO_VOTE = {"add": 0.0, "min": np.inf, "max": -np.inf}
-_UNREACHED, _SHARED = -1, -2  # in place of a node's tree
+_UNREACHED, _SHARED = -1, -2  # markers in place of a node's tree number
 
 
 class Comparison(IntEnum):
-    """Of a feature with a threshold. The names and numbers are ONNX's."""
+    """How a branch compares a feature with its threshold. The names and numbers are ONNX's."""
 
     LEQ, LT, GTE, GT, EQ, NEQ = range(6)
 
@@ -47,7 +47,7 @@ class Forest:
 
 @dataclass(frozen=True)
 class Votes:
-    """What the leaves give to the targets. A leaf may have any number of votes."""
+    """The weights that leaves contribute to targets (output columns). A leaf may have any number of votes."""
 
     leaves: np.ndarray
     targets: np.ndarray
@@ -62,7 +62,7 @@ def combined_votes(x: Value, forest: Forest, votes: Votes, kind: str) -> Value:
         (votes.targets, votes.target_count, "target"),
     ):
         expect(((numbers >= 0) & (numbers < count)).all(), f"a weight belongs to a {what} that does not exist")
-    levels, tree_of_leaf = _survey(forest)
+    levels, tree_of_leaf = _levels_and_trees(forest)
     roots, tally = _plan_tally(forest, tree_of_leaf, votes, kind)
     walk = _Walk(forest, levels, roots, x.dtype)
     needed = int(forest.features.max(initial=-1)) + 1
@@ -73,7 +73,7 @@ def combined_votes(x: Value, forest: Forest, votes: Votes, kind: str) -> Value:
 
 def always_votes(forest: Forest, votes: Votes) -> bool:
     """Whether each target has a tree in which every leaf votes for it."""
-    tree_of_leaf, count = _survey(forest)[1], votes.target_count
+    tree_of_leaf, count = _levels_and_trees(forest)[1], votes.target_count
     leaves, targets = np.divmod(np.unique(votes.leaves * count + votes.targets), count)
     pairs, voters = np.unique((tree_of_leaf[leaves] * count + targets)[tree_of_leaf[leaves] >= 0], return_counts=True)
     is_whole = voters == np.bincount(tree_of_leaf[tree_of_leaf >= 0])[pairs // count]
@@ -92,8 +92,8 @@ def _in_groups(x: Value, most: int, compute: Callable[[Value], Value]) -> Value:
     return stacked.reshape([stacked.shape[0] * rows, stacked.shape[2]]).slice(0, 0, count)
 
 
-def _survey(forest: Forest) -> tuple[list[np.ndarray], np.ndarray]:
-    """The branches of each level, and each leaf's tree."""
+def _levels_and_trees(forest: Forest) -> tuple[list[np.ndarray], np.ndarray]:
+    """A breadth-first walk that gives the branches of each level, and the tree of each leaf."""
     count, children = len(forest.features), np.stack([forest.if_true, forest.if_false], 1)
     for nodes in (forest.roots, children):
         expect(((nodes >= -forest.leaf_count) & (nodes < count)).all(), "a tree names a node that does not exist")
@@ -210,14 +210,15 @@ class _Tally:
             rounds = trees * self.weights.shape[1] // self.target_count
             weights = weights.reshape([rows, rounds, self.target_count])
             if self.kind == "add":
-                # A scan adds in the trees' order. In another, rounding would break the ties that forests often have.
+                # A scan adds in the trees' order. Another order would round differently, and break ties between
+                # classes.
                 return weights.apply(nn.ScanOp, kind="add", axis=1).take(1, rounds - 1)
             total = weights.reduce(self.kind, [1], keep=False)
         return graph.select(total.equal(nothing), 0, total)
 
 
 def _plan_tally(forest: Forest, tree_of_leaf: np.ndarray, votes: Votes, kind: str) -> tuple[np.ndarray, _Tally]:
-    """The roots to walk from, in the order that the tally wants. It may add a leaf that has no votes."""
+    """Chooses how votes are accumulated, and orders the roots to suit. It may add a leaf that has no votes."""
     count, rows = votes.target_count, forest.leaf_count + 1
     matters = (tree_of_leaf[votes.leaves] != _UNREACHED) & (votes.weights != _NO_VOTE[kind])
     leaves, targets, weights = votes.leaves[matters], votes.targets[matters], votes.weights[matters]
@@ -245,7 +246,7 @@ def _plan_tally(forest: Forest, tree_of_leaf: np.ndarray, votes: Votes, kind: st
 
 
 def _places_among_equals(numbers: np.ndarray) -> np.ndarray:
-    """How many equal numbers come before each."""
+    """For each element, how many earlier elements have the same value."""
     order, places = np.argsort(numbers, kind="stable"), np.empty_like(numbers)
     places[order] = np.arange(len(numbers)) - np.searchsorted(numbers[order], numbers[order])
     return places

@@ -37,11 +37,11 @@ class Complex:
         return Complex(a * c - b * d, a * d + b * c)
 
 
-Signal = Complex | Value  # a real one takes half the products
+Signal = Complex | Value  # a real signal needs half the multiplications
 
 
 def _matmul(x: Signal, y: Signal) -> Complex:
-    """At least one is complex."""
+    """A matrix product in which at least one operand is complex."""
     if isinstance(x, Value):
         assert isinstance(y, Complex)
         return y.each(lambda part: x @ part)
@@ -58,13 +58,13 @@ def _roots(powers: Value, order: Size | Value, dtype: DType) -> Complex:
 
 
 def transform(x: Signal) -> Complex:
-    """Along the last axis."""
+    """The discrete Fourier transform along the last axis."""
     shape = (x if isinstance(x, Value) else x.real).shape
     return _transform(x.reshape([sizes.product(shape[:-1]), shape[-1]])).reshape(shape)
 
 
 def _transform(x: Signal) -> Complex:
-    """Of each row of a matrix. A fixed length is split into small factors (Cooley and Tukey)."""
+    """Transforms each row of a matrix. A static length is split into small factors (Cooley–Tukey)."""
     real = x if isinstance(x, Value) else x.real
     graph, dtype, (rows, length) = real.graph, real.dtype, real.shape
 
@@ -105,7 +105,7 @@ def _transform_by_convolution(x: Signal) -> Complex:
 
 
 def _transform_in_stages(x: Complex, stages: Size) -> Complex:
-    """Stockham's radix-2 transform, for a power of two that only the run knows."""
+    """Stockham's radix-2 transform, for a power-of-two length that is only known at run time."""
     graph, length = x.real.graph, x.real.shape[1]
 
     def stage(number: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:

@@ -17,7 +17,7 @@ from .weights import weights_beside
 
 
 def import_source(source: Source, options: ImportOptions, context: Context | None = None) -> ModuleOp:
-    """A module of the caller's own, not yet verified."""
+    """Returns a new module, which the caller may change. It is not yet verified."""
     if source.format == "ldk":
         raise InputError(f"{source.label} is already compiled", "open it with lowerdeck.load or `lowerdeck run`")
     if source.format == "onnx":
@@ -40,7 +40,7 @@ def import_source(source: Source, options: ImportOptions, context: Context | Non
 
 
 def checked_options(label: str, shapes: Any = None, constants: Any = None, outputs: Any = None) -> ImportOptions:
-    """The caller's options in their one form, sharing nothing that the caller could change later."""
+    """Validates and normalises the options, and copies them so that the caller cannot change them later."""
     for option, value in (("shapes", shapes), ("constants", constants)):
         if value is not None and not (isinstance(value, Mapping) and all(isinstance(name, str) for name in value)):
             raise InputError(f"{option} must be a dict whose keys are the inputs' names")

@@ -23,7 +23,7 @@ from .weights import read_weights, weights_beside, write_weights
 
 
 class _Lexer(MLIRLexer):
-    """xDSL's own takes exponential time over a string that is never closed, and reads non-ASCII ones as bytes."""
+    """xDSL's lexer takes exponential time on an unclosed string, and reads non-ASCII strings as bytes."""
 
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
@@ -50,7 +50,7 @@ def module_text(module: Operation, generic: bool = False, locations: bool = Fals
 
 
 def write_module(module: ModuleOp, path: Path, generic: bool = False) -> None:
-    """With the nodes' names, so that errors still have them. The weights go first: text never lacks its arrays."""
+    """Prints locations too, for error messages. The weights are written first, so the text never lacks them."""
     arrays: dict[str, Array] = {}
     with array_store(arrays):
         text = module_text(module, generic, locations=True)

@@ -16,7 +16,7 @@ Stamp = tuple[Path, int, int] | None
 @dataclass(frozen=True)
 class KeptSource:
     source: Source
-    stamps: tuple[tuple[Path, Stamp], ...] = ()  # of the files that it still needs
+    stamps: tuple[tuple[Path, Stamp], ...] = ()  # the path, size and time of each file that it still needs
 
     def unchanged(self) -> Source:
         for path, stamp in self.stamps:
@@ -26,7 +26,7 @@ class KeptSource:
 
 
 def keep(source: Source) -> KeptSource | None:
-    """Of an ONNX model. None if it cannot be kept."""
+    """Keeps an ONNX source for recompiling. None if that is not possible."""
     if (path := source.path) is None:
         content = source.serialized()
         return None if content is None else KeptSource(replace(source, content=content))

@@ -16,7 +16,7 @@ TENSOR_BYTES = 1 << 38  # of one tensor whose shape is fixed
 
 
 def check_shape(shape: Sequence[Any], dtype: DType, what: str, most_bytes: int = TENSOR_BYTES) -> None:
-    """An open size counts as 1."""
+    """Refuses a tensor that passes the limits on rank or bytes. A dynamic size counts as 1."""
     fixed = [size for size in shape if isinstance(size, int)]
     if len(shape) > RANK:
         raise UnsupportedError(f"{what} has rank {len(shape)}, and the limit is {RANK}")

@@ -12,7 +12,8 @@ class ImportOptions:
 
     label: str = "the model"  # how errors name the source
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    constants: Mapping[str, np.ndarray | list[np.ndarray] | None] = field(default_factory=dict)  # None is absent
+    # None pins an optional input as absent.
+    constants: Mapping[str, np.ndarray | list[np.ndarray] | None] = field(default_factory=dict)
     outputs: Sequence[str] | None = None  # tensors to return in place of the model's outputs
-    # Rows of an input, an axis and a group from 1. Axes with one size name are one size only within a group.
+    # Triples of input, axis and group (from 1). Axes that share a size name are equal only within a group.
     split_sizes: tuple[tuple[str, int, int], ...] = ()

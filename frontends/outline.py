@@ -20,7 +20,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Outline:
-    """What is unknown of a type is None."""
+    """A model's interface and graph, read without converting it. Unknown parts of a type are None."""
 
     description: str
     inputs: tuple[Slot, ...]
@@ -46,7 +46,8 @@ class Outline:
         known = {slot.name: slot for slot in self.outputs}
         outputs = self.outputs if options.outputs is None else [known.get(name, Slot(name)) for name in options.outputs]
         if any(_is_resized(slot, shapes[slot.name]) for slot in self.inputs if slot.name in shapes):
-            outputs = [replace(slot, shape=None) for slot in outputs]  # the file's are for its own input sizes
+            # The file's output shapes hold only for its own input shapes.
+            outputs = [replace(slot, shape=None) for slot in outputs]
         return Signature(tuple(inputs), tuple(outputs), False, self.optional - pinned, defaults)
 
 

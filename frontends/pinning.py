@@ -8,12 +8,12 @@ from ..support.errors import InputError
 
 
 def pinned_array(name: str, array: np.ndarray, dtype: DType) -> np.ndarray:
-    """Python's numbers have no width of their own, so floats may be rounded. Integers must keep their value."""
+    """Casts a caller's constant to the input's type. Floats may be rounded, but integers must keep their value."""
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
-        # Each comparison misses a case: the way back wraps around, and mixed types meet in float64.
+        # Both comparisons are needed: casting back may wrap around, and mixed types are compared in float64.
         if dtypes.is_float(dtype) or ((result == array) & (result.astype(array.dtype) == array)).all():
             return result
     raise InputError(f"the constant '{name}' must be {dtype}, which cannot hold these {array.dtype} values")

@@ -54,10 +54,10 @@ class Source:
         return read_file(self.content) if self.path else self.content
 
     def serialized(self) -> bytes | None:
-        """Of bytes or an onnx.ModelProto. None past protobuf's 2 GB."""
+        """The model as bytes, from bytes or an onnx.ModelProto. None past protobuf's limit of 2 GB."""
         try:
             return self.content if isinstance(self.content, bytes) else self.content.SerializeToString()
-        except Exception:  # each of its implementations raises something else
+        except Exception:  # each protobuf implementation raises a different exception
             return None
 
 
@@ -96,7 +96,7 @@ def _format_of(head: bytes, label: str) -> Format:
     for pattern, kind, way_out in _OTHER_FILES:
         if re.match(pattern, head, re.DOTALL):
             raise ModelError(f"{label} is {kind}; lowerdeck reads ONNX, TFLite and its own IR", way_out)
-    return "onnx"  # it has no mark of its own
+    return "onnx"  # ONNX files have no magic number
 
 
 def _folder_error(folder: Path) -> InputError:

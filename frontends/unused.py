@@ -6,7 +6,7 @@ from ..dialects.nn import ConstantOp, NNOp
 
 
 def erase_unused(block: Block) -> None:
-    """Folding leaves behind the constants and the shape arithmetic that it consumed."""
+    """Erases the constants and shape arithmetic that folding has left without uses."""
     for op in reversed(list(block.ops)):
         is_pure = isinstance(op, NNOp | ConstantOp) and not op.defined_symbols()
         if is_pure and all(result.first_use is None for result in op.results):

@@ -43,7 +43,7 @@ def check_names(
 
 
 def checked(slot: Slot, value: Any, symbols: Symbols | None = None) -> Any:
-    """An array for a tensor, a list of them for a sequence, and None for what is absent.
+    """Validates an input. Gives an array for a tensor, a list for a sequence, and None for an absent optional.
 
     With `symbols`, sizes of one name must be equal.
     """
@@ -87,7 +87,7 @@ def _checked_tensor(slot: Slot, what: str, value: Any, symbols: Symbols | None) 
 
 
 def _as_array(slot: Slot, what: str, value: Any) -> np.ndarray:
-    """Python's own numbers have no width, so they take the input's type if their values fit it."""
+    """Converts to an array. Python numbers take the input's type if their values fit it."""
     refusal = InputError(f"{what} must be an array of {show_type(slot.dtype, slot.shape)}, not {type(value).__name__}")
     try:
         array = _exported(value)
@@ -108,7 +108,7 @@ def _as_array(slot: Slot, what: str, value: Any) -> np.ndarray:
 
 
 def _exported(value: Any) -> np.ndarray:
-    """DLPack comes second, as it has no way to convert a type or to wait for a lazy value."""
+    """Uses `__array__` before DLPack, which cannot convert a type or wait for a lazy value."""
     if hasattr(value, "__array__") or not hasattr(value, "__dlpack__"):
         return np.asarray(value)
     return np.from_dlpack(value)

@@ -11,11 +11,11 @@ import numpy as np
 from ..support.errors import ModelError, UnsupportedError
 from ..support.memory import aligned_bytes
 
-MAGIC = b"\x89LDK\r\n\x1a\n"  # a transfer as text changes it
+MAGIC = b"\x89LDK\r\n\x1a\n"  # as in PNG, a transfer in text mode damages it detectably
 VERSION = 2
 
 _HEADER = struct.Struct("<8sIIQ")  # the magic, the version, and the description's checksum and length
-_PIECE = 1 << 18  # read at a time, so that the checksum finds it in the cache
+_PIECE = 1 << 18  # bytes per read, few enough to be checksummed while still in the CPU's cache
 
 
 def damaged(label: str, cause: object) -> ModelError:

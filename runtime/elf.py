@@ -23,7 +23,7 @@ class Symbol(NamedTuple):
     name: str
     entry: int  # where in the file it is described
     info: int
-    section: int  # 0 if the object needs it from elsewhere
+    section: int  # 0 for an undefined symbol
 
 
 def _text_at(code: bytes, start: int) -> str:

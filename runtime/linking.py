@@ -11,7 +11,7 @@ from . import elf
 
 
 class Library:
-    """The code stays in memory as long as this does.
+    """Linked code, which stays in memory as long as this object lives.
 
     LLVM's JITLink maps all the sections of an object together. Its older linker maps each on its own, and ends the
     process if code and constants land further apart than a 32-bit offset reaches.

@@ -15,7 +15,7 @@ from . import binding
 from .signature import Signature, visible
 from .variants import Variants, departure_of
 
-# Runs `main` on its flat arguments, which it trusts: right types and sizes, native-endian, aligned and C-contiguous.
+# Runs `main`. Its arguments are not checked: they must have the right types and sizes, and be aligned C arrays.
 Executable = Callable[[Sequence[Any]], list[Any]]
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # in `ndarray.flags.num`
@@ -49,7 +49,7 @@ class Model(ABC):
 
     @abstractmethod
     def _only_variant(self) -> "CompiledModel":
-        """The one executable that stands for the model."""
+        """The one compiled variant, for operations that cannot choose among several."""
 
     @abstractmethod
     def _code_for(self, inputs: Mapping[str, Any]) -> tuple["CompiledModel", Mapping[str, Any]]:
@@ -74,14 +74,14 @@ class Model(ABC):
 
 
 class CompiledModel(Model):
-    """One executable, and the checks that stand between it and the caller."""
+    """One executable, with the validation of its inputs."""
 
     def __init__(
         self, signature: Signature, executable: Executable, source_name: str = "", planned_threads: int = 1
     ) -> None:
         super().__init__(signature)
         self.executable, self.source_name, self.planned_threads = executable, source_name, planned_threads
-        self.chosen_threads: int | None = None  # what `load` was told in place of those
+        self.chosen_threads: int | None = None  # the count given to `load`, which overrides the compiled one
         self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
@@ -105,7 +105,7 @@ class CompiledModel(Model):
             ):
                 return self._check_and_run(inputs)
             arguments.append(array)
-        return self.executable.__call__(arguments)  # Python calls a method sooner than it does an object
+        return self.executable.__call__(arguments)  # an explicit `__call__` is faster than calling the object
 
     def reset(self) -> None:
         self.variants.reset()
@@ -142,13 +142,13 @@ class CompiledModel(Model):
         return self, inputs
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Any] | InputError:
-        """The inputs as the executable takes them, or why it does not."""
+        """The inputs as the executable takes them, or the error that refuses them."""
         symbols: binding.Symbols = {}
         try:
             binding.check_names(inputs, self._slots)
             return {slot.name: binding.checked(slot, inputs.get(slot.name), symbols) for slot in self._slots}
         except InputError as refusal:
-            return refusal.with_traceback(None)  # which would hold the inputs in a cycle
+            return refusal.with_traceback(None)  # the traceback would keep the inputs alive in a reference cycle
         except MemoryError:
             raise no_memory("to make the inputs contiguous") from None
 
@@ -159,13 +159,15 @@ class CompiledModel(Model):
         except RunError as error:
             if departure.fed:
                 raise
-            raise departure.refusal(refusal, error.message) from None  # most often, the lengths did have to be equal
+            # Most likely the sizes that share a name really must be equal.
+            raise departure.refusal(refusal, error.message) from None
 
     def _check_and_run(self, inputs: Mapping[str, Any]) -> list[Any]:
         if isinstance(values := self._checked(inputs), InputError):
             return self._run_variant(inputs, values)
         if self._only_tensors:
-            if all(array.dtype != dtypes.BOOL for array in values.values()):  # their values are checked too
+            if all(array.dtype != dtypes.BOOL for array in values.values()):
+                # Booleans are never skipped, since their values need checking too.
                 self._accepted = tuple((s.name, values[s.name].dtype, values[s.name].shape) for s in self._slots)
             return self.executable([values[slot.name] for slot in self._slots])
         if not self.state:

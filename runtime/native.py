@@ -21,21 +21,21 @@ from . import elf, stack
 from .launches import Launch
 from .linking import Library
 
-FIRST_SIZE = 2  # in `sizes`, after the values that a fault shows
-INTERRUPTED = 1  # the status
+FIRST_SIZE = 2  # the index in `sizes` of the first size, after the two values of an error message
+INTERRUPTED = 1  # the status that a run returns after Ctrl-C
 NO_MEMORY = "there is not enough memory"  # the message of a fault
-CONTEXT_BYTES = 1024  # of a context with one thread, before its arena
+CONTEXT_BYTES = 1024  # the size of a one-thread context, without its arena
 _OBJECT_MARKS = (elf.MAGIC, b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
 _DATA_OFFSET = object.__basicsize__  # numpy's ABI puts an array's data pointer first
-_PROFILE_FIELD, _POLL_FIELD = 3, 4  # of the context in backends/llvm/runtime.ll
+_PROFILE_FIELD, _POLL_FIELD = 3, 4  # field numbers in the context of backends/llvm/runtime.ll
 
 _CALL = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)
 _CREATE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)
 _DESTROY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
-# All of memory from address 1 on. An array at an offset into this is made far sooner than one through ctypes.
+# A buffer over the whole address space from 1 on. Arrays are made from it much faster than through ctypes.
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
-_NO_ARRAY = np.empty(0)  # stands for an output of open size, which the code allocates
+_NO_ARRAY = np.empty(0)  # a placeholder for a dynamically sized output, which the code allocates
 
 
 class Operand(NamedTuple):
@@ -57,7 +57,7 @@ class NativeProgram:
     cpu: Cpu
     prefix: str  # of the functions' names
     code: bytes  # a relocatable object
-    python_call: bytes  # another, from backends/llvm/python_call.ll
+    python_call: bytes  # a second object, from backends/llvm/python_call.ll
     weights: np.ndarray  # bytes, aligned to 64
     arena_bytes: int
     inputs: tuple[Operand, ...]
@@ -65,7 +65,7 @@ class NativeProgram:
     symbols: tuple[str, ...]  # the open sizes of the inputs
     faults: tuple[Fault, ...]
     launches: tuple[Launch, ...]
-    # Enough for the buffers that are not in the arena, or None if that depends on the inputs.
+    # Heap bytes for the buffers outside the arena, or None if that depends on the inputs.
     heap_bytes: int | None = None
 
     def check(self) -> None:
@@ -114,18 +114,18 @@ def _call_with_room(call: Any, frame_bytes: int, *arguments: Any) -> int:
 
 
 def _destroy(code: _Code, context: int, process: int) -> None:
-    if process == os.getpid():  # after a fork, its threads are not there to be joined
+    if process == os.getpid():  # a forked child does not have the threads, so must not join them
         code.destroy(context)
 
 
 class _Context:
-    """What one call at a time needs: an arena, a heap, threads, and room for the arguments."""
+    """The state of one running call: an arena, a heap, worker threads, and room for the arguments."""
 
     def __init__(self, code: _Code, program: NativeProgram, threads: int) -> None:
         self.address = code.create(threads, None)
         if not self.address:
             raise no_memory(f"for the model's {program.arena_bytes >> 20} MB of buffers")
-        # Not at exit, when a daemon thread may still be running in it.
+        # It is not freed at exit, when a daemon thread may still be running in it.
         weakref.finalize(self, _destroy, code, self.address, os.getpid()).atexit = False
         self.fields = (ctypes.c_void_p * 5).from_address(self.address)
         self.fields[_POLL_FIELD] = code.poll
@@ -134,8 +134,8 @@ class _Context:
         self.sizes = (ctypes.c_int64 * (FIRST_SIZE + len(program.symbols) + ranks))()
         tables = map(ctypes.addressof, (self.buffers, self.sizes))
         call = (ctypes.c_void_p * 6)(code.run, self.address, program.weights.ctypes.data, *tables, _DATA_OFFSET)
-        self.call = ctypes.byref(call)  # which ctypes then need not convert in each call
-        # Where the last call left its open outputs. Calls of one size mostly leave them in the same places.
+        self.call = ctypes.byref(call)  # made once, so that ctypes need not convert it in each call
+        # The addresses of the last call's dynamically sized outputs, which calls of the same size usually reuse.
         self.places: object = None
         self.views: list[tuple[int, np.ndarray]] = []
 
@@ -150,7 +150,7 @@ def _forget_contexts() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_contexts)
-    _llvm = binding.ffi.lib._lock._lock  # a child must not inherit it from a thread that is compiling
+    _llvm = binding.ffi.lib._lock._lock  # held across a fork, so that a child does not inherit it locked
     os.register_at_fork(before=_llvm.acquire, after_in_parent=_llvm.release, after_in_child=_llvm.release)
 
 

@@ -21,7 +21,7 @@ from .opencl_devices import OpenCLDevice, built, choose_device
 from .opencl_drivers import driver
 from .opencl_program import OpenCLProgram
 
-_TRIPS_AHEAD = 64  # that a loop may enqueue before it waits for the device, and so can be interrupted
+_TRIPS_AHEAD = 64  # iterations that a loop may enqueue before it waits for the device, so that Ctrl-C works
 _Formula = Callable[[Mapping[str, int]], int]
 _FUNCTIONS = {"//": lambda a, b: a // max(b, 1), "%": lambda a, b: a % max(b, 1), "min": min, "max": max}
 
@@ -57,7 +57,7 @@ class _Pool:
         self.bytes = 0
 
     def take(self, count: int, node: str = "", room: int = 0) -> Any:
-        """OpenCL has no empty buffer, so an empty tensor gets a byte that nothing touches."""
+        """Allocates a buffer. OpenCL has no empty one, so an empty tensor gets one unused byte."""
         count = max(count, 1)
         at = bisect_left(self.idle, count, key=lambda buffer: buffer.size)
         if at < len(self.idle) and self.idle[at].size <= 2 * count + 64:
@@ -75,7 +75,7 @@ class _Pool:
             raise node_fault(node, f"there is not enough memory: a tensor has {_megabytes(count)}, but {limit}")
         if self.bytes + count > device.memory_bytes // 2:
             self._drop(set(self.idle))
-        if self.bytes + count > device.memory_bytes:  # drivers allocate late, and some then end the process
+        if self.bytes + count > device.memory_bytes:  # drivers allocate lazily, and some abort when that fails
             needs = f"the model needs more than the {_megabytes(device.memory_bytes)} of '{device.name}'"
             raise node_fault(node, f"there is not enough memory: {needs}")
         buffer = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, count)
@@ -92,7 +92,7 @@ class _Pool:
         insort(self.idle, buffer, key=lambda buffer: buffer.size)
 
     def keep(self) -> None:
-        """What is taken now is never given back."""
+        """Makes the buffers allocated so far permanent: they never return to the pool."""
         self.taken, self.used = set(), set()
 
     def end_run(self) -> None:
@@ -151,7 +151,9 @@ class OpenCLExecutable:
                     )
 
     def _check_groups(self) -> None:
-        """A kernel that needs many registers allows smaller groups than its device does, which only a build tells."""
+        """Checks work-group sizes. Register use can lower a kernel's limit below the device's, which shows only once
+        built.
+        """
         question = driver().kernel_work_group_info.WORK_GROUP_SIZE
         allowed = [
             (code.get_work_group_info(question, self.device.handle), kernel.items, kernel.name)
@@ -194,7 +196,7 @@ class OpenCLExecutable:
 
 
 class _Run:
-    """One call. There is a method for each kind of step."""
+    """The state of one call. It interprets the host program, with a method for each kind of step."""
 
     def __init__(self, executable: OpenCLExecutable, queue: Any, events: list[tuple[int, Any]] | None = None) -> None:
         self.cl, self.queue, self.events = driver(), queue, events
@@ -215,7 +217,7 @@ class _Run:
                 if array.size:
                     transfers.append(self._transfer(_as_bytes(array), self.buffers[described.buffer]))
             self.queue.finish()
-            for transfer in transfers:  # which raises if it, or a kernel before it, has failed
+            for transfer in transfers:  # waiting raises if the transfer, or a kernel before it, has failed
                 if transfer is not None:
                     transfer.wait()
             return outputs

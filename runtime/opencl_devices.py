@@ -17,11 +17,11 @@ from .opencl_drivers import OLD_POCL, device_handles, driver, how_to_get_a_drive
 _PROBE = "kernel void probe(global float *x) { x[get_global_id(0)] += 1; }"
 _VENDORS = {0x10DE: "nvidia", 0x1002: "amd"}  # by PCI id
 _VENDOR_NAMES = {"nvidia": "nvidia", "^amd|advanced micro": "amd"}
-_opening = threading.Lock()  # two threads must not each get devices or contexts of their own
+_opening = threading.Lock()  # so that two threads do not each create devices or contexts
 
 
 def profile_for(kind: str, vendor_id: int, vendor: str) -> str:
-    """An unknown GPU gets the profile that asks the least of it."""
+    """The tuning profile for a device. An unknown GPU gets the most conservative one."""
     if kind == "cpu":
         return "cpu"
     if vendor_id in _VENDORS:
@@ -39,10 +39,10 @@ class OpenCLDevice:
     limits: Limits
     memory_bytes: int
     largest_buffer: int
-    argument_bytes: int | None  # of one kernel, if there is a limit
+    argument_bytes: int | None  # the limit on one kernel's arguments, if there is one
     is_discrete: bool  # it has memory of its own
     halves: bool
-    rounds_division: bool  # it can divide and take roots exactly
+    rounds_division: bool  # it has correctly rounded division and square root
     flaw: str  # what its driver is known to get wrong, or ""
     is_from_pip: bool
     handle: Any
@@ -69,7 +69,7 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
     flaw = known_flaw(handle.platform.name, handle.platform.version, handle.driver_version)
     # Intel's driver for CPUs prefers scalars, since it vectorises across items, but is faster with whole vectors.
     lanes = max(handle.preferred_vector_width_float, handle.native_vector_width_float if kind == "cpu" else 1)
-    lanes = min(lanes, 4 if flaw == OLD_POCL else 16)  # that driver can end the process on meeting a wider vector
+    lanes = min(lanes, 4 if flaw == OLD_POCL else 16)  # that driver can crash on a wider vector
     # PoCL states a limit that it does not have on a CPU, and files of version 1 may rely on that.
     takes_any_arguments = kind == "cpu" and "pocl" in handle.platform.version.lower()
     return OpenCLDevice(
@@ -94,7 +94,7 @@ def _describe(number: int, handle: Any) -> OpenCLDevice:
 def _is_discrete(handle: Any) -> bool:
     try:
         return not handle.host_unified_memory
-    except driver().Error:  # OpenCL 2.0 deprecated the question
+    except driver().Error:  # OpenCL 2.0 deprecated this query
         return handle.vendor_id in _VENDORS
 
 
@@ -112,7 +112,7 @@ def all_devices() -> tuple[OpenCLDevice, ...]:
 
 
 def choose_device(wanted: str = "") -> OpenCLDevice:
-    """By its number, its kind, or a part of its name or its platform's. Of several, the best that works."""
+    """Finds a device by number, kind, or part of its or its platform's name. Of several, the best that works."""
     devices = matching = all_devices()
     if re.fullmatch(r"[0-9]+", wanted):
         matching = [device for device in devices if str(device.number) == wanted]
@@ -155,7 +155,7 @@ def problem_of(device: OpenCLDevice) -> str:
 
 
 def instead_of(device: OpenCLDevice) -> str:
-    """A way out that names another device that works, or else a driver that does."""
+    """Help text that suggests another device that works, or else a driver to install."""
     others = (other for other in _ranked(all_devices()) if other.number != device.number and not problem_of(other))
     if other := next(others, None):
         return f"choose device {other.number}, '{other.name}' of {other.platform}"
@@ -164,7 +164,7 @@ def instead_of(device: OpenCLDevice) -> str:
 
 @lru_cache(maxsize=32)
 def built(device: OpenCLDevice, source: str) -> Any:
-    """Between processes, the driver's own cache keeps the program, or pyopencl's where it has none."""
+    """Builds the program. The driver's cache, or else pyopencl's, keeps it between processes."""
     try:
         program = _build(device, source)
     except driver().Error as error:

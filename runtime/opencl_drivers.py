@@ -24,7 +24,7 @@ _opener: list[int] = []  # the process that loaded the drivers
 
 
 def driver() -> Any:
-    """pyopencl. A driver's threads do not survive a fork, and a child that called it would wait for them for ever."""
+    """Returns pyopencl, but refuses in a forked child: the driver's threads are gone there, and calls would hang."""
     if _opener and _opener[0] != os.getpid():
         raise RunError(
             "OpenCL cannot be used in a process that was forked after its parent had used it",
@@ -61,7 +61,7 @@ def pip_driver() -> str:
 
 @contextmanager
 def _offering(library: str) -> Iterator[None]:
-    """The loader reads the variable once, at its first call. Child processes do not inherit the change."""
+    """Adds a driver to the ICD loader's variable for its first call only, so that child processes do not inherit it."""
     before = os.environ.get(_EXTRA_DRIVERS)
     if library:
         os.environ[_EXTRA_DRIVERS] = os.pathsep.join(filter(None, [before, library]))
@@ -86,7 +86,7 @@ def device_handles() -> list[Any]:
     def listed(ask: Any) -> list[Any]:
         try:
             return ask()
-        except cl.Error:  # which is how a loader with no driver, or a driver with no hardware, says so
+        except cl.Error:  # raised by a loader with no driver, or a driver with no hardware
             return []
 
     with _offering(pip_driver()):

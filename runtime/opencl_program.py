@@ -18,7 +18,7 @@ from .launches import Launch
 ARGUMENT_BYTES = 8  # of a buffer's address, or of a size
 
 Size = int | str
-Flag = bool | int  # known when compiling, or else the buffer that holds it
+Flag = bool | int  # a constant, or else the number of the buffer that holds the flag
 
 
 class Operand(NamedTuple):
@@ -50,7 +50,7 @@ class Allocate(NamedTuple):
 
 
 class Grow(NamedTuple):
-    """`buffer` takes over from `source`, and starts with `kept` bytes of it."""
+    """Enlarges a buffer: `buffer` replaces `source`, and starts with its first `kept` bytes."""
 
     buffer: int
     bytes: Size
@@ -108,7 +108,9 @@ class Bind(NamedTuple):
 
 
 class Hand(NamedTuple):
-    """Passes buffers on, each from the first number to the second, and sets symbols, all at once."""
+    """A parallel assignment, as for block arguments: moves buffers, from each pair's first to its second, and sets
+    symbols.
+    """
 
     moves: tuple[tuple[int, int], ...]
     sizes: tuple[tuple[str, Size], ...]
@@ -123,7 +125,7 @@ class If(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Goes on while `flag`, and later `again`, holds, at most `trips` times. It frees each flag that it has read."""
+    """Repeats while `flag` (then `again`) is true, at most `trips` times. It frees each flag that it has read."""
 
     counter: str
     trips: Size | None

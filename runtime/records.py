@@ -18,7 +18,7 @@ Reader = Callable[[Any, Sequence[np.ndarray]], Any]  # raises ValueError
 
 
 def encoded(value: Any, sections: list[Any]) -> Any:
-    """Bytes, and arrays of bytes, are appended to `sections` and become their numbers there."""
+    """Converts a record to JSON values. Binary data is appended to `sections`, and replaced by its index there."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, bytes | np.ndarray):
@@ -34,7 +34,7 @@ def encoded(value: Any, sections: list[Any]) -> Any:
 
 
 def decoded(kind: Any, value: Any, sections: Sequence[np.ndarray]) -> Any:
-    """Raises ValueError unless the value has the type throughout."""
+    """The inverse of `encoded`. Raises ValueError unless every part has its declared type."""
     try:
         return _reader(kind)(value, sections)
     except RecursionError:
@@ -95,7 +95,8 @@ def _reader(kind: Any) -> Reader:
         items = [_reader(part) for part in parts]
         fits = lambda value: type(value) is list and len(value) == len(items)
         return _checked(fits, f"a list of {len(items)}", lambda v, s: tuple(read(x, s) for read, x in zip(items, v)))
-    return lambda value, sections: _record(kind, value, sections)  # late, since a record may hold its own kind
+    # Resolved lazily, since record types may be recursive.
+    return lambda value, sections: _record(kind, value, sections)
 
 
 def _first_of(readers: Sequence[Reader]) -> Reader:

@@ -47,7 +47,7 @@ class Saved:
     def write(self, path: Path) -> None:
         with replacing(path) as file:
             file.writelines(self.pieces())
-            if os.path.isfile(file.name):  # or a power cut could leave the name on an empty file
+            if os.path.isfile(file.name):  # without a sync, a power cut could leave an empty file
                 file.flush()
                 os.fsync(file.fileno())
 
@@ -106,7 +106,7 @@ def read_saved(file: BinaryIO, label: str) -> Saved:
 
 
 def open_saved(source: Any, label: str = "") -> tuple[Saved, str]:
-    """With the name that errors give it."""
+    """The file's contents, and its name for error messages."""
     if isinstance(source, bytes | bytearray | memoryview):
         return read_saved(io.BytesIO(source), label := label or "the model"), label
     path = checked_path(source, "load takes a path or bytes")
@@ -151,7 +151,7 @@ def pickled(model: CompiledModel) -> tuple[Any, ...]:
 def unpickled(
     content: bytes, state: list[np.ndarray], device: str, threads: int | None = None, recipe: Recipe | None = None
 ) -> CompiledModel:
-    """On a device of the same name, if this machine has one, and with no more threads than it has cores."""
+    """Loads a pickled model, on a device of the same name if there is one, with no more threads than cores."""
     saved = read_saved(io.BytesIO(content), label := "the pickled model")
     if device:
         from .opencl_devices import all_devices

@@ -10,7 +10,7 @@ from ..support.interface import Form, Quantization, TensorInfo
 
 @dataclass(frozen=True)
 class Slot:
-    """A port with its type. For a sequence that is its elements' type, with None for a size that may vary."""
+    """An input or output, with its type. A sequence has its elements' type, with None for a size that may vary."""
 
     name: str
     form: Form = "tensor"
@@ -37,7 +37,7 @@ def visible(slots: tuple[Slot, ...]) -> list[TensorInfo]:
 
 
 def operands_of(slot: Slot) -> int:
-    """How many of compiled code's tensors stand for it."""
+    """How many tensor arguments of the compiled code represent this slot."""
     return {"absent": 0, "sequence": 2}.get(slot.form, 1)
 
 

@@ -48,7 +48,7 @@ class SpecializingModel(Model):
         return model._code_for(feeds)
 
     def _variant_for(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, dict[str, Any]]:
-        """With the inputs that it still takes. It deals with fed defaults, and with sizes of one name that differ."""
+        """The variant specialised for these inputs, and the inputs that it still takes."""
         binding.check_names(inputs, self._slots, self.signature.optional, self.signature.defaults)
         values = {
             slot.name: None
@@ -98,7 +98,7 @@ class SpecializingModel(Model):
 
 
 def pinning_error(need: NeedsInputs) -> UnsupportedError:
-    """For a model that must be compiled ahead of its inputs."""
+    """The error for saving or exporting a model that needs its inputs before it can compile."""
     wanted = (("shape", "shapes= or --shape", need.shapes), ("value", "constants= or --constant", need.values))
     ways = [f"the {what} of {', '.join(map(repr, names))} with {how}" for what, how, names in wanted if names]
     return UnsupportedError(

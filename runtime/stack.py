@@ -13,7 +13,7 @@ from ..support.errors import RunError
 from ..support.targets import Cpu
 
 _SPARE_BYTES = 64 << 10  # for Python's own frames, the host program and the C library
-# A function with a large frame touches it page by page in a loop, whose end it first computes from the stack pointer.
+# A large frame's size is read from LLVM's stack probe, which starts by subtracting it from the stack pointer.
 _X86_PROBE = re.compile(rb"\x49\x89\xe3\x49\x81\xeb(....)", re.DOTALL)  # mov r11, rsp; sub r11, BYTES
 _ARM_PROBE = re.compile(rb"(?=(\xe9.[\x40-\x7f]\xd1))", re.DOTALL)  # sub x9, sp, PAGES, lsl 12
 _FIRST_THREAD = os.getpid()  # on Linux, its id is that of the process
@@ -21,7 +21,7 @@ _this_thread = threading.local()
 
 
 def largest_frame(code: bytes, cpu: Cpu) -> int:
-    """In bytes, or 0 if every frame is only a few pages."""
+    """The code's largest stack frame in bytes, or 0 if every frame is only a few pages."""
     if cpu.is_x86:
         return max((int.from_bytes(size, "little") for size in _X86_PROBE.findall(code)), default=0)
     words = (int.from_bytes(found[1], "little") for found in _ARM_PROBE.finditer(code) if found.start() % 4 == 0)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .model import Model
 
 CACHE_SIZE = 32
-_LARGEST_PICKLE = 8 << 20  # of a recipe, which few models ever use
+_LARGEST_PICKLE = 8 << 20  # bytes of a pickled recipe for compiling variants, which few models ever use
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Departure:
     split_sizes: tuple[tuple[str, int, int], ...]  # as in ImportOptions
 
     def refusal(self, original: InputError, cause: str) -> InputError:
-        """For when no variant can take the call."""
+        """The error to raise when no variant can take the call."""
         if not self.fed:
             way_out = "if the lengths are meant to differ, give them different names in the model, or use shapes="
             return InputError(original.message, f"{way_out}. As it is, {cause}")
@@ -67,7 +67,7 @@ def may_depart(signature: Signature) -> bool:
 
 
 class Variants:
-    """Keeps those used last. It keeps failures too, so that a wrong call does not compile each time."""
+    """An LRU cache of a model's variants. It caches failures too, so that a wrong call does not compile each time."""
 
     def __init__(self, recipe: Recipe | None = None) -> None:
         self.recipe = recipe
@@ -87,7 +87,7 @@ class Variants:
         return outcome
 
     def _compiled(self, departure: Departure) -> "Model | str":
-        """Or why there is none."""
+        """The compiled variant, or the reason why it cannot be compiled."""
         if self.recipe is None:
             return "the model has no ONNX source with it to compile again"
         try:
@@ -106,7 +106,7 @@ class Variants:
             return self.recipe
         try:
             content = pickle.dumps(self.recipe)
-        except Exception:  # a user's pass may be anything, and the model is of use without its variants
+        except Exception:  # a user's pass may not pickle, and the model is still useful without variants
             return None
         return PickledRecipe(content) if len(content) <= _LARGEST_PICKLE else None
 

@@ -94,7 +94,7 @@ class _Found(Exception):
 
 
 class _SmallEnough(BaseException):
-    """Ends the shrinking, for which Hypothesis has no budget. It would take an Exception for another failure."""
+    """Stops Hypothesis's shrinking, which has no budget. An `Exception` would count as another failure."""
 
 
 def _check_graphs(subject: Rewriting | Compiling, graphs: Any, examples: int, seed: int) -> None:

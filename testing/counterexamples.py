@@ -80,7 +80,7 @@ class NothingCompared(Exception):
 
 
 def find(subject: Subject, module: ModuleOp, trials: Iterable[Inputs]) -> Counterexample | None:
-    """Inputs on which the interpreter faults prove nothing, since the op that faults may rightly be optimised away."""
+    """Looks for inputs that give a mismatch. Those on which the interpreter fails are skipped: the op may be dead."""
     try:
         run = subject(module)
     except LowerdeckError as error:
@@ -107,7 +107,7 @@ def find(subject: Subject, module: ModuleOp, trials: Iterable[Inputs]) -> Counte
 
 
 def shrink(subject: Subject, example: Counterexample, seconds: float = SHRINK_SECONDS) -> Counterexample:
-    """Takes away outputs, ops and the inputs' detail, for as long as it goes wrong in the same way."""
+    """Reduces a failure by removing outputs and ops and simplifying inputs, while it fails in the same way."""
     deadline = time.monotonic() + seconds
 
     def failing(subject: Subject, module: ModuleOp, inputs: Inputs | None) -> Counterexample | None:
@@ -185,7 +185,7 @@ def _smaller_modules(example: Counterexample) -> Iterator[tuple[ModuleOp, Inputs
     cuttable = [x for x in computed if isinstance(x.type, nn.TensorType) and _can_be_input(x, main)]
 
     def edits() -> Iterator[tuple[Sequence[SSAValue], Sequence[SSAValue]]]:
-        """The outputs, and the values that become inputs. Halving first keeps a large model's search short."""
+        """Yields reductions: the outputs to keep and the values that become inputs. Big cuts come first."""
         yield from (([output], []) for output in outputs if len(outputs) > 1)
         yield from (([*outputs[:i], *outputs[i + 1 :]], []) for i in range(len(outputs)) if len(outputs) > 2)
         for kept in _towards(len(computed)):

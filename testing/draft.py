@@ -57,7 +57,7 @@ def declarable(*shape: Size) -> bool:
 
 
 class _Verbatim(nn.Graph):
-    """Folds nothing, since folding is among the things to test."""
+    """A builder that does not fold, since folding is among the things to test."""
 
     def build_all(self, kind: type[nn.NNOp], /, *operands: Value, **parameters: Any) -> list[Value]:
         return [*map(self.wrap, self.insert(kind(*(x.ssa for x in operands), **parameters)).results)]
@@ -95,7 +95,7 @@ class Draft:
         return [left.pop(self.choose(len(left))) for _ in range(count)]
 
     def dtype(self, kinds: str) -> DType:
-        """Mostly float32. Where none of the wanted element types will do, the plainest one that does."""
+        """Draws an element type, mostly float32. If no requested type is allowed, it takes the simplest one that is."""
         options = [dtype for dtype in self.element_types if kind_of(dtype) in kinds]
         options = options or [next(dtype for dtype in (F32, dtypes.I32, BOOL) if kind_of(dtype) in kinds)]
         if F32 in options and self.choose(2) == 0:
@@ -138,7 +138,7 @@ class Draft:
         return self.input(nn.TensorType.of(dtype, shape), within)
 
     def existing(self, fits: Callable[[Value], bool]) -> Value | None:
-        """Mostly the latest value that fits."""
+        """Draws an earlier value that fits, usually the latest."""
         options = [value for value in reversed(self.values) if fits(value)]
         if not options or self.one_in(10):
             return None
@@ -185,7 +185,7 @@ class Draft:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """For a region, whose values cannot be used after it."""
+        """A scope for building a region: values made in it cannot be used afterwards."""
         outer = list(self.values)
         self.depth += 1
         yield

@@ -44,7 +44,7 @@ def generate(seed: int, against: str) -> ModuleOp:
 
 
 def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:
-    """The interpreter itself gets the scheduled graph, where it sees the stray reads that native code survives."""
+    """Compares with the interpreter. The target "interp" runs scheduled IR, which detects out-of-bounds reads."""
     if target == "interp":
         subject = Rewriting(pipeline(SetTarget("cpu", CPUS[seed % len(CPUS)], threads=1 + seed % 3)))
     else:
@@ -56,7 +56,7 @@ def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:
 
 
 def _finite_trials(module: ModuleOp, seed: int) -> Iterator[Inputs]:
-    """ONNX leaves open what many operators make of NaN and infinities."""
+    """Only finite inputs, since ONNX leaves many operators' results on NaN and infinities unspecified."""
     for inputs in trial_inputs(module, 3, seed):
         try:
             run_interpreted(module, inputs, recorder := Recorder())
@@ -107,7 +107,7 @@ def against_onnxruntime(module: ModuleOp, target: str, seed: int) -> str | None:
 
 def main(target: str, against: str, first_seed: str) -> None:
     reports = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever else is printed must not be taken for a report
+    os.dup2(2, 1)  # so that stray prints cannot be mistaken for reports
     faulthandler.enable()
 
     def report(event: str, text: str = "") -> None:

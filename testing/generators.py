@@ -302,7 +302,7 @@ def pool(d: Draft) -> Value:
 
 
 def _scale(d: Draft, dtype: DType, shape: Shape, low: float, high: float) -> Value:
-    """A power of two makes ties, on which the roundings differ."""
+    """Draws a scale. Powers of two cause ties, on which the rounding modes differ."""
     return d.partner(dtype, shape, (low, high)) if d.one_in(2) else d.graph.constant(d.one_of([0.5, 1, 0.125]), dtype)
 
 

@@ -25,9 +25,9 @@ from ..support.errors import RunError
 from .values import Inputs
 
 DISTURBED_RUNS, REGROUPED_RUNS = 24, 8
-MARGIN = 8  # times the largest change that disturbing the ops made
-JUMP = 1 / 16  # a change from this size on is taken to be a step of `floor` or the like
-ULPS = 4  # by which an approximated function may be off, and a sum relative to the magnitudes of its terms
+MARGIN = 8  # the allowed error, as a multiple of the largest change caused by perturbing the ops
+JUMP = 1 / 16  # a change this large is taken to be a discontinuity, as of `floor`
+ULPS = 4  # the error allowed in an approximated function, and in a sum relative to the magnitudes of its terms
 
 _ROUNDED = {nn.AddOp: np.add, nn.SubOp: np.subtract, nn.MulOp: np.multiply, nn.DivOp: np.divide, nn.SqrtOp: np.sqrt}
 _EXACT = (nn.NegOp, nn.AbsOp, nn.SignOp, nn.FloorOp, nn.CeilOp, nn.RoundOp, nn.RemOp, nn.ModOp, nn.CastOp)
@@ -44,7 +44,7 @@ def run_interpreted(module: ModuleOp, inputs: Inputs, interpreter: Interpreter |
 
 
 def _blurred(scrambler: np.uint64, values: np.ndarray, magnitudes: np.ndarray) -> np.ndarray:
-    """For the sums and functions in kernels. Equal values move alike, since two points may write the same one."""
+    """Perturbs a kernel's sums and functions. Equal values move alike, since overlapping tiles may write one twice."""
     wide, info = values.astype(np.float64), np.finfo(values.dtype)
     signs = (values.view(dtypes.unsigned_like(values.dtype)) * scrambler >> np.uint64(63)) * 2.0 - 1
     error = ULPS * float(info.eps) * magnitudes + float(info.tiny)
@@ -52,7 +52,7 @@ def _blurred(scrambler: np.uint64, values: np.ndarray, magnitudes: np.ndarray) -
 
 
 class _Disturbed(Interpreter):
-    """With `regrouped`, even an exact sum is as uncertain as its terms, since a rewrite may round those."""
+    """An interpreter that adds rounding noise to each op. With `regrouped`, even an exact sum gets its terms' noise."""
 
     def __init__(self, seed: int, regrouped: bool = False) -> None:
         super().__init__()
@@ -71,13 +71,13 @@ class _Disturbed(Interpreter):
             change = error * self.signs(result) * self.random.uniform(0.6, 1, result.shape)
             moved = np.where(np.isfinite(value) & (error != 0), value + change, value)
             if isinstance(op, (*_SUMS, nn.MinOp, nn.MaxOp, nn.SignOp, nn.ModOp, nn.ScatterOp)):
-                moved = np.where(moved == 0, 0.0 * self.signs(result), moved)  # the sign of their zero is open
+                moved = np.where(moved == 0, 0.0 * self.signs(result), moved)  # the sign of their zero is unspecified
             if isinstance(op, nn.ElementwiseOp) and type(op) not in _ROUNDED:  # an approximation may underflow early
                 subnormal = (np.abs(value) < np.finfo(_working_type(dtype)).tiny) & (error != 0)
                 moved = np.where(subnormal & (self.signs(result) > 0), 0 * value, moved)
             moved = np.where((error == np.inf) & (self.signs(result) > 0), np.where(value == value, np.nan, 0), moved)
             moved = moved.astype(dtype)
-            # So are the sign and the payload of a NaN.
+            # The sign and the payload of a NaN are unspecified too.
             bits = np.array(moved).view(dtypes.unsigned_like(dtype))
             other = bits ^ bits.dtype.type(1 << 8 * dtype.itemsize - 1 | 1) | np.array(np.nan, dtype).view(bits.dtype)
             return [np.where((moved != moved) & (self.signs(result) > 0), other, bits).view(dtype)]
@@ -90,7 +90,7 @@ class _Disturbed(Interpreter):
         return np.asarray(op.evaluate(*operands, **parameters))
 
     def error(self, op: nn.NNOp, operands: list[np.ndarray], result: np.ndarray) -> Any:
-        """How far off each element may be. Where the order of the operations decides an overflow, infinitely far."""
+        """An error bound for each element. It is infinite where the order of operations decides an overflow."""
         kind = getattr(op, "kind", getattr(op, "combine", ""))
         if isinstance(op, (*_EXACT, nn.MinOp, nn.MaxOp)) or kind in ("max", "min", "set"):
             return 0.0
@@ -105,7 +105,7 @@ class _Disturbed(Interpreter):
         if isinstance(op, nn.ElementwiseOp | nn.ScatterOp):
             return error
         finite = [_finite_size(x) for x in operands]
-        if isinstance(op, CustomOp):  # nothing is known of its steps, but they pass through its operands
+        if isinstance(op, CustomOp):  # its steps are unknown, so assume errors on the scale of its operands
             return error + ulps * max(x.max(initial=0) for x in [size, *finite])
         if isinstance(op, nn.SoftmaxOp):
             reach = finite[0].max(op.axis, keepdims=True, initial=1)
@@ -140,7 +140,7 @@ def _working_type(dtype: dtypes.DType) -> dtypes.DType:
 
 
 def _may_mix_pixels(op: nn.ConvOp) -> bool:
-    """Winograd's way rounds each result as coarsely as the largest of its neighbours, and shares their NaN."""
+    """Whether Winograd may be used, which spreads the rounding error and NaNs of a pixel to its neighbours."""
     return nn.shape_of(op.weights)[:-2] == (3, 3) and {*op.strides, *op.dilations, op.groups} == {1}
 
 
@@ -165,7 +165,7 @@ def _distance(got: np.ndarray, want: np.ndarray) -> np.ndarray:
 
 
 def _allowance(want: np.ndarray) -> Any:
-    """What is rounding by any account."""
+    """The error that is always accepted as rounding."""
     if not dtypes.is_float(want.dtype) or want.dtype in dtypes.STORAGE_ONLY:
         return 0.0
     info = ml_dtypes.finfo(want.dtype)
@@ -181,14 +181,14 @@ class Difference:
 
 
 def first_difference(module: ModuleOp, inputs: Inputs, want: Sequence[Any], got: Sequence[Any]) -> Difference | None:
-    """In the first output that rounding cannot explain. `want` is what the interpreter gave."""
+    """The first mismatch that rounding cannot explain. `want` is the interpreter's result."""
     if len(got) != len(want):
         position = min(len(got), len(want))
         return Difference(position, [*want, None][position], [*got, None][position], "the number of outputs differs")
     disturbed: list[list[Any]] = []
     regrouped: list[list[Any]] = []
     for position, (have, right) in enumerate(zip(got, want)):
-        # Each further run can only excuse more, and plain rounding is excused by the first one or two.
+        # More perturbed runs only widen the bound, and one or two are enough for plain rounding.
         while detail := _mismatch(have, right, *([run[position] for run in runs] for runs in (disturbed, regrouped))):
             if len(regrouped) == REGROUPED_RUNS:
                 return Difference(position, right, have, detail)

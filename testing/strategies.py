@@ -72,7 +72,7 @@ def drafted(build: Callable[[Choose], ModuleOp]) -> st.SearchStrategy[ModuleOp]:
     @st.composite
     def modules(draw: st.DrawFn) -> ModuleOp:
         module = build(lambda count: draw(st.integers(0, count - 1)) if count > 1 else 0)
-        # Hypothesis shows a failing module with this. Its own way, field by field, takes exponential time.
+        # Hypothesis prints a failing module with this. Its default, field by field, takes exponential time.
         vars(module)["_repr_pretty_"] = lambda printer, cycle: printer.text(str(module))
         return module
 

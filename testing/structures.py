@@ -17,7 +17,7 @@ MAX_DEPTH = 2
 
 
 def _derived(d: Draft, x: Value) -> Value:
-    """After a few more ops, the latest value that can stand in for `x`."""
+    """Adds a few ops, and returns the latest value that can replace `x`."""
     d.values.append(x)
     for _ in range(d.between(1, 3) if d.depth <= MAX_DEPTH - d.choose(2) else 0):
         d.step()

@@ -51,7 +51,7 @@ def make_array(dtype: DType, shape: Sequence[int], style: str, seed: int, within
         array = values.astype(np.float32 if dtypes.is_float(dtype) and dtype.itemsize < 4 else values.dtype)
         array = array.astype(dtype)
         if style == "special" and count:
-            # Few enough that a sum over them is not always NaN.
+            # Special values are kept rare, so that a sum over the tensor is not always NaN.
             places = random.integers(0, count, random.integers(1, 2 + min(count // 2, 12)))
             wide = np.float32 if dtypes.is_float(dtype) else np.int64 if ml_dtypes.iinfo(dtype).min else np.uint64
             array[places] = random.choice(np.array(_special(dtype), wide), len(places)).astype(dtype)

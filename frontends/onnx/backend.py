@@ -56,7 +56,7 @@ class Backend(base.Backend):
             raise InputError(f"there is no device '{device}'", "use 'CPU', and choose a target with target=")
         # ONNX's test runner passes its tolerances too.
         options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
-        # This is a client of the whole compiler, which the importer beside it must not depend on.
+        # Imported late: this module uses the whole compiler, which the importer must not depend on.
         return Prepared(importlib.import_module("lowerdeck").compile(model, **options))
 
     @classmethod

@@ -21,7 +21,7 @@ _NEED_FLOAT16 = (nn.BitcastOp, nn.QuantizeOp, nn.DequantizeOp, nn.SequenceOp, Cu
 
 
 class CarryingGraph(Graph):
-    """Keeps a float32 twin of each float16 value that it computes, and computes on the twins.
+    """Computes float16 ops in float32. Each float16 result has a float32 twin, which later ops use instead.
 
     Converters see float16 throughout, and the importer erases whichever of the two goes unused. What takes a value
     without `build`, as outputs and control flow do, gets the rounded one.
@@ -49,13 +49,13 @@ class CarryingGraph(Graph):
         return [result.cast(F16) if result.dtype == F32 else result for result in results]
 
     def lift(self, value: Any, dtype: DType) -> Value:
-        """A converter's own numbers, such as an epsilon, are carried too."""
+        """A converter's scalar constants, such as an epsilon, get a float32 twin too."""
         if dtype == F16 and isinstance(value, int | float):
             return self._cast(self.constant(value, F32), F16)
         return super().lift(value, dtype)
 
     def rounded(self, x: Value) -> Value:
-        """As float16 with no twin."""
+        """The value rounded to float16, with no float32 twin."""
         x = self._twins.get(x.ssa, x)
         return x if x.dtype == F16 else super().build_all(nn.CastOp, x, to=F16)[0]
 
@@ -77,5 +77,5 @@ class CarryingGraph(Graph):
 
 
 def rounded_to(x: Value, dtype: DType) -> Value:
-    """A cast whose rounding the model asks for, and which therefore has to show in what follows."""
+    """A cast that the model states explicitly, so later ops must see its rounding."""
     return x.graph.rounded(x) if dtype == F16 and isinstance(x.graph, CarryingGraph) else x.cast(dtype)

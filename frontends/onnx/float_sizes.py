@@ -26,7 +26,7 @@ class _Inexact(Exception):
 
 @dataclass
 class _Fractions:
-    """Each value is a numerator and a positive denominator."""
+    """Evaluates float arithmetic on sizes exactly. Each value is a numerator and a positive denominator."""
 
     bounds: set[tuple[Size, int]] = field(default_factory=set)
     steps: int = 0

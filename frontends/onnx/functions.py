@@ -26,7 +26,7 @@ def standard_body(
     attributes: Iterable[AttributeProto],
     inputs: Sequence[Value | None],
 ) -> FunctionProto:
-    """The body for these attributes and input types, with the schema's defaults as the function's own."""
+    """The function body of an ONNX schema, for these attributes and input types, with its default attributes."""
     versions = schema.context_dependent_function_opset_versions  # pyright: ignore
     if versions:
         call = NodeProto(op_type=node.op_type, domain=node.domain, output=node.output, attribute=attributes)

@@ -103,7 +103,7 @@ class ModelImporter:
             raise UnsupportedError(f"the model expands to more than {limits.NODES:,} nodes")
 
     def draw_identity(self) -> list[Value]:
-        """uint64 scalars that differ for each node, each call of the model and each trip of the loops around."""
+        """Counters for a random operator: uint64 scalars that are unique per node, model call and loop iteration."""
         if self._calls is None:
             self._calls = self.graph.wrap(self._block.insert_arg(TensorType.of(U64), len(self._block.args)))
             self._ports.append(Port("random calls", "state"))
@@ -154,7 +154,7 @@ class ModelImporter:
     def _unsupported(
         self, nodes: Iterable[NodeProto], opsets: Mapping[str, int], sizes: dict[int, int | None], depth: int
     ) -> Generator[tuple[NodeProto, int], None, int]:
-        """Looks into each function once. `sizes` holds how many nodes each expands to, or None while inside it."""
+        """Yields unsupported nodes. `sizes` memoises each function's node count, and is None during its visit."""
         if depth > limits.NESTING:
             raise UnsupportedError(f"subgraphs and functions are nested more than {limits.NESTING} deep")
         total = 0

@@ -20,7 +20,7 @@ from ..pinning import pinned_array
 from .ordering import stored_names
 from .tensors import element_type
 
-# What exporters write for "any size". Two of these are not the same size.
+# Exporters' placeholders for "any size". Two axes with the same placeholder need not be equal.
 _NO_NAME = re.compile(r"\W*|-1|none|null|unk|unknown|dyn|dynamic|any", re.IGNORECASE)
 Dim = int | str | None
 
@@ -75,7 +75,7 @@ class Inputs:
         self.ports: list[Port] = []
         self.values: dict[str, Value | None] = {}
 
-        # A shape makes a real input of one that has an initializer.
+        # An input with an initializer is a constant, unless `shapes` names it.
         stored = stored_names(proto) - (options.shapes.keys() - options.constants.keys())
         declared = [Declared(value.name, value.type) for value in proto.input if value.name not in stored]
         names = [item.name for item in declared]
@@ -118,7 +118,8 @@ class Inputs:
 
     def _argument(self, item: Declared) -> Value:
         shape: Any = item.shape
-        is_empty = item.is_sequence and shape and self._options.shapes.get(item.name) == ()  # no element shows a shape
+        # An empty sequence has no element to take a shape from.
+        is_empty = item.is_sequence and shape and self._options.shapes.get(item.name) == ()
         if item.name in self._options.shapes and not is_empty:
             item.check(shape := self._options.shapes[item.name])
             shape = [None if size is None or size < 0 else size for size in shape]
@@ -131,7 +132,7 @@ class Inputs:
         return self._graph.wrap(self._block.insert_arg(kind, len(self._block.args)))
 
     def _size(self, dim: Dim, name: str, axis: int) -> Size:
-        """A formula counts as a name, since exporters write formulas that hold only for their example."""
+        """A formula such as `h/2` is an opaque name, since exporters' formulas often hold only for one size."""
         if isinstance(dim, int):
             return dim
         if dim is None:

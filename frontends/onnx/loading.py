@@ -23,7 +23,7 @@ _PATH = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and ini
 
 
 def load_model(source: Path | bytes | ModelProto) -> tuple[ModelProto, Weights]:
-    """External data stays where it is."""
+    """The model, and the large weights that were cut out of it. External data is not loaded."""
     splitter = _Splitter()
     try:
         if isinstance(source, Path):

@@ -65,7 +65,7 @@ class Node(BaseNode):
         return position < self.output_count and bool(self.proto.output[position])
 
     def value(self, position: int) -> Value | None:
-        """A tensor or a sequence, or None for an omitted input or an optional that holds nothing."""
+        """A tensor or a sequence. None for an omitted input or an empty optional."""
         self._unread.discard(position)
         return self._scope.value(name) if (name := self.input_name(position)) else None
 
@@ -91,12 +91,12 @@ class Node(BaseNode):
         raise self._scope.model.needs_inputs(self._message(cause), needed)
 
     def specialize_if_possible(self, cause: str, *needed: Value | Size) -> None:
-        """As `specialize`, but it returns if the model's data decides `needed`."""
+        """As `specialize`, but returns normally if `needed` depends on the model's data."""
         if isinstance(error := self._scope.model.needs_inputs(self._message(cause), needed), NeedsInputs):
             raise error
 
     def draw_identity(self) -> list[Value]:
-        """For random operators: uint64 scalars that together never repeat."""
+        """Counters for a random operator: uint64 scalars whose combination never repeats."""
         return self._scope.model.draw_identity()
 
     # Attributes
@@ -124,7 +124,7 @@ class Node(BaseNode):
         return self.attribute(name, AttributeProto.STRINGS, default, read)
 
     def choice(self, name: str, *choices: str) -> str:
-        """One of some strings, of which the first is the default."""
+        """A string attribute that must be one of `choices`. The first is the default."""
         if (chosen := self.string(name, choices[0])) not in choices:
             raise self.unsupported(f"its {name} is {chosen!r}, which is not one of {', '.join(choices)}")
         return chosen

@@ -37,7 +37,7 @@ def used_names(node: NodeProto) -> set[str]:
 
 
 def needed_in_order(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
-    """The file's own order is kept wherever it is valid."""
+    """The nodes that the outputs need, in topological order. The file's order is kept wherever it is valid."""
     nodes, producers = list(nodes), {}
     for position, node in enumerate(nodes):
         for name in filter(None, node.output):

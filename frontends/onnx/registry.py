@@ -17,7 +17,7 @@ from . import ops
 if TYPE_CHECKING:
     from .node import Node
 
-NEWEST_OPSET = 29  # of the default domain: a later version of an operator may mean something else
+NEWEST_OPSET = 29  # the newest known opset of the default domain; later versions of an operator may differ
 
 Convert = Callable[[Graph, "Node"], Value | Sequence[Value | None] | None]
 ConvertT = TypeVar("ConvertT", bound=Convert)

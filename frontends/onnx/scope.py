@@ -35,7 +35,7 @@ class Scope:
     parent: Scope | None = None  # whose names a subgraph may use
     depth: int = 0
     caller: str = ""  # the node whose body this is
-    is_standard_body: bool = False  # its nodes mean nothing to the user, so they take the caller's name
+    is_standard_body: bool = False  # the body of an ONNX schema, whose nodes are reported under the caller's name
     arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     names: dict[str, Value | Callable[[], np.ndarray] | np.ndarray | None] = field(default_factory=dict)
     _constants: dict[tuple[str, Block], Value] = field(default_factory=dict)
@@ -51,21 +51,21 @@ class Scope:
             return found
         if not isinstance(found, np.ndarray):
             found = scope.names[name] = found()
-        # A stored tensor becomes an op where it is first used, which only that block can see.
+        # An initializer becomes a constant op at its first use in each block, so that it dominates its uses.
         key = (name, self.model.graph.builder.insertion_point.block)
         if key not in scope._constants:
             scope._constants[key] = self.model.graph.constant(found)
         return scope._constants[key]
 
     def attributes_of(self, node: NodeProto) -> dict[str, AttributeProto]:
-        """In a function body, an attribute may refer to one of the call, and is absent if that is."""
+        """In a function body, an attribute that refers to one of the call takes its value, or is dropped."""
         found = (
             (own.name, self.arguments.get(own.ref_attr_name) if own.ref_attr_name else own) for own in node.attribute
         )
         return {name: attribute for name, attribute in found if attribute is not None}
 
     def store(self, graph: GraphProto, weights: Weights) -> None:
-        """Each is read when it is first used."""
+        """Declares the graph's initializers. Each is read at its first use."""
         for position, tensor in enumerate(graph.initializer):
             self.names[tensor.name] = partial(self.model.reader.read, tensor, weights.get(position))
         for sparse in graph.sparse_initializer:
@@ -149,7 +149,7 @@ class Scope:
 
 def _checked(graph: Graph, value: Value, name: str) -> Value:
     check_shape(value.shape, value.dtype, f"'{name}'")
-    # A formula that doubled with each node would soon be too long to work with.
+    # Long size formulas become new symbols, or they could double in length with each node.
     if any(len(str(size)) > LONGEST_FORMULA for size in value.shape):
         return value.reshape(graph.named(size) if len(str(size)) > LONGEST_FORMULA else size for size in value.shape)
     return value

@@ -16,7 +16,7 @@ from . import limits
 def deciding_inputs(
     needed: Iterable[Value | Size], blocks: Iterable[Block], names: Mapping[SSAValue, str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
-    """The inputs whose shapes, and those whose values, fix `needed`. None if it varies with the model's data."""
+    """The model inputs whose shapes, and those whose values, determine `needed`. None if it depends on data."""
     definers: dict[str, Operation] = {
         symbol: op for block in blocks for op in block.walk() if isinstance(op, Op) for symbol in op.defined_symbols()
     }

@@ -10,7 +10,7 @@ Level = int | tuple[np.ndarray, np.ndarray]
 
 
 def elements(raw: np.ndarray, dtype: np.dtype, bits: int | None, shape: Sequence[int] | None = None) -> np.ndarray:
-    """A view of the file where that is aligned. Integers of `bits` bits are packed lowest first."""
+    """The buffer as an array, without a copy if it is aligned. Integers of `bits` bits are packed lowest first."""
     width = bits or 8 * dtype.itemsize
     count = 8 * raw.size // width if shape is None else math.prod(shape)
     if min(shape or [0]) < 0 or -(-count * width // 8) != raw.size:

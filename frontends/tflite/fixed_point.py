@@ -22,15 +22,15 @@ def where(condition: Raw, if_true: Raw, if_false: Raw) -> Raw:
 
 
 def floor_log2(x: Raw) -> Raw:
-    """Of a positive number."""
+    """`floor(log2(x))` of a positive integer."""
     if not isinstance(x, Value):
         return np.frexp(x)[1].astype(I64) - 1
-    sparse = x & ~(x >> 1)  # with no two ones in a row, it cannot round up to the next power of two
+    sparse = x & ~(x >> 1)  # with no adjacent ones, a cast to float cannot round up to the next power of two
     return ((sparse.cast(F32).bitcast(I32) >> 23) - 127).cast(I64)
 
 
 def constant(real: float, integer_bits: int = 0, bits: int = 31) -> int:
-    """16-bit constants are the 32-bit ones rounded again."""
+    """A fixed-point constant. The 16-bit ones are the 32-bit ones rounded again."""
     return int(rounding_shift(round(real * 2 ** (31 - integer_bits)), 31 - bits))
 
 
@@ -76,7 +76,7 @@ def exp_of_negative(x: np.ndarray, integer_bits: int, bits: int = 31) -> np.ndar
 
 
 def _two_over_one_plus(x: Raw, bits: int) -> Raw:
-    """From a Q0 to a Q2, in three of Newton's steps."""
+    """`2 / (1 + x)`, from a Q0 to a Q2, in three Newton steps."""
     half = (x + (1 << bits)) >> 1
     estimate = high_mul(half, constant(-32 / 17, 2, bits), bits) + constant(48 / 17, 2, bits)
     for _ in range(3):
@@ -108,7 +108,7 @@ def tanh16(x: np.ndarray, integer_bits: int) -> np.ndarray:
 
 def inverse_sqrt(x: Raw) -> tuple[Raw, Raw]:
     """The multiplier and the shift of `1 / sqrt(x)`, for an integer. 0 counts as 1."""
-    pairs = (floor_log2(x.clip(1, 2**31)) - 27) >> 1  # of bits, by which it is above the range [2^27, 2^29)
+    pairs = (floor_log2(x.clip(1, 2**31)) - 27) >> 1  # the pairs of bits by which x is above the range [2^27, 2^29)
     normal = (x << (-2 * pairs).clip(0, 62)) >> (2 * pairs).clip(0, 62)
     half = rounding_shift(normal >> 1, 1)
     estimate = (x & 0) + (1 << 28)

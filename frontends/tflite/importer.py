@@ -93,7 +93,7 @@ class Importer:
         return tuple(name for ssa, name in self.arguments.items() if not sizes.is_static(self.graph.wrap(ssa).shape))
 
     def integer_inputs(self, arguments: Collection[SSAValue]) -> tuple[str, ...]:
-        """The names of these inputs, or nothing if one is data, which is not fit to specialise the model on."""
+        """The names of these inputs, if all are integer scalars or vectors. Others are too costly to specialise on."""
         values = [self.graph.wrap(argument) for argument in arguments]
         fit = all(
             value.ssa in self.arguments and dtypes.is_integer(value.dtype) and value.rank <= 1 for value in values

@@ -18,14 +18,14 @@ from ...support.interface import Quantization
 class Tensor:
     name: str
     type_name: str  # as in the schema, such as "INT8"
-    dtype: DType | None  # of the value that holds it; None for strings, resources and their kin
+    dtype: DType | None  # None for strings, resources and other non-numeric types
     shape: tuple[int, ...]  # with a placeholder for each open size
     open_axes: tuple[int, ...]
-    has_rank: bool  # old files never say, so only an empty shape without it is in doubt
+    has_rank: bool  # old files leave this unset, so an empty shape without it may be a scalar or unranked
     quantization: Quantization | None
     data: np.ndarray | None
     is_variable: bool
-    obstacle: str | None  # why it cannot be used
+    obstacle: str | None  # why the tensor is unsupported, if it is
 
     @property
     def is_complex(self) -> bool:
@@ -33,7 +33,7 @@ class Tensor:
 
     @property
     def is_quantized(self) -> bool:
-        """Converters leave scales on indices too, where they mean nothing."""
+        """TFLite's converter leaves scales on index tensors too, where they mean nothing."""
         return self.quantization is not None and self.dtype in (dtypes.I8, dtypes.U8, dtypes.I16)
 
     @property

@@ -36,7 +36,7 @@ class Operand(Tensor):
         return replace(self, value=value)
 
     def centered(self, dtype: DType = I32) -> Value:
-        """The stored integers less the zero point."""
+        """The stored integers minus the zero point."""
         zero_point = self.zero_point
         if zero_point and self.value.dtype.itemsize >= dtype.itemsize and self.value.dtype != I32:
             raise UnsupportedError(f"its 16-bit tensor '{self.name}' has a zero point", "quantise it symmetrically")

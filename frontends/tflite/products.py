@@ -37,7 +37,7 @@ def channel_scales(weights: Operand, axis: int) -> np.ndarray:
 
 
 def integer_sums(x: Operand, weights: Operand, bias: Value | None, product: Product, axis: int, wide: bool) -> Value:
-    """In int64 if `wide`. The product itself stays in int32 where the weights cannot make that overflow."""
+    """The accumulators plus the bias, in int64 if `wide`. The product stays in int32 if it cannot overflow."""
     expect(x.is_quantized and weights.is_quantized, "its input and its weights must both be float or both quantised")
     centered, accumulator = weights.centered(I16), I32
     if wide:
@@ -59,7 +59,7 @@ def symmetric_weights(weights: Operand) -> Value:
 
 
 def quantized_now(x: Value, axes: Sequence[int], asymmetric: bool) -> tuple[Value, Value]:
-    """8-bit steps from zero, in int16, and their scale, from the range that x has over the axes."""
+    """Dynamic quantisation over the axes: 8-bit values minus their zero point, as int16, and their scale."""
     graph = x.graph
     if not asymmetric:
         peak = abs(x).reduce("max", axes)
@@ -75,13 +75,13 @@ def quantized_now(x: Value, axes: Sequence[int], asymmetric: bool) -> tuple[Valu
 def dynamic_range(
     x: Value, weights: Value, scales: np.ndarray, product: Product, axes: Sequence[int], asymmetric: bool
 ) -> Value:
-    """Quantises the input as it comes, multiplies in integers and gives floats."""
+    """Dynamic-range quantisation: quantises the input at run time, multiplies in integers and gives floats."""
     steps, scale = quantized_now(x, axes, asymmetric)
     return product(steps, weights, I32).cast(F32) * (scale * scales)
 
 
 def dense(x: Value, matrices: Sequence[Operand], asymmetric: bool) -> Value:
-    """Floats times matrices of [outputs, inputs], as one product with the results side by side."""
+    """A fully connected layer on floats. The [outputs, inputs] matrices are concatenated into one product."""
     if not is_dynamic_range(x, matrices[0]):
         return by_rows(x, x.graph.concat([matrix.value for matrix in matrices], 0), None)
     weights = x.graph.concat([symmetric_weights(matrix) for matrix in matrices], 0)

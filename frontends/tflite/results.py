@@ -32,13 +32,13 @@ def fused_bounds(node: Node) -> Bounds:
 
 
 def clamped(x: Value, bounds: Bounds, limits: Bounds = UNBOUNDED) -> Value:
-    """Leaves out a bound that the values, which are within `limits`, cannot pass."""
+    """Clamps to `bounds`, leaving out a bound that values within `limits` cannot pass."""
     x = x.maximum(bounds[0]) if bounds[0] > limits[0] else x
     return x.minimum(bounds[1]) if bounds[1] < limits[1] else x
 
 
 def activated(node: Node, x: Value) -> Value:
-    """With the fused activation, on floats or on integers that already have the output's scale."""
+    """Applies the fused activation, to floats or to integers that already have the output's scale."""
     if (result := node.output_tensor()).is_quantized:
         return clamped(x, stored_bounds(result, fused_bounds(node)), result.limits)
     return clamped(x, fused_bounds(node), dtypes.extremes(x.dtype))
@@ -70,25 +70,26 @@ def rescaled(x: Value, scale: Any, dtype: Any = dtypes.I32, zero_point: int = 0,
     expect(np.isfinite(scale).all(), "its scales have no finite ratio")
     parameters.setdefault("rounding", "fixed15" if x.dtype == dtypes.I64 else "fixed31")
     if np.abs(scale).max(initial=0) >= {"fixed15": 2**13, "fixed31": 2**30}.get(parameters["rounding"], math.inf):
-        parameters["rounding"] = "half_away"  # LiteRT's shift is undefined here, so saturate. Dead channels do this.
+        # LiteRT's shift is undefined for such scales (dead channels), so saturate.
+        parameters["rounding"] = "half_away"
     return x.apply(nn.RequantizeOp, x.graph.constant(scale), x.graph.constant(zero_point, dtype), **parameters)
 
 
 def requantized(x: Value, scale: Any, result: Tensor, bounds: Bounds = UNBOUNDED, **parameters: Any) -> Value:
-    """Sums as the tensor `result`. `scale` is their scale over the result's."""
+    """Requantises accumulators to the tensor `result`. `scale` is their scale divided by the result's."""
     limits = stored_bounds(result, bounds)
     limits = None if limits == result.limits else limits
     return rescaled(x, scale, result.dtype, result.zero_point, limits=limits, **parameters)
 
 
 def saturated(steps: Value, result: Tensor, bounds: Bounds = UNBOUNDED) -> Value:
-    """Whole steps of the result's scale as the tensor `result`."""
+    """Adds the zero point of `result` to integers on its scale, and saturates them to its type."""
     steps = steps + result.zero_point if result.zero_point else steps
     return steps.clip(*stored_bounds(result, bounds)).cast(result.dtype)
 
 
 def on_scale_of(x: Operand, result: Tensor) -> Value:
-    """For where LiteRT accepts only one scale, and a file declares another."""
+    """Requantises if the result's scale differs, for operators where LiteRT requires equal scales."""
     if not (x.is_quantized and result.is_quantized) or x.quantization == result.quantization:
         return x.value
     return requantized(x.centered(), ratio(x.scale, over=result.scale), result)

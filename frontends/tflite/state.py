@@ -63,16 +63,16 @@ class State:
         return outputs
 
     def drop_unchanged(self) -> None:
-        """A variable that is only read is no state. Its readers, the function's return too, get its initial value."""
+        """Removes variables that are never written from the state. Their uses get the initial value."""
         for key, slot in self.slots.items():
             if self.values[key] is slot.on_entry:
                 slot.on_entry.ssa.replace_all_uses_with(slot.initial.ssa)
-                slot.argument.ssa.replace_all_uses_with(slot.initial.ssa)  # in the ops that toggled it, now unused
+                slot.argument.ssa.replace_all_uses_with(slot.initial.ssa)  # the remaining uses are dead XOR ops
                 self.body.erase_arg(slot.argument.ssa)  # pyright: ignore[reportArgumentType]
 
 
 def _toggled(value: Value, initial: Value) -> Value:
-    """State starts as zeros, so what is stored is the exclusive or with the initial value."""
+    """XORs with the initial value. The runtime's state starts as zeros, which must decode to that value."""
     if initial.array is not None and not initial.array.tobytes().strip(b"\0"):
         return value
     bits = dtypes.unsigned_like(value.dtype) if dtypes.is_float(value.dtype) else value.dtype

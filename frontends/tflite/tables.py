@@ -29,12 +29,12 @@ def look_up(x: Value, table: np.ndarray, dtype: Any) -> Value:
 
 
 def _applied(function: Function, x: np.ndarray) -> np.ndarray:
-    """Correctly rounded, so that a table does not depend on this machine's numpy."""
+    """Evaluates in float64 and rounds, so that a table does not depend on this machine's numpy."""
     return function(x.astype(np.float64)).astype(x.dtype)
 
 
 def sampled(function: Function, x: Tensor, y: Tensor) -> np.ndarray:
-    """8-bit inputs evaluate the function in float32, and 16-bit inputs interpolate between 513 points."""
+    """Tabulates the function for every stored value of x: in float32 for 8 bits, and from 513 points for 16."""
     if x.dtype == I16:
         return interpolated(every_value(x), knots(function, x.scale, x.zero_point, y.scale))
     reals = x.scale * (every_value(x) - x.zero_point).astype(np.float32)
@@ -42,7 +42,7 @@ def sampled(function: Function, x: Tensor, y: Tensor) -> np.ndarray:
 
 
 def knots(function: Function, scale: np.floating, zero_point: int, result_scale: np.floating) -> np.ndarray:
-    """Each point is moved by half the error that interpolation would make in the middle of the next interval."""
+    """The table's entries, each biased by half the interpolation error at the middle of the next interval."""
     first, last = scale * (-32768 - zero_point), scale * (32767 - zero_point)
     step, gain = (last - first) / 512, 65536 / (result_scale * 32767 - result_scale * -32768)
     points = first + np.arange(513, dtype=scale.dtype) * step

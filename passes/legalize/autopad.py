@@ -25,7 +25,7 @@ class SpellOutPads(RewritePattern):
             return
         op.pads = pads_of(op)
         if isinstance(op, nn.PoolOp):
-            op.ceil_mode = False  # the modes ignore it, and explicit pads would not
+            op.ceil_mode = False  # auto-pad modes ignore ceil_mode, but explicit pads would obey it
         rewriter.notify_op_modified(op)
 
 

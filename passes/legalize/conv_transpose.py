@@ -28,7 +28,7 @@ from .common import check_at_run_time
 class Phases:
     """Neighbouring phases of one axis, whose output `q` reads the inputs `q + offset + i * dilation`."""
 
-    taps: np.ndarray  # [i, phase]: the position in the window that weighs that input
+    taps: np.ndarray  # [i, phase]: the index in the window of the weight for that input
     offset: int
     dilation: int
 

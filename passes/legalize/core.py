@@ -23,7 +23,7 @@ CORE = (
 
 
 def outside_core(op: Operation) -> str | None:
-    """What about the op is not in the core, if anything."""
+    """Why the op is not in the core subset of `nn` that lowering accepts, or None if it is."""
     if not isinstance(op, CORE):
         return op.name
     if isinstance(op, nn.PoolOp) and (op.window is None or op.ceil_mode or op.kind in ("average", "lp")):

@@ -22,7 +22,7 @@ FRACTION_BITS, EXPONENT_BIAS = 23, 127  # of float32
 
 
 def computes_narrow(op: Operation) -> bool:
-    """Whether the op does more with a narrow type than kernels can."""
+    """Whether the op computes on a narrow type, which kernels can only move or convert."""
     if not isinstance(op, nn.NNOp | nn.GreedySelectOp) or isinstance(op, MOVING_OPS):
         return False
     found = {nn.type_of(value).dtype for value in (*op.operands, *op.results)}
@@ -32,7 +32,7 @@ def computes_narrow(op: Operation) -> bool:
 
 
 def _decode(x: nn.Value) -> nn.Value:
-    """A narrow value, exactly, in its computing type."""
+    """Widens a narrow value exactly, to the type that kernels compute in."""
     if x.dtype not in STORAGE_ONLY:
         return widen(x)
     if dtypes.is_float(x.dtype):
@@ -44,7 +44,7 @@ def _decode(x: nn.Value) -> nn.Value:
 
 
 def _round_to_odd(x: nn.Value) -> nn.Value:
-    """A float64 as the float32 that rounds to the same narrower float. Rounding to the nearest twice would not."""
+    """Narrows float64 to float32 by round-to-odd, which avoids double rounding in a further narrowing."""
     nearest = x.cast(F32)
     back = nearest.cast(F64)
     toward_zero = nearest.bitcast(I32) - (abs(back) > abs(x)).cast(I32)
@@ -52,7 +52,7 @@ def _round_to_odd(x: nn.Value) -> nn.Value:
 
 
 def _round_integer_to_odd(x: nn.Value) -> nn.Value:
-    """The same for an integer. Of a long one it keeps 11 to 24 bits, the last of which is set if any that went was."""
+    """Round-to-odd for an integer: it keeps the top 11 to 24 bits, and sets the last if any dropped bit was set."""
     magnitude, lost = x if x.dtype.kind == "u" else x.maximum(~x), x.graph.constant(0, x.dtype)
     for count in range(14, 8 * x.dtype.itemsize - 10, 14):
         lost = x.graph.select(magnitude < 1 << (count + 10), lost, (1 << count) - 1)
@@ -60,7 +60,7 @@ def _round_integer_to_odd(x: nn.Value) -> nn.Value:
 
 
 def _encode_float(x: nn.Value, to: DType) -> nn.Value:
-    """The code of the nearest value, from float32."""
+    """The bit pattern of the narrow float that is nearest to a float32."""
     select, info = x.graph.select, ml_dtypes.finfo(to)
 
     def code(value: float) -> int:
@@ -84,7 +84,7 @@ def _encode_float(x: nn.Value, to: DType) -> nn.Value:
 
 
 def _encode(x: nn.Value, to: DType) -> nn.Value:
-    """A value of a type that kernels compute in, as any type."""
+    """Converts from a type that kernels compute in to any element type."""
     if to not in NARROW:
         return x.cast(to)
     if dtypes.is_integer(to):

@@ -29,7 +29,7 @@ def _features(boxes: nn.Value, center: bool) -> nn.Value:
 
 
 def _best_first(scores: nn.Value, threshold: nn.Value | None) -> nn.Value:
-    """The positions of each class's candidates, filled up with -1."""
+    """The indices of each class's candidate boxes, by falling score, padded with -1."""
     graph = scores.graph
     if threshold is None:
         scores = graph.select(scores.equal(scores), scores, -np.inf)  # the sort would put NaN first

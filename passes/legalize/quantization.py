@@ -19,22 +19,22 @@ from .scaled_integers import scaled_half_away
 
 Limits = tuple[Any, Any]
 
-_NEAR = 2.0**21  # beyond what 16 bits can store, but a float32 there still has a bit below its half
+_NEAR = 2.0**21  # beyond the range of 16-bit types, yet small enough for float32 to hold quarters
 
 
 def _operands(op: nn.QuantizationOp, rewriter: PatternRewriter) -> list[nn.Value]:
     graph = nn.Graph.before(op, rewriter)
-    check_at_run_time(graph, *op.open_requirements())  # the formulas would stretch an open size that is 1
+    check_at_run_time(graph, *op.open_requirements())  # the expansion would silently broadcast a dynamic size of 1
     return [graph.wrap(operand) for operand in op.operands]
 
 
 def _finish(op: nn.QuantizationOp, rewriter: PatternRewriter, value: nn.Value) -> None:
-    """A parameter that was left out, or reduced to a scalar, may have been what gave the result its shape."""
+    """Replaces the op, broadcasting the result in case a dropped or scalar parameter had given it its shape."""
     replace(op, rewriter, value.cast(op.result.type.dtype).broadcast(op.result.type.shape))
 
 
 def _compact(array: np.ndarray) -> np.ndarray:
-    """A scalar, if all the channels agree."""
+    """Reduces a per-channel constant to a scalar if all channels are equal."""
     return array.ravel()[0] if array.size and (array == array.ravel()[0]).all() else array
 
 
@@ -43,7 +43,7 @@ def _offset(zero_point: nn.Value) -> Any:
 
 
 def _stored(steps: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value:
-    """Whole steps from the zero point, as the stored value. Clamping first keeps the sum from wrapping around."""
+    """Adds the zero point and saturates to the stored type. Clamping first keeps the sum from wrapping around."""
     offset = _offset(zero_point)
     if isinstance(offset, np.generic) and offset == 0:
         return steps if steps.dtype == I32 and limits == dtypes.extremes(I32) else steps.clip(*limits)
@@ -53,22 +53,22 @@ def _stored(steps: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value:
 
 
 def _rounded(x: nn.Value, rounding: str, zero_point: nn.Value, limits: Limits, is_near: bool = False) -> nn.Value:
-    """`is_near` promises that every element is a number within `_NEAR` of zero."""
+    """Rounds to an integer. `is_near` promises that no element is NaN or beyond ±`_NEAR`."""
     if zero_point.dtype != I32:
         x = x if is_near else x.graph.select(x.equal(x), x, 0).clip(-_NEAR, _NEAR)
         return (_nearest_integer(x, rounding) + _offset(zero_point)).clip(*limits)
     if rounding == "half_even":
         x = x.apply(nn.RoundOp)
-    else:  # the cast truncates; a whole half would carry the float just below it up to 1
+    else:  # the cast truncates; adding exactly 0.5 would round the float just below 0.5 up to 1
         half = x.graph.constant(np.nextafter(x.dtype.type(0.5), 0, dtype=x.dtype))
         x = x + x.graph.select(x < 0, -half, half)
     return _stored(x.clip(-(2.0**33), 2.0**33).cast(I64), zero_point, limits)
 
 
 def _nearest_integer(x: nn.Value, rounding: str) -> nn.Value:
-    """Adding a float whose last bit is worth 1 rounds, and leaves the integer in the sum's bits. A cast costs more."""
+    """Rounds by adding a magic number whose ULP is 1 and reading the sum's low bits, which is faster than a cast."""
     bits, large = I32 if x.dtype == F32 else I64, x.dtype.type(1.5 * 2 ** np.finfo(x.dtype).nmant)
-    if rounding == "half_away":  # a half's last bit is clear, so this moves it outward, and nothing else past one
+    if rounding == "half_away":  # setting the last bit moves a tie away from zero, and changes no other result
         x = (x.bitcast(bits) | 1).bitcast(x.dtype)
     return ((x + large).bitcast(bits) + -large.view(bits)).cast(I32)
 
@@ -103,7 +103,7 @@ def _fixed15(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits)
 
 
 def _fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value:
-    """Any scale. Dividing in two steps keeps the rounding's half from overflowing."""
+    """ "fixed31" requantisation for any scale. Shifting in two steps keeps the rounding term from overflowing."""
     multiplier, shift = _split(scale)
     left, right = shift.maximum(0).cast(I32), (-shift).maximum(0).cast(I32)
     x = x if left.array is not None and not left.array.any() else x << left
@@ -116,11 +116,14 @@ def _fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits)
 
 
 def _known_fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: Limits) -> nn.Value | None:
-    """The usual case, where a multiply and an add hold both roundings and the zero point. None if they may overflow."""
+    """ "fixed31" for a constant scale: one multiply-add holds both roundings and the zero point. None if it may
+    overflow.
+    """
     if scale.array is None or zero_point.array is None or (scale.array < 0).any() or zero_point.dtype == I32:
         return None
     (multiplier, shift), offset = split_scale(scale.array), zero_point.array.astype(I64)
-    halves_show = bool((offset > limits[0]).any())  # negative ones round down, which needs negative results to show
+    # Negative ties round down, which matters only if negative results survive the clamp.
+    halves_show = bool((offset > limits[0]).any())
     for formula in (_by_upper_product, _by_wide_product):
         if (stored := formula(x, multiplier, shift, offset, halves_show)) is not None:
             return stored.clip(*limits)
@@ -130,16 +133,17 @@ def _known_fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: L
 def _by_upper_product(
     x: nn.Value, multiplier: np.ndarray, shift: np.ndarray, offset: np.ndarray, halves_show: bool
 ) -> nn.Value | None:
-    """Keeps one bit more than the first rounding does, so that its half can be added afterwards, in 32 bits."""
+    """Uses a 32-bit high multiply. It keeps one extra bit, so that the first rounding's half can be added afterwards."""
     left, right = np.clip(shift, 0, 30), np.maximum(-shift, 0)
     low, high = (bound << left for bound in _bounds(x))
-    # Four times a sum with a huge bias wraps around. If it always does so equally often, the addend makes up for it.
+    # 4 * sum wraps around if the bias is huge. If the number of wraps is constant, the addend corrects for it.
     laps = (low + (1 << 29)) >> 30
     if ((shift >= 30) | (np.maximum(-low, high) >= 2**31) | (laps != (high + (1 << 29)) >> 30)).any():
         return None
-    reach = 2 * np.maximum((laps << 30) - low, high - (laps << 30)) + 4  # of the upper product, with its corrections
+    # A bound on the high product, with its corrections.
+    reach = 2 * np.maximum((laps << 30) - low, high - (laps << 30)) + 4
     addend, whole = laps * multiplier + ((1 << right) | 1) + (offset << (right + 1)), np.zeros((), I64)
-    if (np.abs(addend) + reach >= 2**31).any():  # so its whole steps wait until after the shift
+    if (np.abs(addend) + reach >= 2**31).any():  # it could overflow, so its integer part is added after the shift
         whole = (addend + (1 << right)) >> (right + 1)
         addend = np.clip(addend - (whole << (right + 1)), -reach, reach)
     if (np.maximum(np.abs(addend), np.abs(whole)) + reach >= 2**31).any():

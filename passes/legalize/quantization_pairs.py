@@ -17,7 +17,7 @@ from ...support.dtypes import F32, I32, DType
 from ..rewriting import PatternPass, producer, replace
 from ..value_ranges import depth_of
 
-MAX_DEPTH = (2**31 - 1) // (255 * 255)  # of a sum of 8-bit products that cannot overflow
+MAX_DEPTH = (2**31 - 1) // (255 * 255)  # the longest sum of 8-bit products that cannot overflow int32
 
 
 class _Parts(NamedTuple):
@@ -45,7 +45,7 @@ def _parts(op: Operation, rewriter: PatternRewriter, value: SSAValue) -> _Parts 
     source = producer(value, nn.DequantizeOp)
     if source is None or source.result.type != nn.type_of(source.input).with_dtype(F32):
         return None
-    if any(source.open_requirements()):  # moving or joining the op would lose them
+    if any(source.open_requirements()):  # moving or merging the op would drop its run-time checks
         return None
     return _Parts(*map(nn.Graph.before(op, rewriter).wrap, source.operands))
 
@@ -126,7 +126,7 @@ def _peak(array: np.ndarray) -> int:
 
 
 def _largest_sum(sums: nn.Value) -> int:
-    """A bound on the magnitude, which is only a useful one for what `MultiplyIntegers` makes."""
+    """A bound on the value's magnitude. It is tight only for the products that `MultiplyIntegers` makes."""
     op = sums.ssa.owner
     while isinstance(op, nn.MovementOp):
         op = op.input.owner

@@ -11,11 +11,11 @@ from ...support.dtypes import F32, I32, I64, U64
 from ..value_ranges import range_of
 
 _DIGITS = 53  # of a float64
-_SATURATED = 2.0**33  # no zero point brings so many steps back into int32
+_SATURATED = 2.0**33  # no zero point brings a result this large back into int32
 
 
 def scaled_half_away(x: nn.Value, scale: np.ndarray) -> nn.Value:
-    """`float64(x) * scale` as int64, with halves away from zero. Results of 2^33 or more only stay that large."""
+    """`float64(x) * scale` as int64, ties away from zero. Results of 2^33 or more are inexact, but stay that large."""
     size = np.minimum(np.nan_to_num(np.abs(scale)), _SATURATED)
     size = np.where(size < 2.0**-64, 0, size)
     fraction, exponent = np.frexp(size)
@@ -46,7 +46,7 @@ def _bit_length(x: nn.Value) -> nn.Value:
 
 
 def _to_53_bits(x: nn.Value) -> nn.Value:
-    """What a cast to float64 keeps, with halves to even."""
+    """Rounds an integer to the 53 significant bits of a float64, ties to even."""
     dropped = _bit_length(x >> _DIGITS)
     mask = (1 << dropped) - 1
     return (x + (mask >> 1) + ((x >> dropped) & mask & 1)) & ~mask

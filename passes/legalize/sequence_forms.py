@@ -18,7 +18,7 @@ from .common import check_at_run_time, define
 
 
 def checked_place(position: nn.Value, length: Size, spare: int = 0) -> Size | None:
-    """The position counted from the start, or None if the run is sure to stop at its check."""
+    """Checks a sequence index and makes it non-negative. None if the check is sure to fail."""
     given = position.graph.bind_size(position, "position", signed=True)
     needs = position_requirements(given, length, spare)
     check_at_run_time(position.graph, *needs)
@@ -134,14 +134,14 @@ class Packed:
         return self
 
     def stacked(self, shape: Shape) -> Stacked:
-        """For elements that are known to have this shape."""
+        """Converts to the stacked form, for elements that are known to have this shape."""
         return Stacked(self.flat.reshape([self.length, *shape]))
 
     def sizes_along(self, axis: int) -> nn.Value:
         return self.table.take(1, 1 + axis)
 
     def largest_along(self, axis: int) -> nn.Value:
-        """0 if there is no element."""
+        """The largest size of any element along the axis, or 0 if there is no element."""
         return self.sizes_along(axis).reduce("max", [0]).maximum(0)
 
     def _offset(self, place: Size) -> Size:

@@ -39,7 +39,7 @@ def _form(tensors: Sequence[nn.Value]) -> Form:
 
 
 class _Conversion:
-    """Goes through `main` in order. The old ops and arguments stay until the end, when nothing uses them."""
+    """Converts the ops of `main` in order. The old ops and arguments are erased at the end, once unused."""
 
     def __init__(self, main: FuncOp) -> None:
         self.main = main
@@ -49,7 +49,7 @@ class _Conversion:
         self.old_arguments: list[BlockArgument] = []
 
     def run(self) -> None:
-        for side in ("inputs", "outputs"):  # while the types still tell which are sequences
+        for side in ("inputs", "outputs"):  # done first, while the types still show which are sequences
             program.set_ports(self.main, side, program.ports(self.main, side))
         body, ops = self.main.body.block, list(self.main.body.block.ops)
         self.move_to(ops[0])
@@ -113,7 +113,7 @@ class _Conversion:
         return Stacked(self.graph.full([0, *(0 if size is None else size for size in kind.shape)], 0, kind.dtype))
 
     def form_as(self, value: SSAValue, kind: ShapedType) -> Form:
-        """The sequence in the form of a type that it fits."""
+        """Converts the sequence to the representation (stacked or packed) of the given type."""
         form = self.empty(kind) if isinstance(value.type, nn.EmptySequenceType) else self.form(value)
         return form if _is_uniform(kind) else form.packed()
 

@@ -40,7 +40,7 @@ class DropNeutralOperand(Rule):
     def is_neutral(op: nn.BinaryOp, x: Value, number: float) -> bool:
         match op:
             case nn.AddOp() | nn.SubOp() if number == 0 and dtypes.is_float(x.dtype):
-                # -0.0 + 0.0 is 0.0, and 1 / x would show it. But the zero of a sum has no defined sign.
+                # x + 0.0 turns -0.0 into 0.0. It can go where that cannot show, or the zero's sign is unspecified.
                 keeps_sign = (math.copysign(1, number) < 0) == isinstance(op, nn.AddOp)
                 unseen = all(isinstance(use.operation, nn.SoftmaxOp) for use in op.result.uses)
                 return keeps_sign or unseen or isinstance(x.ssa.owner, (*CONTRACTIONS, nn.NormalizeOp))
@@ -159,7 +159,7 @@ class MergeCasts(Rule):
             involved = {source.dtype, x.dtype, op.to}
             if involved & dtypes.STORAGE_ONLY or not _holds_every_value(x.dtype, source.dtype):
                 return None
-            # From a float an integer saturates, where from another integer it wraps around.
+            # A cast to an integer saturates from a float, but wraps around from another integer.
             saturates = dtypes.is_integer(source.dtype) and dtypes.is_float(x.dtype) and dtypes.is_integer(op.to)
             if source.dtype == op.to or not (saturates or involved & dtypes.HALVES):
                 return source.cast(op.to)
@@ -245,7 +245,7 @@ class SinkPad(Rule):
         if pad.mode != "constant" or any(scalar(y) is None for y in (fill, *operands) if y is not padded):
             return None
         if not never_crops(pad.pads):
-            return None  # what is cropped away might fault
+            return None  # the op might fail on elements that the pad crops away
 
         def applied(value: Value) -> Value:
             moved = [value if y is padded else y.reshape([]) for y in operands]

@@ -11,7 +11,7 @@ from ...dialects.nn import Value
 from ..rewriting import PatternPass, replace
 from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, along_last_axis, may_be_rewritten
 
-# A larger shift may cancel most of the product. Rounding that shift again would then cost the digits that are left.
+# A larger shift may cancel most of the product, and rounding it again would lose the remaining digits.
 SHIFT_LIMIT = 64
 
 
@@ -58,7 +58,7 @@ def _as_affine(op: Operation, x: Value) -> Affine | None:
 
 
 def _scaled(weights: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
-    """None if a weight would overflow, or vanish and so turn an infinite input into NaN."""
+    """The scaled weights. None if one would overflow, or underflow to 0 and so turn an infinite input into NaN."""
     if (scale == 1).all():
         return weights
     try:
@@ -125,7 +125,7 @@ class FoldScaleBefore(Rule):
             if step.shift.any():
                 break
             affine, source = whole, inner
-        # A normalisation applies its scale as it writes, so copying the weights would gain nothing.
+        # A normalisation applies the scale in its own kernel for free, so copying the weights would gain nothing.
         if source is x or isinstance(source.ssa.owner, nn.NormalizeOp) or source.shape[-1] != x.shape[-1]:
             return None
 

@@ -19,11 +19,11 @@ from ..target import target_of
 
 
 class _Formula(NamedTuple):
-    """A tensor whose elements follow from those of `source` alone."""
+    """A tensor that is an element-wise function of the 8-bit tensor `source`."""
 
     source: SSAValue
-    table: np.ndarray  # from the lowest byte up
-    cost: int  # of its longest chain of ops
+    table: np.ndarray  # its value for each byte, from the lowest up
+    cost: int  # the cost of its longest chain of ops
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TabulateBytes(ModulePass):
 
 
 def _cost_of_lookup(target: Target) -> int:
-    """In instructions for a vector. Without a permutation of bytes, each lane takes a few of its own."""
+    """Instructions per vector. Without a byte-permute instruction, each lane needs several."""
     return 8 if target.kind == "cpu" and target.machine.has("avx512vbmi") else 3 * max(target.rates.lanes, 4)
 
 
@@ -68,7 +68,7 @@ def _formula_of(op: nn.ElementwiseOp, formulas: dict[SSAValue, _Formula]) -> _Fo
     try:
         with np.errstate(all="ignore"):
             table = op.evaluate(*tables, **op.parameters).astype(op.result.type.dtype)
-    except Fault:  # for some byte, which the run must report if it meets it
+    except Fault:  # the op fails for some byte, which only the run may report
         return None
     return _Formula(parts[0].source, table, max(part.cost for part in parts) + instructions_for(op.name.split(".")[1]))
 

@@ -20,16 +20,16 @@ from ...support.targets import Rates
 from ..target import target_of
 from .rules import CONTRACTIONS
 
-_TYPICAL_SIDE = 56  # stands for an open height or width
+_TYPICAL_SIDE = 56  # assumed for a dynamic height or width
 
 
 @dataclass(frozen=True)
 class Strategy:
     name: str
-    priority: int  # of those that apply and pay, the highest is chosen
+    priority: int  # among those that apply and are profitable, the highest wins
     obstacle: Callable[[nn.ConvOp], str | None]  # why it does not apply
     pays: Callable[[nn.ConvOp, Rates], bool] = lambda op, rates: True
-    mixes_pixels: bool = False  # a huge value costs digits in results whose windows do not hold it
+    mixes_pixels: bool = False  # a huge input costs precision even in outputs whose windows exclude it
 
 
 def _not_pointwise(op: nn.ConvOp) -> str | None:
@@ -57,7 +57,7 @@ def _not_winograd(op: nn.ConvOp) -> str | None:
 
 
 def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
-    """Of Winograd with tiles of m × m, or for m = 1 of the direct way."""
+    """The estimated cost of Winograd with m × m output tiles, or for m = 1 of direct convolution."""
     typical = (1, _TYPICAL_SIDE, _TYPICAL_SIDE)
     batch, height, width = (n if isinstance(n, int) else usual for n, usual in zip(op.result.type.shape, typical))
     inputs, outputs = sizes.static(nn.shape_of(op.weights)[2:])
@@ -108,7 +108,7 @@ def best_strategy(op: nn.ConvOp, rates: Rates, is_raw: bool) -> str:
 
 
 def _raw_values(module: ModuleOp) -> set[SSAValue]:
-    """The inputs, and all that they reach without passing a convolution or a matmul. Fill values live there."""
+    """The values that inputs reach before any convolution or matmul. They may hold huge no-data markers."""
     pending: list[SSAValue] = [x for op in module.ops if isinstance(op, FuncOp) for b in op.body.blocks for x in b.args]
     raw = set(pending)
     while pending:

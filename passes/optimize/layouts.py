@@ -49,7 +49,7 @@ def _volume(value: SSAValue) -> int:
 
 
 def _lowered(order: Order, rank: int) -> Order:
-    """The order of an operand that lacks leading axes."""
+    """The axis order for a broadcast operand of lower rank."""
     missing = len(order) - rank
     return tuple(axis - missing for axis in order if axis >= missing)
 
@@ -68,7 +68,7 @@ class _Sweep:
         self.block = block
         self.plans = {op: flexible(op) for op in block.ops}
         self.votes: dict[SSAValue, Counter[Order]] = defaultdict(Counter)
-        self.paid: set[tuple[SSAValue, Order]] = set()  # stored values, with the transposes of them that must exist
+        self.paid: set[tuple[SSAValue, Order]] = set()  # the transposes that are needed anyway, so cost nothing more
 
     def run(self) -> None:
         for op, plan in reversed(self.plans.items()):
@@ -84,7 +84,7 @@ class _Sweep:
                         self.paid.add(self.transpose_for(operand, natural(len(shape_of(operand)))))
 
     def wanted(self, value: SSAValue) -> tuple[Order, int] | None:
-        """The order with the most votes, and their number."""
+        """The axis order that the value's users vote for most, and its votes."""
         return next(iter(self.votes[value].most_common(1)), None)
 
     def vote(self, op: Operation, plan: Flexible | None) -> None:
@@ -99,13 +99,14 @@ class _Sweep:
                 self.votes[op.input][tuple(op.perm[axis] for axis in order)] += weight
             elif plan:
                 taken = plan.operand_order(order)
-                # Where the op cannot give what is wanted, a transpose follows it whatever it is given.
+                # If the op cannot produce the preferred order, its result needs a transpose whatever its operands'
+                # order.
                 if isinstance(op, nn.MatmulOp) or _alike(op.results[0], plan.result_order(taken), order):
                     for operand in plan.data:
                         self.votes[operand][_lowered(taken, len(shape_of(operand)))] += min(weight, 2)
 
     def stored(self, value: SSAValue) -> tuple[SSAValue, Order]:
-        """What is computed before any transpose, and its order."""
+        """The value before any transposes, and its axis order."""
         transpose = producer(value, nn.TransposeOp)
         if transpose and transpose.parent is self.block:
             return transpose.input, tuple(map(transpose.perm.index, range(len(transpose.perm))))

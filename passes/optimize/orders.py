@@ -24,13 +24,13 @@ def natural(rank: int) -> Order:
 
 
 def significant(order: Order, shape: Shape) -> Order:
-    """Without the axes of size 1, whose places make no difference to the memory."""
+    """The order without the axes of size 1, which do not affect the layout in memory."""
     return tuple(axis for axis in order if shape[axis] != 1)
 
 
 @dataclass
 class Flexible:
-    """An op whose result can have any order, if its `data` operands (raised to its rank) have the same one."""
+    """A layout-agnostic op: its result can have any axis order, if its `data` operands have the same one."""
 
     op: Any
 
@@ -46,7 +46,7 @@ class Flexible:
         return operands
 
     def operand_order(self, result: Order) -> Order:
-        """The nearest order that the op can take. `result_order` says what it gives then."""
+        """The closest axis order that the op accepts. `result_order` gives that of its result."""
         return result
 
     def parameters(self, operands: Order, result: Order) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Flexible:
 
 
 class RowsFlexible(Flexible):
-    """A product with one matrix treats all rows alike, so only the last axis has to stay."""
+    """A matmul with one weight matrix treats all rows alike, so only the last axis is fixed."""
 
     def operand_order(self, result: Order) -> Order:
         last = len(result) - 1
@@ -132,7 +132,7 @@ _ANY_ORDER = (
 
 
 def flexible(op: Operation) -> Flexible | None:
-    """None for an op that takes its operands only as they are written, such as a convolution."""
+    """How the op can change its axis order. None if it accepts only one, as a convolution does."""
     if isinstance(op, _ANY_ORDER):
         return Flexible(op)
     if isinstance(op, nn.MatmulOp) and len(shape_of(op.rhs)) == 2:

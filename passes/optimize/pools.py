@@ -8,7 +8,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import nn
 from ..rewriting import PatternPass, replace
 
-_PASS = 6  # what one more trip through memory costs, in elements of a window
+_PASS = 6  # the cost of one more pass over memory, in window elements
 
 
 class SeparateWindow(RewritePattern):

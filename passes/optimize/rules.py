@@ -17,10 +17,10 @@ WIDE_FLOATS = (dtypes.F32, dtypes.F64)
 
 
 class Rule(RewritePattern):
-    """Gives an op of one result another value. It may build ops and then give up: they are taken out again."""
+    """A pattern that replaces an op's one result. If it gives up, the ops that it built are erased."""
 
     op_types: ClassVar[type | tuple[type, ...]]
-    fed_by: ClassVar[type | tuple[type, ...]] = ()  # if given, it is tried only where such an op gives an operand
+    fed_by: ClassVar[type | tuple[type, ...]] = ()  # if set, the rule is tried only if such an op produces an operand
 
     def rewrite(self, op: Any, *operands: nn.Value) -> nn.Value | None:
         raise NotImplementedError
@@ -34,7 +34,7 @@ class Rule(RewritePattern):
         try:
             value = self.rewrite(op, *map(graph.wrap, op.operands))
             value = None if value is None else value.reshape(shape_of(op.results[0]))
-        except VerifyException:  # the rewrite proved that the op always faults, which is for the run to report
+        except VerifyException:  # the op is sure to fail, which is left for the run to report
             value = None
         for new in _built_since(previous, op):
             if value is None:
@@ -47,7 +47,7 @@ class Rule(RewritePattern):
 
 
 def _built_since(previous: Operation | None, op: Operation) -> list[Operation]:
-    """The last one first."""
+    """The ops that the rule has inserted, the last one first."""
     built = []
     while (before := op.prev_op) is not previous and before is not None:
         built.append(op := before)
@@ -55,7 +55,7 @@ def _built_since(previous: Operation | None, op: Operation) -> list[Operation]:
 
 
 def operands_of(value: nn.Value, kind: type[Operation]) -> list[nn.Value]:
-    """Those of the op that gives the value. There are none unless it is of this kind."""
+    """The operands of the value's defining op, or none if that is not of this kind."""
     owner = value.ssa.owner
     return [value.graph.wrap(operand) for operand in owner.operands] if isinstance(owner, kind) else []
 
@@ -68,7 +68,7 @@ def either_way(value: nn.Value, kind: type[nn.BinaryOp]) -> Iterator[tuple[nn.Va
 
 
 def compact(array: np.ndarray) -> np.ndarray:
-    """One element if all have the same bits, else without the axes that a broadcast has stretched."""
+    """The constant as one element if it is a splat, and else without its broadcast axes."""
     array = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
     if array.size > 1:
         bits = array.view(dtypes.unsigned_like(array.dtype))
@@ -96,5 +96,5 @@ def never_crops(pads: nn.Pads) -> bool:
 
 
 def may_be_rewritten(weights: nn.Value) -> bool:
-    """Whether it is a constant that can be replaced by a changed copy, without a large one being held twice."""
+    """Whether it is a constant that may be replaced by a modified copy. A large one must not end up stored twice."""
     return weights.array is not None and (weights.ssa.has_one_use() or weights.array.size <= 1 << 16)

@@ -63,7 +63,7 @@ class _Sibling:
             if bias is not None:
                 found.bias, found.values = bias, [add.result]
         positions = {found.values[0]: 0}
-        for value in found.values:  # it grows meanwhile
+        for value in found.values:  # the list grows during the loop
             for user in _elementwise_users(value):
                 operands: list[Any] = [positions[x] if x in positions else constant(x) for x in user.operands]
                 inside = user.parent is op.parent and shape_of(user.result) == product.shape

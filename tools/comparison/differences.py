@@ -8,7 +8,7 @@ import numpy as np
 from ...runtime.binding import show_type
 from ...support import dtypes
 
-# Shares of the reference's largest magnitude. Narrower floats get NARROW_TOLERANCE.
+# Tolerances are relative to the reference's largest magnitude. Floats under 32 bits get NARROW_TOLERANCE.
 TOLERANCES = {dtypes.F64: 1e-6, dtypes.F32: 1e-3, dtypes.F16: 2e-2}
 NARROW_TOLERANCE = 5e-2
 NOISE = 1e-6  # an error that is always allowed in floats up to 32 bits: a few roundings of a number near 1
@@ -18,7 +18,7 @@ NOISE = 1e-6  # an error that is always allowed in floats up to 32 bits: a few r
 class Difference:
     ok: bool
     description: str
-    error: float | None = 0.0  # the largest, or None if the values cannot be lined up
+    error: float | None = 0.0  # the largest error, or None if the values are not comparable
     relative_error: float | None = 0.0
 
 

@@ -18,7 +18,7 @@ from .differences import Difference
 
 
 def as_computed(cut: Compilation, inputs: Mapping[str, Any]) -> Any:
-    """The one output, from the kernel that computes it in the whole model.
+    """Computes the exposed tensor with the same fused kernel that computes it in the whole model.
 
     That is in the compiler's layout. A transpose back to the file's would fuse with the last ops and take them out of
     their kernel, so it is left to numpy.
@@ -88,7 +88,7 @@ def first_divergence(
 
     while True:
         suspects = ancestors(bad) - cleared
-        # A right tensor can hide a wrong one before it, so the nearest ones are always tested.
+        # A correct tensor can mask a wrong one upstream, so the suspect's direct inputs are always tested.
         suspects = suspects or ancestors(bad, lambda name: known.get(name, True) is None) - known.keys()
         if not suspects:
             node, difference = producers[bad], known[bad]

@@ -45,7 +45,7 @@ def peer_runner(
         with _quiet(), warnings.catch_warnings(action="ignore"):
             run = (_onnxruntime if source.format == "onnx" else _litert)(source, options, inputs, threads, plain)
             first = [run()]
-    except Exception as error:  # they have no common base
+    except Exception as error:  # the runtimes' exceptions have no common base class
         cause = " ".join(str(error).split())[:400]
         raise PeerError(f"{PEERS[source.format][0]} cannot run {source.label}: {cause}") from None
     return lambda: first.pop() if first else run()
@@ -53,7 +53,7 @@ def peer_runner(
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Both log to the process's standard error from native code."""
+    """Silences standard error, to which both runtimes log from native code."""
     sys.stderr.flush()
     saved, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
     try:
@@ -83,7 +83,7 @@ def _onnxruntime(
         model = _with_external_data(source.path) if source.path else onnx.load_from_string(source.read())
         declared = {value.name for value in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name not in declared)
-        for stored in model.graph.initializer:  # most cannot be fed
+        for stored in model.graph.initializer:  # most initializers cannot be fed as inputs
             if stored.name in feeds:
                 stored.CopyFrom(onnx.numpy_helper.from_array(feeds.pop(stored.name), stored.name))
         content = model.SerializeToString()
@@ -92,7 +92,7 @@ def _onnxruntime(
 
 
 def _with_external_data(path: Path) -> Any:
-    """`onnx` itself refuses the links of Hugging Face's cache."""
+    """Loads external weights with our own reader, since `onnx` refuses the symlinks in Hugging Face's cache."""
     import onnx
 
     from ...frontends.onnx.tensors import TensorReader
@@ -101,7 +101,7 @@ def _with_external_data(path: Path) -> Any:
     for stored in model.graph.initializer:
         if stored.data_location == onnx.TensorProto.EXTERNAL:
             stored.CopyFrom(onnx.numpy_helper.from_array(reader.read(stored), stored.name))
-    onnx.load_external_data_for_model(model, str(path.parent))  # that of attributes and subgraphs
+    onnx.load_external_data_for_model(model, str(path.parent))  # for tensors in attributes and subgraphs
     return model
 
 

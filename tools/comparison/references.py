@@ -11,8 +11,8 @@ from ...support.errors import InputError, LowerdeckError
 from .differences import Difference, compare
 from .peers import peer_runner
 
-# In a quantised model, one rounding that falls the other way spreads, so right answers differ. A reference's two ways
-# of computing show by how much. If they are further apart than this share, one of them is simply wrong.
+# In a quantised model, one different rounding spreads, so correct results differ. Running a reference in two ways
+# measures that spread. If the two differ by more than this fraction, one of them is simply wrong.
 LARGEST_SPREAD = 0.05
 
 
@@ -35,7 +35,7 @@ def judge(
 
 
 def _outputs(compilation: Compilation, against: str, inputs: Mapping[str, Any], plain: bool) -> list[Any]:
-    """The interpreter's other way is to run the model after `legalize`, which turns quantised pairs into integers."""
+    """The reference's results. The interpreter's second way is to run the model after `legalize`, in integers."""
     if against != "interp":
         return peer_runner(compilation.source, compilation.options, inputs, plain=plain)()
     if compilation.target == "interp" and not compilation.extra:

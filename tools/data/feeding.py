@@ -84,7 +84,7 @@ def read_inputs(
 
 
 def split_assignment(text: str, names: Collection[str]) -> tuple[str | None, Path]:
-    """Both names and paths may have '=' in them."""
+    """Splits NAME=FILE, where both the name and the path may contain '='."""
     if matching := [name for name in names if text.startswith(f"{name}=")]:
         name = max(matching, key=len)
         return name, Path(os.path.expanduser(text[len(name) + 1 :]))
@@ -108,7 +108,7 @@ def _listed(names: Collection[str]) -> str:
 
 
 def made_up_inputs(signature: Signature, seed: int = 0) -> dict[str, Any]:
-    """Wide integers are 0 or 1, as they are often indices or masks."""
+    """Random inputs. Integers wider than 8 bits are 0 or 1, as they are often indices or masks."""
     rng, symbols = np.random.default_rng(seed), {}
 
     def make(slot: Slot) -> np.ndarray:

@@ -27,11 +27,11 @@ _OTHER_FILES = (
 
 @dataclass(frozen=True)
 class DataFile:
-    """`values` are by the names that the file gives them, and '' is no name. A list is a sequence or JSON's nesting."""
+    """`values` holds arrays by their names in the file, with '' for an unnamed one. Lists are sequences or JSON."""
 
     path: Path
     values: dict[str, Any] = field(default_factory=dict)
-    is_text: bool = False  # so its numbers have no type of their own, and its shape is loose
+    is_text: bool = False  # text has no element type, and may be reshaped to fit an input
     picture: bytes | None = None
 
 
@@ -55,7 +55,7 @@ def read_data(path: Path) -> DataFile:
 
 
 def refuse_placeholder(path: Path, data: bytes) -> None:
-    """What a clone or a download leaves in place of the file."""
+    """Refuses a Git LFS pointer or a web page that was saved in place of the real file."""
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer", "run `git lfs pull` to fetch the real file")
     if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html)", data):
@@ -90,7 +90,7 @@ def _read_protobuf(path: Path, data: bytes) -> dict[str, Any]:
             if tensors and not any(tensor.data_location for tensor in tensors):
                 arrays = [onnx.numpy_helper.to_array(tensor) for tensor in tensors]
                 return {str(message.name): arrays[0] if kind is onnx.TensorProto else arrays}
-        except Exception:  # protobuf has no mark, so the only test is to try
+        except Exception:  # protobuf has no magic number, so the only test is to parse it
             continue
     raise InputError(
         f"{path} is not a .npy, .npz, ONNX .pb, JSON or CSV file, or a picture",

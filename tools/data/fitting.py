@@ -37,7 +37,8 @@ def _tensor(slot: Slot, value: Any, file: DataFile, quantize: bool) -> np.ndarra
     if array.dtype.newbyteorder("=") not in dtypes.NAMES:
         raise InputError(f"{file.path} holds something other than real numbers for '{slot.name}': {array.dtype}")
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    if file.is_text and slot.dtype == dtypes.U64 and array.dtype.kind == "f":  # numpy takes large integers for floats
+    if file.is_text and slot.dtype == dtypes.U64 and array.dtype.kind == "f":
+        # Numpy turns integers from 2^63 up into floats.
         items = np.asarray(value, object)
         if all(isinstance(item, int) and 0 <= item < 2**64 for item in items.flat):
             array = items.astype(np.uint64)
@@ -46,7 +47,7 @@ def _tensor(slot: Slot, value: Any, file: DataFile, quantize: bool) -> np.ndarra
 
 
 def _reals(slot: Slot, items: np.ndarray, file: DataFile) -> np.ndarray:
-    """For text in which numpy finds no type of number: it has something else, or an integer of more than 64 bits."""
+    """Converts to float64 what numpy could not type, such as integers over 64 bits. Anything else is an error."""
     for item in items.flat:
         if not isinstance(item, int | float) or sys.float_info.max < abs(item) < math.inf:
             shown = json.dumps(item, ensure_ascii=False, default=str)[:40]
@@ -115,7 +116,7 @@ def _reshaped(slot: Slot, array: np.ndarray, file: DataFile) -> np.ndarray:
 
 
 def _with_unit_axes(shape: tuple[int, ...], wanted: tuple[Any, ...]) -> list[tuple[int, ...]]:
-    """The same data with axes of size 1 added or dropped. A missing batch axis comes before any other reading."""
+    """Candidate shapes with axes of size 1 added or dropped. Adding leading batch axes is preferred."""
     if _fits(batched := (1,) * (len(wanted) - len(shape)) + shape, wanted):
         return [batched]
     sizes, shapes = [size for size in shape if size != 1], [()]

@@ -44,7 +44,7 @@ def read_labels(path: Path) -> list[str]:
 
 
 def top_classes(info: TensorInfo, value: Any, labels: Sequence[str], count: int) -> list[list[dict[str, Any]]]:
-    """For each item of the batch. Empty if the output is not one score for each label."""
+    """The `count` best classes for each item of the batch. Empty unless the output has one score per label."""
     if not isinstance(value, np.ndarray) or len(labels) not in value.shape:
         return []
     if value.size not in (len(labels), math.prod(value.shape[:1]) * len(labels)) or (

@@ -82,5 +82,5 @@ def write_outputs(path: Path, tensors: Sequence[tuple[str, TensorInfo, Any]]) ->
 
 
 def _entry_name(name: str) -> str:
-    """An archive may be unpacked, so no entry may lead out of its folder."""
+    """Makes a tensor's name safe as a ZIP entry, so that unpacking cannot write outside the folder."""
     return "/".join("%2E%2E" if part == ".." else part for part in printable(name).split("/"))

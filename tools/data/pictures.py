@@ -39,7 +39,7 @@ def _layout(slot: Slot, chosen: str | None) -> str:
     what = f"the input '{slot.name}' has the shape {show_shape(slot.shape)}"
 
     def evidence(layout: str) -> int:
-        """Negative if the layout is impossible. A count of channels where one belongs speaks for it."""
+        """Scores how well the input's shape fits a layout, by its channel axis. Negative if it cannot fit."""
         sizes = {axis: size if isinstance(size, int) else None for axis, size in zip(layout, shape)}
         if sizes.get("n") not in (1, None) or sizes.get("c") not in (*_MODES, None) or 0 in sizes.values():
             return -1

@@ -53,7 +53,7 @@ def _coverage(shape: Shape, height: int, width: int, step: int = 1) -> np.ndarra
 
 
 def _templates() -> np.ndarray:
-    """A template scores the part of its shape that is painted, less the paint around it: 1 for a perfect match."""
+    """Correlation filters that reward colour inside a shape and penalise it around. A perfect match scores 1."""
     middle = WINDOW * STRIDE / 2
     masks = [_coverage(Shape(kind, middle, middle, size), WINDOW, WINDOW, STRIDE) for kind in SHAPES for size in SIZES]
     return np.array([[(2 * mask - 1) / (mask * (2 * mask - 1)).sum()] for mask in masks], np.float32)
@@ -64,7 +64,7 @@ def build_model() -> ModelProto:
     nodes, stored = [], []
 
     def node(op_type: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
-        """An input that is no name is a constant. Python's floats are float32."""
+        """Adds an ONNX node. An input that is not a string becomes a constant, float32 for Python's floats."""
         name = name or f"{op_type.lower()}_{len(nodes)}"
         names = [item if isinstance(item, str) else f"{name}_{position}" for position, item in enumerate(inputs)]
         for key, array in ((key, np.asarray(item)) for key, item in zip(names, inputs) if not isinstance(item, str)):
@@ -72,7 +72,7 @@ def build_model() -> ModelProto:
         nodes.append(helper.make_node(op_type, names, [name], name, **attributes))
         return name
 
-    # Paint is what has colour: the background is grey.
+    # The background is grey, so a pixel with any colour belongs to a shape.
     channels = node("SplitToSequence", node("Cast", "image", to=TensorProto.FLOAT), axis=2, keepdims=0, name="unbind")
     colours = [node("SequenceAt", channels, position) for position in range(3)]
     saturation = node("Sub", node("Max", *colours), node("Min", *colours))

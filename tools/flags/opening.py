@@ -76,7 +76,7 @@ def protect_model(model: str | None, output: Path | None) -> None:
 
 
 def refuse_compile_flags(source: Source, flags: Namespace) -> None:
-    """For an `.ldk` file. `--shape` sizes random inputs, and `--constant` is for a command that reads the source."""
+    """Refuses compile flags on an `.ldk` file, but for `--shape` on random inputs and `--constant` on its source."""
     refused = ["expose", "load", "passes", "conv_strategy", "device_profile"]
     refused += [] if hasattr(flags, "source") else ["constant"]
     if given := [name.replace("_", "-") for name in refused if getattr(flags, name, None)]:
@@ -98,7 +98,7 @@ def load_model(source: Source, flags: Namespace) -> Opened:
 
 
 def fed_signature(opened: Opened, flags: Namespace) -> Signature:
-    """What the inputs are made to fit."""
+    """The signature that input files and random inputs are fitted to."""
     signature = opened.model.signature
     if opened.how != "loaded" or not flags.shape:
         return signature
@@ -112,7 +112,7 @@ def fed_signature(opened: Opened, flags: Namespace) -> Signature:
 
 
 def reference_for(opened: Opened, flags: Namespace) -> "Compilation | None":
-    """How the model was compiled. For a file, that takes its source: `--source`, or the one that it names, nearby."""
+    """The compilation to check against. An `.ldk` file needs its source: `--source`, or the file that it names."""
     if opened.how != "loaded":
         if flags.source:
             raise InputError(f"--source is for an .ldk file, and {opened.label} is not one")

@@ -78,7 +78,7 @@ def _row(name: str, kind: str, reads: Iterable[str], writes: Iterable[str], note
 
 
 def _nodes_of(module: ModuleOp | None) -> list[Node]:
-    """For IR, which has no graph of a file's: its ops, with those of one node together."""
+    """IR has no source graph, so this makes one by grouping ops by the node that they came from."""
     assert module is not None
     main, signature = program.main_function(module), signature_of(module)
     names: dict[Any, str] = {argument: slot.name for argument, slot in zip(main.args, signature.inputs)}
@@ -141,7 +141,7 @@ class _LinkingPrinter(Printer):
         self.print_op(module)
         lines = self.text.getvalue().split("\n")
         groups = [0] * len(lines)
-        for first, last, group in self.spans:  # an op ends after those inside it, so a kernel's nodes win
+        for first, last, group in self.spans:  # spans are listed inner first, so a kernel's span overrides its body's
             groups[first : last + 1] = [group] * (last + 1 - first)
         return {"lines": lines, "groups": groups}
 

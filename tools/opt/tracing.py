@@ -19,7 +19,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 class _SteadyPrinter(Printer):
-    """A value keeps its name from one print to the next, or each new op would renumber all that follow it."""
+    """Keeps each value's name between prints, so that a new op does not renumber the rest of the diff."""
 
     def __init__(self, locations: bool) -> None:
         super().__init__(print_debuginfo=locations)

@@ -110,7 +110,7 @@ class Workbench:
         return Compilation(source, import_options(self.options, source)).imported()
 
     def _steps(self, module: ModuleOp) -> Iterator[ModulePass]:
-        """Lazy, since what is still to do depends on what the passes before did to the module."""
+        """Yields passes lazily, since which phases remain depends on what the earlier passes did."""
         options = self.options
         lowers = self.until not in (None, "import") or any(isinstance(step, str) for step in self.requested)
         chosen = options.target or options.cpu or options.threads or options.device or options.device_profile
@@ -211,7 +211,7 @@ class Workbench:
 
 
 def _split(source: Source, text: bytes) -> Iterator[Source]:
-    """Blank lines stand for what came before each part, so that errors have the file's line numbers."""
+    """Splits at the separators. Each part is padded with blank lines to keep the file's line numbers."""
     line = 0
     for part in re.split(rb"(?m)^[ \t]*" + SEPARATOR.encode() + rb"[ \t\r]*$", text):
         yield replace(source, content=b"\n" * line + part)

@@ -19,7 +19,7 @@ class Cost:
 
     by_node: Counter[str]
     assumed: dict[str, int]  # the values that the inputs' open sizes were given
-    exact: bool  # not if the data decide a size, a branch or a number of trips: then it is a lower bound
+    exact: bool  # False if data decides a size, a branch or a trip count: the cost is then a lower bound
 
 
 def cost_of(module: ModuleOp) -> Cost:

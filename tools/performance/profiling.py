@@ -25,7 +25,7 @@ class Peaks(Protocol):
 
 @dataclass
 class Kernel:
-    """One launch site. Its work is None where the data decide that."""
+    """The measurements of one launch site. Its operations and bytes are None if they depend on data."""
 
     position: int
     name: str
@@ -33,7 +33,7 @@ class Kernel:
     arithmetic: str
     nodes: tuple[str, ...]
     launches: int  # in one run
-    seconds: float  # of them all
+    seconds: float  # summed over those launches
     share: float = 0.0
     operations: int | None = None
     bytes: int | None = None
@@ -50,11 +50,11 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Profile:
-    run_seconds: float  # of a call from Python, with no clocks between its kernels
+    run_seconds: float  # a whole call from Python, without the per-kernel timers
     kernel_seconds: float
     runs: int
     peak_operations_per_second: dict[str, float]  # by the kind of arithmetic
-    peak_bytes_per_second: dict[int, float]  # by footprint
+    peak_bytes_per_second: dict[int, float]  # by the size of the working set
     kernels: list[Kernel]
 
 
@@ -118,7 +118,7 @@ def _evaluated(text: str, values: Mapping[Any, int]) -> int | None:
 
 
 def _footprint(moved: int) -> int:
-    """Rounded down, in steps of four, so that a few measurements serve all the kernels."""
+    """The working set rounded down to a factor-of-four step, so that few bandwidth measurements are needed."""
     return max(_SMALLEST_FOOTPRINT, 2 << (max(moved, 2).bit_length() - 2) // 2 * 2)
 
 

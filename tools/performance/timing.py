@@ -28,7 +28,7 @@ def timed(run: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def measure(runners: Mapping[str, Callable[[], Any]], seconds: float) -> dict[str, Latency]:
-    """Each runs for `seconds` in all. They take turns, so that a busy moment of the machine hits them alike."""
+    """Times each runner for `seconds`, in alternation, so that background load affects all alike."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(ROUNDS):
         for name, run in runners.items():

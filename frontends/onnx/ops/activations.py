@@ -64,7 +64,7 @@ def relu(graph: Graph, node: Node) -> Value:
 @converter("PRelu")
 def parametric_relu(graph: Graph, node: Node) -> Value:
     x, slope = node.input(0), node.input(1)
-    if node.opset < 7 and slope.rank == 1 and x.rank > 2:  # then, a slope for each channel
+    if node.opset < 7 and slope.rank == 1 and x.rank > 2:  # old opsets have one slope per channel
         slope = slope.reshape([*slope.shape, *[1] * (x.rank - 2)])
     return leaky_relu(x, slope)
 
@@ -77,7 +77,7 @@ def shrink(graph: Graph, node: Node) -> Value:
 
 
 def _log_softmax(x: Value, axis: int) -> Value:
-    """The largest term of the sum is 1, and stays out of it so that a near-certain class keeps its digits."""
+    """Leaves the largest term, exp(0) = 1, out of the sum, so that a near-certain class keeps its precision."""
     shifted = x - x.reduce("max", [axis])
     is_top = shifted.equal(0)
     others = x.graph.select(is_top, 0, shifted.apply(nn.ExpOp)).reduce("add", [axis])

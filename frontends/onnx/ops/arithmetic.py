@@ -79,7 +79,7 @@ def reciprocal(graph: Graph, node: Node) -> Value:
 
 
 def _operands(node: Node) -> tuple[Value, Value]:
-    """Before opset 7, `axis` says where the second operand lines up with the first."""
+    """The two operands. Before opset 7, `axis` says where the second lines up with the first for broadcasting."""
     a, b = node.input(0), node.input(1)
     if node.opset < 7:
         broadcasts, axis = node.flag("broadcast"), node.integer("axis", None)
@@ -131,13 +131,13 @@ def power(graph: Graph, node: Node) -> Value:
         common = F64 if dtypes.is_float(exponent.dtype) else I64
     result = base.cast(common) ** exponent.cast(common)
     if dtypes.is_float(base.dtype) and _may_lose_parity(exponent):
-        is_negative = (base.cast(common) < 0) | (1 / base.cast(common) < 0)  # the second is for -0
+        is_negative = (base.cast(common) < 0) | (1 / base.cast(common) < 0)  # `1 / base` detects -0
         result = graph.select(is_negative & (exponent & 1).equal(1), -abs(result), result)
     return result.cast(base.dtype)
 
 
 def _may_lose_parity(exponent: Value) -> bool:
-    """Every float32 beyond 2²⁴ is even."""
+    """Whether a cast to float32 could make an odd exponent even, as happens beyond 2²⁴."""
     if not dtypes.is_integer(exponent.dtype) or exponent.dtype.itemsize < 4:
         return False
     return exponent.array is None or bool((np.abs(exponent.array.astype(F64)) > 2**24).any())

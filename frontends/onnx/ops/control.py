@@ -98,7 +98,7 @@ def loop(graph: Graph, node: Node) -> Sequence[Value | None]:
         again, state_after, items = trip(counter + len(unrolled), state)
         return again, _present(state_after), items
 
-    # State may settle on its type only after the first trip, or never. Such trips are spelled out.
+    # A loop-carried value may change type in the first iteration, or in each. Such iterations are peeled.
     condition, location = None if given is None else given.as_condition(), graph.location
     unrolled: list[list[Value]] = []
     stacks: list[list[Value]] = []
@@ -126,7 +126,7 @@ def loop(graph: Graph, node: Node) -> Sequence[Value | None]:
 
 
 def _as_declared_if_empty(stack: Value, item: ValueInfoProto) -> Value:
-    """With no trip, only the file can tell the sizes that the body would have computed."""
+    """If the loop does not run, its scan outputs take the sizes that the file declares."""
     (length, *shape), dims = stack.shape, item.type.tensor_type.shape.dim
     if len(dims) != len(shape):
         return stack
@@ -151,7 +151,7 @@ def _goes_on(node: Node, left: Size | None, condition: Value | None, cause: str)
 def _scan(
     node: Node, state: list[Value], scanned: list[Value], backward: Sequence[int]
 ) -> tuple[list[Value], list[Value]]:
-    """Along the first axis of each scanned tensor."""
+    """Builds a loop over the first axis of each scanned tensor."""
     graph, body, length = scanned[0].graph, node.subgraph("body"), scanned[0].shape[0]
     node.expect(len(backward) == len(scanned), "each scanned input needs one direction")
     for x in scanned[1:]:

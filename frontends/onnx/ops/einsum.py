@@ -26,7 +26,7 @@ class Term:
         return self.value.transpose(self.labels.index(label) for label in labels)
 
     def keeping(self, wanted: set[Label]) -> Term:
-        """Summed over the other labels."""
+        """Sums over all the labels but these."""
         dropped = [axis for axis, label in enumerate(self.labels) if label not in wanted]
         return Term(self.value.reduce("add", dropped, keep=False), [label for label in self.labels if label in wanted])
 
@@ -58,7 +58,7 @@ def _labels(text: str, hidden: int) -> list[Label]:
 
 
 def _diagonal(term: Term) -> Term:
-    """With each label once."""
+    """Takes the diagonal of each repeated label, as in `ii->i`."""
     labels, graph = list(dict.fromkeys(term.labels)), term.value.graph
     if len(labels) == len(term.labels):
         return term

@@ -49,7 +49,7 @@ def size(graph: Graph, node: Node) -> Value:
 
 
 def _mantissa_and_exponent(x: Value) -> tuple[Value, Value]:
-    """Of a float32's magnitude, as int64. The exponent is biased."""
+    """Splits a float32's magnitude into its mantissa and its biased exponent, as int64."""
     bits = abs(x).bitcast(I32).cast(I64)
     exponent = (bits >> 23).maximum(1)
     return bits - ((exponent - 1) << 23), exponent

@@ -18,7 +18,7 @@ def gather(graph: Graph, node: Node) -> Value:
     axis = x.axis(node.integer("axis", 0))
     if indices.count == 1 and (known := indices.known_sizes) is not None and indices.dtype.kind == "i":
         position = known.item() + sizes.is_less(known.item(), 0) * x.shape[axis]
-        # A position that is certainly out of range stays a gather, whose fault only a run that reaches it sees.
+        # A constant index that is out of range stays a gather, so it fails only if the run reaches it.
         if not sizes.at_most(position, -1) and not sizes.at_most(x.shape[axis], position):
             return x.slice(axis, position, 1).reshape(replaced(x.shape, axis, *indices.shape))
     return x.gather(indices, axis=axis)

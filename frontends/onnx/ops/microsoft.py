@@ -20,7 +20,7 @@ from .windows import channels_last, convolution, convolved, geometry
 
 DOMAIN = "com.microsoft"
 
-# These came here first, and joined the standard unchanged.
+# These began as Microsoft operators, and joined the standard unchanged.
 converter("GatherND", domain=DOMAIN)(gather_tuples)
 converter("GridSample", domain=DOMAIN)(grid_sample)
 converter("Trilu", domain=DOMAIN)(triangle)
@@ -112,9 +112,9 @@ def pooled(node: Node, x: Value, kind: str) -> Value:
     window = node.integers("kernel_shape")
     node.expect(len(window) == x.rank - 2, f"its kernel_shape does not fit an input of rank {x.rank}")
     how = geometry(node, len(window))
-    if how["pads"] == "valid":  # it obeys ceil_mode
+    if how["pads"] == "valid":  # ONNX Runtime applies ceil_mode even here
         how["pads"] = [(0, 0)] * len(window)
-    elif isinstance(how["pads"], str):  # it centres windows that leave pixels over
+    elif isinstance(how["pads"], str):  # ONNX Runtime centres windows that leave pixels over
         for axis, (span, stride) in enumerate(zip(spans(tuple(window), how["dilations"]), how["strides"]), 1):
             spare = (x.shape[axis] - 1) % stride + 1 - span - (how["pads"] == "same_lower")
             skipped = sizes.maximum(spare, 0) // 2 if sizes.at_most(span + 2, stride) else 0
@@ -154,7 +154,7 @@ def skip_layer_normalization(graph: Graph, node: Node) -> list[Value]:
 
 
 def embedded(node: Node, real: Callable[[int, Value], Value], positions: Value | None) -> list[Value]:
-    """The results of EmbedLayerNormalization. `real` makes floats of values from the input at a position."""
+    """Computes EmbedLayerNormalization. `real` dequantises values that come from the input at a given position."""
     tokens, segments, mask = node.input(0), node.optional_input(1), node.optional_input(7)
     graph = tokens.graph
     node.expect(tokens.rank == 2, "its tokens must be [batch, sequence]")

@@ -33,7 +33,7 @@ def scaled_scores(node: Node, queries: Value, keys: Value) -> Value:
 
 
 def _visible(node: Node, mask: Value, batch: Size, total: Size) -> Value:
-    """Which keys count, in a shape that broadcasts to the scores."""
+    """The boolean attention mask, in a shape that broadcasts to the scores."""
     if mask.rank > 3:
         raise node.unsupported("its mask has more than three axes")
     if mask.rank != 1:
@@ -98,7 +98,7 @@ def attention_with_integer_projection(graph: Graph, node: Node) -> list[Value]:
 
 
 def _from_beams(cache: Value, sources: Value, earlier: Size) -> Value:
-    """Beam search leaves rows where they are. `sources` is [batch, beams, rows], and says which beam has each."""
+    """Reorders a cache for beam search. `sources` is [batch, beams, rows], and names the beam that holds each row."""
     graph, (count, heads, total, _), beams = cache.graph, cache.shape, sources.shape[1]
     own, row = graph.iota(count, 0, 3), graph.iota(total)
     source = sources.cast(I64).reshape([count, 1, sources.shape[2]]).slice(2, 0, total) + own / beams * beams
@@ -114,7 +114,7 @@ _INPUT_NAMES = {
 @converter(*_INPUT_NAMES, domain=DOMAIN, limits="no packed inputs")
 def multi_head_attention(graph: Graph, node: Node) -> list[Value]:
     given = {name: node.optional_input(position) for position, name in enumerate(_INPUT_NAMES[node.op_type].split())}
-    node.ignore("past_present_share_buffer", "output_qk")  # the inputs and the outputs say the same
+    node.ignore("past_present_share_buffer", "output_qk")  # the node's inputs and outputs already imply these
     if given["value"] is None:
         raise node.unsupported("its queries, keys and values are packed together", "optimise the model for the CPU")
     heads, bias, start = node.integer("num_heads"), given["bias"], 0
@@ -148,7 +148,7 @@ def angles_at(positions: Value, cosines: Value, sines: Value) -> list[Value]:
 
 
 def rotated(x: Value, angles: Sequence[Value], interleaved: bool) -> Value:
-    """Turns pairs of the first features. `angles` has their cosines and sines, as [batch, sequence, pairs]."""
+    """Rotary embedding of the leading features. `angles` holds cosines and sines, as [batch, sequence, pairs]."""
     cos, sin = (table.cast(x.dtype).unsqueeze([1]) for table in angles)
     half, outer = cos.shape[-1], x.shape[:-1]
     pairs = x.slice(-1, 0, 2 * half).reshape([*outer, half, 2] if interleaved else [*outer, 2, half])
@@ -160,7 +160,7 @@ def rotated(x: Value, angles: Sequence[Value], interleaved: bool) -> Value:
 
 
 def _from_streams(node: Node, angles: Value) -> Value:
-    """A token of a video has three positions: time, height and width. Each pair of features turns with one of them."""
+    """Multimodal rotary angles: a token has a time, a row and a column, and each feature pair uses one of them."""
     sections, half = node.integers("mrope_section"), node.fixed(angles.shape[-1], "the number of angles")
     node.expect(
         len(sections) == 3 and min(sections) >= 0 and sum(sections) == half,
@@ -184,7 +184,7 @@ def rotary_embedding(graph: Graph, node: Node) -> Value:
     heads = node.integer("num_heads", 0)
     if x.rank != 4:
         x = heads_apart(node, x, heads or node.fixed(x.shape[-1] // (2 * half), "the number of heads"))
-    if positions.rank < 2:  # only the first is given
+    if positions.rank < 2:  # only the first token's position is given
         positions = positions.reshape([]).cast(I64) + graph.iota(x.shape[2], 1, 2)
     # ONNX Runtime takes the tables to have rows of `half` numbers, even where their shape says more.
     rows = cosines.shape[0]

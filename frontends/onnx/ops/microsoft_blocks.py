@@ -20,7 +20,7 @@ _NF4 = [
 
 
 def unpacked(packed: Value, bits: int, count: Size | None = None) -> Value:
-    """The numbers in the bytes of the last axis, lowest bits first: all of them, or the first `count`."""
+    """Unpacks sub-byte numbers along the last axis, lowest bits first: all of them, or the first `count`."""
     pieces = packed.graph.stack([(packed >> first) & (2**bits - 1) for first in range(0, 8, bits)], -1)
     numbers = pieces.reshape([*packed.shape[:-1], packed.shape[-1] * (8 // bits)])
     return numbers if count is None else numbers.slice(-1, 0, count)
@@ -34,7 +34,7 @@ def bit_width(node: Node, name: str, default: int = 4) -> int:
 
 @converter("MatMulNBits", domain=DOMAIN, limits="2, 4 or 8 bits; the weights are expanded to floats")
 def matmul_n_bits(graph: Graph, node: Node) -> Value:
-    node.ignore("accuracy_level")  # the least that the model accepts
+    node.ignore("accuracy_level")  # a lower bound on precision, which float32 meets
     a, packed, zero_points, groups = node.input(0), node.input(1), node.optional_input(3), node.optional_input(4)
     depth, outputs = node.integer("K"), node.integer("N")
     bits, block = bit_width(node, "bits"), node.integer("block_size")

@@ -72,7 +72,7 @@ def _activated(node: Node, x: Value) -> Value:
 
 
 def _routes(node: Node, tokens: Size) -> tuple[Value, Value]:
-    """The experts of each token, and the share of each in its result. Both are [tokens, k]."""
+    """The top-k experts of each token, and their weights. Both are [tokens, k]."""
     logits, k = node.input(1).widened(), node.integer("k", 1)
     node.expect(logits.rank >= 2 and k >= 1, "it needs a row of scores for each token, and a positive k")
     logits = logits.reshape([tokens, logits.shape[-1]])

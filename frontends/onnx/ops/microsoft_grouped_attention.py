@@ -20,9 +20,9 @@ from .microsoft_blocks import unpacked
 
 @dataclass
 class Progress:
-    """Where the sequences stand. The tensors are [batch, 1], and count from the start of each sequence."""
+    """Each sequence's position in decoding. The tensors are [batch, 1], and count from the sequence's start."""
 
-    total: Size  # no sequence is longer
+    total: Size  # an upper bound on every sequence's length
     is_first: Value  # whether this is the first prompt, which may be padded on the right
     start: Value  # the position of the first query
     end: Value  # the length after this call
@@ -55,7 +55,7 @@ def _operands(node: Node) -> list[Value]:
 
 
 def _with_rotation(node: Node, queries: Value, keys: Value, positions: Value, tables: int) -> tuple[Value, Value]:
-    """`tables` is the position of the input with the cosines. The sines follow it."""
+    """Applies rotary embedding. `tables` is the position of the cosine input, which the sine input follows."""
     node.ignore(tables, tables + 1)
     interleaved = node.flag("rotary_interleaved")
     if not node.flag("do_rotary"):
@@ -66,7 +66,7 @@ def _with_rotation(node: Node, queries: Value, keys: Value, positions: Value, ta
 
 
 def _rows_before(cache: Value, count: Value) -> Value:
-    """With zeros in the other rows. Those may hold anything, and a weight of zero would not cancel a NaN."""
+    """Zeroes a cache's unused rows. They may hold anything, and an attention weight of zero would not cancel a NaN."""
     return cache.graph.select(cache.graph.iota(cache.shape[2], 0, 2) < count.unsqueeze([2, 3]), cache, 0)
 
 
@@ -86,7 +86,7 @@ def _evicted(length: Value, capacity: Size, window: int) -> Value:
 
 
 class CacheFormat:
-    """Floats, int8, or two numbers of four bits in each byte."""
+    """How a key-value cache is stored: as floats, as int8, or as two 4-bit numbers per byte."""
 
     def __init__(self, node: Node, letter: str, past: Value | None, scale_position: int) -> None:
         self.dtype = node.input(0).dtype if past is None else past.dtype
@@ -117,14 +117,14 @@ class CacheFormat:
 
 
 def _grouped_scores(node: Node, queries: Value, keys: Value) -> Value:
-    """As [batch, heads, queries, keys]."""
+    """The attention scores, as [batch, heads, queries, keys]."""
     (batch, heads, length, features), shared = queries.shape, keys.shape[1]
     scores = scaled_scores(node, queries.reshape([batch, shared, heads // shared * length, features]), keys)
     return scores.reshape([batch, heads, length, keys.shape[2]])
 
 
 def _weights(scores: Value, allowed: Value, sinks: Value | None = None) -> Value:
-    """A softmax. A sink is one more score for each head, which takes its share and has no value."""
+    """Softmax of the scores. An attention sink is an extra score per head, which has no value to contribute."""
     scores = scores.graph.select(allowed, scores, -np.inf)
     if sinks is None:
         return scores.apply(nn.SoftmaxOp, axis=3)
@@ -147,7 +147,7 @@ def _head_normalized(node: Node, x: Value, letter: str, position: int) -> Value:
 
 
 def _positions(node: Node, progress: Progress, length: Size) -> Value:
-    """For the rotation, as [batch, queries]."""
+    """The position ids for rotary embedding, as [batch, queries]."""
     graph, given = progress.end.graph, node.optional_input(9)
     if given is None:
         return progress.start + graph.iota(length)
@@ -215,7 +215,7 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     if (given := node.optional_input(11)) is not None:
         sinks = given.cast(scores.dtype).reshape([heads, 1, 1])
     weights = _weights(scores, allowed, sinks)
-    weights = weights if window < 0 else graph.select(allowed, weights, 0)  # the window of padding may hold no key
+    weights = weights if window < 0 else graph.select(allowed, weights, 0)  # a padding token's window may hold no key
     results = [_grouped_sums(weights, _rows_before(values, progress.end - first)).cast(dtype), key_cache, value_cache]
     if (stage := node.integer("qk_output", 0)) and node.wants_output(3):
         if node.flag("sliding_window_cache"):
@@ -225,7 +225,7 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
 
 
 def _listed_blocks(node: Node, heads: Size) -> Value:
-    """From compressed sparse rows to booleans of [heads, blocks, blocks]. The heads take the layouts in turn."""
+    """Expands a CSR block layout to booleans of [heads, blocks, blocks]. The heads cycle through the layouts."""
     starts, columns = node.input(5).cast(I64), node.input(6).cast(I64)
     node.expect(starts.rank == columns.rank == 2, "its block indices must be matrices")
     graph, (layouts, entries), blocks = starts.graph, columns.shape, starts.shape[1] - 1

@@ -22,7 +22,7 @@ def matmul_to_float(graph: Graph, node: Node) -> Value:
     else:
         a_scale, a_zero = node.input(2), node.optional_input(4)
         b_scale, b_zero, bias = node.input(3), node.optional_input(5), node.optional_input(6)
-    # ONNX Runtime's optimiser may swap the two scales, so a vector that fits the columns belongs to them.
+    # ONNX Runtime's optimiser may swap the two scales, so a vector as long as the columns is taken as per-column.
     a_scale = per_column(a_scale) if a_scale.shape == b.shape[-1:] else per_row(a_scale)
     scale = a_scale.cast(F32) * per_column(b_scale).cast(F32)
     y = matmul_sums(node, a, a_zero, b, b_zero).cast(F32) * scale
@@ -47,7 +47,7 @@ def _pair(node: Node, position: int, dtype: DType) -> tuple[Value, Value]:
 
 
 def _real_input(node: Node, position: int) -> Value:
-    """An input that its scale and its zero point follow."""
+    """Dequantises an input whose scale and zero point are the next two inputs."""
     stored = node.input(position)
     return stored.apply(nn.DequantizeOp, *_pair(node, position + 1, stored.dtype))
 
@@ -78,7 +78,8 @@ def qlinear_softmax(graph: Graph, node: Node) -> Value:
     axis = x.axis(node.integer("axis", -1))
     rows = x if node.integer("opset") >= 13 else x.reshape([*x.shape[:axis], sizes.product(x.shape[axis:])])
     scale, zero_point = _pair(node, 3, node.input(0).dtype)
-    scale = 1 / (1 / scale).apply(nn.FloorOp)  # ONNX Runtime's kernel gives certainty a whole number of steps
+    # As in ONNX Runtime, so that a probability of 1 is a whole number of steps.
+    scale = 1 / (1 / scale).apply(nn.FloorOp)
     return rows.apply(nn.SoftmaxOp, axis=axis).reshape(x.shape).apply(nn.QuantizeOp, scale, zero_point)
 
 

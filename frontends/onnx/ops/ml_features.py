@@ -15,7 +15,7 @@ _NUMBERS_FOR_STRINGS = "turn the strings into numbers outside the model, and exp
 
 
 def _per_feature(node: Node, x: Value, numbers: list[float] | list[int], name: str) -> Value:
-    """One number for all features, or one for each."""
+    """An attribute that holds one number for all features, or one for each."""
     if len(numbers) == 1:
         return x.graph.constant(numbers[0], x.dtype)
     node.expect(x.rank, f"its {name} must be one number")
@@ -90,7 +90,7 @@ def feature_vectorizer(graph: Graph, node: Node) -> Value:
 
 
 def _looked_up(x: Value, keys: np.ndarray, values: np.ndarray, default: np.ndarray) -> Value:
-    """By binary search. Of equal keys the last counts, and a key of NaN matches NaN."""
+    """Maps keys to values by binary search. The last of equal keys wins, and a key of NaN matches NaN."""
     graph, result = x.graph, x.graph.full(x.shape, default, values.dtype)
     keys, last = np.unique(keys[::-1], return_index=True)
     values = values[::-1][last]

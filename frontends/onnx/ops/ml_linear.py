@@ -67,12 +67,12 @@ def linear_classifier(graph: Graph, node: Node) -> list[Value]:
 
 
 def _kernel(node: Node, count: int) -> Value:
-    """Of each row with each of the `count` support vectors."""
+    """The SVM kernel of each row with each of the `count` support vectors."""
     kind = node.choice("kernel_type", "LINEAR", "POLY", "RBF", "SIGMOID")
     vectors, parameters = float_matrix(node, "support_vectors", count), node.reals("kernel_params", []) or [0.0] * 3
     node.expect(len(parameters) == 3, "its kernel_params must be gamma, coef0 and the degree")
     gamma, offset, degree = parameters
-    if kind == "RBF":  # as |x|² - 2xv + |v|², the distance between near points would lose its digits
+    if kind == "RBF":  # expanding to |x|² - 2xv + |v|² would cancel for near points
         apart = _rows_for(node, vectors).unsqueeze([2]) - vectors.T
         return ((apart * apart).reduce("add", [1], keep=False) * -gamma).apply(nn.ExpOp)
     products = _dot_products(node, vectors)
@@ -138,7 +138,7 @@ def _pair_sums(node: Node, per_class: np.ndarray) -> Value:
     graph = kernel.graph
     if count == 2:
         return kernel @ graph.constant(coefficients.T)
-    # Each class is filled up with vectors of no weight, so that one product serves them all.
+    # Each class is padded with zero-weight vectors, so that one batched product serves all.
     place = np.arange(per_class.max())
     vectors = np.minimum((per_class.cumsum() - per_class)[:, None] + place, total - 1)
     weights = np.where((place < per_class[:, None])[..., None], coefficients.T[vectors], F32.type(0))

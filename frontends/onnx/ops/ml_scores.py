@@ -58,7 +58,7 @@ def post_transform(node: Node) -> str:
 
 
 def transformed(scores: Value, transform: str) -> Value:
-    """Before opset 5, a single column is changed only by PROBIT."""
+    """Applies `post_transform`. Before opset 5, only PROBIT changes a single column."""
     return scores if scores.shape[1] == 1 and transform != "PROBIT" else apply_transform(scores, transform)
 
 

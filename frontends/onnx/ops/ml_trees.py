@@ -47,7 +47,7 @@ def _missing_is_true(node: Node, length: int) -> np.ndarray:
 
 
 def _numbers(node: Node, name: str) -> np.ndarray:
-    """A list of floats, which has a twin for doubles."""
+    """A list of floats, from the attribute or from its float64 form, which is a tensor."""
     twin = f"{name}_as_tensor"
     return node.tensor(twin).ravel() if node.has(twin) else np.array(node.reals(name, []), F32)
 
@@ -59,7 +59,7 @@ def _aggregated(x: Value, forest: Forest, votes: Votes, aggregate: str) -> Value
 
 
 def _read_by_ids(node: Node, prefix: str, target_count: int) -> tuple[Forest, Votes]:
-    """The encoding of opsets 1 and 3, in which a node or a leaf goes by a tree's id and its own."""
+    """Reads the encoding of opsets 1 and 3, which identifies a node or a leaf by a tree id and a node id."""
     node.ignore("nodes_hitrates", "nodes_hitrates_as_tensor")
     names = node.strings("nodes_modes")
     node.expect(names and _MODES.keys() >= set(names), f"its nodes_modes must be of {', '.join(_MODES)}")

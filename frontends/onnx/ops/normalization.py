@@ -9,7 +9,7 @@ from ....support.dtypes import F32, F64
 from ..node import Node
 from ..registry import converter
 
-# In deviations from zero. A mean that is further must be subtracted first, or two large products would cancel.
+# In standard deviations. A larger mean is subtracted first, or two large products would cancel.
 _NEAR_MEAN = 64
 
 
@@ -21,7 +21,7 @@ def per_channel(vector: Value, x: Value) -> Value:
 
 
 def normalized(node: Node, x: Value, axes: Iterable[int], center: bool = True, epsilon: float = 1e-5) -> Value:
-    """In float32, or in float64 if the input or the node asks for it."""
+    """Normalises in float32, or in float64 if the input or the node asks for it."""
     wide = x.cast(F64) if node.dtype("stash_type", F32) == F64 else x.widened()
     return wide.apply(nn.NormalizeOp, axes=list(axes), epsilon=node.real("epsilon", epsilon), center=center)
 
@@ -40,7 +40,7 @@ def moments(x: Value, axes: Iterable[int]) -> tuple[Value, Value]:
 @converter("BatchNormalization", limits="training mode from opset 14")
 def batch_normalization(graph: Graph, node: Node) -> list[Value]:
     x, momentum = node.input(0).widened(), node.real("momentum", 0.9)
-    node.ignore("is_test")  # before opset 14 the number of outputs says so too
+    node.ignore("is_test")  # before opset 14, the number of outputs also tells training from inference
     each_channel = node.flag("spatial", True) or node.input(1).rank == 1
     scale, bias, mean, variance = (per_channel(v, x) if each_channel else v.cast(x.dtype) for v in node.inputs(1))
     running = []
@@ -71,7 +71,8 @@ def group_normalization(graph: Graph, node: Node) -> Value:
     x, groups = node.input(0), node.integer("num_groups")
     node.expect(x.rank >= 2 and groups >= 1, "it needs a channel axis and at least one group")
     y = normalized(node, x.reshape([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]]), range(2, x.rank + 1))
-    y = y if node.opset < 21 and node.input(1).count == groups else y.reshape(x.shape)  # then, a scale for each group
+    # Before opset 21, the scale is per group.
+    y = y if node.opset < 21 and node.input(1).count == groups else y.reshape(x.shape)
     return (y * per_channel(node.input(1), y) + per_channel(node.input(2), y)).reshape(x.shape).cast(x.dtype)
 
 
@@ -126,7 +127,7 @@ def local_response_normalization(graph: Graph, node: Node) -> Value:
     pads = [((size - 1) // 2, size // 2)]
     sums = squares.apply(nn.PoolOp, kind="sum", window=[size], strides=[1], dilations=[1], pads=pads).reshape(x.shape)
     base = sums * (node.real("alpha", 1e-4) / size) + node.real("bias", 1.0)
-    if beta == 0.75:  # nearly every model's, and two roots cost far less than a power
+    if beta == 0.75:  # the usual value: two square roots cost far less than a power
         root = base.apply(nn.SqrtOp)
         return (x / (root * root.apply(nn.SqrtOp))).cast(node.input(0).dtype)
     return (x * base**-beta).cast(node.input(0).dtype)

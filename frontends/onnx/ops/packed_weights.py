@@ -23,7 +23,7 @@ def _half(blocks: Value, offset: int) -> Value:
 
 
 def _decoded(graph: Graph, blocks: Value, name: str) -> Value:
-    """The numbers end the block: its first half in the low four bits of each byte, and its second in the high four."""
+    """A block ends with its 4-bit codes: the first half in the low nibbles, and the second in the high ones."""
     size = _BYTES[name]
     if name.startswith("q8"):
         return blocks.slice(1, size - BLOCK, BLOCK).bitcast(I8).cast(F32) * _half(blocks, 0)

@@ -26,7 +26,7 @@ def numpy_matmul(node: Node, a: Value, b: Value) -> Value:
 
 
 def scaled_matmul(node: Node, a: Value, b: Value) -> Value:
-    """Times the node's `alpha`, which is often what brings a float16 product into range."""
+    """The product times `alpha`. Scaling is often what brings a float16 product into range."""
     if (alpha := node.real("alpha", 1.0)) == 1:
         return numpy_matmul(node, a, b)
     return _scaled(numpy_matmul(node, a.widened(), b.widened()), alpha).cast(a.dtype)
@@ -51,7 +51,7 @@ def matmul(graph: Graph, node: Node) -> Value:
 def gemm(graph: Graph, node: Node) -> Value:
     a, b, addend, beta = node.input(0), node.input(1), node.optional_input(2), node.real("beta", 1.0)
     node.ignore("broadcast")
-    if node.opset < 7 and a.rank > 2:  # files from Caffe2 count on its flattening
+    if node.opset < 7 and a.rank > 2:  # files from Caffe2 rely on implicit flattening
         a = a.reshape([a.shape[0], a.count // a.shape[0]])
     fits = b.rank == 2 and (a.rank == 2 or node.opset >= 29)
     node.expect(fits, f"it takes matrices, not ranks {a.rank} and {b.rank}")

@@ -18,7 +18,7 @@ from .windows import channels_last, checked_weights, geometry
 
 
 def _spread(node: Node, parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
-    """A scale or a zero point that is per tensor, per axis or per block, in a shape that broadcasts to x."""
+    """Reshapes a per-tensor, per-axis or per-block scale or zero point so that it broadcasts to x."""
     if parameter.count == 1:
         return parameter.reshape([])
     axis = x.axis(axis if x.rank > 1 else 0)
@@ -45,7 +45,7 @@ def quantize_linear(graph: Graph, node: Node) -> Value:
     scale, zero_point = _parameters(node, x, stored)
     node.expect(zero_point.dtype == stored, f"its zero point is {zero_point.dtype}, but its output_dtype is {stored}")
     usable = dtypes.is_float(scale.dtype) and scale.dtype not in dtypes.STORAGE_ONLY
-    usable = usable and node.proto.domain != MICROSOFT  # whose kernel divides in float32
+    usable = usable and node.proto.domain != MICROSOFT  # the Microsoft kernel divides in float32
     precision = node.dtype("precision", scale.dtype if usable else F32)
     x, scale = rounded_to(x, precision), rounded_to(scale, precision)
     if dtypes.is_integer(stored):
@@ -69,7 +69,7 @@ def dequantize_linear(graph: Graph, node: Node) -> Value:
 
 
 def quantized_now(x: Value) -> list[Value]:
-    """To uint8, over a range that includes zero. A tensor of zeros has the scale 1."""
+    """Dynamic quantisation to uint8, over a range that includes zero. A tensor of zeros has the scale 1."""
     low, high = (x.reduce(kind, range(x.rank), keep=False) for kind in ("min", "max"))
     low, high = low.minimum(0), high.maximum(0)
     scale = x.graph.select(low.equal(high), 1, (high - low) / 255)
@@ -102,7 +102,7 @@ def per_row(value: Value | None) -> Any:
 
 
 def _conv_sums(node: Node, image: Value, x_zero: int, weights: int, weights_zero: int) -> Value:
-    """Channels-last. The numbers are the positions of the inputs."""
+    """The integer accumulators of a convolution, channels-last. The integer arguments are input positions."""
     filters = checked_weights(node, image, node.input(weights)).transpose([*range(2, image.rank), 1, 0])
     image = _steps(node, image, scalar(node.optional_input(x_zero)))
     filters = _steps(node, filters, per_column(node.optional_input(weights_zero)))

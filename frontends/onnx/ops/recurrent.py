@@ -27,7 +27,7 @@ Product = Callable[[Value, Value], Value]
 
 @dataclass
 class Cell:
-    """One direction. Each kind gives the bias to add to the projected inputs, and the step that follows."""
+    """One direction of an RNN. A subclass gives the bias for the projected inputs, and the step function."""
 
     node: Node
     hidden: Size
@@ -36,7 +36,7 @@ class Cell:
     recurrent_bias: Value
     peepholes: Value | None
     functions: list[Activation]
-    multiply: Product  # an LSTM's state by `recurrence`, which may be quantised
+    multiply: Product  # multiplies an LSTM's state by `recurrence`, which may be quantised
 
     def gate(self, x: Value, position: int, count: int = 1) -> Value:
         return x.slice(-1, position * self.hidden, count * self.hidden)
@@ -96,7 +96,7 @@ def _activations(node: Node, kind: str, directions: int) -> Iterator[Activation]
 
 
 def _quantized_product(node: Node, position: int, side: int) -> Product:
-    """It quantises its left operand over that tensor's own range. The weights' scales are the input at `position`."""
+    """A matmul that dynamically quantises its left operand. The weights' scales are the input at `position`."""
     scale, zero_point = (per_column(node.input(own).take(0, side)) for own in (position, position + 1))
 
     def multiply(x: Value, weights: Value) -> Value:
@@ -172,7 +172,7 @@ def recurrent(graph: Graph, node: Node) -> list[Value]:
 
 
 def _run(x: Value, initial: list[Value], step: Step, lengths: Value | None, backward: bool, node: Node) -> list[Value]:
-    """The hidden state at each step, then the last state. Past its length, a sequence rests and gives zeros."""
+    """The hidden state at each step, then the last state. Past its length, a sequence keeps its state and outputs 0."""
     graph, steps = x.graph, x.shape[0]
 
     def trip(counter: Expr | int, state: list[Value]) -> tuple[None, list[Value], list[Value]]:

@@ -50,13 +50,13 @@ def _reshape(node: Node, x: Value, target: Value) -> Value:
 
 
 def _grows_with(x: Value, size: Size) -> bool:
-    """Whether it is a formula such as `h - 2` in the input's own sizes, which means a size and never a -1."""
+    """Whether it is a formula such as `h - 2` in the input's sizes, which is taken never to be the special -1."""
     symbols = sizes.symbols_of(size)
     return symbols <= sizes.symbols_of(x.shape) and sizes.substitute(size, dict.fromkeys(symbols, 1 << 20)) > 0
 
 
 def _in_own_terms(x: Value, shape: list[Size]) -> list[Size]:
-    """Exporters derive sizes anew, in other words. With the input's own formulas, later sizes are seen to be equal."""
+    """Restates a size with the input's own formulas where they are equivalent, so later sizes compare equal."""
     count, symbols = x.count, sizes.symbols_of(x.shape)
 
     def fits(candidate: list[Size]) -> bool:
@@ -85,14 +85,14 @@ def _copied_if_zero(node: Node, x: Value, axis: int, size: Size) -> Size:
         return size
     if sizes.symbols_of(size).isdisjoint(sizes.symbols_of(x.shape)):
         return sizes.choose(sizes.minimum(size, 1), size, x.shape[axis])
-    # The model means its own size here. Keeping that as it is lets later sizes cancel.
+    # The size is meant literally, not as 0 or -1. Keeping its formula simple lets later sizes cancel.
     message = "the model computed the size 0, which Reshape would read as 'keep this axis'"
     x.graph.require(sizes.minimum(x.shape[axis], 1), size, message)
     return size
 
 
 def _resolved_at_run_time(x: Value, target: Value, zero_copies: bool) -> Value:
-    """The new shape without its 0s and its -1."""
+    """The new shape, with each 0 and the -1 resolved by ops at run time."""
     graph, (rank,) = x.graph, sizes.static(target.shape)
     if zero_copies:
         target = graph.select(target.equal(0), graph.sizes([*x.shape, *[-2] * rank][:rank]), target)

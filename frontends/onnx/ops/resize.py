@@ -27,7 +27,7 @@ _TRANSFORMS = (
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 )
-_TIE = 1e-6  # a position this near a half is one that float32 has rounded away from it
+_TIE = 1e-6  # a position this close to a half is taken to be a half with a float32 rounding error
 
 
 @dataclass

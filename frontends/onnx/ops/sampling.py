@@ -20,7 +20,7 @@ from .resize import cubic_weight
 from .windows import channels_last, checked_weights, geometry, window_positions, with_bias
 
 Tap = tuple[Value, Value]  # a whole position, as a float, and its weight
-_MOST_AXES = 4  # the terms of an interpolation multiply with each axis
+_MOST_AXES = 4  # the number of interpolation terms is exponential in the axes
 
 
 def _taps(position: Value, mode: str) -> list[Tap]:
@@ -116,7 +116,7 @@ def _batch_indices(indices: Value, x: Value, count: Size, rank: int) -> Value:
 
 
 def _placed(table: Value, axis: int) -> Value:
-    """[regions, bins, samples] along one of the two axes of [regions, bins, bins, samples, samples]."""
+    """Reshapes [regions, bins, samples] to lie along one image axis of [regions, bins, bins, samples, samples]."""
     return table.unsqueeze([1, 3] if axis else [2, 4])
 
 
@@ -132,7 +132,7 @@ def region_align(graph: Graph, node: Node) -> Value:
         start, size = corners.slice(2, 1 - axis, 1), x.shape[1 + axis]
         extent = corners.slice(2, 3 - axis, 1) - start
         pitch = (extent if centred else extent.maximum(1)) / bins
-        # Each region may have its own number of samples. All take the largest, and leave out the rest.
+        # Regions may differ in their number of samples. All compute the largest number, and mask the excess.
         count = graph.full([1, 1, 1], ratio, x.dtype) if ratio > 0 else pitch.apply(nn.CeilOp).maximum(0)
         steps = graph.iota(graph.bind_size(count.reduce("max", [0]).cast(I64).maximum(0), "samples")).cast(x.dtype)
         position = start + graph.iota(bins, 0, 2).cast(x.dtype) * pitch + (steps + 0.5) * pitch / count.maximum(1)

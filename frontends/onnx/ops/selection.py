@@ -67,7 +67,7 @@ def unique(graph: Graph, node: Node) -> list[Value]:
         order = graph.iota(length)
     elif width == 1:
         order = sorted_positions(rows.flatten(), length).cast(I64)
-    else:  # the sort is stable, so the first column, which comes last, decides most
+    else:  # a lexicographic sort: stable sorts by each column, from the last to the first
         (order,), _ = nn.build_loop(graph, width, None, [graph.iota(length)], sort_by_column)
     places = graph.iota(length)
     current, previous = rows.gather(order), rows.gather(order.gather(places - 1, clamp=True))

@@ -18,7 +18,7 @@ from ..node import Node
 from ..registry import converter
 from ..tensors import element_type
 
-MOST_LISTED = 256  # pieces of a split that each become a value; more would only slow the compiler down
+MOST_LISTED = 256  # the most pieces of a split that become separate SSA values; more would slow compiling
 ONE_RANK = "the elements must have one rank"
 
 
@@ -55,7 +55,7 @@ def _position(node: Node, index: int) -> Value | None:
 
 
 def _listed_place(sequence: Value, position: Value, spare: int = 0) -> tuple[list[Value], int] | None:
-    """The elements and the place among them, if both are known. A place out of range is left for the run to report."""
+    """The sequence's elements and the index, if both are static. An index out of range is left to fail at run time."""
     elements = _listed(sequence)
     if elements is None or position.array is None or not -len(elements) <= position.array < len(elements) + spare:
         return None
@@ -151,7 +151,8 @@ def sequence_insert(graph: Graph, node: Node) -> Value:
 def sequence_erase(graph: Graph, node: Node) -> Value:
     sequence, position = node.sequence(0), _position(node, 1)
     position = graph.constant(-1, I64) if position is None else position
-    if (found := _listed_place(sequence, position)) and len(found[0]) > 1:  # with none left, the rank would be lost
+    if (found := _listed_place(sequence, position)) and len(found[0]) > 1:
+        # Erasing the only element would lose the rank.
         return _sequence_of(graph, replaced(*found), sequence.dtype)
     return sequence.apply(nn.SequenceEraseOp, position)
 

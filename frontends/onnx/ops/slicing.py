@@ -66,7 +66,7 @@ def _first_and_count(graph: Graph, size: Size, start: Size, end: Size, step: Siz
 
 
 def _position(graph: Graph, size: Size, index: Size) -> Size:
-    """Counted from the front, and not yet clamped."""
+    """Turns a negative index into one from the front, without clamping it."""
     if isinstance(index, int) and abs(index) >= _TO_THE_END and not (isinstance(size, int) and size >= _TO_THE_END):
         if abs(index) < SIZE_LIMIT:
             graph.require(size, abs(index) - 1, "an axis of {0} elements is too long for this slice")
@@ -111,7 +111,7 @@ def _pad(node: Node, x: Value, pads: list[Size], axes: list[int], value: Value) 
     mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     given = dict(zip(axes, zip(pads, pads[len(axes) :])))
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    if mode != "constant":  # what is repeated is the input after cropping
+    if mode != "constant":  # the modes that repeat edges apply after cropping
         x = x.pad([(sizes.minimum(a, 0), sizes.minimum(b, 0)) for a, b in pairs], value)
         pairs = [(sizes.maximum(a, 0), sizes.maximum(b, 0)) for a, b in pairs]
     return x.pad(pairs, value, mode)

@@ -13,7 +13,7 @@ from ..registry import converter
 
 
 def _fourier(node: Node, x: Value, axis: int, length: Size | None, inverse: bool, onesided: bool) -> Value:
-    """The last axis of `x` holds the real part, and maybe the imaginary one."""
+    """The DFT of `x`, whose last axis holds the real part, and maybe the imaginary one."""
     graph, parts = x.graph, node.fixed(x.shape[-1], "whether the signal is complex")
     node.expect(parts in (1, 2) and axis < x.rank - 1, "the last axis must have size 1 or 2, and is not transformed")
     node.expect(inverse or not onesided or parts == 1, "only a real signal has a one-sided spectrum")

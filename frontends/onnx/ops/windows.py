@@ -38,7 +38,7 @@ def geometry(node: Node, axes: int) -> dict[str, Any]:
 
 
 def checked_weights(node: Node, x: Value, weights: Value) -> Value:
-    """With a fixed window, which `kernel_shape` must agree with."""
+    """The weights, with a static window size that must agree with `kernel_shape`."""
     node.expect(weights.rank == x.rank, f"weights of rank {weights.rank} do not fit an input of rank {x.rank}")
     window = node.integers("kernel_shape", []) or node.fixed_shape(weights.shape[2:], "the size of its window")
     node.expect(len(window) == x.rank - 2, f"its kernel_shape does not fit an input of rank {x.rank}")
@@ -48,7 +48,7 @@ def checked_weights(node: Node, x: Value, weights: Value) -> Value:
 
 
 def with_bias(y: Value, bias: Value | None) -> Value:
-    """A channels-last result, as ONNX gives it."""
+    """Adds the bias to a channels-last result, and moves the channels back to axis 1."""
     return (y if bias is None else y + bias.reshape(y.shape[-1:])).move_axis(-1, 1)
 
 
@@ -111,7 +111,7 @@ def pool(graph: Graph, node: Node) -> list[Value]:
 
 
 def _flat_indices(x: Value, places: Value, column_major: bool) -> Value:
-    """From positions within a plane to positions in the whole channels-first input."""
+    """Converts indices within one spatial plane to indices into the whole channels-first input."""
     graph, (batch, *spatial, channels) = x.graph, x.shape
     if column_major:
         rest, places = places, graph.constant(0, I64)

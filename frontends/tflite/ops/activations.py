@@ -140,7 +140,7 @@ def log(graph: Graph, node: Node) -> Value:
 
 
 def _require_no_negative(graph: Graph, node: Node) -> None:
-    """Integers have no NaN to answer with."""
+    """Fails the run on a negative input, since an integer result cannot be NaN."""
     if (x := node.operand(0)).is_quantized and x.zero_point > x.limits[0]:
         graph.require_all(x.value >= x.zero_point, "a quantised number is negative, so it has no square root")
 

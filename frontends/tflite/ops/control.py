@@ -27,7 +27,7 @@ def _tensors(items: Sequence[Item]) -> list[Value]:
 
 
 class _Carried:
-    """The variables that a region may change, which go in and out of it as values."""
+    """The variables that a region may change, which become its block arguments and results."""
 
     def __init__(self, node: Node) -> None:
         importer = node.scope.importer
@@ -84,7 +84,7 @@ def case(graph: Graph, node: Node) -> Sequence[Item]:
 
 @moves_data("WHILE")
 def loop(graph: Graph, node: Node) -> Sequence[Item]:
-    """What the body hands on unchanged stays outside the loop, so that weights and sizes stay constant."""
+    """Values that the body passes through unchanged stay outside the loop, so that weights and sizes stay constant."""
     importer, initial, carried = node.scope.importer, _items(node), _Carried(node)
     test, body = node.integer("cond_subgraph_index"), node.integer("body_subgraph_index")
     inner = importer.subgraph(body)
@@ -115,7 +115,7 @@ def composite(graph: Graph, node: Node) -> Sequence[Item]:
 
 @converter("CALL_ONCE", limits="in the main subgraph")
 def call_once(graph: Graph, node: Node) -> list[Value]:
-    """What the subgraph assigns is what the variables hold at the first call, and again after a reset."""
+    """The subgraph's assignments give the variables' initial values, which a reset restores."""
     importer, index = node.scope.importer, node.integer("init_subgraph_index")
     state, before = importer.state, dict(importer.state.values)
     if len(importer.active) > 1:

@@ -19,7 +19,7 @@ from ..results import real
 
 
 def _just_below(x: Value) -> Value:
-    """The float before x, which turns the op's `>` into `>=`. It avoids subnormals, which a device may flush."""
+    """The largest float below x, which turns the op's `>` into `>=`. Never subnormal, as a device may flush those."""
     previous = (x.bitcast(I32) + x.graph.select(x < 0, x.graph.constant(1, I32), -1)).bitcast(F32)
     return x.graph.select(x.equal(0), -np.finfo(F32).tiny, previous)
 
@@ -37,7 +37,7 @@ def _filled(x: Value, length: Size) -> Value:
 
 
 def _soft_suppressed(boxes: Value, scores: Value, limit: Size, scalars: list[Value]) -> tuple[Value, Value]:
-    """Each trip keeps the best box that is left, and lowers the others' scores by how much they overlap it."""
+    """Soft NMS: each iteration keeps the best remaining box, and lowers the others' scores by their overlap with it."""
     graph, (overlap, lowest, sigma) = boxes.graph, scalars
     graph.require_all(sigma >= 0, "the sigma of soft NMS is negative")
     a, b = boxes.slice(1, 0, 2), boxes.slice(1, 2, 2)

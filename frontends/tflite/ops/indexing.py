@@ -89,7 +89,7 @@ def sparse_to_dense(graph: Graph, node: Node) -> Value:
 
 @moves_data("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(graph: Graph, node: Node) -> Value:
-    """Each start is moved as far as it takes for the update to fit."""
+    """The start indices are clamped so that the update fits."""
     x, update, starts = node.input(0), node.input(1), node.integer_input(2).cast(I64)
     node.expect(update.rank == x.rank and starts.shape == (x.rank,), "it needs an update and a start for each axis")
     partial = [axis for axis in range(x.rank) if update.shape[axis] != x.shape[axis]]

@@ -76,7 +76,7 @@ def conv_2d(graph: Graph, node: Node) -> Value:
 def depthwise_conv_2d(graph: Graph, node: Node) -> Value:
     x, weights, geometry = node.operand(0, 4), node.operand(1, 4), _geometry(node, "hw")
     multiplier, (_, height, width, outputs) = node.integer("depth_multiplier"), weights.value.shape
-    # Converters have written wrong multipliers, so it counts only where the shapes cannot tell.
+    # TFLite's converter has written wrong multipliers, so this one is used only if the shapes leave it open.
     groups = x.value.shape[-1] if isinstance(x.value.shape[-1], int) else outputs // max(multiplier, 1)
     node.expect(isinstance(groups, int), "its number of channels must be fixed")
 
@@ -94,7 +94,7 @@ def conv_3d(graph: Graph, node: Node) -> Value:
 
 
 def _transposed_product(geometry: dict[str, Any], wanted: Sequence[Size], perm: Sequence[int]) -> Product:
-    """Its first pad is that of the convolution from the wanted size back, and the second makes the size come out."""
+    """The leading pad is that of the matching forward convolution. The trailing pad yields the wanted size."""
 
     def product(x: Value, weights: Value, accumulator: Any) -> Value:
         weights, strides, dilations = weights.transpose(perm), geometry["strides"], geometry["dilations"]

@@ -26,7 +26,8 @@ from ..results import cell_activation, real, rescaled
 from .recurrent import both_directions, sequence_input, sequence_output, state_input, times, walk
 
 INPUT, FORGET, CELL, OUTPUT = range(4)
-WEIGHTS, RECURRENT, BIASES, PROJECTION, PROJECTION_BIAS = 0, 4, 11, 15, 16  # after a layer's first input
+# Input positions, relative to a layer's first input.
+WEIGHTS, RECURRENT, BIASES, PROJECTION, PROJECTION_BIAS = 0, 4, 11, 15, 16
 PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
 
 
@@ -36,7 +37,7 @@ class _Layer:
 
     node: Node
     first: int
-    state: int  # the output's, which the cell's follows
+    state: int  # the position of the output state; the cell state is the next input
     norms: int | None
 
     @property
@@ -54,7 +55,7 @@ class _Layer:
         return self.node.input(self.first + BIASES + gate, 1)
 
     def biased(self, sums: Value) -> Value:
-        """With normalisation, the bias comes after that instead."""
+        """Adds a gate's bias, unless the layer has layer normalisation, after which the bias is added instead."""
         return sums if self.normalized else sums + sums.graph.concat([self.bias(gate) for gate in self.gates], 0)
 
     def peephole(self, gate: int) -> int | None:
@@ -122,7 +123,7 @@ def _float_layer(layer: _Layer, x: Value, extra: Value | None = None, backward: 
 
 @cache
 def _squashing(integer_bits: int | None) -> np.ndarray:
-    """tanh from this many integer bits, or else the logistic function."""
+    """A gate's activation: tanh of an input with this many integer bits, or else the logistic function."""
     every = np.arange(-32768, 32768)
     return fx.logistic16(every) if integer_bits is None else fx.tanh16(every, integer_bits)
 
@@ -136,7 +137,7 @@ def _short(x: Value) -> Value:
 
 
 def _layer_norm(x: Value, weights: Value, scale: np.float32, bias: Value) -> Value:
-    """With ten more bits for the mean and for the normalised values."""
+    """Integer layer normalisation, with ten extra fraction bits for the mean and the normalised values."""
     x, count = x.cast(I64), x.shape[1]
     mean = x.reduce("add", [1]) * 1024 / count
     variance = ((x * x).reduce("add", [1]) * ((1 << 20) // count) - mean * mean) / (1 << 20)

@@ -48,7 +48,7 @@ def _threefry(key: Sequence[Value], counter: Sequence[Value]) -> list[Value]:
 
 @converter("STABLEHLO_RNG_BIT_GENERATOR", limits="32 or 64 bits, in a fixed shape; the same bits as LiteRT")
 def random_bits(graph: Graph, node: Node) -> list[Value]:
-    """The state is the key, the counter, and for Philox the counter's upper half, for which the key may stand in."""
+    """The state holds the key, the counter, and for Philox the counter's upper half, which defaults to the key."""
     state, algorithm, result = node.input(0, 1), node.integer("algorithm"), node.output_tensor(1)
     dtype, is_philox = node.output_dtype(1), algorithm in (_DEFAULT, _PHILOX)
     node.expect(is_philox or algorithm == _THREEFRY, f"{algorithm} is not the number of an algorithm")

@@ -14,12 +14,12 @@ from ..node import Node
 from ..registry import converter
 from ..results import cell_activation, ratio, real, requantized, rescaled
 
-# Takes one step's inputs, already times their weights, and the state. The new state's first entry is the output.
+# Maps one step's projected inputs and the state to the new state, whose first entry is the output.
 Step = Callable[[Value, list[Value]], list[Value]]
 
 
 def sequence_input(node: Node, position: int) -> Value:
-    """As [time, batch, features]. An input without a time axis is one step."""
+    """The input as [time, batch, features]. One without a time axis is a single step."""
     x = node.input(position)
     node.expect(x.rank in (2, 3), f"its input {position} has rank {x.rank}, not 2 or 3")
     return x.with_rank(3) if node.flag("time_major") or x.rank == 2 else x.transpose([1, 0, 2])
@@ -41,7 +41,7 @@ def store_state(node: Node, position: int, value: Value) -> None:
 
 
 def walk(node: Node, inputs: Value, states: dict[int, Value], step: Step, backward: bool = False) -> Value:
-    """The outputs of all steps. `states` has the first state, by the position of the input that keeps the last."""
+    """Runs all time steps. `states` holds the initial states, by the input position of their variables."""
     inputs, first = inputs.flip(0) if backward else inputs, list(states.values())
 
     def trip(counter: Expr, state: list[Value]) -> tuple[None, list[Value], list[Value]]:
@@ -116,6 +116,6 @@ def svdf(graph: Graph, node: Node) -> Value:
     sums = sums + node.input(3) if node.has_input(3) else sums
     if not x.is_quantized:
         return cell_activation(node, sums)
-    node.ignore("fused_activation_function")  # the converter has folded RELU into the output's range
+    node.ignore("fused_activation_function")  # TFLite's converter has folded RELU into the output's range
     result = node.output_tensor()
     return requantized(sums, ratio(kept.scale, ages.scale, over=result.scale), result)

@@ -17,7 +17,7 @@ _EXTREMA = {"REDUCE_MAX": "max", "REDUCE_MIN": "min", "REDUCE_ANY": "max", "REDU
 
 
 def _reduced(node: Node) -> tuple[Operand, list[int], bool]:
-    """An axis may repeat, and a scalar takes any."""
+    """The input, the axes and `keep_dims`. An axis may be listed twice, and a scalar accepts any axes."""
     x = node.operand(0)
     axes = sorted({x.value.axis(axis) for axis in node.constant_integers(1)}) if x.value.rank else []
     return x, axes, node.flag("keep_dims")
@@ -31,7 +31,7 @@ def extremum(graph: Graph, node: Node) -> Value:
 
 @converter("REDUCE_PROD", quantized=True)
 def product(graph: Graph, node: Node) -> Value:
-    """Integers are multiplied in order, and each step takes an equal share of the change of scale."""
+    """Quantised factors are multiplied in order, and each step applies an equal share of the rescaling."""
     (x, axes, keep), y = _reduced(node), node.output_tensor()
     if not x.is_quantized:
         return x.value.reduce("mul", axes, keep)

@@ -18,7 +18,7 @@ from ..results import rounded, saturated
 
 
 def _resolved(graph: Graph, wanted: Sequence[Size], neutral: int, rest_of: Callable[[list[Size]], Size]) -> list[Size]:
-    """A size of -1 stands for `rest_of` the sizes, among which it counts as `neutral`."""
+    """Replaces a size of -1 by `rest_of(sizes)`, in whose argument the -1 is replaced by `neutral`."""
     wild = [sizes.is_less(size, 0) for size in wanted]
     graph.require(sizes.total(wild), 1, "only one size may be -1, but {0} are negative")
     for size in wanted:
@@ -28,7 +28,7 @@ def _resolved(graph: Graph, wanted: Sequence[Size], neutral: int, rest_of: Calla
 
 
 def _resolved_at_run_time(graph: Graph, wanted: Sequence[Size | Value], count: Size) -> list[Size]:
-    """As tensor arithmetic, since a product of sizes of unknown sign has terms too large for an index."""
+    """Resolves -1 with tensor ops, since a symbolic product of signed sizes could overflow an index."""
     values = with_left_over(graph.stack([graph.lift(size, I64) for size in wanted], 0), count)
     return [
         size if not isinstance(size, Value) and sizes.at_most(0, size) else graph.bind_size(values.take(0, axis))
@@ -79,7 +79,7 @@ def rank(graph: Graph, node: Node) -> Value:
 
 
 def _stored_like(piece: Operand, result: Tensor) -> Value:
-    """Only uint8 pieces may have scales of their own, and they are rescaled in float32."""
+    """An operand of a concatenation, on the result's scale. Only uint8 may need rescaling, which is in float32."""
     if not (piece.is_quantized and result.is_quantized) or piece.quantization == result.quantization:
         return piece.value
     if piece.dtype != U8:

@@ -147,7 +147,7 @@ def batch_to_space(graph: Graph, node: Node) -> Value:
 
 
 def dilated(x: Value, factors: Sequence[int], filler: Value) -> Value:
-    """With `factor - 1` fillers between neighbours along each axis."""
+    """Inserts `factor - 1` copies of the filler between neighbours along each axis."""
     expect(len(factors) == x.rank and min(factors, default=1) >= 1, "it needs a positive factor for each axis")
     if max(factors, default=1) == 1:
         return x

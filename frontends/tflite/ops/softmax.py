@@ -69,7 +69,7 @@ def _softmax16(graph: Graph, x: Operand, beta: float) -> Value:
 
 
 def _as_declared(stored: Value, scale: float, zero_point: int, y: Tensor) -> Value:
-    """From the kernel's own scale. Converters write that one to within a thousandth."""
+    """Requantises from the kernel's fixed output scale to the declared one, unless they agree to a thousandth."""
     if not y.is_quantized or (math.isclose(y.scale, scale, rel_tol=1e-3) and y.zero_point == zero_point):
         return stored
     return requantized(stored.cast(I32) - zero_point, ratio(scale, over=y.scale), y)

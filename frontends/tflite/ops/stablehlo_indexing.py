@@ -22,7 +22,7 @@ class _Axis(NamedTuple):
     """An axis of the windows: of a gather's result, or a scatter's updates."""
 
     is_batch: bool
-    source: int  # which axis of the batch it is, or else of the operand
+    source: int  # its number among the batch axes, or else among the operand's
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Windows:
 
     @property
     def indexed(self) -> list[_Axis]:
-        """The axes of the positions."""
+        """The axes of the index tensors given to `nn.gather` or `nn.scatter`."""
         return [axis for axis in self.axes if axis.is_batch or axis.source in self.span]
 
     @property
@@ -54,7 +54,7 @@ class _Windows:
         return (self.batch if axis.is_batch else self.extents)[axis.source]
 
     def positions(self, graph: Graph, along: int, start: Value | None) -> Value:
-        """Of each element of each window along one of the operand's axes."""
+        """The index of each element of each window, along one of the operand's axes."""
         indexed, own = self.indexed, _Axis(False, along)
         offsets = graph.iota(self.extents[along], indexed.index(own), len(indexed)) if own in indexed else None
         if start is None:
@@ -111,13 +111,13 @@ def _windows(node: Node, names: tuple[str, str, str], extents: Sequence[Size] | 
 
 
 def _covering(windows: _Windows, positions: Sequence[Value]) -> list[Value]:
-    """With no coordinates in the indices, nothing else would give the positions the batch's axes."""
+    """Broadcasts the index tensors over the batch axes, which they lack if the indices have no coordinates."""
     return [positions[0].broadcast(map(windows.size_of, windows.indexed)), *positions[1:]]
 
 
 @moves_data("STABLEHLO_GATHER")
 def gather(graph: Graph, node: Node) -> Value:
-    """Each start is moved as far as it takes for the window to fit."""
+    """The start indices are clamped so that the window fits."""
     node.ignore("indices_are_sorted")
     x, names = node.input(0), ("offset_dims", "collapsed_slice_dims", "start_index_map")
     windows, positions = _windows(node, names, node.integers("slice_sizes")), []
@@ -133,7 +133,7 @@ def gather(graph: Graph, node: Node) -> Value:
 def _without_strays(
     x: Value, axis: int, updates: Value, positions: Sequence[Value], inside: Value
 ) -> tuple[Value, list[Value]]:
-    """Each update that is not `inside` becomes a copy of the last one that is, which changes nothing.
+    """Replaces each out-of-bounds update by a copy of the last one in bounds, which changes nothing.
 
     If there is none, they write back what they find. A spare row for them to land in would copy the operand twice.
     """

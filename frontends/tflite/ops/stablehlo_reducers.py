@@ -32,7 +32,7 @@ BODY_LIMITS = "the body is one sum, product, maximum or minimum, or a logical an
 
 
 def _kind_for(node: Node, kind: str) -> str:
-    """How `nn` calls this way of combining the elements of the first input."""
+    """The `nn` reduction kind for this way of combining elements of the first input's type."""
     x = node.input_tensor(0)
     if x.dtype == BOOL:
         return _ON_BOOLEANS.get(kind, kind)
@@ -57,7 +57,7 @@ def body_kind(node: Node, option: str) -> str:
 
 
 def identity(kind: str, dtype: dtypes.DType) -> Any:
-    """The value that changes no other. For a sum of floats that is minus zero."""
+    """The identity element of the reduction. For a sum of floats that is -0.0."""
     lowest, highest = dtypes.extremes(dtype)
     return {"add": -0.0 if dtypes.is_float(dtype) else 0, "mul": 1, "max": lowest, "min": highest}[kind]
 
@@ -104,7 +104,7 @@ def _window_products(x: Value, window: Sequence[int], strides: Sequence[int], di
 
 
 def _running(x: Value, kind: str, window: Sequence[int], pads: Sequence[tuple[int, int]]) -> Value | None:
-    """JAX writes a cumulative sum as a window of the axis's whole length that slides in from the padding."""
+    """Recognises a cumulative sum, which JAX writes as a full-length window that slides in from the padding."""
     for axis, size in enumerate(window):
         if size > 1 and size == x.shape[axis] and tuple(window) == tuple(replaced([1] * x.rank, axis, size)):
             if tuple(pads) == tuple(replaced([(0, 0)] * x.rank, axis, (size - 1, 0))):

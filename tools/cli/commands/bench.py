@@ -33,7 +33,7 @@ def run(flags: Namespace) -> int:
 def benchmark(
     opened: Opened, flags: Namespace, rivals: Callable[[dict[str, Any]], dict[str, Runner]] = lambda inputs: {}
 ) -> dict[str, Any]:
-    """`rivals` makes further runners for the inputs, which take turns with the others."""
+    """`rivals` makes the runners of other runtimes. All runners are timed in alternation."""
     model, compile_seconds, compilation = opened.model, opened.seconds, reference_for(opened, flags)
     inputs = inputs_for(fed_signature(opened, flags), flags)
     runners = {"lowerdeck": lambda: model.run(inputs)}

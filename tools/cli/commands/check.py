@@ -31,7 +31,7 @@ def _may_use_winograd(opened: Opened) -> bool:
 
 
 def run(flags: Namespace) -> int:
-    kernels: list[tuple[str, ...]] = []  # the nodes of each
+    kernels: list[tuple[str, ...]] = []  # the names of each kernel's nodes
 
     def note_kernels(stage: str, module: ModuleOp | None) -> None:
         if stage == "loops" and module is not None:
@@ -69,7 +69,7 @@ def run(flags: Namespace) -> int:
             return all(item.ok for item in judge(compilation, against, inputs, other.run(inputs), flags.tolerance))
 
         is_winograd = bool(wrong) and _may_use_winograd(opened) and cured_without_winograd(compilation, is_right)
-        can_probe = not source.is_ir and opened.how != "loaded"  # a new compilation says nothing of a file's code
+        can_probe = not source.is_ir and opened.how != "loaded"  # recompiling would not test the code in a saved file
         first = first_divergence(outline_of(source).nodes, wrong, probe) if wrong and can_probe else None
     if not wrong and all(np.size(value) == 0 for *_, value in tensors_of(model.outputs, got)):
         report("note", "every output is empty, so no value was compared; try another --input")

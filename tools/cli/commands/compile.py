@@ -33,14 +33,14 @@ def run(flags: Namespace) -> int:
     seconds, files = time.perf_counter() - start, [{"path": str(path), "bytes": path.stat().st_size} for path in paths]
     if flags.json:
         print_json({"compile_seconds": seconds, "files": files})
-    elif all(path.is_file() for path in paths):  # the output may be this very stream
+    elif all(path.is_file() for path in paths):  # with `-o /dev/stdout`, a summary would corrupt the output
         written = " and ".join(f"{file['path']} ({file['bytes']:,} bytes)" for file in files)
         print(printable(f"wrote {written} in {duration(seconds)}"))
     return 0
 
 
 def _output(flags: Namespace) -> Path:
-    """Checked before the work is done. For C it is the two files' name without a suffix."""
+    """The output path, validated before compiling. For C, it is the stem of the object and the header."""
     path = Path(flags.output)
     if flags.output.endswith("/") or path.name in ("", "..") or (flags.emit == "ldk" and path.is_dir()):
         raise InputError(

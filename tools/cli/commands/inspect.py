@@ -108,7 +108,7 @@ def _facts(compilation: Compilation, outline: Outline | None, module: ModuleOp |
         weights = [(op.array.dtype, op.array.shape) for op in ops if isinstance(op, nn.ConstantOp)]
     cost = cost_of(module) if module is not None and phase_of(module) in ("import", "legalize", "optimize") else None
     later = None
-    if isinstance(obstacle, NeedsInputs):  # its own way out names no flag
+    if isinstance(obstacle, NeedsInputs):  # its own help text names Python arguments, not flags
         later = InputError(obstacle.message, pinning_error(obstacle).way_out)
     return {
         "model": compilation.source.label,

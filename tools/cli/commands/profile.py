@@ -56,7 +56,7 @@ def _row(kernel: Kernel) -> tuple[object, ...]:
 
 
 def _nodes(names: tuple[str, ...]) -> str:
-    """As many as fit. The end of a long name tells more than its start."""
+    """As many node names as fit the column. A long name keeps its end, which is the distinctive part."""
     names, count = tuple(name if len(name) <= _NODES_WIDTH else f"…{name[1 - _NODES_WIDTH :]}" for name in names), 1
     while count < len(names) and len(", ".join(names[: count + 1])) <= _NODES_WIDTH:
         count += 1
