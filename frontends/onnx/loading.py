@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,23 +15,25 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from ...support.errors import InputError, ModelError
+from ...support.threads import thread_count
 
 Buffer = bytes | mmap.mmap
 Weights = dict[int, np.ndarray]  # the raw data of the main graph's initializers, by their position
 
 _LARGE = 1 << 16
+_MOST_THREADS = 4
 _PATH = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and initializer.raw_data
 
 
 def load_model(source: Path | bytes | ModelProto) -> tuple[ModelProto, Weights]:
     """The model, and the large weights that were cut out of it. External data is not loaded."""
-    splitter = _Splitter()
+    weights: Weights = {}
     try:
         if isinstance(source, Path):
             with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                source = splitter.without_weights(data, 0, len(data))
+                source, weights = _split(data)
         elif not isinstance(source, ModelProto):
-            source = splitter.without_weights(source, 0, len(source))
+            source, weights = _split(source)
         model = source if isinstance(source, ModelProto) else ModelProto.FromString(source)
     except OSError as error:
         raise InputError(f"it cannot be read: {error.strerror}") from None
@@ -38,12 +41,25 @@ def load_model(source: Path | bytes | ModelProto) -> tuple[ModelProto, Weights]:
         raise ModelError("it is not an ONNX model, or is cut short", "download or export it again") from None
     if not model.graph.output:
         raise ModelError("it is not an ONNX model, or its graph has no outputs", "download or export it again")
-    return model, splitter.weights
+    return model, weights
+
+
+def _split(data: Buffer) -> tuple[bytes, Weights]:
+    """The message without its large weights, and copies of those."""
+    splitter = _Splitter()
+    message = splitter.without_weights(data, 0, len(data))
+
+    def copied(span: slice) -> np.ndarray:
+        return np.frombuffer(data, np.uint8)[span].copy()
+
+    # Most of a copy's time goes to page faults, which several cores can take at once.
+    with ThreadPoolExecutor(min(thread_count(None), _MOST_THREADS)) as pool:
+        return message, dict(zip(splitter.spans, pool.map(copied, splitter.spans.values())))
 
 
 class _Splitter:
     def __init__(self) -> None:
-        self.weights: Weights = {}
+        self.spans: dict[int, slice] = {}  # of each weight's raw data, by its initializer's position
         self._initializers = 0
 
     def without_weights(self, data: Buffer, start: int, end: int, depth: int = 0) -> bytes:
@@ -56,7 +72,7 @@ class _Splitter:
             pieces.append(data[copied:begin])
             copied = stop
             if depth == 2:
-                self.weights[self._initializers] = np.frombuffer(data, np.uint8, stop - content, content).copy()
+                self.spans[self._initializers] = slice(content, stop)
                 continue
             inner = self.without_weights(data, content, stop, depth + 1)
             pieces += [_varint(number << 3 | 2), _varint(len(inner)), inner]

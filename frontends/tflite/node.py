@@ -40,6 +40,8 @@ class Operand(Tensor):
         zero_point = self.zero_point
         if zero_point and self.value.dtype.itemsize >= dtype.itemsize and self.value.dtype != I32:
             raise UnsupportedError(f"its 16-bit tensor '{self.name}' has a zero point", "quantise it symmetrically")
+        if (array := self.value.array) is not None:  # folding gives the same, but builds and erases four ops
+            return self.value.graph.constant(array.astype(dtype) - np.asarray(zero_point).astype(dtype), dtype)
         return centered(self.value, zero_point, dtype)
 
 

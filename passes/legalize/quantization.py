@@ -133,7 +133,7 @@ def _known_fixed31(x: nn.Value, scale: nn.Value, zero_point: nn.Value, limits: L
 def _by_upper_product(
     x: nn.Value, multiplier: np.ndarray, shift: np.ndarray, offset: np.ndarray, halves_show: bool
 ) -> nn.Value | None:
-    """Uses a 32-bit high multiply. It keeps one extra bit, so that the first rounding's half can be added afterwards."""
+    """A 32-bit high multiply that keeps one extra bit, so the first rounding can be done afterwards."""
     left, right = np.clip(shift, 0, 30), np.maximum(-shift, 0)
     low, high = (bound << left for bound in _bounds(x))
     # 4 * sum wraps around if the bias is huge. If the number of wraps is constant, the addend corrects for it.
