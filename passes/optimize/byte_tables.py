@@ -18,11 +18,11 @@ from ..rewriting import remove_dead_ops
 
 
 class _Formula(NamedTuple):
-    """A tensor whose elements follow from those of `source` alone."""
+    """A tensor that is an element-wise function of the 8-bit tensor `source`."""
 
     source: SSAValue
-    table: np.ndarray  # from the lowest byte up
-    cost: int  # of its longest chain of ops
+    table: np.ndarray  # its value for each byte, from the lowest up
+    cost: int  # the cost of its longest chain of ops
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _formula_of(op: nn.ElementwiseOp, formulas: dict[SSAValue, _Formula]) -> _Fo
     try:
         with np.errstate(all="ignore"):
             table = op.evaluate(*tables, **op.parameters).astype(op.result.type.dtype)
-    except Fault:  # for some byte, which the run must report if it meets it
+    except Fault:  # the op fails for some byte, which only the run may report
         return None
     return _Formula(parts[0].source, table, max(part.cost for part in parts) + instructions_for(op.name.split(".")[1]))
 

@@ -27,7 +27,7 @@ def slice_with_attributes(graph: Graph, node: Node) -> Value:
 @converter("DynamicSlice")
 @converter("Slice", since=10)
 def slice_with_inputs(graph: Graph, node: Node) -> Value:
-    steps = None if node.value(4) is None else node.sizes_input(4, signed=True)
+    steps = None if not node.has_input(4) else node.sizes_input(4, signed=True)
     starts, ends = node.sizes_input(1, signed=True), node.sizes_input(2, signed=True)
     return _slice(node, starts, ends, node.constant_integers(3, None), steps)
 
@@ -66,7 +66,7 @@ def _first_and_count(graph: Graph, size: Size, start: Size, end: Size, step: Siz
 
 
 def _position(graph: Graph, size: Size, index: Size) -> Size:
-    """Counted from the front, and not yet clamped."""
+    """Turns a negative index into one from the front, without clamping it."""
     if isinstance(index, int) and abs(index) >= _TO_THE_END and not (isinstance(size, int) and size >= _TO_THE_END):
         if abs(index) < SIZE_LIMIT:
             graph.require(size, abs(index) - 1, "an axis of {0} elements is too long for this slice")
@@ -80,7 +80,7 @@ def split(graph: Graph, node: Node) -> list[Value]:
     axis = x.axis(node.integer("axis", 0))
     size, declared = x.shape[axis], node.integer("num_outputs", None)
     node.expect(declared in (None, count), f"num_outputs is {declared}, but it has {count} outputs")
-    lengths: list = node.integers("split", []) if node.value(1) is None else node.sizes_input(1)
+    lengths: list = node.integers("split", []) if not node.has_input(1) else node.sizes_input(1)
     if not lengths:  # from opset 18, the last pieces may be shorter
         length = sizes.ceildiv(size, count) if node.opset >= 18 else size // count
         if node.opset >= 18 and size % count != 0:
@@ -111,7 +111,7 @@ def _pad(node: Node, x: Value, pads: list[Size], axes: list[int], value: Value) 
     mode = node.choice("mode", "constant", "reflect", "edge", "wrap")
     given = dict(zip(axes, zip(pads, pads[len(axes) :])))
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    if mode != "constant":  # what is repeated is the input after cropping
+    if mode != "constant":  # the modes that repeat edges apply after cropping
         x = x.pad([(sizes.minimum(a, 0), sizes.minimum(b, 0)) for a, b in pairs], value)
         pairs = [(sizes.maximum(a, 0), sizes.maximum(b, 0)) for a, b in pairs]
     return x.pad(pairs, value, mode)

@@ -26,7 +26,8 @@ from ..results import cell_activation, real, rescaled
 from .recurrent import both_directions, sequence_input, sequence_output, state_input, times, walk
 
 INPUT, FORGET, CELL, OUTPUT = range(4)
-WEIGHTS, RECURRENT, BIASES, PROJECTION, PROJECTION_BIAS = 0, 4, 11, 15, 16  # after a layer's first input
+# Input positions, relative to a layer's first input.
+WEIGHTS, RECURRENT, BIASES, PROJECTION, PROJECTION_BIAS = 0, 4, 11, 15, 16
 PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
 
 
@@ -36,7 +37,7 @@ class _Layer:
 
     node: Node
     first: int
-    state: int  # the output's, which the cell's follows
+    state: int  # the position of the output state; the cell state is the next input
     norms: int | None
 
     @property
@@ -54,7 +55,7 @@ class _Layer:
         return self.node.input(self.first + BIASES + gate, 1)
 
     def biased(self, sums: Value) -> Value:
-        """With normalisation, the bias comes after that instead."""
+        """Adds a gate's bias, unless the layer has layer normalisation, after which the bias is added instead."""
         return sums if self.normalized else sums + sums.graph.concat([self.bias(gate) for gate in self.gates], 0)
 
     def peephole(self, gate: int) -> int | None:
@@ -82,7 +83,8 @@ def _clipped(x: Value, limit: float) -> Value:
 
 def _float_layer(layer: _Layer, x: Value, extra: Value | None = None, backward: bool = False) -> Value:
     node, graph = layer.node, x.graph
-    diagonal, cell_clip, projection_clip = map(node.option, ("diagonal_recurrent_tensors", "cell_clip", "proj_clip"))
+    diagonal = node.flag("diagonal_recurrent_tensors")
+    cell_clip, projection_clip = node.real("cell_clip"), node.real("proj_clip")
     node.ignore("fused_activation_function")
 
     def vector(position: int) -> Value:
@@ -121,7 +123,7 @@ def _float_layer(layer: _Layer, x: Value, extra: Value | None = None, backward: 
 
 @cache
 def _squashing(integer_bits: int | None) -> np.ndarray:
-    """tanh from this many integer bits, or else the logistic function."""
+    """A gate's activation: tanh of an input with this many integer bits, or else the logistic function."""
     every = np.arange(-32768, 32768)
     return fx.logistic16(every) if integer_bits is None else fx.tanh16(every, integer_bits)
 
@@ -135,7 +137,7 @@ def _short(x: Value) -> Value:
 
 
 def _layer_norm(x: Value, weights: Value, scale: np.float32, bias: Value) -> Value:
-    """With ten more bits for the mean and for the normalised values."""
+    """Integer layer normalisation, with ten extra fraction bits for the mean and the normalised values."""
     x, count = x.cast(I64), x.shape[1]
     mean = x.reduce("add", [1]) * 1024 / count
     variance = ((x * x).reduce("add", [1]) * ((1 << 20) // count) - mean * mean) / (1 << 20)
@@ -155,8 +157,8 @@ def _integer_layer(layer: _Layer, x: Value) -> Value:
     power = round(math.log2(memory.scale))
     expect(-15 <= power <= -9 and memory.dtype == I16, "its cell must be int16, with a scale from 2^-15 to 2^-9")
     gate_scales = {gate: gate_tensors[gate].scale if layer.normalized else np.float32(2**-12) for gate in layer.gates}
-    cell_clip = int(min(np.float32(node.option("cell_clip")) / memory.scale, 32767))
-    projection_clip = int(min(np.float32(node.option("proj_clip")) / node.output_tensor().scale, 127))
+    cell_clip = int(min(np.float32(node.real("cell_clip")) / memory.scale, 32767))
+    projection_clip = int(min(np.float32(node.real("proj_clip")) / node.output_tensor().scale, 127))
 
     def product(x: Value, source: Tensor, positions: list[int]) -> Value:
         weights = graph.concat([node.input(position, 2) for position in positions], 0)
@@ -203,8 +205,8 @@ def _integer_layer(layer: _Layer, x: Value) -> Value:
 
 @converter("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", quantized=True, limits="the full kernel; integer gates have 16 bits")
 def lstm(graph: Graph, node: Node) -> Value:
-    if node.option("kernel_type"):
-        raise UnsupportedError("it uses the basic LSTM kernel of old converters", "convert the model again")
+    if node.integer("kernel_type"):
+        raise node.unsupported("it uses the basic LSTM kernel of old converters", "convert the model again")
     layer, x = _Layer(node, first=1, state=18, norms=20), sequence_input(node, 0)
     return sequence_output(node, (_integer_layer if node.input_tensor(0).is_quantized else _float_layer)(layer, x))
 
