@@ -1,6 +1,6 @@
 """Loads a model's native code and calls it.
 
-The object has no global state. docs/ldk-format.md gives the contract of its `create`, `run` and `destroy`.
+The code has no global state. docs/ldk-format.md gives the contract of its `create`, `run` and `destroy`.
 """
 
 import ctypes
@@ -8,7 +8,7 @@ import os
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -56,7 +56,7 @@ class Fault(NamedTuple):
 class NativeProgram:
     cpu: Cpu
     prefix: str  # of the functions' names
-    code: bytes  # a relocatable object
+    code: bytes  # a relocatable object, with the host program and the runtime
     python_call: bytes  # another, from backends/llvm/python_call.ll
     weights: np.ndarray  # bytes, aligned to 64
     arena_bytes: int
@@ -67,6 +67,11 @@ class NativeProgram:
     launches: tuple[Launch, ...]
     # Enough for the buffers that are not in the arena, or None if that depends on the inputs.
     heap_bytes: int | None = None
+    kernels: tuple[bytes, ...] = ()  # more objects, with the kernels that `code` does not hold itself
+
+    @property
+    def objects(self) -> tuple[bytes, ...]:
+        return self.code, self.python_call, *self.kernels
 
     def check(self) -> None:
         """Raises ValueError unless the parts of a program from a file fit together."""
@@ -75,24 +80,14 @@ class NativeProgram:
             raise ValueError("a size is negative")
         if set(self.symbols) != {size for kind in self.inputs for size in kind.shape if isinstance(size, str)}:
             raise ValueError("its open sizes are not those of its inputs")
-        are_objects = self.code != self.python_call and all(
-            x.startswith(_OBJECT_MARKS) for x in (self.code, self.python_call)
-        )
+        objects = self.objects
+        are_objects = len(set(objects)) == len(objects) and all(x.startswith(_OBJECT_MARKS) for x in objects)
         if not are_objects or not (self.prefix.isascii() and self.prefix.isidentifier()):
             raise ValueError("its code is not an object file")
 
 
-@cache
-def target_machine(cpu: Cpu) -> binding.TargetMachine:
-    """A processor's name would imply instructions beyond its features, so it is left to each function's `tune-cpu`."""
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    target, least = binding.Target.from_triple(cpu.triple), "x86-64" if cpu.is_x86 else "generic"
-    return target.create_target_machine(least, cpu.features, opt=2, reloc="pic", codemodel="small")
-
-
 class _Code:
-    """The loaded object. Contexts keep it alive, since their threads run in it."""
+    """The loaded objects. Contexts keep them alive, since their threads run in them."""
 
     def __init__(self, program: NativeProgram) -> None:
         if lacking := program.cpu.lacking_here():
@@ -101,10 +96,10 @@ class _Code:
                 "compile it on this machine, or name an older processor with --cpu or cpu=",
             )
         names = ["call_model", "check_signals", *(f"{program.prefix}_{name}" for name in ("create", "run", "destroy"))]
-        self._library = Library([program.code, program.python_call], names)
+        self._library = Library(program.objects, names)
         call, self.poll, create, self.run, destroy = map(self._library.address, names)
         self.call, self.create, self.destroy = _CALL(call), _CREATE(create), _DESTROY(destroy)
-        if frame_bytes := stack.largest_frame(program.code, program.cpu):
+        if frame_bytes := max(stack.largest_frame(code, program.cpu) for code in program.objects):
             self.call = partial(_call_with_room, self.call, frame_bytes)
 
 

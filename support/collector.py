@@ -1,45 +1,58 @@
-"""Keeps Python's garbage collector out of a compilation's way."""
+"""Keeps Python's garbage collector out of a compilation's way.
+
+IR is a great many objects in cycles, which the collector would walk again and again. So it is paused while a model
+compiles, and sweeps once at the end.
+"""
 
 import gc
 import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
-Result = TypeVar("Result")
+_LARGE_WEIGHTS = 8 << 20  # bytes, from which dead copies of the weights are freed as early as can be
 
-_pausing: set[int] = set()  # the threads that have stopped the collector, and will start it again
+# The threads that have paused the collector, each with whether its model's weights are known to be small.
+_pausing: dict[int, bool] = {}
+_is_first, _left_garbage = True, False
 
 
 @contextmanager
 def paused_collector() -> Iterator[None]:
-    """IR is many long-lived cycles, which the collector would walk again and again. One sweep at the end frees it."""
     if not gc.isenabled():
         yield
         return
-    _pausing.add(thread := threading.get_ident())
+    _pausing[thread := threading.get_ident()] = False
     try:
         gc.disable()
         yield
     finally:
-        gc.collect(1)
+        _sweep(_pausing.get(thread, False))
         gc.enable()
-        _pausing.discard(thread)
+        _pausing.pop(thread, None)
 
 
-def while_sweeping(native_call: Callable[[], Result]) -> Result:
-    """Frees the IR that is dead by now during a long call that does not need the GIL."""
-    if threading.get_ident() not in _pausing:
-        return native_call()
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            pending = pool.submit(native_call)
-        except RuntimeError:  # no thread can be started
-            return native_call()
-        gc.collect(0)
-        return pending.result()
+def before_copying_weights(size: int) -> None:
+    """Dead IR holds earlier forms of the weights. Freeing those before one more is made lowers the peak of memory."""
+    if (thread := threading.get_ident()) in _pausing:
+        _pausing[thread] = size < _LARGE_WEIGHTS
+        if size >= _LARGE_WEIGHTS:
+            gc.collect(0)
+
+
+def _sweep(is_small: bool) -> None:
+    """Most processes compile one model, and sweeping after a small one gives the system no memory back.
+
+    So the first compilation may leave its garbage in the oldest generation, and the second sweeps that too.
+    """
+    global _is_first, _left_garbage
+    if _is_first and is_small and not gc.get_freeze_count():  # what the program has frozen must stay so
+        gc.freeze()  # this pair moves every object to the oldest generation without visiting it
+        gc.unfreeze()
+        _is_first, _left_garbage = False, True
+    else:
+        gc.collect(2 if _left_garbage else 1)
+        _is_first = _left_garbage = False
 
 
 def _resume_collector() -> None:

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import lowerdeck
 import pytest
+from lowerdeck.backends.llvm import codegen
 from lowerdeck.runtime import opencl_devices
 from requirements import require_opencl
 
 # The OpenCL driver's own cache only saves time, so it stays where it is.
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pocl")))
+codegen.VERIFY = True
 _numbers = itertools.count()
 
 

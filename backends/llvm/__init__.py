@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from string import Template
 
-from llvmlite import binding
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import host, nn, program
 from ...dialects.attributes import Param, ShapedType
 from ...dialects.program import target_of
-from ...runtime.native import NativeProgram, Operand, target_machine
-from ...support.collector import while_sweeping
+from ...runtime.native import NativeProgram, Operand
+from ...support.collector import before_copying_weights
 from ...support.memory import aligned_bytes
 from ...support.targets import Cpu
+from .codegen import CodeGenerator, assembly
 from .entry import Entry
 from .heap import heap_bytes
 from .kernel import emit_kernel
 
+# Kernels are compiled in groups with this much text. That takes LLVM some 50 ms, and an empty module 2.
+_GROUP_CHARACTERS = 60_000
 _SLACK = 64  # after the arena and the weights
 _PAUSES = {
     "x86": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
@@ -32,22 +35,21 @@ def _arena_bytes(module: ModuleOp) -> int:
     return (planned.data if isinstance(planned, Param) else 0) + _SLACK
 
 
+def _resource(name: str) -> str:
+    return resources.files(str(__package__)).joinpath(name).read_text()
+
+
 def _runtime(cpu: Cpu, prefix: str, arena_bytes: int, scratch_bytes: int) -> str:
     declaration, pause = _PAUSES.get("x86" if cpu.is_x86 else "arm" if cpu.is_arm else "", ("", ""))
-    text = "\n".join(
-        resources.files(str(__package__)).joinpath(name).read_text() for name in ("runtime.ll", "threads.ll")
-    )
     clock = 6 if "apple" in cpu.triple else 1
-    filled = Template(text).substitute(
+    filled = Template(f"{_resource('runtime.ll')}\n{_resource('threads.ll')}").substitute(
         prefix=prefix, arena_bytes=arena_bytes, scratch_bytes=scratch_bytes, pause=pause, monotonic_clock=clock
     )
     return f"{filled}\n{declaration}"
 
 
-def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
-    cpu, declarations = target_of(module).machine, dict[str, str]()
-    entry = Entry(module, declarations, f"{prefix}_run", _arena_bytes(module))
-    kernels = [emit_kernel(kernel, cpu, declarations, entry.scratch_bytes) for kernel in entry.kernels.values()]
+def linkable(cpu: Cpu, functions: Iterable[str], declarations: dict[str, str]) -> str:
+    """A module's text. Generated functions have the attributes #0, and those of the runtime #1."""
     bits = 8 * cpu.vector_bytes
     tuning = f'"tune-cpu"="{cpu.name}"'
     probes = '"probe-stack"="inline-asm"'  # so that a frame too large for the stack faults, and overwrites nothing
@@ -57,27 +59,30 @@ def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
         f"attributes #1 = {{ nounwind {tuning} }}",
         "!0 = !{}",
     ]
-    runtime = _runtime(cpu, prefix, _arena_bytes(module), entry.scratch_bytes)
-    parts = [f'target triple = "{cpu.triple}"', *kernels, entry.text, runtime, "\n".join(declarations.values())]
-    return "\n\n".join([*parts, "\n".join(attributes)]) + "\n", entry
+    parts = [f'target triple = "{cpu.triple}"', *functions, "\n".join(declarations.values()), "\n".join(attributes)]
+    return "\n\n".join(parts) + "\n"
 
 
-def _parsed(text: str) -> binding.ModuleRef:
-    """In a context of its own, whose types and constants go when the module does."""
-    parsed = binding.parse_assembly(text, binding.create_context())
-    parsed.verify()
-    return parsed
+def _host_functions(module: ModuleOp, prefix: str, declarations: dict[str, str]) -> tuple[list[str], Entry]:
+    entry = Entry(module, declarations, f"{prefix}_run", _arena_bytes(module))
+    return [entry.text, _runtime(target_of(module).machine, prefix, _arena_bytes(module), entry.scratch_bytes)], entry
 
 
-def object_code(text: str, cpu: Cpu) -> bytes:
-    with _parsed(text) as parsed:
-        return while_sweeping(partial(target_machine(cpu).emit_object, parsed))
+def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
+    """All of the code as one LLVM module, in which the kernels are private."""
+    cpu, declarations = target_of(module).machine, dict[str, str]()
+    functions, entry = _host_functions(module, prefix, declarations)
+    kernels = [emit_kernel(op, cpu, declarations, entry.scratch_bytes, "internal") for op in entry.kernels.values()]
+    return linkable(cpu, [*kernels, *functions], declarations), entry
 
 
-@cache
-def _python_call(cpu: Cpu) -> bytes:
-    text = resources.files(str(__package__)).joinpath("python_call.ll").read_text()
-    return object_code(f'target triple = "{cpu.triple}"\n{text}', cpu)
+def _kernel_modules(entry: Entry, cpu: Cpu) -> Iterator[str]:
+    group, declarations = list[str](), dict[str, str]()
+    for left, kernel in zip(reversed(range(len(entry.kernels))), entry.kernels.values()):
+        group.append(emit_kernel(kernel, cpu, declarations, entry.scratch_bytes, "external"))
+        if not left or sum(map(len, group)) >= _GROUP_CHARACTERS:
+            yield linkable(cpu, group, declarations)
+            group, declarations = [], {}
 
 
 def emit_llvm(module: ModuleOp) -> str:
@@ -85,30 +90,33 @@ def emit_llvm(module: ModuleOp) -> str:
 
 
 def emit_assembly(module: ModuleOp) -> str:
-    with _parsed(emit_llvm(module)) as parsed:
-        return target_machine(target_of(module).machine).emit_assembly(parsed)
-
-
-def _operand(kind: ShapedType) -> Operand:
-    return Operand(kind.dtype, tuple(size if isinstance(size, int) else str(size) for size in kind.shape))
+    return assembly(emit_llvm(module), target_of(module).machine)
 
 
 def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
-    """The object defines `<prefix>_create`, `<prefix>_run` and the rest of the native contract."""
-    return program_from(module, prefix, *module_text(module, prefix))
+    """Its objects define `<prefix>_create`, `<prefix>_run` and the rest of the contract in docs/ldk-format.md."""
+    cpu, declarations = target_of(module).machine, dict[str, str]()
+    functions, entry = _host_functions(module, prefix, declarations)
+    declarations |= {symbol: f"declare void @{symbol}(i64, ptr, i64)" for symbol in entry.kernels}
+    with CodeGenerator(cpu) as generator:
+        # Optimising the host program saves a few nanoseconds for each launch, which only a loop makes worth the wait.
+        generator.submit(linkable(cpu, functions, declarations), optimize=entry.has_loop)
+        for text in _kernel_modules(entry, cpu):
+            generator.submit(text)
+        return program_from(module, prefix, entry, generator)
 
 
-def program_from(module: ModuleOp, prefix: str, text: str, entry: Entry) -> NativeProgram:
+def program_from(module: ModuleOp, prefix: str, entry: Entry, generator: CodeGenerator) -> NativeProgram:
+    """The generator has been given the module with the host program, and then any with kernels."""
     cpu, main = target_of(module).machine, program.main_function(module)
-    code = object_code(text, cpu)
-    weights = aligned_bytes(entry.weight_bytes + _SLACK)
-    for offset, array in entry.weights:
-        weights[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+    generator.submit(f'target triple = "{cpu.triple}"\n{_resource("python_call.ll")}', optimize=False)
+    weights = _packed(entry.weights, entry.weight_bytes + _SLACK)
+    code, *kernels, python_call = generator.objects()
     return NativeProgram(
         cpu=cpu,
         prefix=prefix,
         code=code,
-        python_call=_python_call(cpu),
+        python_call=python_call,
         weights=weights,
         arena_bytes=_arena_bytes(module) + entry.scratch_bytes,
         inputs=tuple(_operand(nn.type_of(value)) for value in main.args),
@@ -117,4 +125,17 @@ def program_from(module: ModuleOp, prefix: str, text: str, entry: Entry) -> Nati
         faults=tuple(entry.faults),
         launches=tuple(entry.launches),
         heap_bytes=heap_bytes(module),
+        kernels=tuple(kernels),
     )
+
+
+def _packed(arrays: Sequence[tuple[int, np.ndarray]], size: int) -> np.ndarray:
+    before_copying_weights(size)
+    weights = aligned_bytes(size)
+    for offset, array in arrays:
+        weights[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+    return weights
+
+
+def _operand(kind: ShapedType) -> Operand:
+    return Operand(kind.dtype, tuple(size if isinstance(size, int) else str(size) for size in kind.shape))

@@ -12,6 +12,7 @@ from ...runtime.stack import largest_frame
 from ...support.errors import InputError
 from ...support.files import replacing
 from . import module_text, program_from
+from .codegen import CodeGenerator
 from .header import header_text, identifier
 from .objects import weights_placeholder, with_weights
 
@@ -33,7 +34,9 @@ def write_c(module: ModuleOp, signature: Signature, stem: Path) -> list[Path]:
     text, entry = module_text(module, prefix := f"{name}_native")
     digest = hashlib.sha256(repr((text, signature, entry.faults)).encode()).hexdigest()[:12]
     weights = f"{name}_weights_{digest}"
-    program = program_from(module, prefix, text + weights_placeholder(weights), entry)
+    with CodeGenerator(target_of(module).machine) as generator:
+        generator.submit(text + weights_placeholder(weights))
+        program = program_from(module, prefix, entry, generator)
     stack_bytes = _STACK_BYTES + largest_frame(program.code, program.cpu)
     facts = {"file": stem.name, "weights": weights, "threads": target_of(module).threads, "stack_bytes": stack_bytes}
     header = header_text(name, signature, program, facts)

@@ -43,7 +43,7 @@ class Entry:
         assert len(self.faults) == INTERRUPTED
         self.launches: list[Launch] = []
         self.weights: list[tuple[int, np.ndarray]] = []  # with their offsets
-        self.weight_bytes = 0
+        self.weight_bytes, self.has_loop = 0, False
         self._offsets: dict[object, int] = {}
         self.main = main = program.main_function(module)
         self.input_symbols = program.input_symbols(main)
@@ -197,7 +197,7 @@ class Entry:
         return self._state(op, block.last_op.operands[skipped:])
 
     def _loop(self, op: nn.LoopOp) -> list[Value]:
-        code, block = self.code, op.body.block
+        code, block, self.has_loop = self.code, op.body.block, True
         limit = None if op.trips is None else self._size(op.trips)
 
         def goes_on(condition: SSAValue, done: Value) -> Value:

@@ -48,9 +48,9 @@ def open_locals(kernel: host.KernelOp) -> dict[SSAValue, Size]:
     return {local: (size // 64 + 2) * 64 for local, size in needed.items() if not isinstance(size, int)}
 
 
-def emit_kernel(kernel: host.KernelOp, cpu: Cpu, declarations: dict[str, str], scratch_bytes: int) -> str:
+def emit_kernel(kernel: host.KernelOp, cpu: Cpu, declarations: dict[str, str], scratch_bytes: int, linkage: str) -> str:
     """`scratch_bytes` is what each thread has for large locals."""
-    return _Emitter(kernel, cpu, Function(declarations)).text(scratch_bytes)
+    return _Emitter(kernel, cpu, Function(declarations)).text(scratch_bytes, linkage)
 
 
 class _Emitter:
@@ -74,7 +74,7 @@ class _Emitter:
         self.extents: dict[Size, Size] = {}  # of the symbols that are looked up
         self.indexers: dict[tuple[int, Chunk], Indexer] = {}
 
-    def text(self, scratch_bytes: int) -> str:
+    def text(self, scratch_bytes: int, linkage: str) -> str:
         code, kernel = self.code, self.kernel
         argument = lambda at, kind: code.assign(
             f"load {kind}, ptr {code.pure(f'getelementptr i64, ptr %arguments, i64 {at}')}, align 8"
@@ -97,7 +97,7 @@ class _Emitter:
             self._define(str(variable), Value("i64", 0, "%task"))
         self._block(kernel.body.block)
         code.do("ret void")
-        return code.text(f"define internal void @{kernel.symbol}(i64 %task, ptr %arguments, i64 %thread)")
+        return code.text(f"define {linkage} void @{kernel.symbol}(i64 %task, ptr %arguments, i64 %thread)")
 
     def _define(self, name: str, value: Value | Pieces) -> Size:
         pieces = value if isinstance(value, Pieces) else Pieces(self.code, (1, 1), lambda row, chunk: value)

@@ -13,7 +13,8 @@ from ...support.dtypes import I8, I16
 from ...support.memory import aligned_bytes
 from ...support.targets import Cpu, host_cpu
 from ...support.threads import thread_count
-from . import arithmetic, object_code
+from . import arithmetic, linkable
+from .codegen import object_code
 from .text import Function, Value, constant
 
 _SECONDS, _TRIES = 0.02, 4
@@ -75,11 +76,8 @@ class CpuPeaks:
 
     def _rate(self, element: str, chains: int, trip: Callable[..., Value], trips: int, size: int) -> float:
         """Trips a second."""
-        declarations, bits = dict[str, str](), 8 * self.cpu.vector_bytes
-        function = _loop_text(self.cpu, declarations, element, chains, trip)
-        attributes = f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "tune-cpu"="{self.cpu.name}" }}'
-        parts = [f'target triple = "{self.cpu.triple}"', function, *declarations.values(), attributes]
-        library = Library([object_code("\n".join(parts), self.cpu)], ["spin"])
+        function = _loop_text(self.cpu, declarations := {}, element, chains, trip)
+        library = Library([object_code(linkable(self.cpu, [function], declarations), self.cpu)], ["spin"])
         kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
         spin, buffers = kind(library.address("spin")), [aligned_bytes(size) for _ in range(self.threads)]
         for buffer in buffers:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import small_models
 import version1
-from lowerdeck.backends.llvm import object_code
+from lowerdeck.backends.llvm.codegen import object_code
 from lowerdeck.runtime.linking import Library
 from lowerdeck.support.targets import host_cpu
 from lowerdeck.support.threads import cpu_quotas
