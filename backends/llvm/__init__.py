@@ -19,7 +19,6 @@ from ...support.targets import Cpu
 from .codegen import CodeGenerator, assembly
 from .entry import Entry
 from .heap import heap_bytes
-from .kernel import emit_kernel
 
 # Kernels are compiled in groups with this much text. That takes LLVM some 50 ms, and an empty module 2.
 _GROUP_CHARACTERS = 60_000
@@ -72,14 +71,14 @@ def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     """All of the code as one LLVM module, in which the kernels are private."""
     cpu, declarations = target_of(module).machine, dict[str, str]()
     functions, entry = _host_functions(module, prefix, declarations)
-    kernels = [emit_kernel(op, cpu, declarations, entry.scratch_bytes, "internal") for op in entry.kernels.values()]
+    kernels = [kernel.text(cpu, declarations, entry.scratch_bytes, "internal") for kernel in entry.kernels.values()]
     return linkable(cpu, [*kernels, *functions], declarations), entry
 
 
 def _kernel_modules(entry: Entry, cpu: Cpu) -> Iterator[str]:
     group, declarations = list[str](), dict[str, str]()
     for left, kernel in zip(reversed(range(len(entry.kernels))), entry.kernels.values()):
-        group.append(emit_kernel(kernel, cpu, declarations, entry.scratch_bytes, "external"))
+        group.append(kernel.text(cpu, declarations, entry.scratch_bytes, "external"))
         if not left or sum(map(len, group)) >= _GROUP_CHARACTERS:
             yield linkable(cpu, group, declarations)
             group, declarations = [], {}
@@ -124,7 +123,7 @@ def program_from(module: ModuleOp, prefix: str, entry: Entry, generator: CodeGen
         symbols=tuple(entry.input_symbols),
         faults=tuple(entry.faults),
         launches=tuple(entry.launches),
-        heap_bytes=heap_bytes(module),
+        heap_bytes=heap_bytes(module, entry.kernels),
         kernels=tuple(kernels),
     )
 

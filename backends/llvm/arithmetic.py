@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...dialects.simd import refuse_narrow
 from ...support import dtypes
 from ...support.dtypes import BOOL, F16, I16, I32, DType
 from ...support.errors import UnsupportedError
@@ -30,7 +29,8 @@ def _is_constant(value: Value) -> bool:
 
 
 def compute(code: Function, function: str, operands: Sequence[Value], source: DType, result: DType) -> Value:
-    refuse_narrow(function, source, result)
+    if function == "fma":
+        return code.intrinsic("fmuladd", *operands)
     if function == "select":
         return code.select(*operands)
     if function == "cast":
@@ -47,7 +47,7 @@ def _float(code: Function, function: str, a: Value, b: Value | None = None) -> V
     if function in _FLOAT_INTRINSICS:
         return code.intrinsic(_FLOAT_INTRINSICS[function], a)
     if function == "neg":
-        return a._replace(name=code.pure(f"fneg {a}"))
+        return code.unary("fneg", a)
     if function == "sign":
         positive = code.select(code.binary("fcmp ogt", a, 0), _filled(1, a), code.binary("fadd", a, 0))
         return code.select(code.binary("fcmp olt", a, 0), _filled(-1, a), positive)
@@ -58,7 +58,7 @@ def _float(code: Function, function: str, a: Value, b: Value | None = None) -> V
     if function in ("min", "max"):
         a, b = (b, a) if _is_constant(b) else (a, b)
         chosen = code.select(code.binary("fcmp ogt" if function == "max" else "fcmp olt", a, b), a, b)
-        # That gives the second if either is NaN, so only a NaN in the first needs more.
+        # A comparison with NaN is false, which chooses `b`. So a NaN in `b` propagates, and one in `a` needs a select.
         is_number = _is_constant(a) and not re.search("0x[7F]FF(?!0{13})", a.name)
         return chosen if is_number else code.select(code.binary("fcmp uno", a, a), a, chosen)
     if function == "mod":
@@ -71,11 +71,11 @@ def _float(code: Function, function: str, a: Value, b: Value | None = None) -> V
 
 def _library_call(code: Function, function: str, operands: Sequence[Value]) -> Value:
     """The C library's, for one lane after another."""
-    element, width = operands[0][:2]
+    element, width = operands[0].element, operands[0].width
     name, lanes = function + "f" * (element == "float"), []
     for lane in range(width or 1):
         arguments = [code.lane(operand, lane) for operand in operands]
-        lanes.append(Value(element, 0, code.pure(code.call_text(name, element, arguments))))
+        lanes.append(code.call(name, element, 0, arguments))
     return code.from_lanes(lanes, width) if width else lanes[0]
 
 
@@ -114,7 +114,7 @@ def _unary_integer(code: Function, function: str, signed: bool, a: Value) -> Val
 
 
 def _divide(code: Function, function: str, sign: str, a: Value, b: Value) -> Value:
-    """Neither 0 nor -1 reaches the instruction, which would trap on them."""
+    """The instruction traps on a divisor of 0, and on -1 with the least integer, so both are replaced by 1."""
     negates = code.binary("icmp eq", b, -1) if sign == "s" else constant(0, "i1", b.width)
     safe = code.select(code.binary("or", code.binary("icmp eq", b, 0), negates), _filled(1, b), b)
     if function == "div":
@@ -165,7 +165,7 @@ def fold(code: Function, kind: str, a: Value, dtype: DType) -> Value:
     if dtypes.is_integer(dtype) and a.width > 1:  # not by halves: LLVM 22 then drops lanes from some sums of bytes
         sign = "" if kind in ("add", "mul") else "s" if dtypes.is_signed(dtype) else "u"
         function = f"llvm.vector.reduce.{sign}{kind}.{mangled(a.element, a.width)}"
-        return Value(a.element, 0, code.pure(code.call_text(function, a.element, [a])))
+        return code.call(function, a.element, 0, [a])
     while a.width > 1:
         half = a.width // 2
         halves = [code.shuffle(a, None, range(start, start + half)) for start in (0, half)]
@@ -180,7 +180,7 @@ def upper_product(code: Function, cpu: Cpu, dtype: DType, a: Value, b: Value) ->
         wide = [code.convert("sext" if signed else "zext", x, f"i{2 * bits}") for x in (a, b)]
         return code.convert("trunc", code.binary("lshr", code.binary("mul", *wide), bits), a.element)
 
-    # x86 multiplies the even lanes into pairs of lanes. Doing so twice spares the shuffles that widen and narrow.
+    # x86's pmuldq gives the 64-bit products of the even lanes. Two of those are cheaper than widening all the lanes.
     def of_even_lanes(*factors: Value) -> Value:
         pairs = [code.recast(x, "i64", a.width // 2) for x in factors]
         product = code.binary("mul", *(code.binary("ashr", code.binary("shl", x, 32), 32) for x in pairs))
@@ -193,11 +193,11 @@ def upper_product(code: Function, cpu: Cpu, dtype: DType, a: Value, b: Value) ->
 
 def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:
     width, pairs = total.width, parts[0] == I16
-    if cpu.is_x86 and width < 4:  # beside float64, a vector has fewer lanes than any of these instructions
+    if cpu.is_x86 and width < 4:  # a kernel with float64 may have 2 lanes, and these instructions take at least 4
         return code.resized(dot(code, cpu, parts, *(code.resized(x, 4) for x in (a, b, total))), width)
 
     def call(name: str, *arguments: Value) -> Value:
-        return total._replace(name=code.pure(code.call_text(name, total.type, arguments)))
+        return code.call(name, total.element, width, arguments)
 
     if cpu.is_x86 and cpu.byte_dot is not None:
         return call(f"llvm.x86.avx512.{'vpdpwssd' if pairs else 'vpdpbusd'}.{32 * width}", total, a, b)

@@ -1,4 +1,4 @@
-"""The host program as the function `i32 run(context, weights, buffers, sizes)`. The contract: `runtime/native.py`."""
+"""The host program as the function `i32 run(context, weights, buffers, sizes)`. docs/ldk-format.md specifies it."""
 
 from __future__ import annotations
 
@@ -10,27 +10,53 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...dialects import host, loop, nn, program, simd
+from ...dialects import host, loop, nn, program
 from ...dialects.base import node_name
 from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
 from ...runtime.native import FIRST_SIZE, INTERRUPTED, NO_MEMORY, Fault, Launch
 from ...support import sizes
 from ...support.errors import UnsupportedError
-from .addressing import Indexer
-from .kernel import large_locals, open_locals
+from ...support.sizes import Expr, Size
+from ..indexing import Indexer
+from .kernel import Kernel
 from .text import Function, Value, constant
 
 _ALIGNMENT = 64
-_POLL_EVERY = 1024  # trips of a loop, between looks for an interruption
-_CONTEXT = "ptr %context"
+_POLL_EVERY = 1024  # trips of a loop, between checks for an interruption
+_HUGE = 1 << 62  # stands for any size that int64 cannot hold
+_CONTEXT, _WEIGHTS, _BUFFERS, _SIZES = (
+    Value("ptr", 0, f"%{name}") for name in ("context", "weights", "buffers", "sizes")
+)
 
 
-def _pointer(name: str) -> Value:
-    return Value("ptr", 0, name)
+class _SaturatingIndexer(Indexer[Value]):
+    """A size too large for int64 stays too large instead of wrapping around, so that checks and allocations fail."""
+
+    def __init__(self, function: Function, symbols: Mapping[str, Value]) -> None:
+        super().__init__(function, symbols.__getitem__)
+        self.function = function
+
+    def value(self, size: Size) -> Value:
+        wrapped, code = super().value(size), self.function
+        if not _may_overflow(size):
+            return wrapped
+        # Wrapping arithmetic is exact whenever the result fits, however large its terms. Floats tell whether it does.
+        estimate = constant(0, "double")
+        for atoms, coefficient in sizes.terms_of(size).items():
+            term = constant(coefficient, "double")
+            for atom in atoms:
+                term = code.binary("fmul", term, code.convert("sitofp", self.atom(atom), "double"))
+            estimate = code.binary("fadd", estimate, term)
+        limit = code.select(code.binary("fcmp olt", estimate, 0), self.value(-_HUGE), self.value(_HUGE))
+        return code.select(code.binary("fcmp olt", code.intrinsic("fabs", estimate), _HUGE), wrapped, limit)
 
 
-def _arithmetic(kernel: host.KernelOp) -> str:
-    return next((f"i{8 * op.parts[0].itemsize}" for op in kernel.walk() if isinstance(op, simd.DotOp)), "f32")
+def _may_overflow(size: Size) -> bool:
+    """A symbol is below 2⁴⁸, so a sum of a few small multiples of symbols is safe."""
+    if not isinstance(size, Expr):
+        return False
+    is_small = lambda atoms, coefficient: len(atoms) < 2 and abs(coefficient) <= (1 << 10 if atoms else 1 << 58)
+    return (size.has_compounds and size.atom is None) or not all(is_small(*term) for term in size.terms.items())
 
 
 class Entry:
@@ -38,7 +64,7 @@ class Entry:
 
     def __init__(self, module: ModuleOp, declarations: dict[str, str], name: str, arena_bytes: int) -> None:
         self.code = code = Function(declarations)
-        self.kernels = {op.symbol: op for op in module.ops if isinstance(op, host.KernelOp)}
+        self.kernels = {op.symbol: Kernel(op) for op in module.ops if isinstance(op, host.KernelOp)}
         self.faults: list[Fault] = [Fault("", "the run was interrupted")]
         assert len(self.faults) == INTERRUPTED
         self.launches: list[Launch] = []
@@ -48,35 +74,36 @@ class Entry:
         self.main = main = program.main_function(module)
         self.input_symbols = program.input_symbols(main)
         self.symbols: dict[str, Value] = {}
-        self._define({name: self._load("i64", "%sizes", at) for at, name in enumerate(self.input_symbols, FIRST_SIZE)})
+        self._define({name: self._load("i64", _SIZES, at) for at, name in enumerate(self.input_symbols, FIRST_SIZE)})
         self.buffers: dict[SSAValue, Value] = {
-            argument: self._load("ptr", "%buffers", at) for at, argument in enumerate(main.args)
+            argument: self._load("ptr", _BUFFERS, at) for at, argument in enumerate(main.args)
         }
-        self.arena = code.assign(f"call ptr @begin_run({_CONTEXT})")
-        self.scratch = {symbol: list(open_locals(kernel).values()) for symbol, kernel in self.kernels.items()}
-        self.scratch_bytes = max((large_locals(kernel)[1] for kernel in self.kernels.values()), default=0)
-        self.after_arena = _pointer(code.assign(f"getelementptr i8, ptr {self.arena}, i64 {arena_bytes}"))
-        counts = [len(k.sizes) + len(k.body.block.args) + len(self.scratch[k.symbol]) for k in self.kernels.values()]
+        self.arena = code.assign("ptr", 0, f"call ptr @begin_run({_CONTEXT})")
+        self.scratch = self._at(self.arena, "i8", arena_bytes)
+        self.scratch_bytes = max((kernel.scratch_bytes for kernel in self.kernels.values()), default=0)
+        counts = [len(k.op.sizes) + len(k.op.body.block.args) + len(k.open_locals) for k in self.kernels.values()]
         self.arguments = code.alloca(8 * max(counts, default=0) + 8)
         self._block(main.body.block)
-        self.text = code.text(f"define i32 @{name}({_CONTEXT}, ptr %weights, ptr %buffers, ptr %sizes)")
+        self.text = code.text(f"define i32 @{name}({_CONTEXT}, {_WEIGHTS}, {_BUFFERS}, {_SIZES})")
 
-    def _slot(self, table: str, position: int) -> str:
-        return self.code.assign(f"getelementptr i64, ptr {table}, i64 {position}")
+    def _at(self, base: Value, element: str, position: int) -> Value:
+        """Not shared or hoisted: an address is cheaper to compute again than to keep across calls."""
+        return self.code.assign("ptr", 0, f"getelementptr {element}, {base}, i64 {position}")
 
-    def _load(self, kind: str, table: str, position: int = 0) -> Value:
-        return Value(kind, 0, self.code.assign(f"load {kind}, ptr {self._slot(table, position)}, align 1"))
+    def _load(self, kind: str, table: Value, position: int = 0) -> Value:
+        return self.code.assign(kind, 0, f"load {kind}, {self._at(table, 'i64', position)}, align 1")
 
-    def _store(self, value: Value, table: str, position: int) -> None:
-        self.code.do(f"store {value}, ptr {self._slot(table, position)}, align 8")
+    def _store(self, value: Value, table: Value, position: int) -> None:
+        self.code.do(f"store {value}, {self._at(table, 'i64', position)}, align 8")
 
     def _define(self, symbols: Mapping[str, Value]) -> None:
+        """With new indexers, since the old ones remember the old values."""
         self.symbols |= symbols
-        self._size = Indexer(self.code, self.symbols.__getitem__, saturating=True).value
+        self._size = _SaturatingIndexer(self.code, self.symbols).value
         self._size_as_in_kernels = Indexer(self.code, self.symbols.__getitem__).value
 
     def _bytes(self, buffer: SSAValue) -> Value:
-        """Size by size, since the product's expanded form could overflow where the product does not."""
+        """Multiplies one size at a time: the expanded polynomial could overflow where the product does not."""
         kind = nn.type_of(buffer)
         fixed = sizes.product(size for size in kind.shape if isinstance(size, int)) * kind.dtype.itemsize
         total = self._size(fixed)
@@ -85,15 +112,15 @@ class Entry:
         return total
 
     def _flag(self, buffer: Value) -> Value:
-        return self.code.binary("icmp ne", self._load("i8", buffer.name), 0)
+        return self.code.binary("icmp ne", self._load("i8", buffer), 0)
 
     def _fail_unless(self, holds: Value, status: int, shown: Sequence[Value] = ()) -> None:
         code = self.code
-        good, bad = code.label("good"), code.label("fault")
+        good, bad = code.fresh("good"), code.fresh("fault")
         code.do(f"br {holds}, label %{good}, label %{bad}")
         code.start_block(bad)
         for position, value in enumerate(shown):
-            self._store(value, "%sizes", position)
+            self._store(value, _SIZES, position)
         code.do(f"ret i32 {status}")
         code.start_block(good)
 
@@ -106,8 +133,8 @@ class Entry:
         return self._obtained(op, "grow" if old else "allocate", f"{old}{self._bytes(op.result)}")
 
     def _obtained(self, op: Operation, function: str, arguments: str) -> Value:
-        buffer = _pointer(self.code.assign(f"call ptr @{function}({_CONTEXT}, {arguments})"))
-        self._require(self.code.binary("icmp ne", buffer, _pointer("null")), op, NO_MEMORY)
+        buffer = self.code.assign("ptr", 0, f"call ptr @{function}({_CONTEXT}, {arguments})")
+        self._require(self.code.binary("icmp ne", buffer, Value("ptr", 0, "null")), op, NO_MEMORY)
         return buffer
 
     def _constant(self, op: nn.ConstantOp) -> Value:
@@ -116,7 +143,7 @@ class Entry:
             self._offsets[key] = self.weight_bytes
             self.weights.append((self.weight_bytes, op.array))
             self.weight_bytes += -(-op.array.nbytes // _ALIGNMENT) * _ALIGNMENT
-        return _pointer(self.code.assign(f"getelementptr i8, ptr %weights, i64 {self._offsets[key]}"))
+        return self._at(_WEIGHTS, "i8", self._offsets[key])
 
     def _block(self, block: Block) -> None:
         for op in block.ops:
@@ -131,11 +158,11 @@ class Entry:
             case loop.ViewOp():
                 return operands[0]
             case host.AllocOp() if op.offset is not None:
-                return _pointer(code.assign(f"getelementptr i8, ptr {self.arena}, i64 {op.offset}"))
+                return self._at(self.arena, "i8", op.offset)
             case host.AllocOp() | host.GrowOp():
                 return self._from_heap(op)
             case host.OutputOp():
-                return self._load("ptr", "%buffers", len(self.main.args) + op.position)
+                return self._load("ptr", _BUFFERS, len(self.main.args) + op.position)
             case host.FreeOp():
                 code.do(f"call void @release({_CONTEXT}, {operands[0]})")
             case host.CopyOp():
@@ -150,7 +177,7 @@ class Entry:
             case nn.AssertOp():
                 self._require(self._flag(operands[0]), op, op.message)
             case nn.BindSizeOp():
-                self._define({str(op.symbol): (size := self._load("i64", operands[0].name))})
+                self._define({str(op.symbol): (size := self._load("i64", operands[0]))})
                 self._require(code.binary("icmp ule", size, SIZE_LIMIT), op, BAD_SIZE)
             case nn.IfOp():
                 arms = [partial(self._region, op, region.block, 0) for region in op.regions]
@@ -167,22 +194,23 @@ class Entry:
 
     def _launch(self, op: host.LaunchOp, buffers: list[Value]) -> None:
         kernel = self.kernels[op.kernel]
-        scratch = [self._obtained(op, "allocate_for_each_thread", str(self._size(n))) for n in self.scratch[op.kernel]]
-        large = [self.after_arena] if large_locals(kernel)[1] else []
-        for position, value in enumerate([*buffers, *map(self._size, kernel.sizes), *scratch, *large]):
+        needed = [str(self._size(size)) for size in kernel.open_locals.values()]
+        temporary = [self._obtained(op, "allocate_for_each_thread", size) for size in needed]
+        scratch = [self.scratch] if kernel.scratch_bytes else []
+        for position, value in enumerate([*buffers, *map(self._size, kernel.op.sizes), *temporary, *scratch]):
             self._store(value, self.arguments, position)
-        tasks = self._size_as_in_kernels(sizes.product(extent for _, extent in kernel.axes))
+        tasks = self._size_as_in_kernels(sizes.product(extent for _, extent in kernel.op.axes))
         self.code.do(
-            f"call void @launch({_CONTEXT}, ptr @{op.kernel}, ptr {self.arguments}, {tasks}, i64 {len(self.launches)})"
+            f"call void @launch({_CONTEXT}, ptr @{op.kernel}, {self.arguments}, {tasks}, i64 {len(self.launches)})"
         )
-        for buffer in scratch:
+        for buffer in temporary:
             self.code.do(f"call void @release({_CONTEXT}, {buffer})")
         touched = sizes.total(nn.type_of(b).count * nn.type_of(b).dtype.itemsize for b in op.buffers)
         work = str(op.operations), str(touched if op.traffic == 0 else op.traffic)
-        self.launches.append(Launch(op.kernel, op.strategy, op.nodes, *work, _arithmetic(kernel)))
+        self.launches.append(Launch(op.kernel, op.strategy, op.nodes, *work, kernel.arithmetic or "f32"))
 
     def _state(self, op: nn.ControlOp, values: Sequence[SSAValue]) -> list[Value]:
-        """The buffers, and then the sizes that the op defines."""
+        """What a branch or a trip passes on: the buffers, and then the sizes that the op defines."""
         found = dict(op.bindings([value.type for value in values]))
         return [*(self.buffers[value] for value in values), *(self._size(found[str(name)]) for name in op.defines)]
 
@@ -209,7 +237,7 @@ class Entry:
             return flag if limit is None else code.binary("and", flag, code.binary("icmp slt", done, limit))
 
         def poll() -> list[Value]:
-            stops = Value("i32", 0, code.assign(f"call i32 @poll_caller({_CONTEXT})"))
+            stops = code.assign("i32", 0, f"call i32 @poll_caller({_CONTEXT})")
             self._fail_unless(code.binary("icmp eq", stops, 0), INTERRUPTED)
             return []
 
@@ -229,9 +257,9 @@ class Entry:
         at = FIRST_SIZE + len(self.input_symbols)
         for position, value in enumerate(op.operands, len(self.main.args)):
             if not sizes.is_static(shape := nn.shape_of(value)):
-                self._store(self.buffers[value], "%buffers", position)
+                self._store(self.buffers[value], _BUFFERS, position)
                 for size in shape:
-                    self._store(self._size(size), "%sizes", at)
+                    self._store(self._size(size), _SIZES, at)
                     at += 1
         self.code.do(f"call void @end_run({_CONTEXT})")
         self.code.do("ret i32 0")

@@ -1,5 +1,7 @@
 """How much memory a program can need beyond its arena, for callers who provide all of it."""
 
+from collections.abc import Mapping
+
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
@@ -7,7 +9,7 @@ from ...dialects import host, nn, program
 from ...support import sizes
 from ...support.indices import Ranges
 from ...support.sizes import Size
-from .kernel import open_locals
+from .kernel import Kernel
 
 _USEFUL_BOUND = 1 << 32  # a loop that stops on its data often states 2⁶³ trips
 
@@ -16,19 +18,18 @@ class _Unbounded(Exception):
     pass
 
 
-def heap_bytes(module: ModuleOp) -> int | None:
-    """None if the inputs decide. Each block in use is held by a value, so a block for every such value is enough."""
+def heap_bytes(module: ModuleOp, kernels: Mapping[str, Kernel]) -> int | None:
+    """An upper bound, with one heap block for each value that can hold one. None if it depends on the inputs."""
     try:
-        most = _Estimate(module).of_block(program.main_function(module).body.block)
+        most = _Estimate(kernels).of_block(program.main_function(module).body.block)
     except _Unbounded:
         return None
     return most if most <= _USEFUL_BOUND else None
 
 
 class _Estimate:
-    def __init__(self, module: ModuleOp) -> None:
-        self.kernels = {op.symbol: op for op in module.ops if isinstance(op, host.KernelOp)}
-        self.ranges = Ranges()
+    def __init__(self, kernels: Mapping[str, Kernel]) -> None:
+        self.kernels, self.ranges = kernels, Ranges()
 
     def _most(self, size: Size) -> int:
         found = self.ranges.bounds(size)
@@ -40,7 +41,7 @@ class _Estimate:
         self.ranges.add(sizes.symbol(symbol), most + 1)
 
     def _of_value(self, value: SSAValue) -> int:
-        """A buffer that grows leaves the smaller blocks behind, which together are less than the last."""
+        """Doubled for an open size: a growing buffer leaves smaller blocks behind, which sum to less than its last."""
         kind = nn.type_of(value)
         most = sizes.product(map(self._most, kind.shape)) * kind.dtype.itemsize
         return self._block_for(most) * (1 if sizes.is_static(kind.shape) else 2)
@@ -54,7 +55,7 @@ class _Estimate:
             if isinstance(op, host.GrowOp) or (isinstance(op, host.AllocOp) and op.offset is None):
                 total += self._of_value(op.result)
             elif isinstance(op, host.LaunchOp):  # the caller's memory serves one thread
-                total += sum(2 * self._block_for(size) for size in open_locals(self.kernels[op.kernel]).values())
+                total += sum(2 * self._block_for(size) for size in self.kernels[op.kernel].open_locals.values())
             elif isinstance(op, nn.LoopOp):
                 self._limit_state(op)
                 total += sum(map(self._of_value, op.body.block.args)) + self.of_block(op.body.block)

@@ -2,109 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 
-from ...dialects.simd import LANE, ROW, Tile
-from ...support import indices, sizes
-from ...support.dtypes import BOOL, DType
-from ...support.sizes import Size
+from ...dialects.simd import dtype_of
+from ...support.dtypes import BOOL
 from ...support.targets import Cpu
-from .addressing import Indexer
-from .text import Function, Value, constant, mangled, memory_type, sequence, vector_type
-from .tiles import SCALAR, Chunk
+from ..indexing import Variables
+from ..printer import Access, Memory
+from ..tiles import Chunk, LazyTile, Widths, chunks
+from .text import Function, Value, constant, first_lanes, mangled, memory_type, sequence, vector_type
 
-_SHUFFLED_STRIDE = 4  # up to this, a strided load reads everything in between and picks
-
-
-def permuted_bytes(code: Function, table: str, positions: Value) -> Value:
-    """Entries of a table of 256 bytes, by AVX-512 VBMI. x86 has no gather of bytes, and takes 3 instructions a lane."""
-    quarters = []
-    for start in range(0, 256, 64):
-        pointer = code.pure(f"getelementptr i8, ptr {table}, i64 {start}")
-        quarters.append(Value("i8", 64, code.pure(f"load <64 x i8>, ptr {pointer}, align 1", code.depth)))
-    short = code.convert("trunc", positions, "i8")
-    picks = code.shuffle(short, None, [min(lane, short.width) for lane in range(64)])  # the others may be anything
-    lower, upper = (
-        picks._replace(name=code.pure(code.call_text("llvm.x86.avx512.vpermi2var.qi.512", picks.type, [a, picks, b])))
-        for a, b in (quarters[:2], quarters[2:])
-    )
-    return code.select(code.binary("icmp slt", short, 0), *(code.resized(x, short.width) for x in (upper, lower)))
+_SHUFFLED_STRIDE = 4  # up to this stride, a load reads whole vectors and shuffles the wanted lanes together
 
 
-class Place:
-    """Where in a buffer a tile lies. `indexer` evaluates expressions for one piece of the tile."""
-
+class VectorMemory(Memory[Value]):
     def __init__(
-        self,
-        code: Function,
-        cpu: Cpu,
-        indexer: Callable[[int, Chunk], Indexer],
-        base: str,
-        dtype: DType,
-        offset: Size,
-        tile: Tile,
-        count: Size | None,
-        looked_up: Tile,
+        self, access: Access, variables: Variables[Value], widths: Widths, code: Function, cpu: Cpu, base: Value
     ) -> None:
-        self.code, self.cpu, self.indexer, self.base = code, cpu, indexer, base
-        self.dtype, self.offset, self.tile, self.count = dtype, offset, tile, count
-        self.unit = self.element = memory_type(dtype)
-        self.lane_step = None if looked_up[1] > 1 else indices.stride(offset, LANE)
-        self.row_step = None if looked_up[0] > 1 else indices.stride(offset, ROW)
-        self.parts = 1  # how many of the buffer's elements make one of the tile's
-        self.depth = 0  # of the scope that loads belong to, whenever they come to be emitted
-        self.version: int | None = None  # if the kernel writes the buffer: which of its states is read
-        self.is_byte_table = False  # whether the offset alone chooses among 256 bytes that the kernel only reads
+        super().__init__(access, variables, widths)
+        self.code, self.cpu, self.base, self.tile, self.count = code, cpu, base, access.tile, access.count
+        held = dtype_of(access.buffer)
+        self.unit, self.element = memory_type(held), memory_type(access.dtype)  # of the buffer, and of the tile
+        self.units_per_element = access.dtype.itemsize // held.itemsize
+        self.is_boolean = held == BOOL
+        is_column_major = self.row_stride == 1 and self.lane_stride not in (None, 0, 1)
+        self.is_transposed = is_column_major and min(self.tile) > 1 and self.count is None
         self._transposed: dict[Chunk, list[Value]] = {}
-        self._rows: dict[int, tuple[str, int]] = {}
+        self._origins: dict[tuple[int, int], tuple[Value, int]] = {}
 
-    @cached_property
-    def is_transposed(self) -> bool:
-        crossing = self.lane_step not in (None, 0, 1) and self.row_step == 1
-        return crossing and min(self.tile) > 1 and self.count is None
+    def pointer(self, row: int, lane: int) -> Value:
+        """Of one element. Elements a constant distance apart share one computed address, and differ in an immediate."""
+        distance = 0
+        if isinstance(self.lane_stride, int):
+            distance, lane = lane * self.lane_stride, 0
+            if isinstance(self.row_stride, int):
+                distance, row = distance + row * self.row_stride, 0
+        if (row, lane) not in self._origins:
+            origin, (terms, fixed) = self.base, self.variables.scalar_terms(self.access.offset, row, lane)
+            for term in terms:
+                origin = self.code.advanced(origin, self.unit, term)
+            self._origins[row, lane] = origin, fixed
+        origin, fixed = self._origins[row, lane]
+        return self._moved(origin, fixed + distance)
 
-    def pointer(self, row: int, lane: int) -> str:
-        """Of one element, where the lanes are evenly spaced."""
-        if not isinstance(self.lane_step, int):
-            offset = sizes.substitute(self.offset, {"row": row, "lane": lane})
-            base, fixed = self.indexer(row, SCALAR).pointer(self.base, self.unit, offset)
-        else:
-            own, fixed = (0, row * self.row_step) if isinstance(self.row_step, int) else (row, 0)
-            if own not in self._rows:
-                offset = sizes.substitute(self.offset, {"row": own, "lane": 0})
-                self._rows[own] = self.indexer(own, SCALAR).pointer(self.base, self.unit, offset)
-            base, fixed = self._rows[own][0], fixed + self._rows[own][1] + lane * self.lane_step
-        return self._moved(base, fixed)
+    def _moved(self, pointer: Value, elements: int) -> Value:
+        return self.code.advanced(pointer, self.unit, elements)
 
-    def _moved(self, pointer: str, elements: int) -> str:
-        return self.code.pure(f"getelementptr {self.unit}, ptr {pointer}, i64 {elements}") if elements else pointer
+    def _pointers(self, row: int, chunk: Chunk) -> Value:
+        return self.code.advanced(self.base, self.unit, self.variables.vector(self.access.offset, row, chunk))
 
-    def _real_lanes(self, chunk: Chunk) -> int | None:
+    def _active_lanes(self, chunk: Chunk) -> int | None:
+        """How many are not masked, if that is known."""
         if not isinstance(self.count, int | None):
             return None
         return chunk.count if self.count is None else max(0, min(chunk.count, self.count - chunk.start))
 
     def _mask(self, chunk: Chunk) -> Value:
-        if (real := self._real_lanes(chunk)) is not None:
-            return sequence([int(lane < real) for lane in range(chunk.width)], "i1")
-        count = self.code.convert(
-            "trunc", self.indexer(0, SCALAR).value(0 if self.count is None else self.count), "i32"
-        )
-        lanes = sequence([chunk.start + lane for lane in range(chunk.width)])
+        if (active := self._active_lanes(chunk)) is not None:
+            return first_lanes(active, chunk.width)
+        count = self.code.convert("trunc", self.variables.scalar(0 if self.count is None else self.count), "i32")
+        lanes = sequence(tuple(range(chunk.start, chunk.start + chunk.width)))
         return self.code.binary("icmp slt", lanes, self.code.splat(count, chunk.width))
 
-    def _pointers(self, row: int, chunk: Chunk) -> Value:
-        offsets = self.code.splat(self.indexer(row, chunk).value(self.offset), chunk.width)
-        return Value("ptr", chunk.width, self.code.pure(f"getelementptr {self.unit}, ptr {self.base}, {offsets}"))
+    def prefetch(self) -> None:
+        hints = [constant(number, "i32") for number in (0, 2, 1)]  # to read, into the second level, as data
+        self.code.do(self.code.call_text("llvm.prefetch.p0", "void", [self.pointer(0, 0), *hints]))
 
     def _read(self, instruction: str, width: int) -> Value:
-        note = "" if self.version is None else f"  ; after {self.version} stores"  # which also keeps the states apart
-        return Value(self.element, width, self.code.pure(instruction + note, self.depth))
+        return self.code.pure(self.element, width, instruction, self.access.depth, self.access.version)
 
-    def _load(self, pointer: str, width: int) -> Value:
-        note = ", !invariant.load !0" if self.version is None else ""
-        return self._read(f"load {vector_type(self.element, width)}, ptr {pointer}, align 1{note}", width)
+    def _load(self, pointer: Value, width: int) -> Value:
+        note = ", !invariant.load !0" if self.access.version is None else ""
+        return self._read(f"load {vector_type(self.element, width)}, ptr {pointer.name}, align 1{note}", width)
 
     def _masked_load(self, pointer: Value, mask: Value) -> Value:
         verb = "gather" if pointer.width else "load"
@@ -113,45 +82,60 @@ class Place:
         arguments = [pointer, constant(1, "i32"), mask, other]
         return self._read(self.code.call_text(f"llvm.masked.{kind}", other.type, arguments), mask.width)
 
-    def _load_run(self, pointer: str, count: int, width: int) -> Value:
-        if count == width:
-            return self._load(pointer, width)
-        if self.cpu.has("avx512bw") and count & (count - 1):
-            return self._masked_load(Value("ptr", 0, pointer), sequence([int(i < count) for i in range(width)], "i1"))
+    def _load_run(self, pointer: Value, count: int, width: int) -> Value:
+        """Consecutive elements, into the first lanes."""
+        if count < width and count & (count - 1) and self.cpu.has("avx512bw"):
+            return self._masked_load(pointer, first_lanes(count, width))
         return self.code.resized(self._load(pointer, count), width)
 
     def load(self, row: int, chunk: Chunk) -> Value:
         value = self._load_chunk(row, chunk)
-        return self.code.binary("icmp ne", value, 0) if self.dtype == BOOL else value
+        return self.code.binary("icmp ne", value, 0) if self.is_boolean else value
 
     def _load_chunk(self, row: int, chunk: Chunk) -> Value:
-        code, step, real = self.code, self.lane_step, self._real_lanes(chunk)
-        if self.parts > 1 and step != 0:
-            step = 1 if step == self.parts else None
+        code, step, active = self.code, self.lane_stride, self._active_lanes(chunk)
+        if self.units_per_element > 1 and step != 0:
+            step = 1 if step == self.units_per_element else None
         if not chunk.width or step == 0:
             return code.splat(self._load(self.pointer(row, 0), 0), chunk.width)
-        if real == 0:
+        if active == 0:
             return Value(self.element, chunk.width, "zeroinitializer")
-        if real is None and step == 1:
-            return self._masked_load(Value("ptr", 0, self.pointer(row, chunk.start)), self._mask(chunk))
-        if step is None and self.is_byte_table and self.cpu.has("avx512vbmi"):
-            return permuted_bytes(code, self.base, code.splat(self.indexer(row, chunk).value(self.offset), chunk.width))
-        if real is None or step is None:
+        if active is None and step == 1:
+            return self._masked_load(self.pointer(row, chunk.start), self._mask(chunk))
+        if step is None and self._is_byte_table() and self.cpu.has("avx512vbmi"):
+            return self._permuted_bytes(self.variables.vector(self.access.offset, row, chunk))
+        if active is None or step is None:
             return self._masked_load(self._pointers(row, chunk), self._mask(chunk))
         if step == 1:
-            return self._load_run(self.pointer(row, chunk.start), real, chunk.width)
+            return self._load_run(self.pointer(row, chunk.start), active, chunk.width)
         if self.is_transposed:
             if chunk not in self._transposed:
                 self._transposed[chunk] = self._load_transposed(chunk)
             return self._transposed[chunk][row]
-        if isinstance(step, int) and abs(step) <= _SHUFFLED_STRIDE and real == chunk.width:
-            lowest = 0 if step > 0 else real - 1
-            wanted = [(lane - lowest) * step for lane in range(real)]
+        if isinstance(step, int) and abs(step) <= _SHUFFLED_STRIDE and active == chunk.width:
+            lowest = 0 if step > 0 else active - 1
+            wanted = [(lane - lowest) * step for lane in range(active)]
             return self._pick(self.pointer(row, chunk.start + lowest), max(wanted) + 1, [wanted])[0]
-        return code.from_lanes([self._load(self.pointer(row, chunk.start + i), 0) for i in range(real)], chunk.width)
+        return code.from_lanes([self._load(self.pointer(row, chunk.start + i), 0) for i in range(active)], chunk.width)
 
-    def _pick(self, pointer: str, span: int, selections: Sequence[Sequence[int]]) -> list[Value]:
-        """Vectors of chosen elements from a run, which is read in whole vectors whose last may overlap."""
+    def _is_byte_table(self) -> bool:
+        """Whether data chooses among 256 bytes that the kernel only reads."""
+        is_constant_byte = (self.element, self.unit, self.access.version) == ("i8", "i8", None)
+        return is_constant_byte and self.variables.extents.get(self.access.offset) == 256
+
+    def _permuted_bytes(self, positions: Value) -> Value:
+        """With AVX-512 VBMI, whose permutation picks from 128 bytes. x86 has no gather of bytes."""
+        code, quarters = self.code, [self._load(self._moved(self.base, start), 64) for start in range(0, 256, 64)]
+        short = code.convert("trunc", positions, "i8")
+        picks = code.shuffle(short, None, [min(lane, short.width) for lane in range(64)])  # further lanes are poison
+        lower, upper = (
+            code.call("llvm.x86.avx512.vpermi2var.qi.512", "i8", 64, [a, picks, b])
+            for a, b in (quarters[:2], quarters[2:])
+        )
+        return code.select(code.binary("icmp slt", short, 0), *(code.resized(x, short.width) for x in (upper, lower)))
+
+    def _pick(self, pointer: Value, span: int, selections: Sequence[Sequence[int]]) -> list[Value]:
+        """Reads `span` elements in whole vectors, of which the last may overlap, and shuffles each selection out."""
         width = len(selections[0])
         starts = [min(start, span - width) for start in range(0, span, width)]
         joined = self._concatenated([self._load(self._moved(pointer, start), width) for start in starts])
@@ -167,7 +151,7 @@ class Place:
     def _load_transposed(self, chunk: Chunk) -> list[Value]:
         code, rows, width = self.code, self.tile[0], chunk.width
         pitch = 1 << (rows - 1).bit_length()
-        if self.lane_step == rows and chunk.count == width and rows <= _SHUFFLED_STRIDE:
+        if self.lane_stride == rows and chunk.count == width and rows <= _SHUFFLED_STRIDE:
             return self._pick(
                 self.pointer(0, chunk.start), rows * width, [range(r, rows * width, rows) for r in range(rows)]
             )
@@ -175,7 +159,7 @@ class Place:
             self._load_run(self.pointer(0, chunk.start + min(i, chunk.count - 1)), rows, pitch) for i in range(width)
         ]
         vectors = self._regrouped(runs, width)
-        for _ in range(pitch.bit_length() - 1):  # each round moves one bit of the position into the vector's number
+        for _ in range(pitch.bit_length() - 1):  # each round separates even elements from odd ones
             pairs = list(zip(vectors[::2], vectors[1::2]))
             vectors = [code.shuffle(a, b, range(odd, 2 * width, 2)) for odd in (0, 1) for a, b in pairs]
         return vectors
@@ -187,48 +171,47 @@ class Place:
             return [self._concatenated(vectors[i : i + width // have]) for i in range(0, len(vectors), width // have)]
         return [self.code.shuffle(v, None, range(i, i + width)) for v in vectors for i in range(0, have, width)]
 
-    def _write(self, pointer: str, value: Value) -> None:
-        self.code.do(f"store {value}, ptr {pointer}, align 1")
+    def _write(self, pointer: Value, value: Value) -> None:
+        self.code.do(f"store {value}, ptr {pointer.name}, align 1")
 
     def _masked_store(self, pointer: Value, value: Value, mask: Value) -> None:
-        kind = f"{'scatter' if pointer.width else 'store'}.{mangled(*value[:2])}.{mangled('ptr', pointer.width)}"
+        verb = "scatter" if pointer.width else "store"
+        kind = f"{verb}.{mangled(value.element, value.width)}.{mangled('ptr', pointer.width)}"
         self.code.do(self.code.call_text(f"llvm.masked.{kind}", "void", [value, pointer, constant(1, "i32"), mask]))
 
-    def _store_run(self, pointer: str, value: Value, count: int) -> None:
-        if self.cpu.has("avx512bw") and count & (count - 1):
-            self._masked_store(
-                Value("ptr", 0, pointer), value, sequence([int(i < count) for i in range(value.width)], "i1")
-            )
+    def _store_run(self, pointer: Value, value: Value, count: int) -> None:
+        if count & (count - 1) and self.cpu.has("avx512bw"):
+            self._masked_store(pointer, value, first_lanes(count, value.width))
         else:
             self._write(pointer, self.code.resized(value, count))
 
-    def store(self, piece: Callable[[int, Chunk], Value], parts: Sequence[Chunk]) -> None:
-        code = self.code
-        stored = lambda *at: code.convert("zext", piece(*at), "i8") if self.dtype == BOOL else piece(*at)
-        if self.is_transposed:
-            for chunk in parts:
-                self._store_transposed(chunk, [stored(row, chunk) for row in range(self.tile[0])])
-            return
-        for row, chunk in ((row, chunk) for row in range(self.tile[0]) for chunk in parts):
-            if (real := self._real_lanes(chunk)) == 0:
-                continue
-            value = stored(row, chunk)
-            if not chunk.width:
-                self._write(self.pointer(row, 0), value)
-            elif real is None and self.lane_step == 1:
-                self._masked_store(Value("ptr", 0, self.pointer(row, chunk.start)), value, self._mask(chunk))
-            elif real is None or self.lane_step is None:
-                self._masked_store(self._pointers(row, chunk), value, self._mask(chunk))
-            elif self.lane_step == 1:
-                self._store_run(self.pointer(row, chunk.start), value, real)
-            else:
-                for lane in range(real):
-                    self._write(self.pointer(row, chunk.start + lane), code.lane(value, lane))
+    def _as_stored(self, value: Value) -> Value:
+        return self.code.convert("zext", value, "i8") if self.is_boolean else value
+
+    def store(self, row: int, chunk: Chunk, vector: Value) -> None:
+        value, active = self._as_stored(vector), self._active_lanes(chunk)
+        if not chunk.width:
+            self._write(self.pointer(row, 0), value)
+        elif active is None and self.lane_stride == 1:
+            self._masked_store(self.pointer(row, chunk.start), value, self._mask(chunk))
+        elif active is None or self.lane_stride is None:
+            self._masked_store(self._pointers(row, chunk), value, self._mask(chunk))
+        elif self.lane_stride == 1:
+            self._store_run(self.pointer(row, chunk.start), value, active)
+        else:
+            for lane in range(active):
+                self._write(self.pointer(row, chunk.start + lane), self.code.lane(value, lane))
+
+    def store_tile(self, value: LazyTile[Value]) -> None:
+        if not self.is_transposed:
+            return super().store_tile(value)
+        for chunk in chunks(self.tile[1], self.widths):
+            self._store_transposed(chunk, [self._as_stored(value.at(row, chunk)) for row in range(self.tile[0])])
 
     def _store_transposed(self, chunk: Chunk, vectors: list[Value]) -> None:
         code, rows, width = self.code, self.tile[0], chunk.width
         pitch = 1 << (rows - 1).bit_length()
-        if self.lane_step == rows and chunk.count == width and rows <= _SHUFFLED_STRIDE:
+        if self.lane_stride == rows and chunk.count == width and rows <= _SHUFFLED_STRIDE:
             joined, first = self._concatenated(vectors), self.pointer(0, chunk.start)
             for start in range(0, rows * width, width):
                 picks = [item % rows * width + item // rows for item in range(start, start + width)]

@@ -26,12 +26,11 @@ def _loop_text(cpu: Cpu, declarations: dict[str, str], element: str, chains: int
     """`void spin(data, trips, rounds)`. The sums start from memory and end there, so that none can be left out."""
     code, width = Function(declarations), cpu.vector_bytes // 4
 
-    def vector(offset: Value, number: int) -> str:
-        start = code.pure(f"getelementptr i8, ptr %data, {offset}")
-        return code.pure(f"getelementptr i8, ptr {start}, i64 {number * cpu.vector_bytes}")
+    def vector(offset: Value, number: int) -> Value:
+        return code.advanced(code.advanced(Value("ptr", 0, "%data"), "i8", offset), "i8", number * cpu.vector_bytes)
 
     def load(offset: Value, number: int) -> Value:
-        return Value(element, width, code.assign(f"load <{width} x {element}>, ptr {vector(offset, number)}, align 1"))
+        return code.assign(element, width, f"load <{width} x {element}>, {vector(offset, number)}, align 1")
 
     def counted(limit: str, sums: list[Value], body: Callable[[Value, list[Value]], list[Value]]) -> list[Value]:
         def step(values: list[Value]) -> tuple[Value, list[Value]]:
@@ -44,7 +43,7 @@ def _loop_text(cpu: Cpu, declarations: dict[str, str], element: str, chains: int
     factor, *sums = [load(zero, number) for number in range(chains + 1)]
     inner = lambda at, sums: [trip(code, partial(load, number=n), at, factor, total) for n, total in enumerate(sums)]
     for number, total in enumerate(counted("%rounds", sums, lambda _, sums: counted("%trips", sums, inner))):
-        code.do(f"store {total}, ptr {vector(zero, number)}, align 1")
+        code.do(f"store {total}, {vector(zero, number)}, align 1")
     code.do("ret void")
     return code.text("define void @spin(ptr %data, i64 %trips, i64 %rounds)")
 
@@ -56,7 +55,7 @@ class CpuPeaks:
         self.cpu, self.threads = host_cpu(), min(threads, thread_count(None))
 
     def operations(self, arithmetic_kind: str) -> float:
-        """A second, at two for each multiply-add of `Launch.arithmetic`'s kind."""
+        """Operations per second, of the kind that `Launch.arithmetic` names. A multiply-add counts as two."""
         cpu, chains = self.cpu, 12 if self.cpu.registers == 16 else 20
         parts = {"i16": (I16, I16), "i8": (cpu.byte_dot, I8)}.get(arithmetic_kind)
         if parts and parts[0] is not None and (cpu.is_x86 or parts[0] != I16):
@@ -68,14 +67,14 @@ class CpuPeaks:
         return self._rate(element, chains, trip, 1024, 4096) * chains * products * cpu.vector_bytes / 2
 
     def bandwidth(self, footprint: int) -> float:
-        """Bytes a second, when this many are read again and again."""
+        """Bytes per second, when this many are read again and again."""
         stride = _LOADS * self.cpu.vector_bytes
         trips = max(min(footprint, _LARGEST_FOOTPRINT) // self.threads // stride, 8)
         trip = lambda code, load, at, factor, total: code.binary("add", total, load(code.binary("mul", at, stride)))
         return self._rate("i32", _LOADS, trip, trips, trips * stride) * stride
 
     def _rate(self, element: str, chains: int, trip: Callable[..., Value], trips: int, size: int) -> float:
-        """Trips a second."""
+        """Trips per second."""
         function = _loop_text(self.cpu, declarations := {}, element, chains, trip)
         library = Library([object_code(linkable(self.cpu, [function], declarations), self.cpu)], ["spin"])
         kind = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)

@@ -1,32 +1,33 @@
-"""Writes LLVM functions as text. Pure instructions are made once, and as far out of loops as their operands allow.
+"""LLVM functions as text.
 
-That, with register tiles that are already unrolled, is all the optimisation that the IR needs before code generation.
+Value numbering and hoisting, with tiles that are already unrolled, are all the optimisation that they get before LLVM's
+code generator.
 """
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from ...support import dtypes
 from ...support.dtypes import DType
+from ..scopes import Code, IndexOperator
 
-_LOCAL = re.compile(r"%v\d+")
+_ELEMENTS = {dtypes.F32: "float", dtypes.F64: "double", dtypes.BOOL: "i1"}
 
 
-class Value(NamedTuple):
-    element: str  # LLVM's name for the type
-    width: int  # 0 for a scalar
-    name: str
+class Value:
+    """`element` is LLVM's name for the type of a lane. The depth of a constant or an argument is 0."""
 
-    @property
-    def type(self) -> str:
-        return vector_type(self.element, self.width)
+    __slots__ = ("depth", "element", "name", "type", "width")
+
+    def __init__(self, element: str, width: int, name: str, depth: int = 0) -> None:
+        self.element, self.width, self.name, self.depth = element, width, name, depth
+        self.type = f"<{width} x {element}>" if width else element
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -37,8 +38,8 @@ def vector_type(element: str, width: int) -> str:
 
 
 def element_type(dtype: DType) -> str:
-    """In registers. Floats that kernels do not compute in are just their bits."""
-    return {dtypes.F32: "float", dtypes.F64: "double", dtypes.BOOL: "i1"}.get(dtype) or f"i{8 * dtype.itemsize}"
+    """In registers. A float that kernels only move, such as float16, is an integer of its size."""
+    return _ELEMENTS.get(dtype) or f"i{8 * dtype.itemsize}"
 
 
 def memory_type(dtype: DType) -> str:
@@ -59,138 +60,144 @@ def constant(number: Any, element: str, width: int = 0) -> Value:
     return Value(element, width, f"splat ({element} {text})" if width else text)
 
 
-def sequence(numbers: Sequence[int], element: str = "i32") -> Value:
+@lru_cache(maxsize=1 << 10)
+def sequence(numbers: tuple[int, ...], element: str = "i32") -> Value:
     return Value(element, len(numbers), "<" + ", ".join(f"{element} {number}" for number in numbers) + ">")
 
 
-@dataclass
-class _Scope:
-    label: str  # of the block that its lines end in
-    lines: list[str] = field(default_factory=list)
-    known: dict[str, str] = field(default_factory=dict)
+def first_lanes(count: int, width: int) -> Value:
+    return sequence(tuple(int(lane < count) for lane in range(width)), "i1")
 
 
-class Function:
+class Function(Code[Value]):
     def __init__(self, declarations: dict[str, str]) -> None:
-        self.declarations = declarations
-        self.scopes, self.allocas = [_Scope("entry")], list[str]()
-        self.depths: dict[str, int] = {}
-        self._count = 0
-
-    @property
-    def depth(self) -> int:
-        return len(self.scopes) - 1
+        super().__init__()
+        self.declarations, self._allocas = declarations, list[str]()
+        self._block = "entry"  # the label of the one that the innermost scope's next line goes to
 
     def text(self, header: str) -> str:
-        lines = (line if line.endswith(":") else f"  {line}" for line in (*self.allocas, *self.scopes[0].lines))
+        lines = [line if line[-1] == ":" else f"  {line}" for line in (*self._allocas, *self.scopes[0].lines)]
         return "\n".join([f"{header} #0 {{", "entry:", *lines, "}"])
 
-    def fresh(self, depth: int) -> str:
-        self._count += 1
-        self.depths[name := f"%v{self._count}"] = depth
-        return name
-
-    def label(self, hint: str) -> str:
-        self._count += 1
-        return f"{hint}{self._count}"
-
-    def do(self, line: str) -> None:
-        self.scopes[-1].lines.append(line)
+    def definition(self, kind: str, name: str, expression: str) -> str:
+        return f"{name} = {expression}"
 
     def start_block(self, label: str) -> None:
         self.do(f"{label}:")
-        self.scopes[-1].label = label
+        self._block = label
 
-    def assign(self, instruction: str) -> str:
-        self.do(f"{(name := self.fresh(self.depth))} = {instruction}")
-        return name
+    def assign(self, element: str, width: int, instruction: str) -> Value:
+        """An instruction that must stay where it is."""
+        self.do(f"{(name := self.fresh('%v'))} = {instruction}")
+        return Value(element, width, name, self.depth)
 
-    def depth_of(self, text: str) -> int:
-        return max([self.depths[name] for name in _LOCAL.findall(text)], default=0)
+    def pure(self, element: str, width: int, instruction: str, depth: int, version: int | None = None) -> Value:
+        """An instruction that can be hoisted to `depth`, which is the greatest among its operands."""
+        return Value(element, width, self.once("%v", "", instruction, depth, version), depth)
 
-    def pure(self, instruction: str, at_least: int = 0) -> str:
-        depth = max(self.depth_of(instruction), at_least)
-        scope = self.scopes[depth]
-        if (name := scope.known.get(instruction)) is None:
-            name = scope.known[instruction] = self.fresh(depth)
-            scope.lines.append(f"{name} = {instruction}")
-        return name
+    def alloca(self, size: int) -> Value:
+        self._allocas.append(f"{(name := self.fresh('%v'))} = alloca [{size} x i8], align 64")
+        return Value("ptr", 0, name)
 
-    def alloca(self, size: int) -> str:
-        self.allocas.append(f"{(name := self.fresh(0))} = alloca [{size} x i8], align 64")
-        return name
+    def advanced(self, pointer: Value, element: str, offset: Value | int) -> Value:
+        """By a number of elements. A vector of offsets gives a vector of pointers."""
+        start = f"getelementptr {element}, ptr {pointer.name}"
+        if isinstance(offset, int):
+            return self.pure("ptr", 0, f"{start}, i64 {offset}", pointer.depth) if offset else pointer
+        return self.pure("ptr", offset.width, f"{start}, {offset}", max(pointer.depth, offset.depth))
 
     def binary(self, opcode: str, a: Value, b: Value | float) -> Value:
         b = b if isinstance(b, Value) else constant(b, a.element, a.width)
         element = "i1" if "cmp" in opcode else a.element
-        return Value(element, a.width, self.pure(f"{opcode} {a}, {b.name}"))
+        return self.pure(element, a.width, f"{opcode} {a.type} {a.name}, {b.name}", max(a.depth, b.depth))
+
+    def unary(self, opcode: str, a: Value) -> Value:
+        return self.pure(a.element, a.width, f"{opcode} {a}", a.depth)
 
     def convert(self, opcode: str, a: Value, element: str) -> Value:
-        return Value(element, a.width, self.pure(f"{opcode} {a} to {vector_type(element, a.width)}"))
+        return self.pure(element, a.width, f"{opcode} {a} to {vector_type(element, a.width)}", a.depth)
 
     def recast(self, a: Value, element: str, width: int) -> Value:
         """The same bits, in other lanes."""
-        return Value(element, width, self.pure(f"bitcast {a} to {vector_type(element, width)}"))
+        return self.pure(element, width, f"bitcast {a} to {vector_type(element, width)}", a.depth)
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
-        return a._replace(name=self.pure(f"select {condition}, {a}, {b}"))
+        return self.pure(a.element, a.width, f"select {condition}, {a}, {b}", max(condition.depth, a.depth, b.depth))
 
     def call_text(self, function: str, result: str, arguments: Sequence[Value]) -> str:
         if function not in self.declarations:
             self.declarations[function] = f"declare {result} @{function}({', '.join(a.type for a in arguments)})"
-        return f"call {result} @{function}({', '.join(map(str, arguments))})"
+        return f"call {result} @{function}({', '.join([f'{a.type} {a.name}' for a in arguments])})"
+
+    def call(self, function: str, element: str, width: int, arguments: Sequence[Value]) -> Value:
+        """Of a function that has no side effect."""
+        text = self.call_text(function, vector_type(element, width), arguments)
+        return self.pure(element, width, text, max([a.depth for a in arguments]))
 
     def intrinsic(self, name: str, *arguments: Value) -> Value:
         """One whose result has the type of its first argument."""
-        first = arguments[0]
-        text = self.call_text(f"llvm.{name}.{mangled(first.element, first.width)}", first.type, arguments)
-        return first._replace(name=self.pure(text))
+        element, width = arguments[0].element, arguments[0].width
+        return self.call(f"llvm.{name}.{mangled(element, width)}", element, width, arguments)
 
     def shuffle(self, a: Value, b: Value | None, picks: Sequence[int]) -> Value:
         if b is None and list(picks) == list(range(a.width)):
             return a
-        return Value(
-            a.element, len(picks), self.pure(f"shufflevector {a}, {b or f'{a.type} poison'}, {sequence(picks)}")
-        )
+        b = b or Value(a.element, a.width, "poison")
+        text = f"shufflevector {a}, {b}, {sequence(tuple(picks))}"
+        return self.pure(a.element, len(picks), text, max(a.depth, b.depth))
 
     def resized(self, a: Value, width: int) -> Value:
         """The first lanes, or all of them with the last repeated."""
-        return self.shuffle(a, None, [min(lane, a.width - 1) for lane in range(width)])
+        return a if a.width == width else self.shuffle(a, None, [min(lane, a.width - 1) for lane in range(width)])
 
-    def splat(self, a: Value, width: int) -> Value:
-        if a.width == width:
-            return a
-        if not a.name.startswith("%"):
-            return Value(a.element, width, f"splat ({a})")
-        kind = vector_type(a.element, width)
-        first = self.pure(f"insertelement {kind} poison, {a}, i64 0")
-        return Value(
-            a.element, width, self.pure(f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer")
-        )
+    def splat(self, value: Value, width: int) -> Value:
+        if value.width == width:
+            return value
+        if not value.name.startswith("%"):
+            return Value(value.element, width, f"splat ({value})")
+        kind = vector_type(value.element, width)
+        first = self.once("%v", "", f"insertelement {kind} poison, {value.type} {value.name}, i64 0", value.depth)
+        text = f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer"
+        return self.pure(value.element, width, text, value.depth)
 
-    def lane(self, a: Value, position: int) -> Value:
-        return Value(a.element, 0, self.pure(f"extractelement {a}, i64 {position}")) if a.width else a
+    def lane(self, vector: Value, position: int) -> Value:
+        text = f"extractelement {vector}, i64 {position}"
+        return self.pure(vector.element, 0, text, vector.depth) if vector.width else vector
 
     def from_lanes(self, lanes: Sequence[Value], width: int) -> Value:
-        result = Value(lanes[0].element, width, "zeroinitializer")
+        vector = Value(lanes[0].element, width, "zeroinitializer")
         for position, value in enumerate(lanes):
-            result = result._replace(name=self.pure(f"insertelement {result}, {value}, i64 {position}"))
-        return result
+            text = f"insertelement {vector}, {value}, i64 {position}"
+            vector = self.pure(vector.element, width, text, max(vector.depth, value.depth))
+        return vector
 
-    def _close(self) -> str:
-        scope = self.scopes.pop()
-        self.scopes[-1].lines += scope.lines
-        return scope.label
+    def index_constant(self, numbers: int | tuple[int, ...]) -> Value:
+        return Value("i64", 0, str(numbers)) if isinstance(numbers, int) else sequence(numbers, "i64")
 
-    def _open(self, label: str) -> None:
-        self.scopes.append(_Scope(label, [f"{label}:"]))
+    def index_op(self, operator: IndexOperator, a: Value, b: Value) -> Value:
+        if a.width != b.width:
+            a, b = self.splat(a, a.width or b.width), self.splat(b, a.width or b.width)
+        match operator:
+            case "min" | "max":
+                return self.intrinsic(f"s{operator}", a, b)
+            case "urem":  # which shares its division with the quotient
+                return self.binary("sub", a, self.binary("mul", self.binary("udiv", a, b), b))
+            case "floordiv":  # for a negative number, floor(a / b) is ~(~a / b)
+                sign = self.binary("ashr", a, 63)
+                return self.binary("xor", self.binary("udiv", self.binary("xor", a, sign), b), sign)
+        return self.binary(operator, a, b)
+
+    def pinned(self, index: Value) -> Value:
+        """LLVM's loop strength reduction cannot see through `freeze`. Else it may redo a division in an inner loop."""
+        return self.unary("freeze", index) if index.name.startswith("%") else index
 
     def _merge(self, label: str, incoming: Sequence[tuple[str, Sequence[Value]]]) -> list[Value]:
+        """Starts a block with a phi for each value that the blocks before it give."""
         self.start_block(label)
         merged = []
         for values in zip(*(values for _, values in incoming)):
-            sources = ", ".join(f"[ {value.name}, %{block} ]" for value, (block, _) in zip(values, incoming))
-            merged.append(values[0]._replace(name=self.assign(f"phi {values[0].type} {sources}")))
+            sources = ", ".join([f"[ {value.name}, %{block} ]" for value, (block, _) in zip(values, incoming)])
+            merged.append(self.assign(values[0].element, values[0].width, f"phi {values[0].type} {sources}"))
         return merged
 
     def loop(
@@ -200,27 +207,30 @@ class Function:
         trip: Callable[[list[Value]], tuple[Value, Sequence[Value]]],
     ) -> list[Value]:
         """`trip` gives whether to go on, and the next values. `enters` says whether there is a first trip."""
-        head, end, before = self.label("loop"), self.label("done"), self.scopes[-1].label
-        self._open(head)
-        current = [value._replace(name=self.fresh(self.depth)) for value in initial]
-        again, following = trip(current)
-        self.do(f"br {again}, label %{head}, label %{end}")
-        scope = self.scopes[-1]
-        scope.lines[1:1] = [
-            f"{now.name} = phi {now.type} [ {first.name}, %{before} ], [ {later.name}, %{scope.label} ]"
+        head, end, before = self.fresh("loop"), self.fresh("done"), self._block
+        with self.scope() as lines:
+            self.start_block(head)
+            current = [Value(value.element, value.width, self.fresh("%v"), self.depth) for value in initial]
+            again, following = trip(current)
+            self.do(f"br {again}, label %{head}, label %{end}")
+        lines[1:1] = [
+            f"{now.name} = phi {now.type} [ {first.name}, %{before} ], [ {later.name}, %{self._block} ]"
             for now, first, later in zip(current, initial, following, strict=True)
         ]
-        self.scopes[-2].lines.append(f"br {enters}, label %{head}, label %{end}" if enters else f"br label %{head}")
-        return self._merge(end, [(self._close(), following), *([(before, initial)] if enters else [])])
+        self.do(f"br {enters}, label %{head}, label %{end}" if enters else f"br label %{head}")
+        self.scopes[-1].lines.extend(lines)
+        return self._merge(end, [(self._block, following), *([(before, initial)] if enters else [])])
 
     def branch(self, condition: Value, *arms: Callable[[], Sequence[Value]]) -> list[Value]:
         """With one arm, or with two that give values."""
-        labels, end, outer, closed = [self.label("then"), self.label("else")], self.label("join"), self.scopes[-1], []
+        labels, end, bodies, incoming = [self.fresh("then"), self.fresh("else")], self.fresh("join"), [], []
         for label, arm in zip(labels, arms):
-            self._open(label)
-            values = arm()
-            self.do(f"br label %{end}")
-            closed.append((self.scopes.pop(), values))
-        outer.lines.append(f"br {condition}, label %{labels[0]}, label %{labels[1] if arms[1:] else end}")
-        outer.lines += [line for scope, _ in closed for line in scope.lines]
-        return self._merge(end, [(scope.label, values) for scope, values in closed])
+            with self.scope() as lines:
+                self.start_block(label)
+                values = arm()
+                self.do(f"br label %{end}")
+            bodies += lines
+            incoming.append((self._block, values))
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1] if arms[1:] else end}")
+        self.scopes[-1].lines.extend(bodies)
+        return self._merge(end, incoming)

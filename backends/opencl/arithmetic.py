@@ -27,6 +27,8 @@ def compute(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind
     a, b = operands[0], operands[-1]
     if function == "select":
         return f"{_as_condition(a, kind)} ? {operands[1]} : {b}"
+    if function == "fma":  # not C's `fma`, which some devices emulate, nor `mad`, which may have any precision
+        return _call(helpers, "multiply_add", operands, kind, "#pragma OPENCL FP_CONTRACT ON", "return a * b + c;")
     if function == "cast":
         return _cast(helpers, a, kind, result)
     if function == "bitcast":
@@ -36,11 +38,6 @@ def compute(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind
     if function in _COMPARISONS:
         return _as_boolean(f"{a} {_COMPARISONS[function]} {b}", kind)
     return (_float if dtypes.is_float(kind.dtype) else _integer)(helpers, function, operands, kind)
-
-
-def multiply_add(helpers: Helpers, operands: Sequence[str], kind: Kind) -> str:
-    """Not `fma`, which some devices emulate, nor `mad`, which may have any precision."""
-    return _call(helpers, "multiply_add", operands, kind, "#pragma OPENCL FP_CONTRACT ON", "return a * b + c;")
 
 
 def _call(helpers: Helpers, name: str, operands: Sequence[str], kind: Kind, *lines: str) -> str:
@@ -53,7 +50,7 @@ def _as_boolean(comparison: str, kind: Kind) -> str:
 
 
 def _as_condition(boolean: str, kind: Kind) -> str:
-    """A vector chooses between elements that are as wide as its own."""
+    """`?:` on vectors needs a condition whose elements are as wide as those that it chooses between."""
     if kind.width == 1 or kind.dtype == BOOL or kind.dtype.itemsize == 4:
         return boolean
     return kind.of(f"i{kind.dtype.itemsize}").converted(boolean)
@@ -101,7 +98,7 @@ def _float(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind)
         return _call(helpers, function, operands, kind, f"const {kind} r = {function}(a);", f"return {saturated} : r;")
     name = _RENAMED.get(function, function)
     if kind.width > 1 and (function in ("rem", "sin", "cos", "tan") or (function == "pow" and kind.dtype != F32)):
-        # PoCL's versions for vectors are wrong for, or beside, some large operands, and those for scalars are not.
+        # In PoCL's vector versions, a large operand can make its lane or the others wrong. The scalar ones are right.
         arguments = (", ".join(lane_of(letter, lane) for letter in "ab"[: len(operands)]) for lane in range(kind.width))
         lanes = ", ".join(f"{name}({argument})" for argument in arguments)
         return _call(helpers, function, operands, kind, f"return ({kind})({lanes});")
@@ -114,7 +111,7 @@ def _float(helpers: Helpers, function: str, operands: Sequence[str], kind: Kind)
 
 
 def _wrapping(operator: str, a: str, b: str, kind: Kind) -> str:
-    """In unsigned arithmetic, since an overflow is undefined otherwise. C makes an int of a narrow scalar."""
+    """In unsigned arithmetic, since an overflow is undefined otherwise. C promotes a narrow scalar to int."""
     unsigned = kind.of(U32 if kind.width == 1 and kind.dtype.itemsize < 4 else dtypes.unsigned_like(kind.dtype))
     if unsigned == kind:
         return f"{a} {operator} {b}"

@@ -17,8 +17,7 @@ from ...support import sizes
 from ...support.errors import UnsupportedError
 from ...support.memory import ALIGNMENT, aligned_bytes
 from ...support.sizes import Size
-from .arguments import packs_sizes
-from .kernel import items_of
+from .kernel import items_of, packs_sizes
 
 
 def _plain(size: Size) -> plan.Size:
@@ -72,7 +71,7 @@ class HostProgram:
         )
 
     def _number(self, value: SSAValue) -> int:
-        """A view is its buffer, and equal constants are one."""
+        """Of its buffer. A view has that of its source, and equal constants share one."""
         owner = (value := _source(value)).owner
         if not isinstance(owner, nn.ConstantOp):
             return self.numbers.setdefault(value, len(self.numbers))

@@ -2,113 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...dialects.simd import LANE, ROW
 from ...support import sizes
-from ...support.dtypes import BOOL, U8, DType
+from ...support.dtypes import BOOL, U8
 from ...support.sizes import Size
-from .addressing import Indexer
-from .source import Kind, lane_of, literal, stored_type
-
-WIDEST = 16
-
-
-class Chunk(NamedTuple):
-    """The lanes of a tile that one vector holds."""
-
-    start: int
-    count: int
-    width: int
+from ..indexing import Variables
+from ..printer import Access, Memory
+from ..tiles import Chunk, Widths
+from .source import Kind, Value, Writer, literal, stored_type
 
 
-def chunks(lanes: int) -> list[Chunk]:
-    counts = [(start, min(WIDEST, lanes - start)) for start in range(0, lanes, WIDEST)]
-    return [Chunk(start, count, 1 << (count - 1).bit_length()) for start, count in counts]
-
-
-class Memory(NamedTuple):
+class Buffer(NamedTuple):
     name: str
     space: str  # global, local or private
-    dtype: DType
 
 
-@dataclass(frozen=True)
-class Run:
-    """Where the lanes of one vector lie, and how many of them are real."""
+class VectorMemory(Memory[Value]):
+    def __init__(
+        self, access: Access, variables: Variables[Value], widths: Widths, writer: Writer, buffer: Buffer
+    ) -> None:
+        super().__init__(access, variables, widths)
+        self.writer, (self.name, self.space), self.element = writer, buffer, stored_type(access.dtype)
 
-    indexer: Indexer
-    memory: Memory
-    width: int
-    offset: Callable[[int], Size]  # of a lane
-    is_contiguous: bool
-    real: Size
+    def _stored_kind(self, chunk: Chunk) -> Kind:
+        return Kind(U8 if self.access.dtype == BOOL else self.access.dtype, chunk.width or 1)
 
-    @property
-    def kind(self) -> Kind:
-        """As it is in memory."""
-        return Kind(U8 if self.memory.dtype == BOOL else self.memory.dtype, self.width)
+    def _at(self, row: int, lane: int) -> str:
+        return f"{self.name}[{self.variables.scalar(self.access.offset, row, lane).name}]"
 
-    def _element(self, lane: int) -> str:
-        return f"{self.memory.name}[{self.indexer.text(self.offset(lane))}]"
+    def _active(self, chunk: Chunk) -> Size:
+        """How many of its lanes are not masked."""
+        return chunk.count if self.access.count is None else sizes.minimum(self.access.count - chunk.start, chunk.count)
 
-    def _lanes(self) -> list[tuple[int, str]]:
-        """Those that may be real, each with the test of whether it is."""
-        if isinstance(self.real, int):
-            return [(lane, "") for lane in range(min(self.real, self.width))]
-        return [(lane, f"{lane} < {self.indexer.text(self.real)}") for lane in range(self.width)]
+    def _active_text(self, chunk: Chunk) -> str:
+        return self.variables.scalar(self._active(chunk)).name
 
-    def _aligned(self, qualifier: str) -> str | None:
+    def _lanes(self, row: int, chunk: Chunk) -> list[tuple[str, str]]:
+        """The elements that may be active, each with the test of whether it is."""
+        if isinstance(active := self._active(chunk), int):
+            return [(self._at(row, chunk.start + lane), "") for lane in range(active)]
+        count = self._active_text(chunk)
+        return [(self._at(row, chunk.start + lane), f"{lane} < {count}") for lane in range(chunk.count)]
+
+    def _aligned(self, row: int, chunk: Chunk, qualifier: str) -> str | None:
         """The whole vector as an lvalue. A GPU moves that with one instruction, which `vload` cannot promise."""
-        if self.memory.space == "private" or sizes.split_multiples(self.offset(0), self.width)[1] != 0:
+        offset = sizes.substitute(self.access.offset, {str(ROW): row, str(LANE): chunk.start})
+        if self.space == "private" or sizes.split_multiples(offset, chunk.width)[1] != 0:
             return None
-        return f"*({self.memory.space} {qualifier}{self.kind} *)&{self._element(0)}"
+        return f"*({self.space} {qualifier}{self._stored_kind(chunk)} *)&{self._at(row, chunk.start)}"
 
-    def load(self) -> str:
-        text = self._load_stored()
-        if self.memory.dtype != BOOL:
-            return text
-        return f"({text}) != 0" if self.width == 1 else f"convert_int{self.width}({text}) != 0"
+    def load(self, row: int, chunk: Chunk) -> Value:
+        access, text = self.access, self._load_stored(row, chunk)
+        if access.dtype == BOOL:
+            text = f"convert_int{chunk.width}({text}) != 0" if chunk.width else f"({text}) != 0"
+        return self.writer.pure(Kind(access.dtype, chunk.width or 1), text, access.depth, access.version)
 
-    def _load_stored(self) -> str:
-        kind, width, space, element = self.kind, self.width, self.memory.space, stored_type(self.memory.dtype)
-        if self.is_contiguous and width > 1 and self.real == width:
-            return self._aligned("const ") or f"vload{width}(0, &{self._element(0)})"
-        if self.is_contiguous and width > 1:
-            name = self.indexer.helpers.define(
-                f"load_some_{space}_{kind}",
-                kind,
-                [f"{space} const {element} *from", "int count"],
-                f"if (count >= {width}) return vload{width}(0, from);",
-                f"{element} lanes[{width}] = {{0}};",
-                "for (int lane = 0; lane < count; lane++) lanes[lane] = from[lane];",
-                f"return vload{width}(0, lanes);",
-            )
-            return f"{name}(&{self._element(0)}, {self.indexer.text(self.real)})"
-        zero = literal(0, kind.dtype)
-        lanes = [f"{test} ? {self._element(at)} : {zero}" if test else self._element(at) for at, test in self._lanes()]
-        lanes += [zero] * (width - len(lanes))
-        return lanes[0] if width == 1 else f"({kind})({', '.join(lanes)})"
+    def _load_stored(self, row: int, chunk: Chunk) -> str:
+        kind, width = self._stored_kind(chunk), chunk.width
+        if not width or self.lane_stride != 1:
+            zero = literal(0, kind.dtype)
+            lanes = [f"{test} ? {element} : {zero}" if test else element for element, test in self._lanes(row, chunk)]
+            lanes += [zero] * (kind.width - len(lanes))
+            return f"({kind})({', '.join(lanes)})" if width else lanes[0]
+        if self._active(chunk) == width:
+            return self._aligned(row, chunk, "const ") or f"vload{width}(0, &{self._at(row, chunk.start)})"
+        name = self.writer.helpers.define(
+            f"load_some_{self.space}_{kind}",
+            kind,
+            [f"{self.space} const {self.element} *from", "int count"],
+            f"if (count >= {width}) return vload{width}(0, from);",
+            f"{self.element} lanes[{width}] = {{0}};",
+            "for (int lane = 0; lane < count; lane++) lanes[lane] = from[lane];",
+            f"return vload{width}(0, lanes);",
+        )
+        return f"{name}(&{self._at(row, chunk.start)}, {self._active_text(chunk)})"
 
-    def store(self, value: str) -> list[str]:
-        """`value` is a name, if the lanes are not contiguous."""
-        kind, width, space, element = self.kind, self.width, self.memory.space, stored_type(self.memory.dtype)
-        sign = "-" if self.memory.dtype == BOOL and width > 1 else ""
-        if not self.is_contiguous or width == 1:
-            lane = lambda at: value if width == 1 else sign + lane_of(value, at)
-            return [f"if ({test}) " * bool(test) + f"{self._element(at)} = {lane(at)};" for at, test in self._lanes()]
-        value = kind.converted(f"-{value}") if sign else value
-        if self.real == width:
-            place = self._aligned("")
-            return [f"{place} = {value};" if place else f"vstore{width}({value}, 0, &{self._element(0)});"]
-        name = self.indexer.helpers.define(
-            f"store_some_{space}_{kind}",
+    def store(self, row: int, chunk: Chunk, vector: Value) -> None:
+        writer, kind, width = self.writer, self._stored_kind(chunk), chunk.width
+        if not width or self.lane_stride != 1:
+            for lane, (element, test) in enumerate(self._lanes(row, chunk)):
+                writer.do(f"if ({test}) " * bool(test) + f"{element} = {writer.lane(vector, lane).name};")
+            return
+        value = kind.converted(f"-{vector.name}") if self.access.dtype == BOOL else vector.name
+        if self._active(chunk) == width:
+            place = self._aligned(row, chunk, "")
+            writer.do(f"{place} = {value};" if place else f"vstore{width}({value}, 0, &{self._at(row, chunk.start)});")
+            return
+        name = writer.helpers.define(
+            f"store_some_{self.space}_{kind}",
             "void",
-            [f"{kind} value", f"{space} {element} *to", "int count"],
+            [f"{kind} value", f"{self.space} {self.element} *to", "int count"],
             f"if (count >= {width}) {{ vstore{width}(value, 0, to); return; }}",
-            f"{element} lanes[{width}];",
+            f"{self.element} lanes[{width}];",
             f"vstore{width}(value, 0, lanes);",
             "for (int lane = 0; lane < count; lane++) to[lane] = lanes[lane];",
         )
-        return [f"{name}({value}, &{self._element(0)}, {self.indexer.text(self.real)});"]
+        writer.do(f"{name}({value}, &{self._at(row, chunk.start)}, {self._active_text(chunk)});")

@@ -48,17 +48,17 @@ class DevicePeaks:
         self.queue = cl.CommandQueue(device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
     def operations(self, arithmetic_kind: str) -> float:
-        """A second, in float32 whatever the kind, since OpenCL C has no dot product of narrow integers."""
+        """Operations per second, in float32 whatever the kind, since OpenCL C has no dot product of narrow integers."""
         return self._rounds("compute", _CHAINS + 1) * self.items * _CHAINS * self.lanes * 2
 
     def bandwidth(self, footprint: int) -> float:
-        """Bytes a second, when about this many are read again and again."""
+        """Bytes per second, when about this many are read again and again."""
         row = self.items * self.lanes * 4
         count = max(min(footprint, _LARGEST_FOOTPRINT, self.device.largest_buffer // 2) // row // 4, 1) * 4
         return self._rounds("read", count) * count * row
 
     def _rounds(self, name: str, count: int) -> float:
-        """A second."""
+        """Rounds of the kernel's loop per second."""
         cl, zeros = driver(), np.zeros((count + 1) * self.items * self.lanes, np.float32)
         data = cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros)
         kernel = cl.Kernel(self.code, name)

@@ -1,5 +1,7 @@
 """Code is generated on all cores, and is the same whatever their number."""
 
+from itertools import pairwise
+
 import lowerdeck
 import numpy as np
 import small_models
@@ -13,7 +15,7 @@ WIDTHS = [8 + 3 * layer for layer in range(24)]
 
 def layers():
     rng = np.random.default_rng(0)
-    weights = {f"w{n}": rng.normal(0, 0.2, shape).astype("f") for n, shape in enumerate(zip(WIDTHS, WIDTHS[1:]))}
+    weights = {f"w{n}": rng.normal(0, 0.2, shape).astype("f") for n, shape in enumerate(pairwise(WIDTHS))}
     body = " ".join(f"p{n} = MatMul(x{n}, w{n}) x{n + 1} = Tanh(p{n})" for n in range(len(weights)))
     text = f"m (float[12, 8] x0) => (float[12, {WIDTHS[-1]}] x{len(weights)}) {{ {body} }}"
     return small_models.from_text(text, **weights)

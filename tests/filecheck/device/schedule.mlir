@@ -41,5 +41,5 @@ func.func @main(%x: !nn.tensor<{n}x1000xf32>) -> !nn.tensor<{n}x1000xf32> {
 // CHECK:          simd.exp
 // CHECK:          device.barrier <buffers=True>
 
-// C: const long w0 = get_group_id(0);
+// C: const long group = get_group_id(0);
 // C: barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
