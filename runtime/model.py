@@ -16,7 +16,6 @@ from . import binding
 from .signature import Signature, visible
 from .variants import Variants, departure_of
 
-
 _CONTIGUOUS_AND_ALIGNED = 0x101  # in `ndarray.flags.num`
 
 
