@@ -3,10 +3,10 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
+from .errors import InputError, LowerdeckError, ModelError, RunError, UnsupportedError
 from .runtime import Model
 from .runtime.saving import load
-from .support.errors import InputError, LowerdeckError, ModelError, RunError, UnsupportedError
-from .support.interface import Quantization, TensorInfo
+from .tensors.interface import Quantization, TensorInfo
 
 if TYPE_CHECKING:
     from . import rewriting, testing

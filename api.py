@@ -18,7 +18,7 @@ from .machines.gpus import check_profile, device_named
 from .passes.rewriting import as_passes
 from .runtime import CompiledModel, Model
 from .runtime.saving import checked_path
-from .support.threads import thread_count
+from .system.threads import thread_count
 
 if TYPE_CHECKING:
     import onnx

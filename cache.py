@@ -20,14 +20,14 @@ from typing import Any
 
 import numpy as np
 
+from .errors import LowerdeckError
 from .frontends.external_data import external_files
 from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .machines import Target
 from .runtime import CompiledModel, Model
 from .runtime.saving import open_saved, saved_form
-from .support.errors import LowerdeckError
-from .support.files import replacing
+from .system.files import replacing
 
 MAX_BYTES, MAX_ENTRIES = 2 << 30, 500
 

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .dialects.program import TARGET_KEY, target_of
+from .errors import GroupTooLarge, InputError, NeedsInputs
 from .extensions import full_context, installed_rewrites
 from .frontends.importing import import_source
 from .frontends.kept_source import KeptSource, keep
@@ -27,8 +28,7 @@ from .passes.target import SetTarget
 from .runtime import CompiledModel, Executable, Model, Signature
 from .runtime.specializing import Specialize, SpecializingModel
 from .runtime.variants import Departure, may_depart
-from .support.collector import paused_collector
-from .support.errors import GroupTooLarge, InputError, NeedsInputs
+from .system.collector import paused_collector
 
 Built = TypeVar("Built")
 

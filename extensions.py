@@ -17,12 +17,12 @@ from xdsl.pattern_rewriter import RewritePattern
 
 from .dialects import make_context
 from .dialects.custom import CUSTOM_OPS
+from .errors import InputError, LowerdeckError
 from .frontends.ir_text import read_module
 from .passes.registry import Registry, Rewrite
 from .passes.rewriting import pattern_name
 from .passes.running import verify
-from .support.errors import InputError, LowerdeckError
-from .support.files import read_file
+from .system.files import read_file
 
 ENTRY_POINT_GROUP = "lowerdeck.plugins"
 

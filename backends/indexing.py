@@ -7,8 +7,8 @@ from functools import partial, reduce
 from typing import Generic
 
 from ..dialects.simd import LANE, ROW, widest
-from ..support import indices, sizes
-from ..support.sizes import Atom, Expr, Size
+from ..symbolic import indices, sizes
+from ..symbolic.sizes import Atom, Expr, Size
 from .scopes import Code, V
 from .tiles import SCALAR, Chunk, LazyTile, Widths, chunks
 

@@ -11,9 +11,9 @@ from xdsl.ir import SSAValue
 
 from ..dialects import device, host, loop, simd
 from ..dialects.simd import Tile
-from ..support.dtypes import DType
-from ..support.errors import UnsupportedError
-from ..support.sizes import Size
+from ..errors import UnsupportedError
+from ..symbolic.sizes import Size
+from ..tensors.dtypes import DType
 from .indexing import Variables
 from .scopes import Code, V
 from .tiles import Chunk, LazyTile, Widths, positions

@@ -19,9 +19,9 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import device, loop, simd
 from ..dialects.simd import Tile, dtype_of, tile_of
-from ..support import sizes
-from ..support.dtypes import DType
-from ..support.sizes import Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Size
+from ..tensors.dtypes import DType
 from .printer import Access, DevicePrinter, Loop, Memory, Printer
 from .scopes import V
 from .tiles import Chunk, LazyTile, chunks, positions

@@ -17,9 +17,10 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from ..support import dtypes, sizes
-from ..support.dtypes import DType
-from ..support.sizes import Shape, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Shape, Size
+from ..tensors import dtypes
+from ..tensors.dtypes import DType
 from . import syntax
 
 T = TypeVar("T")

@@ -20,8 +20,8 @@ from xdsl.printer import Printer
 from xdsl.traits import MemoryEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ..support import sizes
-from ..support.sizes import Expr, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Expr, Size
 from . import syntax
 from .attributes import Param, ShapedType, SizedAttr, TensorType
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from xdsl.ir import Dialect
 from xdsl.irdl import irdl_attr_definition
 
-from ..support import sizes
-from ..support.sizes import Expr, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Expr, Size
 from .base import expect
 from .loop import MOST_ELEMENTS, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, stages_of
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from ..support.errors import InputError
+from ..errors import InputError
 from . import DIALECTS
 from .base import op_definition
 from .nn import NNOp, Value

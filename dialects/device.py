@@ -25,7 +25,7 @@ from xdsl.ir import Dialect
 from xdsl.irdl import result_def, traits_def
 from xdsl.traits import MemoryWriteEffect, NoTerminator, RecursiveMemoryEffect
 
-from ..support import sizes
+from ..symbolic import sizes
 from .attributes import TensorType
 from .base import Op, OpList, expect, param
 from .effects import AllocatesResult

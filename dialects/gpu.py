@@ -11,9 +11,9 @@ from typing import NamedTuple
 from xdsl.ir import Dialect, Operation
 from xdsl.irdl import irdl_attr_definition
 
-from ..support import sizes
-from ..support.indices import Axes
-from ..support.sizes import Expr, Size
+from ..symbolic import sizes
+from ..symbolic.indices import Axes
+from ..symbolic.sizes import Expr, Size
 from . import loop
 from .base import expect
 from .loop import MOST_ELEMENTS, Factor, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, stages_of

@@ -14,8 +14,8 @@ from xdsl.ir import Dialect
 from xdsl.irdl import irdl_attr_definition, operand_def, region_def, result_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, MemoryReadEffect, MemoryWriteEffect, NoTerminator
 
-from ..support import sizes
-from ..support.sizes import Expr, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Expr, Size
 from .attributes import ShapedType, TensorType
 from .base import SHORT_TYPES, Axes, Op, OpList, expect, param
 from .effects import AllocatesResult, DefinesSymbols, FreesFirstOperand, ReadsFirstOperand

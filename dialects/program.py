@@ -8,10 +8,10 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from ..errors import ModelError
 from ..machines import Target, stored_target
-from ..support import sizes
-from ..support.errors import ModelError
-from ..support.interface import Form, Port, Quantization
+from ..symbolic import sizes
+from ..tensors.interface import Form, Port, Quantization
 from . import syntax
 from .attributes import Param, ShapedType, TensorType
 from .base import Op, mentioned_symbols, node_name, shapes_of

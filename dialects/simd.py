@@ -14,10 +14,11 @@ from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import irdl_attr_definition, operand_def, result_def, traits_def, var_operand_def
 from xdsl.traits import Pure
 
-from ..support import dtypes, sizes
-from ..support.dtypes import DType
-from ..support.errors import UnsupportedError
-from ..support.sizes import Expr, Size
+from ..errors import UnsupportedError
+from ..symbolic import sizes
+from ..symbolic.sizes import Expr, Size
+from ..tensors import dtypes
+from ..tensors.dtypes import DType
 from . import nn
 from .attributes import ShapedType, TensorType
 from .base import SHORT_TYPES, Op, OpList, expect, param

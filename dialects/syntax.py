@@ -13,7 +13,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 
-from ..support import dtypes, sizes
+from ..symbolic import sizes
+from ..tensors import dtypes
 
 T = TypeVar("T")
 _OPENING, _CLOSING = "<([{", ">)]}"

@@ -5,9 +5,9 @@ from itertools import accumulate
 
 from ..dialects import nn
 from ..dialects.nn import Value
-from ..support import sizes
-from ..support.dtypes import BOOL, F32, I64
-from ..support.sizes import Shape, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Shape, Size
+from ..tensors.dtypes import BOOL, F32, I64
 
 
 def floor_divide(a: Value, b: Value) -> Value:

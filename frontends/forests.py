@@ -16,8 +16,8 @@ from ..dialects import nn
 from ..dialects.base import expect
 from ..dialects.nn import Value
 from ..dialects.nn.regions import build_loop
-from ..support import sizes
-from ..support.dtypes import I32, DType
+from ..symbolic import sizes
+from ..tensors.dtypes import I32, DType
 
 _GROUP_ELEMENTS = 1 << 17  # the most elements in a tensor for one group of rows, which bounds memory for large batches
 _MOST_WASTE = 32  # the most cells per actual vote that a dense table of leaves × targets may have

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ..dialects import nn
 from ..dialects.nn import Value
-from ..support import sizes
-from ..support.dtypes import F64, I64, DType
-from ..support.sizes import Expr, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Expr, Size
+from ..tensors.dtypes import F64, I64, DType
 
 _RADIX = 64  # up to this length, a transform is one matrix product
 

@@ -8,8 +8,8 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from ..support import dtypes
-from ..support.errors import InputError
+from ..errors import InputError
+from ..tensors import dtypes
 from .ir_text import read_module
 from .options import ImportOptions
 from .sources import Source

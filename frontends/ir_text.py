@@ -17,8 +17,8 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 from ..dialects import make_context
 from ..dialects.attributes import Array, Param, array_store
 from ..dialects.program import IR_VERSION, VERSION_KEY
-from ..support.errors import ModelError
-from ..support.files import replacing
+from ..errors import ModelError
+from ..system.files import replacing
 from .weights import read_weights, weights_beside, write_weights
 
 

@@ -6,7 +6,7 @@ from xdsl.rewriter import Rewriter
 
 from ..dialects import loop, simd
 from ..dialects.loop.contraction import roles
-from ..support import dtypes
+from ..tensors import dtypes
 
 
 def upgrade_from_version_1(module: ModuleOp) -> None:

@@ -4,7 +4,7 @@ import mmap
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..support.errors import InputError
+from ..errors import InputError
 from .external_data import external_files
 from .sources import Source
 

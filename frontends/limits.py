@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.attributes import TensorType
 from ..dialects.base import node_name
-from ..support.dtypes import DType
-from ..support.errors import ModelError, UnsupportedError
+from ..errors import ModelError, UnsupportedError
+from ..tensors.dtypes import DType
 
 RANK = 32
 TENSOR_BYTES = 1 << 38  # of one tensor whose shape is fixed

@@ -9,9 +9,10 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from ..dialects.nn import Graph, Value
-from ..support import dtypes, sizes
-from ..support.errors import LowerdeckError, ModelError, UnsupportedError
-from ..support.sizes import Size
+from ..errors import LowerdeckError, ModelError, UnsupportedError
+from ..symbolic import sizes
+from ..symbolic.sizes import Size
+from ..tensors import dtypes
 
 REQUIRED: Any = object()
 AttributeKind = Literal["INT", "INTS", "FLOAT", "FLOATS", "STRING"]

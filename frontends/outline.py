@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from ..errors import LowerdeckError, ModelError
 from ..runtime.signature import Signature, Slot
-from ..support.errors import LowerdeckError, ModelError
 from .options import ImportOptions
 from .sources import Source
 

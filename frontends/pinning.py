@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..support import dtypes
-from ..support.dtypes import DType
-from ..support.errors import InputError
+from ..errors import InputError
+from ..tensors import dtypes
+from ..tensors.dtypes import DType
 
 
 def pinned_array(name: str, array: np.ndarray, dtype: DType) -> np.ndarray:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from ..errors import InputError, ModelError
 from ..runtime.container import MAGIC
-from ..support.errors import InputError, ModelError
-from ..support.files import read_file
+from ..system.files import read_file
 
 Format = Literal["onnx", "tflite", "mlir", "module", "ldk"]
 

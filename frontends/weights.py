@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from ..dialects.attributes import Array
-from ..support import dtypes
-from ..support.errors import InputError, ModelError
-from ..support.files import replacing
+from ..errors import InputError, ModelError
+from ..system.files import replacing
+from ..tensors import dtypes
 
 FORMAT, VERSION = b"lowerdeck-weights", 1
 

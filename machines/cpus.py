@@ -8,8 +8,8 @@ import sys
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from ..support.dtypes import I8, I16, U8, DType
-from ..support.errors import InputError
+from ..errors import InputError
+from ..tensors.dtypes import I8, I16, U8, DType
 from .description import Machine, Rates
 
 

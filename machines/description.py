@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..support.dtypes import I8, DType
+from ..tensors.dtypes import I8, DType
 
 
 class Rates(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..support.errors import InputError
+from ..errors import InputError
 from .description import Machine, Rates
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self, TypeVar
 
-from ..support.errors import InputError
+from ..errors import InputError
 from .description import Machine
 
 DEFAULT_TARGET = "cpu"

@@ -3,8 +3,8 @@
 from xdsl.ir import Operation
 
 from ..dialects import loop, simd
-from ..support import sizes
-from ..support.sizes import Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Size
 
 _TYPICAL_SIZE = 256
 _INSTRUCTIONS = {"mul_high": 4, "div": 4, "sqrt": 6, "mod": 30, "rem": 30, "pow": 40}

@@ -13,10 +13,11 @@ from xdsl.rewriter import Rewriter
 from ..dialects import program
 from ..dialects.attributes import Param, ShapedType, SizedAttr
 from ..dialects.base import Op
+from ..errors import InputError, ModelError
 from ..runtime import binding
 from ..runtime.signature import Signature, Slot
-from ..support import dtypes, sizes
-from ..support.errors import InputError, ModelError
+from ..symbolic import sizes
+from ..tensors import dtypes
 from .running import first_defect
 
 SEQUENCES_KEY = "lowerdeck.sequences"

@@ -8,8 +8,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
+from ..errors import InputError, ModelError
 from ..machines import DEFAULT_TARGET, target_named, target_names
-from ..support.errors import InputError, ModelError
 from .custom import ExpandCustomOps
 from .interface import NoteSequences
 from .target import SetTarget

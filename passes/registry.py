@@ -12,7 +12,7 @@ from xdsl.pattern_rewriter import RewritePattern
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from ..support.errors import InputError
+from ..errors import InputError
 from . import groups  # noqa: F401  its passes are in no phase
 from .pipeline import PHASES, phase_passes, scheduled_targets
 from .rewriting import as_passes

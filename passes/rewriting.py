@@ -22,7 +22,7 @@ from xdsl.utils.worklist import Worklist
 
 from ..dialects import loop, nn
 from ..dialects.base import Op, mentioned_symbols, node_name
-from ..support.errors import InputError, LowerdeckError
+from ..errors import InputError, LowerdeckError
 
 OpT = TypeVar("OpT", bound=Operation)
 _DEAD_IF_UNUSED = (nn.NNOp, nn.ControlOp, nn.BindSizeOp, loop.MapOp)

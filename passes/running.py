@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from ..dialects import program
 from ..dialects.base import node_name
-from ..support.errors import LowerdeckError, ModelError, RunError
+from ..errors import LowerdeckError, ModelError, RunError
 
 
 class PassError(LowerdeckError):

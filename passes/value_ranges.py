@@ -8,8 +8,9 @@ from collections.abc import Callable
 from xdsl.ir import SSAValue
 
 from ..dialects import nn
-from ..support import dtypes, sizes
-from ..support.sizes import Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Size
+from ..tensors import dtypes
 
 Range = tuple[int, int]
 

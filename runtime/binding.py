@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..support import dtypes
-from ..support.dtypes import DType
-from ..support.errors import InputError
+from ..errors import InputError
+from ..tensors import dtypes
+from ..tensors.dtypes import DType
 from .signature import Slot
 
 Symbols = dict[str, tuple[int, str]]  # each open size's value, and the input that gave it

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..support.errors import ModelError, UnsupportedError
-from ..support.memory import aligned_bytes
+from ..errors import ModelError, UnsupportedError
+from ..system.memory import aligned_bytes
 
 MAGIC = b"\x89LDK\r\n\x1a\n"  # as in PNG, a transfer in text mode damages it detectably
 VERSION = 2

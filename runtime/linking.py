@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from llvmlite import binding
 
+from ..errors import UnsupportedError
 from ..machines.cpus import host_cpu
-from ..support.errors import UnsupportedError
 from . import elf
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError, RunError, no_memory
 from ..machines.target import Executable
-from ..support import dtypes
-from ..support.errors import InputError, RunError, no_memory
-from ..support.interface import TensorInfo
-from ..support.threads import Lock
+from ..system.threads import Lock
+from ..tensors import dtypes
+from ..tensors.interface import TensorInfo
 from . import binding
 from .signature import Signature, visible
 from .variants import Variants, departure_of

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from llvmlite import binding
 
+from ..errors import UnsupportedError, no_memory, node_fault
 from ..machines.cpus import Cpu
-from ..support.dtypes import DType
-from ..support.errors import UnsupportedError, no_memory, node_fault
+from ..tensors.dtypes import DType
 from . import elf, stack
 from .launches import Launch
 from .linking import Library

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..support import dtypes, sizes
-from ..support.errors import GroupTooLarge, RunError, UnsupportedError, no_memory, node_fault
+from ..errors import GroupTooLarge, RunError, UnsupportedError, no_memory, node_fault
+from ..symbolic import sizes
+from ..tensors import dtypes
 from . import opencl_program as plan
 from .opencl_devices import OpenCLDevice, built, choose_device
 from .opencl_drivers import driver

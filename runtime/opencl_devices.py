@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
+from ..errors import InputError, RunError, UnsupportedError
 from ..machines.gpus import Limits
-from ..support.errors import InputError, RunError, UnsupportedError
 from .opencl_drivers import OLD_POCL, device_handles, driver, how_to_get_a_driver, is_from_pip, known_flaw
 
 _PROBE = "kernel void probe(global float *x) { x[get_global_id(0)] += 1; }"

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from ..support.errors import RunError, UnsupportedError
+from ..errors import RunError, UnsupportedError
 
 OLD_POCL = "PoCL up to 3.0 gives wrong results, crashes or builds nothing on processors that are newer than it"
 # By a pattern for the lines "platform's name", "platform's version" and "driver's version".

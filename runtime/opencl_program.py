@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..support import sizes
-from ..support.dtypes import DType
+from ..symbolic import sizes
+from ..tensors.dtypes import DType
 from .launches import Launch
 
 ARGUMENT_BYTES = 8  # of a buffer's address, or of a size

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..support import dtypes
+from ..tensors import dtypes
 
 Reader = Callable[[Any, Sequence[np.ndarray]], Any]  # raises ValueError
 

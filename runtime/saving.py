@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..errors import InputError, UnsupportedError, no_memory
 from ..machines import target_named, target_names
 from ..machines.gpus import device_named
-from ..support.errors import InputError, UnsupportedError, no_memory
-from ..support.files import read_file, replacing
-from ..support.threads import MAX_THREADS, thread_count
+from ..system.files import read_file, replacing
+from ..system.threads import MAX_THREADS, thread_count
 from . import container, records
 from .model import CompiledModel, Model
 from .signature import Signature, check_signature

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..support.dtypes import DType
-from ..support.interface import Form, Quantization, TensorInfo
+from ..tensors.dtypes import DType
+from ..tensors.interface import Form, Quantization, TensorInfo
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..support.errors import InputError, NeedsInputs, UnsupportedError
-from ..support.threads import Lock
+from ..errors import InputError, NeedsInputs, UnsupportedError
+from ..system.threads import Lock
 from . import binding
 from .model import CompiledModel, Model
 from .signature import Signature

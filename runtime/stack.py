@@ -9,8 +9,8 @@ import re
 import sys
 import threading
 
+from ..errors import RunError
 from ..machines.cpus import Cpu
-from ..support.errors import RunError
 
 _SPARE_BYTES = 64 << 10  # for Python's own frames, the host program and the C library
 # A large frame's size is read from LLVM's stack probe, which starts by subtracting it from the stack pointer.

@@ -10,8 +10,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..support.errors import InputError, LowerdeckError, UnsupportedError
-from ..support.threads import Lock
+from ..errors import InputError, LowerdeckError, UnsupportedError
+from ..system.threads import Lock
 from . import binding
 from .signature import Signature
 

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ..errors import InputError
 from ..machines import Target
 from ..machines.cpus import Cpu, cpu_for, cpu_named
 from ..runtime.native import NativeExecutable, NativeProgram
-from ..support.errors import InputError
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp

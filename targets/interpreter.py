@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..errors import no_memory
 from ..machines import Target
 from ..runtime import Executable
-from ..support.errors import no_memory
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp

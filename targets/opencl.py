@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
+from ..errors import InputError
 from ..machines import Target
 from ..machines.gpus import PROFILES, Gpu, Limits, check_profile
 from ..runtime.opencl import OpenCLExecutable
 from ..runtime.opencl_devices import choose_device
 from ..runtime.opencl_program import OpenCLProgram
-from ..support.errors import InputError
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp

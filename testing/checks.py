@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
+from ..errors import InputError
 from ..machines import target_named
 from ..passes.interface import signature_of
 from ..passes.rewriting import as_passes
 from ..runtime import binding
-from ..support.errors import InputError
 from . import strategies
 from .counterexamples import Counterexample, NothingCompared, find, shrink
 from .subjects import Compiling, Rewriting, passes_of

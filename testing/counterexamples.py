@@ -14,12 +14,12 @@ from xdsl.ir import Operation, SSAValue
 from ..backends.interpreter import Interpreter
 from ..dialects import nn, program
 from ..dialects.base import mentioned_symbols
+from ..errors import LowerdeckError, RunError
 from ..passes.rewriting import remove_dead_ops
 from ..passes.running import first_defect
 from ..runtime.binding import show_type
-from ..support import sizes
-from ..support.errors import LowerdeckError, RunError
-from ..support.interface import Port
+from ..symbolic import sizes
+from ..tensors.interface import Port
 from .oracle import Difference, first_difference, run_interpreted
 from .values import RANGES_KEY, Inputs
 

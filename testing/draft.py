@@ -21,9 +21,10 @@ from ..dialects import nn, program
 from ..dialects.attributes import Param, ShapedType
 from ..dialects.nn import Value
 from ..passes.rewriting import remove_dead_ops
-from ..support import dtypes, sizes
-from ..support.dtypes import BOOL, F32, DType
-from ..support.sizes import Shape, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Shape, Size
+from ..tensors import dtypes
+from ..tensors.dtypes import BOOL, F32, DType
 from .values import RANGES_KEY, STYLES, make_array
 
 T = TypeVar("T")

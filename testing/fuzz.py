@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import IO
 
+from ..errors import InputError, LowerdeckError
 from ..machines import target_named
-from ..support.errors import InputError, LowerdeckError
 
 REFERENCES = ("interp", "onnxruntime")
 MAX_FAILURES = 10

@@ -12,12 +12,12 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
+from ..errors import RunError
 from ..machines import target_named
 from ..machines.cpus import NAMED_CPUS
 from ..passes.pipeline import pipeline
 from ..passes.target import SetTarget
-from ..support import dtypes
-from ..support.errors import RunError
+from ..tensors import dtypes
 from .counterexamples import NothingCompared, Recorder, Run, find, shrink
 from .draft import VOLUME
 from .onnx_export import EXPORTED_OPS, NotExportable, export

@@ -10,9 +10,10 @@ from ..dialects import nn
 from ..dialects.nn import Value
 from ..dialects.nn.op import replaced
 from ..dialects.nn.windows import AUTO_PADS
-from ..support import dtypes, sizes
-from ..support.dtypes import BOOL, F32, F64, I8, I16, I32, I64, U8, DType
-from ..support.sizes import Shape, Size
+from ..symbolic import sizes
+from ..symbolic.sizes import Shape, Size
+from ..tensors import dtypes
+from ..tensors.dtypes import BOOL, F32, F64, I8, I16, I32, I64, U8, DType
 from .draft import ANY, COMPUTED, FLOATS, MAX_RANK, NUMBERS, Draft, Generator, declarable, kind_of, volume
 
 GENERATORS: dict[str, Generator] = {}

@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn, program
 from ..dialects.nn.windows import spans
-from ..support import sizes
+from ..symbolic import sizes
 
 OPSET = 21
 _NAMESAKES = "Neg Abs Sign Floor Ceil Round Sqrt Exp Log Erf Sin Cos Tanh Atan Add Sub Mul Div Min Max"

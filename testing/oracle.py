@@ -18,10 +18,10 @@ from xdsl.ir import Operation
 from ..backends.interpreter import Interpreter
 from ..dialects import nn
 from ..dialects.custom import CustomOp
+from ..errors import RunError
 from ..passes.interface import signature_of
 from ..runtime import CompiledModel
-from ..support import dtypes
-from ..support.errors import RunError
+from ..tensors import dtypes
 from .values import Inputs
 
 DISTURBED_RUNS, REGROUPED_RUNS = 24, 8

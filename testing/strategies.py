@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects import nn
-from ..support import dtypes as element_types
-from ..support.dtypes import DType
-from ..support.errors import InputError
+from ..errors import InputError
+from ..tensors import dtypes as element_types
+from ..tensors.dtypes import DType
 from . import structures  # noqa: F401 (it registers its generators)
 from .draft import VOLUME, Choose, Draft, Generator
 from .generators import GENERATORS

@@ -7,9 +7,9 @@ from xdsl.ir import Block, Region
 from ..dialects import nn
 from ..dialects.nn import Value
 from ..dialects.nn.op import replaced
-from ..support import sizes
-from ..support.dtypes import BOOL, F32, I32, I64
-from ..support.sizes import Expr
+from ..symbolic import sizes
+from ..symbolic.sizes import Expr
+from ..tensors.dtypes import BOOL, F32, I32, I64
 from .draft import COMPUTED, FLOATS, MAX_RANK, Draft, volume
 from .generators import SOME_AXES, alike_tensors, generates
 

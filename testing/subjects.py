@@ -10,13 +10,13 @@ from xdsl.passes import ModulePass
 
 from .. import api
 from ..driver import full_context
+from ..errors import LowerdeckError, UnsupportedError
 from ..machines import target_named
 from ..passes.pipeline import phase_index, phase_of, phase_passes, pipeline
 from ..passes.registry import Registry
 from ..passes.rewriting import as_passes
 from ..passes.running import blamed_on, run_pass
 from ..passes.target import SetTarget
-from ..support.errors import LowerdeckError, UnsupportedError
 from .counterexamples import Counterexample, Run
 from .oracle import first_difference, run_interpreted
 from .values import Inputs

@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from ..dialects import program
 from ..dialects.attributes import Param
 from ..passes.interface import signature_of
-from ..support import dtypes, sizes
-from ..support.dtypes import BOOL, DType
+from ..symbolic import sizes
+from ..tensors import dtypes
+from ..tensors.dtypes import BOOL, DType
 
 Inputs = dict[str, Any]
 Range = tuple[Any, Any]  # floats, or integers for whole numbers

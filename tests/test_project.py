@@ -14,6 +14,8 @@ ROOT = Path(__file__).parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 # Each part may import those of earlier layers. "" is the package itself.
 LAYERS = [
+    {"errors"},
+    {"symbolic", "system", "tensors"},
     {"support"},
     {"machines"},
     {"dialects", "runtime"},
@@ -36,6 +38,7 @@ TOOL_LAYERS = [
 ]
 FOLDERS = sorted(path.parent for path in ROOT.glob("*/__init__.py"))
 SOURCES = sorted([*ROOT.glob("*.py"), *(path for folder in FOLDERS for path in folder.rglob("*.py"))])
+WITHOUT_XDSL = ("errors", "symbolic", "system", "tensors", "machines", "runtime")
 PEERS = ("onnxruntime", "ai_edge_litert", "openvino", "torch", "tensorflow", "onnx.reference")
 
 
@@ -79,8 +82,8 @@ def test_imports_among_the_tools_point_one_way():
 @pytest.mark.parametrize(
     ("parts", "forbidden"),
     [
-        (("support", "runtime"), ("xdsl",)),
-        (("support", "runtime", "dialects", "frontends", "passes", "backends"), PEERS),
+        (WITHOUT_XDSL, ("xdsl",)),
+        ((*WITHOUT_XDSL, "dialects", "frontends", "passes", "backends"), PEERS),
     ],
     ids=["the runtime needs no xDSL", "the compiler leans on no other runtime"],
 )

@@ -9,8 +9,8 @@ import numpy as np
 from ...dialects import loop, simd
 from ...dialects.nn.elementwise import DividingOp
 from ...dialects.nn.op import COMBINE
-from ...support import dtypes
-from ...support.dtypes import BOOL, F32, F64, I32, DType
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, F32, F64, I32, DType
 
 # Takes results, and the magnitudes that their rounding errors are relative to. Gives other results that are as right.
 Blur = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -15,8 +15,8 @@ from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
 from ...dialects.nn.detection import greedy_select
 from ...dialects.nn.folding import run_op
 from ...dialects.nn.op import Fault
-from ...support import sizes
-from ...support.errors import UnsupportedError, node_fault
+from ...errors import UnsupportedError, node_fault
+from ...symbolic import sizes
 
 
 class GraphInterpreter:

@@ -13,10 +13,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import host, loop, nn, simd
 from ...dialects.nn.op import COMBINE
 from ...dialects.simd import Tile, tile_of
-from ...support import dtypes, sizes
-from ...support.errors import UnsupportedError
-from ...support.indices import Axes
-from ...support.sizes import Size
+from ...errors import UnsupportedError
+from ...symbolic import sizes
+from ...symbolic.indices import Axes
+from ...symbolic.sizes import Size
+from ...tensors import dtypes
 from . import arithmetic
 from .memory import Buffer, Journal, Memory, Race, Rivals, Violation
 from .points import Points, column

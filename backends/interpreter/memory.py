@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...support import dtypes
-from ...support.dtypes import DType
+from ...tensors import dtypes
+from ...tensors.dtypes import DType
 
 
 class Violation(Exception):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...support import indices
-from ...support.indices import Axes
-from ...support.sizes import Size
+from ...symbolic import indices
+from ...symbolic.indices import Axes
+from ...symbolic.sizes import Size
 from .memory import Violation
 
 

@@ -13,8 +13,8 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import host, loop, nn, program
 from ...dialects.attributes import Param
 from ...dialects.base import node_name
-from ...support import sizes
-from ...support.errors import ModelError
+from ...errors import ModelError
+from ...symbolic import sizes
 from .arithmetic import Blur
 from .graphs import GraphInterpreter
 from .memory import Buffer, Memory, Violation, differ

@@ -14,8 +14,8 @@ from ...dialects.attributes import Param, ShapedType
 from ...dialects.program import target_of
 from ...machines.cpus import Cpu
 from ...runtime.native import NativeProgram, Operand
-from ...support.collector import before_copying_weights
-from ...support.memory import aligned_bytes
+from ...system.collector import before_copying_weights
+from ...system.memory import aligned_bytes
 from .codegen import CodeGenerator, assembly
 from .entry import Entry
 from .heap import heap_bytes
@@ -27,6 +27,10 @@ _PAUSES = {
     "x86": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "arm": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
 }
+
+
+def cpu_of(module: ModuleOp) -> Cpu:
+    return target_of(module).machine_as(Cpu, "the LLVM back end")
 
 
 def _arena_bytes(module: ModuleOp) -> int:
@@ -64,12 +68,12 @@ def linkable(cpu: Cpu, functions: Iterable[str], declarations: dict[str, str]) -
 
 def _host_functions(module: ModuleOp, prefix: str, declarations: dict[str, str]) -> tuple[list[str], Entry]:
     entry = Entry(module, declarations, f"{prefix}_run", _arena_bytes(module))
-    return [entry.text, _runtime(target_of(module).machine, prefix, _arena_bytes(module), entry.scratch_bytes)], entry
+    return [entry.text, _runtime(cpu_of(module), prefix, _arena_bytes(module), entry.scratch_bytes)], entry
 
 
 def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
     """All of the code as one LLVM module, in which the kernels are private."""
-    cpu, declarations = target_of(module).machine, dict[str, str]()
+    cpu, declarations = cpu_of(module), dict[str, str]()
     functions, entry = _host_functions(module, prefix, declarations)
     kernels = [kernel.text(cpu, declarations, entry.scratch_bytes, "internal") for kernel in entry.kernels.values()]
     return linkable(cpu, [*kernels, *functions], declarations), entry
@@ -89,12 +93,12 @@ def emit_llvm(module: ModuleOp) -> str:
 
 
 def emit_assembly(module: ModuleOp) -> str:
-    return assembly(emit_llvm(module), target_of(module).machine)
+    return assembly(emit_llvm(module), cpu_of(module))
 
 
 def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
     """Its objects define `<prefix>_create`, `<prefix>_run` and the rest of the contract in docs/ldk-format.md."""
-    cpu, declarations = target_of(module).machine, dict[str, str]()
+    cpu, declarations = cpu_of(module), dict[str, str]()
     functions, entry = _host_functions(module, prefix, declarations)
     declarations |= {symbol: f"declare void @{symbol}(i64, ptr, i64)" for symbol in entry.kernels}
     with CodeGenerator(cpu) as generator:
@@ -107,7 +111,7 @@ def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
 
 def program_from(module: ModuleOp, prefix: str, entry: Entry, generator: CodeGenerator) -> NativeProgram:
     """The generator has been given the module with the host program, and then any with kernels."""
-    cpu, main = target_of(module).machine, program.main_function(module)
+    cpu, main = cpu_of(module), program.main_function(module)
     generator.submit(f'target triple = "{cpu.triple}"\n{_resource("python_call.ll")}', optimize=False)
     weights = _packed(entry.weights, entry.weight_bytes + _SLACK)
     code, *kernels, python_call = generator.objects()

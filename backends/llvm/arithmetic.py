@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...support import dtypes
-from ...support.dtypes import BOOL, F16, I16, I32, DType
-from ...support.errors import UnsupportedError
+from ...errors import UnsupportedError
+from ...machines.cpus import Cpu
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, F16, I16, I32, DType
 from .text import Function, Value, constant, element_type, mangled
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}

@@ -7,11 +7,11 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects.program import target_of
+from ...errors import InputError
 from ...runtime import Signature
 from ...runtime.stack import largest_frame
-from ...support.errors import InputError
-from ...support.files import replacing
-from . import module_text, program_from
+from ...system.files import replacing
+from . import cpu_of, module_text, program_from
 from .codegen import CodeGenerator
 from .header import header_text, identifier
 from .objects import weights_placeholder, with_weights
@@ -34,7 +34,7 @@ def write_c(module: ModuleOp, signature: Signature, stem: Path) -> list[Path]:
     text, entry = module_text(module, prefix := f"{name}_native")
     digest = hashlib.sha256(repr((text, signature, entry.faults)).encode()).hexdigest()[:12]
     weights = f"{name}_weights_{digest}"
-    with CodeGenerator(target_of(module).machine) as generator:
+    with CodeGenerator(cpu_of(module)) as generator:
         generator.submit(text + weights_placeholder(weights))
         program = program_from(module, prefix, entry, generator)
     stack_bytes = _STACK_BYTES + largest_frame(program.code, program.cpu)

@@ -15,7 +15,7 @@ from typing import Any, Self
 from llvmlite import binding
 
 from ...machines.cpus import Cpu
-from ...support.threads import thread_count
+from ...system.threads import thread_count
 
 VERIFY = False  # whether LLVM's verifier checks each module, as it does in the tests
 _STOP = -1  # in the queue, in place of a job's number

@@ -13,10 +13,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import host, loop, nn, program
 from ...dialects.base import node_name
 from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
+from ...errors import UnsupportedError
 from ...runtime.native import FIRST_SIZE, INTERRUPTED, NO_MEMORY, Fault, Launch
-from ...support import sizes
-from ...support.errors import UnsupportedError
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
 from ..indexing import Indexer
 from .kernel import Kernel
 from .text import Function, Value, constant

@@ -8,14 +8,14 @@ from string import Template
 from typing import NamedTuple
 
 from ...dialects.nn.constants import SIZE_LIMIT
+from ...errors import node_fault
 from ...runtime.binding import show_type
 from ...runtime.native import CONTEXT_BYTES, FIRST_SIZE, NO_MEMORY, Fault, NativeProgram, Operand
 from ...runtime.signature import Signature, Slot, operands_of
-from ...support import dtypes
-from ...support.dtypes import DType
-from ...support.errors import node_fault
-from ...support.memory import ALIGNMENT
-from ...support.threads import MAX_THREADS
+from ...system.memory import ALIGNMENT
+from ...system.threads import MAX_THREADS
+from ...tensors import dtypes
+from ...tensors.dtypes import DType
 
 _LONGEST_NAME, _LONGEST_QUOTE = 48, 200
 _DIGITS = 20  # of an int64, with its sign

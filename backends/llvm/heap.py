@@ -6,9 +6,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import host, nn, program
-from ...support import sizes
-from ...support.indices import Ranges
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.indices import Ranges
+from ...symbolic.sizes import Size
 from .kernel import Kernel
 
 _USEFUL_BOUND = 1 << 32  # a loop that stops on its data often states 2⁶³ trips

@@ -15,9 +15,9 @@ from xdsl.ir import SSAValue
 from ...dialects import host, loop, simd
 from ...dialects.simd import dtype_of, tile_of
 from ...machines.cpus import Cpu
-from ...support import sizes
-from ...support.dtypes import DType
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import DType
 from ..printer import Access, Loop, Printer
 from ..tiles import Chunk, Widths
 from ..walker import print_kernel

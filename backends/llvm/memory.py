@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ...dialects.simd import dtype_of
 from ...machines.cpus import Cpu
-from ...support.dtypes import BOOL
+from ...tensors.dtypes import BOOL
 from ..indexing import Variables
 from ..printer import Access, Memory
 from ..tiles import Chunk, LazyTile, Widths, chunks

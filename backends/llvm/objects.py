@@ -3,10 +3,10 @@
 import struct
 from typing import Any
 
+from ...errors import UnsupportedError
 from ...runtime import elf
 from ...runtime.native import NativeProgram
-from ...support.errors import UnsupportedError
-from ...support.memory import ALIGNMENT
+from ...system.memory import ALIGNMENT
 
 _SECTION_NAME = ".rodata.weights"
 _MOST_BYTES = (1 << 31) - (1 << 26)  # a program reaches its data by 32-bit offsets

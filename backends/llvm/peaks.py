@@ -10,9 +10,9 @@ import numpy as np
 
 from ...machines.cpus import Cpu, host_cpu
 from ...runtime.linking import Library
-from ...support.dtypes import I8, I16
-from ...support.memory import aligned_bytes
-from ...support.threads import thread_count
+from ...system.memory import aligned_bytes
+from ...system.threads import thread_count
+from ...tensors.dtypes import I8, I16
 from . import arithmetic, linkable
 from .codegen import object_code
 from .text import Function, Value, constant

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ...support import dtypes
-from ...support.dtypes import DType
+from ...tensors import dtypes
+from ...tensors.dtypes import DType
 from ..scopes import Code, IndexOperator
 
 _ELEMENTS = {dtypes.F32: "float", dtypes.F64: "double", dtypes.BOOL: "i1"}

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...support import dtypes
-from ...support.dtypes import BOOL, F32, I32, U32
-from ...support.errors import UnsupportedError
+from ...errors import UnsupportedError
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, F32, I32, U32
 from .source import Helpers, Kind, lane_of
 
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}

@@ -12,11 +12,11 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import device, host, loop, nn, program
 from ...dialects.base import node_name
 from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
+from ...errors import UnsupportedError
 from ...runtime import opencl_program as plan
-from ...support import sizes
-from ...support.errors import UnsupportedError
-from ...support.memory import ALIGNMENT, aligned_bytes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...system.memory import ALIGNMENT, aligned_bytes
 from .kernel import items_of, packs_sizes
 
 

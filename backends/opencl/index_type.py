@@ -6,9 +6,9 @@ import math
 
 from ...dialects import host, loop, simd
 from ...dialects.base import Op
-from ...support import sizes
-from ...support.dtypes import I32, I64, DType
-from ...support.sizes import Atom, Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Atom, Expr, Size
+from ...tensors.dtypes import I32, I64, DType
 
 
 def index_type(kernel: host.KernelOp) -> DType:

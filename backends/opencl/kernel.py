@@ -15,11 +15,11 @@ from xdsl.ir import SSAValue
 from ...dialects import device, host, loop, nn, simd
 from ...dialects.base import node_name
 from ...dialects.simd import dtype_of, tile_of
+from ...errors import UnsupportedError
 from ...runtime.opencl_program import ARGUMENT_BYTES
-from ...support import sizes
-from ...support.dtypes import F64, I64, DType
-from ...support.errors import UnsupportedError
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import F64, I64, DType
 from ..printer import Access, DevicePrinter, Loop
 from ..tiles import Chunk, Widths, chunks
 from ..walker import print_kernel

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...dialects.simd import LANE, ROW
-from ...support import sizes
-from ...support.dtypes import BOOL, U8
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import BOOL, U8
 from ..indexing import Variables
 from ..printer import Access, Memory
 from ..tiles import Chunk, Widths

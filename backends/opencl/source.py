@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...dialects.syntax import short_float
-from ...support import dtypes
-from ...support.dtypes import BOOL, F32, F64, I64, DType
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, F32, F64, I64, DType
 from ..scopes import Code, IndexOperator
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}

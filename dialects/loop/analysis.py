@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...support import dtypes, indices, sizes
-from ...support.sizes import Expr, Size
+from ...symbolic import indices, sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors import dtypes
 from .. import nn, simd
 from ..base import expect
 from . import ops

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ...support import dtypes, sizes
-from ...support.dtypes import BOOL, I64, DType
-from ...support.indices import Ranges
-from ...support.sizes import Expr, Shape, Size
+from ...symbolic import sizes
+from ...symbolic.indices import Ranges
+from ...symbolic.sizes import Expr, Shape, Size
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, I64, DType
 from .. import nn, simd
 from ..attributes import TensorType
 from ..base import Axes, Op

@@ -8,9 +8,10 @@ from typing import NamedTuple
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.irdl import opt_operand_def
 
-from ...support import dtypes, sizes
-from ...support.dtypes import DType
-from ...support.sizes import Expr
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr
+from ...tensors import dtypes
+from ...tensors.dtypes import DType
 from ..base import expect, param
 from ..simd import DOT_PARTS, TileType, dtype_of, tile_type
 from .ops import MapOp, NamingOp, ReadOp, ReductionOp, WriteOp, loop_op, yielded

@@ -7,9 +7,9 @@ from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...support import sizes
-from ...support.errors import UnsupportedError
-from ...support.sizes import Size
+from ...errors import UnsupportedError
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from .. import simd
 from . import ops
 from .builder import Body, Scalar

@@ -28,8 +28,9 @@ from xdsl.traits import (
     RecursiveMemoryEffect,
 )
 
-from ...support import dtypes, indices, sizes
-from ...support.sizes import Expr, Shape, Size
+from ...symbolic import indices, sizes
+from ...symbolic.sizes import Expr, Shape, Size
+from ...tensors import dtypes
 from ..attributes import ShapedType, TensorType
 from ..base import Axes, Op, OpList, expect, param
 from ..effects import SYMBOLS, AllocatesResult, DefinesSymbols, ReadsFirstOperand, WritesFirstOperand

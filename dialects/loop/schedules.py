@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from xdsl.utils.exceptions import VerifyException
 
-from ...support import sizes
-from ...support.sizes import Expr
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr
 from .. import syntax
 from ..attributes import SizedAttr
 from ..base import expect

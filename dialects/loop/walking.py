@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...support.sizes import Size
+from ...symbolic.sizes import Size
 from ..simd import IndexOp
 from .ops import AccessOp, DefineOp, LetOp, MapOp, NamingOp, NestOp, WhenOp
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
-from ...support import sizes
-from ...support.sizes import Expr, Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Shape, Size
 from .op import aligned, simplest
 
 

@@ -17,9 +17,9 @@ from xdsl.builder import Builder
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ...support import sizes
-from ...support.dtypes import BOOL, I64, DType, is_float, is_integer
-from ...support.sizes import Expr, Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Shape, Size
+from ...tensors.dtypes import BOOL, I64, DType, is_float, is_integer
 from .. import program
 from ..attributes import ShapedType, TensorType
 from ..base import OpT, expect, node_location

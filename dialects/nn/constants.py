@@ -12,9 +12,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryWriteEffect, Pure
 
-from ...support import sizes
-from ...support.dtypes import BOOL, I64
-from ...support.sizes import Expr, Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Shape, Size
+from ...tensors.dtypes import BOOL, I64
 from ..attributes import Array, ArrayData, TensorType
 from ..base import Op, expect, param
 from ..effects import DefinesSymbols

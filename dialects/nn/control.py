@@ -8,9 +8,9 @@ from xdsl.ir import Attribute, Region
 from xdsl.irdl import operand_def, region_def, traits_def, var_operand_def, var_result_def
 from xdsl.traits import IsTerminator, MemoryWriteEffect, Pure
 
-from ...support import sizes
-from ...support.dtypes import BOOL
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors.dtypes import BOOL
 from ..attributes import ShapedType, TensorType
 from ..base import Op, expect, param, show_type
 from ..effects import DefinesSymbols

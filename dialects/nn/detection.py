@@ -9,9 +9,10 @@ import numpy as np
 from xdsl.irdl import operand_def, opt_operand_def, region_def, result_def, traits_def
 from xdsl.traits import Pure
 
-from ...support import dtypes, sizes
-from ...support.dtypes import BOOL, I32, I64
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, I32, I64
 from ..attributes import TensorType
 from ..base import Op, expect, param
 from ..effects import DefinesSymbols

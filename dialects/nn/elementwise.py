@@ -14,8 +14,8 @@ import numpy as np
 from xdsl.irdl import operand_def, result_def
 from xdsl.utils.exceptions import VerifyException
 
-from ...support import dtypes
-from ...support.dtypes import BOOL, DType
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, DType
 from ..attributes import TensorType
 from ..base import expect, param
 from .op import Fault, NNOp, Requirement, broadcast_requirements, broadcast_shape, nn_op, same_dtype, widened

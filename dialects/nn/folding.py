@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...support import sizes
-from ...support.dtypes import BOOL, I32, I64
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import BOOL, I32, I64
 from ..attributes import TensorType
 from . import elementwise as ew
 from .constants import ConstantOp, SizesOp, constant_array

@@ -12,9 +12,9 @@ from typing import ClassVar
 import numpy as np
 from xdsl.irdl import operand_def, result_def, var_operand_def
 
-from ...support import sizes
-from ...support.dtypes import BOOL, I32, I64
-from ...support.sizes import Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape, Size
+from ...tensors.dtypes import BOOL, I32, I64
 from ..attributes import TensorType
 from ..base import expect, param
 from .op import (

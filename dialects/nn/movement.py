@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 from xdsl.irdl import operand_def, result_def, var_operand_def
 
-from ...support import sizes
-from ...support.sizes import Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape, Size
 from ..attributes import TensorType
 from ..base import expect, param
 from .op import NNOp, Requirement, check_axis, nn_op, one_of, replaced, same_dtype, same_size, simplest

@@ -12,8 +12,9 @@ from xdsl.irdl import traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from ...support import dtypes, sizes
-from ...support.sizes import Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape, Size
+from ...tensors import dtypes
 from .. import syntax
 from ..attributes import Param, ShapedType, TensorType
 from ..base import Op, OpList, expect, show_type

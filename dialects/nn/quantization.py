@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from xdsl.irdl import operand_def, result_def
 
-from ...support import dtypes
-from ...support.dtypes import F32, F64, I16, I32, I64
+from ...tensors import dtypes
+from ...tensors.dtypes import F32, F64, I16, I32, I64
 from ..attributes import TensorType
 from ..base import expect, param
 from .builder import Value

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from xdsl.irdl import operand_def, result_def
 
-from ...support import dtypes
-from ...support.dtypes import BOOL, DType
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, DType
 from ..attributes import TensorType
 from ..base import expect, param
 from .op import (

@@ -8,9 +8,9 @@ from typing import Any
 
 from xdsl.ir import Block, Region
 
-from ...support import sizes
-from ...support.dtypes import BOOL
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors.dtypes import BOOL
 from ..attributes import ShapedType, TensorType
 from ..base import Op, expect, show_type
 from .builder import Graph, Value

@@ -19,9 +19,9 @@ from xdsl.irdl import (
     var_result_def,
 )
 
-from ...support import sizes
-from ...support.dtypes import I64, DType
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors.dtypes import I64, DType
 from ..attributes import ShapedType, TensorType
 from ..base import SHORT_TYPES, expect, param
 from ..effects import DefinesSymbols

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from xdsl.irdl import operand_def, result_def
 
-from ...support import dtypes, sizes
-from ...support.dtypes import I64, DType
-from ...support.sizes import Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape, Size
+from ...tensors import dtypes
+from ...tensors.dtypes import I64, DType
 from ..attributes import TensorType
 from ..base import expect, param
 from .movement import PadOp, Pads

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.backend import base
 
-from ...support.errors import InputError, LowerdeckError, NeedsInputs
+from ...errors import InputError, LowerdeckError, NeedsInputs
 from ..options import ImportOptions
 from .importer import import_onnx
 

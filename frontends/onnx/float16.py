@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import nn
 from ...dialects.custom import CustomOp
 from ...dialects.nn import Graph, Value
-from ...support.dtypes import F16, F32, DType
+from ...tensors.dtypes import F16, F32, DType
 
 _MOVING = (nn.MovementOp, nn.PadOp, nn.ConcatOp, nn.GatherOp, nn.SelectOp, nn.UnbindOp)
 _NEED_FLOAT16 = (nn.BitcastOp, nn.QuantizeOp, nn.DequantizeOp, nn.SequenceOp, CustomOp)

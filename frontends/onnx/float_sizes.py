@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from ...dialects import nn
 from ...dialects.nn import Value
 from ...dialects.nn.folding import SYMBOLIC_LIMIT
-from ...support import sizes
-from ...support.dtypes import F32, F64
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import F32, F64
 
 _MOST_STEPS = 64
 _SMALL = 1 << 16  # the largest numerator and denominator of a constant

@@ -14,10 +14,10 @@ from xdsl.ir import Block, SSAValue
 from ...dialects import program
 from ...dialects.attributes import Param
 from ...dialects.nn import TensorType, Value
-from ...support.dtypes import NAMES, U64
-from ...support.errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
-from ...support.interface import Port
-from ...support.sizes import Size
+from ...errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import NAMES, U64
+from ...tensors.interface import Port
 from ..options import ImportOptions
 from ..unused import erase_unused
 from . import functions, limits, registry

@@ -11,9 +11,9 @@ from xdsl.ir import Block
 
 from ...dialects import nn
 from ...dialects.nn import Graph, Value
-from ...support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
-from ...support.interface import Port
-from ...support.sizes import Size
+from ...errors import InputError, ModelError, NeedsInputs, UnsupportedError
+from ...symbolic.sizes import Size
+from ...tensors.interface import Port
 from ..limits import check_shape
 from ..options import ImportOptions
 from ..pinning import pinned_array

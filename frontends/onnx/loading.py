@@ -14,8 +14,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
-from ...support.errors import InputError, ModelError
-from ...support.threads import thread_count
+from ...errors import InputError, ModelError
+from ...system.threads import thread_count
 
 Buffer = bytes | mmap.mmap
 Weights = dict[int, np.ndarray]  # the raw data of the main graph's initializers, by their position

@@ -9,9 +9,9 @@ import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from ...dialects.nn import Value
-from ...support.dtypes import DType
-from ...support.errors import NeedsInputs
-from ...support.sizes import Size
+from ...errors import NeedsInputs
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import DType
 from ..node import REQUIRED, AttributeKind, BaseNode
 from . import limits
 from .tensors import element_type

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto
 
-from ...support.errors import ModelError
+from ...errors import ModelError
 
 
 def display_name(node: NodeProto) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
 
 from ...runtime.signature import Slot
-from ...support.dtypes import NAMES, DType
+from ...tensors.dtypes import NAMES, DType
 from ..outline import Node, Outline
 from ..sources import Source
 from .ordering import display_name, needed_in_order, stored_names, subgraphs, used_names

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects.nn import Graph, Value
 from ...dialects.nn.folding import LONGEST_FORMULA
-from ...support.errors import LowerdeckError, ModelError, UnsupportedError
+from ...errors import LowerdeckError, ModelError, UnsupportedError
 from ..limits import check_shape
 from . import functions, limits, registry
 from .loading import Weights

@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from ...support import dtypes
-from ...support.dtypes import BOOL, DType
-from ...support.errors import ModelError, UnsupportedError
+from ...errors import ModelError, UnsupportedError
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, DType
 from ..external_data import external_path
 from ..limits import check_shape
 from . import limits

@@ -8,8 +8,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects.base import Op, mentioned_symbols, shapes_of
 from ...dialects.nn import IfOp, SequenceLengthOp, TensorType, Value, yielded
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from . import limits
 
 

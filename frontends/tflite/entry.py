@@ -10,7 +10,7 @@ import numpy as np
 from xdsl.ir import Block
 
 from ...dialects.nn import Graph, TensorType, Value
-from ...support.errors import InputError
+from ...errors import InputError
 from ..options import ImportOptions
 from ..pinning import pinned_array
 from .model import Model, Subgraph, Tensor

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...dialects.nn import Value
-from ...support.dtypes import F32, I32, I64
+from ...tensors.dtypes import F32, I32, I64
 
 Raw = Any  # an array or a Value, of int64
 

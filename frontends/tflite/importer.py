@@ -12,9 +12,10 @@ from xdsl.utils.exceptions import VerifyException
 from ...dialects import program
 from ...dialects.base import expect
 from ...dialects.nn import Graph, Value
-from ...support import dtypes, sizes
-from ...support.errors import InputError, LowerdeckError, ModelError, UnsupportedError
-from ...support.interface import Port
+from ...errors import InputError, LowerdeckError, ModelError, UnsupportedError
+from ...symbolic import sizes
+from ...tensors import dtypes
+from ...tensors.interface import Port
 from ..limits import check_shape
 from ..options import ImportOptions
 from ..unused import erase_unused

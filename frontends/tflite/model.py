@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ...dialects.base import expect
-from ...support import dtypes
-from ...support.dtypes import DType
-from ...support.errors import UnsupportedError
-from ...support.interface import Quantization
+from ...errors import UnsupportedError
+from ...tensors import dtypes
+from ...tensors.dtypes import DType
+from ...tensors.interface import Quantization
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects.nn import Value
 from ...dialects.nn.quantization import centered
-from ...support.dtypes import I32, I64, DType
-from ...support.errors import NeedsInputs, UnsupportedError
-from ...support.sizes import Size
+from ...errors import NeedsInputs, UnsupportedError
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import I32, I64, DType
 from ..node import REQUIRED, AttributeKind, BaseNode
 from .model import Operator, Tensor
 

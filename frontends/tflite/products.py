@@ -10,9 +10,9 @@ import numpy as np
 from ...dialects import nn
 from ...dialects.base import expect
 from ...dialects.nn import Value
-from ...support import dtypes
-from ...support.dtypes import F32, I8, I16, I32, I64, U8
-from ...support.errors import UnsupportedError
+from ...errors import UnsupportedError
+from ...tensors import dtypes
+from ...tensors.dtypes import F32, I8, I16, I32, I64, U8
 from .node import Operand
 from .results import rounded
 

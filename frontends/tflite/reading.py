@@ -11,9 +11,9 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from ...support import dtypes
-from ...support.errors import ModelError, UnsupportedError
-from ...support.interface import Quantization
+from ...errors import ModelError, UnsupportedError
+from ...tensors import dtypes
+from ...tensors.interface import Quantization
 from .. import limits
 from .buffers import Level, densified, elements
 from .flatbuffer import Table, generated_module

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...dialects.nn import Graph
-from ...support.errors import InputError
+from ...errors import InputError
 from .reading import OPERATOR_NAMES
 
 if TYPE_CHECKING:

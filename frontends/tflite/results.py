@@ -11,7 +11,7 @@ from ...dialects import nn
 from ...dialects.base import expect
 from ...dialects.nn import Value
 from ...dialects.nn.quantization import round_half_away
-from ...support import dtypes
+from ...tensors import dtypes
 from .model import Tensor
 from .node import Node, Operand
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from xdsl.ir import Block
 
 from ...dialects.nn import Value
-from ...support import dtypes, sizes
-from ...support.errors import UnsupportedError
+from ...errors import UnsupportedError
+from ...symbolic import sizes
+from ...tensors import dtypes
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...dialects.nn import Value
 from ...dialects.nn.quantization import round_half_away, split_scale
-from ...support.dtypes import I16, I32
+from ...tensors.dtypes import I16, I32
 from . import fixed_point as fx
 from .model import Tensor
 

@@ -9,8 +9,8 @@ from functools import cache
 
 from xdsl.ir import SSAValue
 
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from .stages import Footprint, Stage
 
 

@@ -10,8 +10,8 @@ from xdsl.ir import Block, Region, SSAValue
 
 from ...dialects import loop, nn
 from ...dialects.loop import Copier, MapBuilder, MapOp, Scalar
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from .band_layouts import Units, lay_out_fixed
 from .stages import ITEM, STEP, Stage, whole_of
 

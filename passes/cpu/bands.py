@@ -21,10 +21,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...dialects import loop, nn, program
 from ...dialects.loop import MapAnalysis, MapOp
 from ...dialects.program import target_of
+from ...errors import InputError
 from ...machines.cpus import Cpu
-from ...support import sizes
-from ...support.errors import InputError
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from ..costs import estimate
 from ..kernels.scheduled import is_scheduled
 from .band_layouts import Units, lay_out_fixed, units_of

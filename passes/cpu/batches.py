@@ -16,10 +16,11 @@ from ...dialects import loop, nn, program
 from ...dialects.attributes import Param, TensorType
 from ...dialects.loop import MapAnalysis, MapBuilder, MapOp, expressions_of
 from ...dialects.program import target_of
+from ...errors import InputError
 from ...machines.cpus import Cpu
-from ...support import dtypes, sizes
-from ...support.errors import InputError
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors import dtypes
 from ..costs import estimate
 from ..host.batch_groups import GROUP_KEY, group_of
 from ..host.buffers import source_of

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, simd
 from ...dialects.loop import Body, Scalar
-from ...support import sizes
+from ...symbolic import sizes
 
 
 @dataclass(frozen=True)

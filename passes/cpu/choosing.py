@@ -16,8 +16,8 @@ from ...dialects.cpu import Tasks, TasksAttr, Tiles, TilesAttr
 from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, MapOp
 from ...dialects.program import target_of
 from ...machines.cpus import Cpu
-from ...support import sizes
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
 from ..costs import estimate, instructions_of
 from ..kernels.scheduled import is_lowered, note_work
 from ..kernels.short_loops import SHORT_LOOP, short_reductions

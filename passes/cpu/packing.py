@@ -18,9 +18,9 @@ from ...dialects.loop import Body, MapOp, ReadOp, Scalar
 from ...dialects.program import target_of
 from ...dialects.simd import LANE, dtype_of, tile_type
 from ...machines.cpus import Cpu
-from ...support import indices, sizes
-from ...support.dtypes import I32, I64, DType
-from ...support.sizes import Expr, Size
+from ...symbolic import indices, sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors.dtypes import I32, I64, DType
 from ..kernels.packing import add_constant, is_worth_packing, packed, redirect, release_unused
 from ..kernels.scheduled import is_lowered, required_schedule
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at
@@ -189,7 +189,7 @@ class _Packer:
         else:
             return False
         Rewriter.replace_op(weights, _word(*found))
-        op.dot, op.offset = types, 0
+        op.dot, op.offset = (types[0], types[1]), 0
         return True
 
     def _add_row_sums(self, op: loop.ContractOp, word: ReadOp, types: tuple[DType, DType]) -> None:

@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn, simd
 from ...machines.cpus import Cpu
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from ..costs import estimate
 
 

@@ -16,9 +16,10 @@ from ...dialects import loop
 from ...dialects.cpu import Tiles
 from ...dialects.loop import Access, MapAnalysis
 from ...machines.cpus import Cpu
-from ...support import dtypes, sizes
-from ...support.indices import Axes
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.indices import Axes
+from ...symbolic.sizes import Expr, Size
+from ...tensors import dtypes
 from ..costs import estimate, instructions_of
 
 _FEW_TOKENS = 32  # stands for a short batch or sequence, which is often a power of two
@@ -106,16 +107,19 @@ class TileModel:
         """For one point, if the innermost loops of the body fill the vectors."""
         analysis, costs = self.analysis, self.costs
         swept = {nest: nest.axes[-1] for nest in analysis.innermost}
-        lanes = {nest: self._useful_lanes(analysis.most(extent)) for nest, (_, extent) in swept.items()}
+        lanes: dict[Operation | None, float] = {
+            nest: self._useful_lanes(analysis.most(extent)) for nest, (_, extent) in swept.items()
+        }
         each: dict[Operation, float] = {
             op: count / costs.vector_ops_per_cycle for op, count in self.instructions.items()
         }
         each |= {nest: costs.fold for nest in swept if isinstance(nest, loop.ReductionOp)}
         for access in analysis.accesses:
             nest = access.op.parent_op()
-            is_swept = isinstance(nest, loop.UnorderedOp) and nest in swept
             each[access.op] = (
-                self._access_cycles(access, swept[nest][0], lanes[nest]) if is_swept else self._plain_access(access)
+                self._access_cycles(access, swept[nest][0], lanes[nest])
+                if isinstance(nest, loop.UnorderedOp) and nest in swept
+                else self._plain_access(access)
             )
         per_vector = (estimate(analysis.trips(op)) * n / lanes.get(op.parent_op(), 1) for op, n in each.items())
         return costs.loop_step + sum(per_vector)

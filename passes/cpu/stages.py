@@ -9,9 +9,9 @@ from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn
 from ...dialects.loop import MapAnalysis
-from ...support import indices, sizes
-from ...support.indices import Axes, Ranges
-from ...support.sizes import Size
+from ...symbolic import indices, sizes
+from ...symbolic.indices import Axes, Ranges
+from ...symbolic.sizes import Size
 
 ITEM, STEP = sizes.symbol("_item"), sizes.symbol("_step")
 

@@ -12,9 +12,9 @@ from xdsl.passes import ModulePass
 
 from ...dialects import cpu, loop
 from ...dialects.loop import SCHEDULE_KEY, Body, MapOp
-from ...support import sizes
-from ...support.indices import Axes
-from ...support.sizes import Shape, Size
+from ...symbolic import sizes
+from ...symbolic.indices import Axes
+from ...symbolic.sizes import Shape, Size
 from ..kernels.scheduled import is_lowered, required_schedule
 
 

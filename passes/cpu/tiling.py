@@ -17,9 +17,9 @@ from ...dialects.loop import SCHEDULE_KEY, Body, MapOp
 from ...dialects.program import target_of
 from ...dialects.simd import LANE, ROW
 from ...machines.cpus import Cpu
-from ...support import indices, sizes
-from ...support.indices import Axes, Ranges
-from ...support.sizes import Size
+from ...symbolic import indices, sizes
+from ...symbolic.indices import Axes, Ranges
+from ...symbolic.sizes import Size
 from ..kernels.scheduled import OPERATIONS_KEY, annotate_loops, is_lowered, required_schedule
 from .prefetching import Stream, streams_after
 

@@ -14,9 +14,9 @@ from ...dialects.loop import Body
 from ...dialects.program import target_of
 from ...dialects.simd import LANE, ROW
 from ...machines.cpus import Cpu
-from ...support import sizes
-from ...support.indices import Ranges
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.indices import Ranges
+from ...symbolic.sizes import Size
 from ..kernels.scheduled import is_lowered, required_schedule
 from ..kernels.vectorizer import Vectorizer
 

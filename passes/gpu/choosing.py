@@ -14,10 +14,11 @@ from ...dialects import gpu, loop, nn, simd
 from ...dialects.base import node_name
 from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, ScheduleAttr
 from ...dialects.program import target_of
+from ...errors import UnsupportedError
 from ...machines.gpus import Gpu
-from ...support import dtypes, sizes
-from ...support.errors import UnsupportedError
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors import dtypes
 from ..costs import estimate
 from ..kernels.scheduled import is_lowered, note_work
 from ..kernels.short_loops import short_reductions

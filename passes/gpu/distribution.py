@@ -12,9 +12,9 @@ from ...dialects import device, gpu, loop, nn
 from ...dialects.base import node_name
 from ...dialects.loop import LoopSchedule, MapOp
 from ...dialects.program import target_of
+from ...errors import InputError
 from ...machines.gpus import Gpu
-from ...support import sizes
-from ...support.errors import InputError
+from ...symbolic import sizes
 from ..kernels.scheduled import annotate_loops, is_lowered, required_schedule
 from ..loops.normalize import replace_map
 from .grid import Grid

@@ -10,9 +10,9 @@ from xdsl.ir import Block, Region, SSAValue
 from ...dialects import device, loop, simd
 from ...dialects.attributes import Param, TensorType
 from ...dialects.loop import SCHEDULE_KEY, MapBuilder, MapOp
-from ...support import sizes
-from ...support.dtypes import DType
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import DType
 from ..kernels.scheduled import OPERATIONS_KEY
 from ..kernels.vectorizer import Vectorizer
 

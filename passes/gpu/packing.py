@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from ...dialects import gpu, loop, nn
 from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, MapOp
 from ...dialects.simd import LANE
-from ...support import indices, sizes
+from ...symbolic import indices, sizes
 from ..kernels.packing import add_constant, is_worth_packing, packed, redirect, release_unused
 from ..kernels.scheduled import schedule_of
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...dialects import gpu
 from ...dialects.simd import LANE
-from ...support import sizes
+from ...symbolic import sizes
 from .grid import Grid, real_lanes
 
 

@@ -13,9 +13,9 @@ from xdsl.ir import SSAValue
 from ...dialects import gpu, loop
 from ...dialects.loop import Factor, MapAnalysis, Scalar
 from ...dialects.simd import LANE, ROW
-from ...support import indices, sizes
-from ...support.indices import Axes
-from ...support.sizes import Size
+from ...symbolic import indices, sizes
+from ...symbolic.indices import Axes
+from ...symbolic.sizes import Size
 from ..kernels.vectorizer import Vectorizer, multiply_add, widened
 from .grid import Grid, real_lanes
 

@@ -8,8 +8,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import gpu, loop
 from ...dialects.loop import MapAnalysis, Scalar, identity
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from ..kernels.vectorizer import Vectorizer
 from .grid import Grid
 

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import host, program
 from ...dialects.attributes import Param
-from ...support import sizes
+from ...symbolic import sizes
 
 ALIGNMENT = 64
 _LARGEST = 1 << 32  # bytes; a larger buffer comes from the heap, so that a branch that is never taken costs nothing

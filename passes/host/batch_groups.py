@@ -4,8 +4,8 @@ from xdsl.ir import Operation
 
 from ...dialects import nn
 from ...dialects.attributes import Param
-from ...support import sizes
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
 
 GROUP_KEY = "group"  # on the nn.loop: the symbol for the items of one trip, and that for all of them
 

@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import host, loop, nn, program
 from ...dialects.attributes import ShapedType
-from ...support import sizes
+from ...symbolic import sizes
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects import host, loop, nn, program, simd
 from ...dialects.attributes import Param
 from ...dialects.base import Op, mentioned_symbols
-from ...support import sizes
+from ...symbolic import sizes
 from ..kernels.scheduled import OPERATIONS_KEY, TRAFFIC_KEY
 from ..kernels.structure import structural_key
 from ..loops.legality import HOST_OPS, allow_only

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from ...dialects import simd
 from ...dialects.loop import Scalar
-from ...support.dtypes import BF16, F16, F32, F64, I32, U16, U32
+from ...tensors.dtypes import BF16, F16, F32, F64, I32, U16, U32
 
 _LN2_HIGH = 0.693359375  # has so few bits that a multiple of it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH

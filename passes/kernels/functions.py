@@ -14,7 +14,7 @@ from ...dialects import simd
 from ...dialects.loop import Body, Scalar
 from ...dialects.program import target_of
 from ...machines import Machine
-from ...support.dtypes import BF16, F16, F32
+from ...tensors.dtypes import BF16, F16, F32
 from . import approximations
 
 _CONVERSIONS: dict[object, Callable[[Scalar], Scalar]] = {

@@ -9,8 +9,8 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop, nn
-from ...support import indices, sizes
-from ...support.sizes import Expr, Size
+from ...symbolic import indices, sizes
+from ...symbolic.sizes import Expr, Size
 
 
 def packed(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]) -> np.ndarray:

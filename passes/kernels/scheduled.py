@@ -8,8 +8,8 @@ from ...dialects import loop
 from ...dialects.attributes import Param
 from ...dialects.base import node_name
 from ...dialects.loop import SCHEDULE_KEY, LoopSchedule, MapOp, Schedule, ScheduleAttr
-from ...support.errors import InputError
-from ...support.sizes import Size
+from ...errors import InputError
+from ...symbolic.sizes import Size
 
 OPERATIONS_KEY = "operations"  # on a scheduled map: the arithmetic that it does, without any repeated work
 TRAFFIC_KEY = "traffic"  # and the bytes that it touches, if that may be less than all of its tensors

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...dialects import loop
 from ...dialects.loop import MapAnalysis
-from ...support.sizes import Expr
+from ...symbolic.sizes import Expr
 from ..costs import instructions_of
 
 SHORT_LOOP = 9  # trips: a window of 3×3

@@ -9,8 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
 from ...dialects import loop, nn, program
-from ...support import dtypes, sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors import dtypes
 from .packing import redirect, release_unused
 
 _SMALLEST = 1 << 16  # bytes; a smaller table is not worth lookups that stride through panels

@@ -11,8 +11,9 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import loop, nn, simd
 from ...dialects.loop import Body, Copier, Scalar, identity
 from ...dialects.simd import LANE, ROW, Tile, dtype_of
-from ...support import dtypes, sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors import dtypes
 
 Visit = Callable[[Sequence[Scalar]], Sequence[Scalar]]  # emits one trip: takes what a loop carries, and gives it anew
 

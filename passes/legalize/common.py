@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ...dialects import nn
 from ...dialects.nn.constants import check_op
-from ...support import dtypes
-from ...support.dtypes import DType
-from ...support.sizes import Size
+from ...symbolic.sizes import Size
+from ...tensors import dtypes
+from ...tensors.dtypes import DType
 
 NARROW = dtypes.HALVES | dtypes.STORAGE_ONLY
 

@@ -16,9 +16,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import nn
 from ...dialects.nn.windows import spans
-from ...support import sizes
-from ...support.dtypes import I64
-from ...support.sizes import Shape
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape
+from ...tensors.dtypes import I64
 from ..rewriting import PatternPass, replace
 from .autopad import pads_of
 from .common import check_at_run_time

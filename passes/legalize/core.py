@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.base import node_name
-from ...support.errors import UnsupportedError
+from ...errors import UnsupportedError
 from .narrow_types import computes_narrow
 
 CORE = (

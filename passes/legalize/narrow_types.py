@@ -12,8 +12,8 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
-from ...support import dtypes
-from ...support.dtypes import F32, F64, HALVES, I8, I32, STORAGE_ONLY, U8, DType
+from ...tensors import dtypes
+from ...tensors.dtypes import F32, F64, HALVES, I8, I32, STORAGE_ONLY, U8, DType
 from ..rewriting import PatternPass, replace
 from .common import NARROW, computing_dtype, widen
 

@@ -11,9 +11,9 @@ from xdsl.ir import Block, Region
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
-from ...support import sizes
-from ...support.dtypes import I32, I64
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors.dtypes import I32, I64
 from ..rewriting import PatternPass, replace
 from .common import check_at_run_time, widen
 

@@ -9,8 +9,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import nn
 from ...dialects.nn.op import replaced
 from ...dialects.nn.windows import spans, window_counts
-from ...support import sizes
-from ...support.dtypes import I64, DType
+from ...symbolic import sizes
+from ...tensors.dtypes import I64, DType
 from ..rewriting import PatternPass, replace
 from .autopad import pads_of
 from .common import widen

@@ -10,8 +10,8 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import nn
 from ...dialects.nn.quantization import centered, split_scale
 from ...dialects.program import target_of
-from ...support import dtypes
-from ...support.dtypes import F32, F64, I32, I64
+from ...tensors import dtypes
+from ...tensors.dtypes import F32, F64, I32, I64
 from ..rewriting import PatternPass, replace
 from ..value_ranges import range_of
 from .common import check_at_run_time, widen

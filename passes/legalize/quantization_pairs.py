@@ -12,8 +12,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import nn
 from ...dialects.nn.quantization import centered, dequantized
-from ...support import dtypes, sizes
-from ...support.dtypes import F32, I32, DType
+from ...symbolic import sizes
+from ...tensors import dtypes
+from ...tensors.dtypes import F32, I32, DType
 from ..rewriting import PatternPass, producer, replace
 from ..value_ranges import depth_of
 

@@ -7,7 +7,7 @@ first, which takes a product just below a half up to that half.
 import numpy as np
 
 from ...dialects import nn
-from ...support.dtypes import F32, I32, I64, U64
+from ...tensors.dtypes import F32, I32, I64, U64
 from ..value_ranges import range_of
 
 _DIGITS = 53  # of a float64

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from ...dialects import nn
 from ...dialects.nn.op import replaced
 from ...dialects.nn.sequences import BAD_LENGTHS, UNEVEN_ELEMENTS, position_requirements
-from ...support import sizes
-from ...support.dtypes import I64
-from ...support.sizes import Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape, Size
+from ...tensors.dtypes import I64
 from .common import check_at_run_time, define
 
 

@@ -16,9 +16,9 @@ from xdsl.rewriter import InsertPoint
 from ...dialects import nn, program
 from ...dialects.attributes import ShapedType
 from ...dialects.nn.sequences import AnySequence
-from ...support import sizes
-from ...support.dtypes import I64
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
+from ...tensors.dtypes import I64
 from ..rewriting import remove_dead_ops
 from .common import define
 from .sequence_forms import Packed, Stacked, checked_place

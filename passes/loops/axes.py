@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from ...support import indices, sizes
-from ...support.indices import Axes, Ranges
-from ...support.sizes import Expr, Size
+from ...symbolic import indices, sizes
+from ...symbolic.indices import Axes, Ranges
+from ...symbolic.sizes import Expr, Size
 
 
 class Reindexing:

@@ -6,7 +6,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import loop, simd
 from ...dialects.loop import MapOp, ReadOp
-from ...support.indices import Ranges
+from ...symbolic.indices import Ranges
 
 LARGEST_BODY = 160  # ops; past this, fusing saves little and compiles slowly
 MOST_TENSORS = 64  # each is an argument of 8 bytes, and OpenCL promises a kernel only 1,024 for those and its sizes

@@ -12,7 +12,8 @@ from ...dialects.base import Op
 from ...dialects.nn.constants import check_op
 from ...dialects.nn.elementwise import DIVISION_BY_ZERO, DividingOp
 from ...dialects.nn.indexing import OUT_OF_RANGE
-from ...support import dtypes, sizes
+from ...symbolic import sizes
+from ...tensors import dtypes
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ from xdsl.ir import SSAValue
 from ...dialects import nn, simd
 from ...dialects.loop import Body, Scalar
 from ...dialects.nn.op import replaced
-from ...support import dtypes, sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors import dtypes
 from .lowering import Site, broadcast_index, lowering, read_broadcast
 
 _MULTIPLIED_POWERS = 4

@@ -12,9 +12,9 @@ from xdsl.passes import ModulePass
 from ...dialects import loop, nn
 from ...dialects.base import Op
 from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
-from ...support import indices, sizes
-from ...support.indices import Axes, Ranges
-from ...support.sizes import Size
+from ...symbolic import indices, sizes
+from ...symbolic.indices import Axes, Ranges
+from ...symbolic.sizes import Size
 from .axes import Reindexing
 from .bodies import (
     LARGEST_BODY,

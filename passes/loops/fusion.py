@@ -13,8 +13,8 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn
 from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
-from ...support import indices, sizes
-from ...support.sizes import Size
+from ...symbolic import indices, sizes
+from ...symbolic.sizes import Size
 from .axes import Reindexing
 from .bodies import (
     LARGEST_BODY,

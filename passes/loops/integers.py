@@ -9,8 +9,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
-from ...support import dtypes
-from ...support.dtypes import I8, I16, I32, U8, DType
+from ...tensors import dtypes
+from ...tensors.dtypes import I8, I16, I32, U8, DType
 from ..value_ranges import range_of
 from .lowering import Site
 

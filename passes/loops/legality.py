@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, program
 from ...dialects.base import node_name
-from ...support.errors import UnsupportedError
+from ...errors import UnsupportedError
 
 HOST_OPS = (nn.ConstantOp, nn.CheckOp, nn.AssertOp, nn.BindSizeOp, nn.ControlOp, nn.YieldOp, loop.ViewOp, ReturnOp)
 

@@ -20,9 +20,9 @@ from ...dialects.attributes import ShapedType
 from ...dialects.base import Op, node_name
 from ...dialects.loop import MapBuilder, Scalar
 from ...dialects.program import target_of
+from ...errors import UnsupportedError
 from ...machines import Machine
-from ...support.errors import UnsupportedError
-from ...support.sizes import Shape, Size
+from ...symbolic.sizes import Shape, Size
 from ..rewriting import remove_dead_ops
 
 OpT = TypeVar("OpT", bound=Operation)

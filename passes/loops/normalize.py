@@ -12,8 +12,8 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import loop
 from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp, drop_unused_values, expressions_of
-from ...support import sizes
-from ...support.sizes import Expr, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Expr, Size
 from ..rewriting import remove_dead_ops
 from .axes import Reindexing
 

@@ -9,8 +9,9 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.loop import Body, Scalar, identity
 from ...dialects.nn.windows import spans
-from ...support import dtypes, indices, sizes
-from ...support.sizes import Size
+from ...symbolic import indices, sizes
+from ...symbolic.sizes import Size
+from ...tensors import dtypes
 from . import winograd
 from .elements import padded
 from .integers import Factors, factors

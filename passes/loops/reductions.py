@@ -7,8 +7,9 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.attributes import TensorType
 from ...dialects.loop import Body, Scalar, identity
-from ...support import dtypes, sizes
-from ...support.sizes import Shape, Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape, Size
+from ...tensors import dtypes
 from .lowering import Site, lowering
 
 # A float32 sum that may have more terms than this is taken in blocks, whose rounding errors do not pile up.

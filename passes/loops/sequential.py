@@ -7,9 +7,10 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.attributes import TensorType
 from ...dialects.loop import Body, Scalar
-from ...support import dtypes, sizes
-from ...support.dtypes import BOOL, I32, U8
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, I32, U8
 from .elements import apply_elementwise, looked_up, may_be_negative
 from .lowering import Site, lowering, read_broadcast
 

@@ -12,8 +12,8 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...dialects.attributes import TensorType
 from ...dialects.loop import Scalar
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from .elements import padded
 from .lowering import Site
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...dialects import nn
 from ...dialects.nn import Value, shape_of
-from ...support import dtypes
-from ...support.dtypes import BOOL, DType
+from ...tensors import dtypes
+from ...tensors.dtypes import BOOL, DType
 from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, compact, either_way, never_crops, operands_of, scalar
 
 COMMUTATIVE = (nn.AddOp, nn.MulOp, nn.MinOp, nn.MaxOp, nn.AndOp, nn.OrOp, nn.XorOp)

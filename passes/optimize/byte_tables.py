@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.nn.op import Fault
 from ...dialects.program import target_of
-from ...support.dtypes import I8, I32, U8
+from ...tensors.dtypes import I8, I32, U8
 from ..costs import instructions_for
 from ..rewriting import remove_dead_ops
 

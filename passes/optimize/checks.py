@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.nn.constants import check_op
-from ...support.sizes import Size
+from ...symbolic.sizes import Size
 from ..rewriting import remove_dead_ops
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from ...dialects import nn
 from ...dialects.nn import Value
-from ...support import sizes
+from ...symbolic import sizes
 from ..rewriting import PatternPass, producer
 from .rules import WIDE_FLOATS, Rule, either_way, operands_of, scalar
 

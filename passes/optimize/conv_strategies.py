@@ -15,9 +15,10 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.base import node_name
 from ...dialects.program import target_of
+from ...errors import InputError
 from ...machines import Rates
-from ...support import dtypes, sizes
-from ...support.errors import InputError
+from ...symbolic import sizes
+from ...tensors import dtypes
 from .rules import CONTRACTIONS
 
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width

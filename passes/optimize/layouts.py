@@ -17,8 +17,8 @@ from xdsl.rewriter import Rewriter
 
 from ...dialects import nn
 from ...dialects.nn import shape_of
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from ..rewriting import producer, remove_dead_ops
 from .movement import transposed
 from .orders import Flexible, Order, flexible, natural, significant

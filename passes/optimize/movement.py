@@ -7,8 +7,9 @@ import numpy as np
 from ...dialects import nn
 from ...dialects.nn import Value, shape_of
 from ...dialects.nn.op import replaced
-from ...support import dtypes, sizes
-from ...support.sizes import Shape
+from ...symbolic import sizes
+from ...symbolic.sizes import Shape
+from ...tensors import dtypes
 from ..rewriting import producer
 from .rules import Rule, may_be_rewritten, never_crops, operands_of, scalar
 

@@ -13,7 +13,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import nn
 from ...dialects.nn import shape_of
-from ...support.sizes import Shape
+from ...symbolic.sizes import Shape
 
 Order = tuple[int, ...]
 Groups = Sequence[Sequence[int]]

@@ -10,7 +10,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import nn
 from ...dialects.nn import shape_of
-from ...support import dtypes, sizes
+from ...symbolic import sizes
+from ...tensors import dtypes
 
 CONTRACTIONS = (nn.ConvOp, nn.MatmulOp)
 WIDE_FLOATS = (dtypes.F32, dtypes.F64)

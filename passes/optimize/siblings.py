@@ -13,7 +13,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.nn import shape_of
-from ...support import dtypes
+from ...tensors import dtypes
 from ..rewriting import remove_dead_ops
 from .rules import CONTRACTIONS, along_last_axis, may_be_rewritten
 

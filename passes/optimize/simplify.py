@@ -8,7 +8,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import nn
 from ...dialects.nn.folding import fold
-from ...support import sizes
+from ...symbolic import sizes
 from ..rewriting import PatternPass
 from . import arithmetic, movement
 

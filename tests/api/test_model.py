@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import small_models as models
 from lowerdeck import InputError, RunError, driver
+from lowerdeck.errors import NeedsInputs
 from lowerdeck.runtime import CompiledModel, Signature, Slot, specializing
-from lowerdeck.support.errors import NeedsInputs
 
 import targets
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
-from lowerdeck.support.dtypes import BF16, F16, F32, F64, U16, U32
+from lowerdeck.tensors.dtypes import BF16, F16, F32, F64, U16, U32
 from lowering import RUNNABLE_CPUS, compiled_for
 
 # The oldest x86 has neither FMA nor instructions for float16.

@@ -9,8 +9,8 @@ from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import nn
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import BOOL, F32, F64, I8, U32
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import BOOL, F32, F64, I8, U32
 from lowerdeck.testing import assert_equivalent
 from lowering import after, random_array
 

@@ -11,8 +11,8 @@ from lowerdeck.dialects import host, nn
 from lowerdeck.machines.cpus import NAMED_CPUS
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import F32, F64, I8, I16, I32, U8
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import F32, F64, I8, I16, I32, U8
 from lowering import RUNNABLE_CPUS, after, compiled_for, random_array
 
 OPEN_SIZES = [(1, 1, 1), (2, 7, 10), (0, 5, 5), (3, 3, 0), (1, 13, 37)]  # of n, h and w

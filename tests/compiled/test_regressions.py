@@ -9,7 +9,7 @@ from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support import sizes
+from lowerdeck.symbolic import sizes
 from lowerdeck.testing import assert_equivalent, check_pipeline
 
 import targets

@@ -9,7 +9,7 @@ from lowerdeck.machines.cpus import NAMED_CPUS
 from lowerdeck.machines.gpus import PROFILES
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.dtypes import F32, I16, I32, I64, U8
+from lowerdeck.tensors.dtypes import F32, I16, I32, I64, U8
 from lowering import RUNNABLE_CPUS, after, compiled_for, random_array
 
 

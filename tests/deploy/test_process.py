@@ -10,7 +10,7 @@ import version1
 from lowerdeck.backends.llvm.codegen import object_code
 from lowerdeck.machines.cpus import host_cpu
 from lowerdeck.runtime.linking import Library
-from lowerdeck.support.threads import cpu_quotas
+from lowerdeck.system.threads import cpu_quotas
 from onnx_models import assert_close
 from processes import on_a_thread, run_script
 
@@ -72,5 +72,5 @@ def test_the_quota_of_a_container(groups, files, cores, tmp_path):
 
 
 def test_the_default_number_of_threads_obeys_the_quota(monkeypatch):
-    monkeypatch.setattr("lowerdeck.support.threads.cpu_quotas", lambda: [4, 1])
+    monkeypatch.setattr("lowerdeck.system.threads.cpu_quotas", lambda: [4, 1])
     assert lowerdeck.compile(small_models.from_text(small_models.ADD)).planned_threads == 1

@@ -9,7 +9,7 @@ import pytest
 from legalizing import assert_same, compile_on, legalized, module_of, tensor
 from lowerdeck.dialects import make_context, nn
 from lowerdeck.passes.running import first_defect
-from lowerdeck.support import dtypes
+from lowerdeck.tensors import dtypes
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure

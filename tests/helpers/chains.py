@@ -4,8 +4,8 @@ import random
 
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import F32
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import F32
 from lowering import random_array
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import nn
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import F16, F32, F64, I8, I16, I32, I64
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import F16, F32, F64, I8, I16, I32, I64
 from lowering import random_array
 
 OPEN_SIZES = [(2, 19), (0, 5), (3, 0)]  # of n and w

@@ -3,7 +3,7 @@
 import operator
 
 import numpy as np
-from lowerdeck.support import sizes
+from lowerdeck.symbolic import sizes
 
 OPERATORS = {
     "+": (operator.add, np.add),

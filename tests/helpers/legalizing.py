@@ -7,8 +7,8 @@ from lowerdeck.dialects import nn, program
 from lowerdeck.dialects.attributes import ShapedType, TensorType
 from lowerdeck.passes.pipeline import phase_passes
 from lowerdeck.passes.running import first_defect
-from lowerdeck.support import sizes
-from lowerdeck.support.interface import Port
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.interface import Port
 from xdsl.builder import Builder
 from xdsl.ir import Block
 from xdsl.rewriter import InsertPoint

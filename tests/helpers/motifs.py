@@ -2,8 +2,8 @@
 
 import numpy as np
 from lowerdeck.dialects import nn
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import F32
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing.draft import FLOATS, kind_of
 from lowerdeck.testing.generators import GENERATORS
 from lowerdeck.testing.strategies import build_graph, drafted, generators_of

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from legalizing import ENGINES, assert_same, compile_on, module_of, tensor
 from lowerdeck.dialects import nn
-from lowerdeck.support import dtypes
+from lowerdeck.tensors import dtypes
 
 SMALL = sorted(dtypes.STORAGE_ONLY, key=str)
 SMALL_FLOATS = [dtype for dtype in SMALL if dtypes.is_float(dtype)]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from legalizing import ENGINES, assert_same, compile_on, legalized, module_of, tensor
 from lowerdeck.dialects import nn
-from lowerdeck.support import sizes
+from lowerdeck.symbolic import sizes
 
 INT64_MAX = 2**63 - 1
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from legalizing import ENGINES, assert_same, compile_on, examples, legalized, module_of, sequence, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.passes.legalize import RecognizeUnbind
-from lowerdeck.support import sizes
+from lowerdeck.symbolic import sizes
 
 F32, I64 = np.float32, np.int64
 on_every_engine = pytest.mark.parametrize("engine", ENGINES)

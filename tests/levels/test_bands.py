@@ -12,8 +12,8 @@ from lowerdeck.passes.cpu.bands import FuseBands
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.running import first_defect
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import F32
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import F32
 from lowering import AVX2, after, random_array
 
 

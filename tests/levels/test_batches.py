@@ -11,8 +11,8 @@ from lowerdeck.passes.cpu import FuseBands, SplitBatches
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.running import first_defect
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import F32, I64
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import F32, I64
 from lowerdeck.tools.performance.profiling import profile
 from lowering import after, random_array
 

@@ -8,7 +8,7 @@ import pytest
 from lowerdeck.passes import cpu, gpu, loops
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.dtypes import F32
+from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing.counterexamples import NothingCompared, find
 from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
 from lowerdeck.testing.subjects import Rewriting

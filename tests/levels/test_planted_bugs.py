@@ -7,9 +7,9 @@ import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import device, host, loop, nn, simd
 from lowerdeck.passes.pipeline import pipeline
-from lowerdeck.support import sizes
-from lowerdeck.support.dtypes import F32
-from lowerdeck.support.indices import Ranges
+from lowerdeck.symbolic import sizes
+from lowerdeck.symbolic.indices import Ranges
+from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing import assert_equivalent, checks
 from lowering import AVX2, GPU, random_array
 

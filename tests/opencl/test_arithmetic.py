@@ -12,8 +12,8 @@ from lowerdeck.dialects.loop import MapBuilder
 from lowerdeck.passes.pipeline import PHASE_KEY
 from lowerdeck.runtime import opencl_devices
 from lowerdeck.runtime.opencl import OpenCLExecutable
-from lowerdeck.support import dtypes
-from lowerdeck.support.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
+from lowerdeck.tensors import dtypes
+from lowerdeck.tensors.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 from lowering import random_array
 from xdsl.dialects.builtin import StringAttr
 

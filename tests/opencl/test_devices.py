@@ -12,7 +12,7 @@ from legalizing import module_of, tensor
 from lowerdeck.runtime import opencl_devices, opencl_drivers
 from lowerdeck.runtime.opencl_devices import choose_device, profile_for
 from lowerdeck.runtime.opencl_drivers import known_flaw
-from lowerdeck.support.dtypes import F32
+from lowerdeck.tensors.dtypes import F32
 
 
 def described(name, kind, profile, gigabytes, **more):

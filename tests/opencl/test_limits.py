@@ -8,7 +8,7 @@ import pyopencl as cl
 import pytest
 import saved_files
 from commands import succeeding
-from lowerdeck.support.dtypes import F32
+from lowerdeck.tensors.dtypes import F32
 from lowering import random_array
 from small_models import ADD, from_text, saved
 

@@ -14,7 +14,7 @@ from lowerdeck.dialects import nn
 from lowerdeck.runtime import opencl_devices
 from lowerdeck.runtime.opencl import OpenCLExecutable
 from lowerdeck.runtime.opencl_devices import choose_device
-from lowerdeck.support.dtypes import F32, F64
+from lowerdeck.tensors.dtypes import F32, F64
 from lowering import random_array
 from requirements import require_opencl
 from small_models import from_text, saved

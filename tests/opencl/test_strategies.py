@@ -12,7 +12,7 @@ from lowerdeck.machines.gpus import PROFILES
 from lowerdeck.passes.optimize.conv_strategies import STRATEGIES, ChooseConvStrategies
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.dtypes import F32, I32
+from lowerdeck.tensors.dtypes import F32, I32
 from lowering import after, random_array
 
 import targets

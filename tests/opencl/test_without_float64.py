@@ -11,7 +11,7 @@ from lowerdeck.dialects import nn
 from lowerdeck.machines.gpus import PROFILES
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support import dtypes
+from lowerdeck.tensors import dtypes
 from lowering import after
 from onnx import TensorProto, helper
 from tflite_models import T, assert_same, const, litert, noise, out, single

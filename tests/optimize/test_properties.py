@@ -3,7 +3,7 @@
 import motifs
 import pytest
 from lowerdeck.passes import optimize
-from lowerdeck.support.dtypes import BOOL, F32, I8, U32
+from lowerdeck.tensors.dtypes import BOOL, F32, I8, U32
 from lowerdeck.testing import check_rewrite, graphs
 from motifs import graphs_with
 

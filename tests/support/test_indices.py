@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 from formulas import formula, grid, python_value
-from lowerdeck.support import indices, sizes
-from lowerdeck.support.indices import Ranges
+from lowerdeck.symbolic import indices, sizes
+from lowerdeck.symbolic.indices import Ranges
 
 I, J, K, N, M = map(sizes.symbol, "ijknm")  # noqa: E741
 

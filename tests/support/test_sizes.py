@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from formulas import formula, grid, python_value
-from lowerdeck.support import sizes
+from lowerdeck.symbolic import sizes
 
 VALUES = grid(a=14, b=9, c=5)
 A, B = sizes.symbol("a"), sizes.symbol("b")

@@ -10,7 +10,7 @@ import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import host, loop, simd
 from lowerdeck.passes.registry import own_passes
-from lowerdeck.support.dtypes import F32, I8, I16
+from lowerdeck.tensors.dtypes import F32, I8, I16
 from lowerdeck.testing import assert_equivalent, check_rewrite, checks, graphs
 from motifs import graphs_with
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from lowerdeck import testing
 from lowerdeck.dialects import nn, program
 from lowerdeck.passes.running import first_defect
-from lowerdeck.support import dtypes, sizes
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors import dtypes
 from lowerdeck.testing.generators import GENERATORS
 from lowerdeck.testing.oracle import run_interpreted
 from lowerdeck.testing.strategies import build_graph, generators_of

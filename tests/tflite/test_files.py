@@ -14,7 +14,7 @@ from lowerdeck.frontends import tflite
 from lowerdeck.frontends.tflite import registry, support_table
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
-from lowerdeck.support.sizes import Expr
+from lowerdeck.symbolic.sizes import Expr
 from tflite_models import Net, T, assert_same, check, const, litert, noise, out, single, table
 
 import targets

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.binding import show_type
-from ...support import dtypes
+from ...tensors import dtypes
 
 # Tolerances are relative to the reference's largest magnitude. Floats under 32 bits get NARROW_TOLERANCE.
 TOLERANCES = {dtypes.F64: 1e-6, dtypes.F32: 1e-3, dtypes.F16: 2e-2}

@@ -10,10 +10,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn, program
 from ...driver import Compilation
+from ...errors import LowerdeckError
 from ...frontends.outline import Node
 from ...passes.rewriting import producer, remove_dead_ops
 from ...runtime import Model
-from ...support.errors import LowerdeckError
 from .differences import Difference
 
 

@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ...errors import InputError, LowerdeckError
 from ...frontends.options import ImportOptions
 from ...frontends.sources import Source
-from ...support.errors import InputError, LowerdeckError
 
 # By format: the peer's name, its module, and what pip calls it.
 PEERS = {

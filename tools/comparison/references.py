@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...driver import Compilation
+from ...errors import InputError, LowerdeckError
 from ...frontends.outline import outline_of
-from ...support.errors import InputError, LowerdeckError
 from .differences import Difference, compare
 from .peers import peer_runner
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...support.errors import LowerdeckError
+from ...errors import LowerdeckError
 from .display import printable, report
 
 INTERRUPTED, BROKEN_PIPE = 128 + signal.SIGINT, 141

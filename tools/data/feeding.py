@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...runtime.binding import show_type
 from ...runtime.signature import Signature, Slot
-from ...support import dtypes
-from ...support.errors import InputError
+from ...tensors import dtypes
 from ..console.display import report
 from .files import DataFile, read_data
 from .fitting import fitted

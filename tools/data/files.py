@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...support.errors import InputError
-from ...support.files import read_file
+from ...errors import InputError
+from ...system.files import read_file
 from .tables import read_table
 
 _PICTURE = re.compile(rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|BM.{4}\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*|P[1-6]\s", re.DOTALL)

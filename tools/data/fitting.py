@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...runtime.binding import show_shape
 from ...runtime.signature import Slot
-from ...support import dtypes
-from ...support.errors import InputError
+from ...tensors import dtypes
 from ..console.display import report
 from .files import DataFile
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...runtime.binding import show_shape
-from ...support.errors import InputError
-from ...support.files import read_file
-from ...support.interface import TensorInfo
+from ...system.files import read_file
+from ...tensors.interface import TensorInfo
 from ..console.display import printable, table
 from .files import decoded, refuse_placeholder
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...runtime.binding import show_type
-from ...support import dtypes
-from ...support.errors import InputError
-from ...support.files import replacing
-from ...support.interface import Quantization, TensorInfo
+from ...system.files import replacing
+from ...tensors import dtypes
+from ...tensors.interface import Quantization, TensorInfo
 from ..console.display import printable, table
 
 SHOWN_VALUES = 12

@@ -4,7 +4,7 @@ import csv
 import re
 from pathlib import Path
 
-from ...support.errors import InputError
+from ...errors import InputError
 from ..console.display import report
 
 # A row of empty cells, Excel's hint, or a comment. A spreadsheet's error, such as #N/A or #DIV/0!, is not a comment.

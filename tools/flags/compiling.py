@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.passes import ModulePass
 
 from ...driver import Compilation, forced_strategy
+from ...errors import InputError
 from ...extensions import installed_rewrites, load_files
 from ...frontends.importing import checked_options
 from ...frontends.options import ImportOptions
@@ -17,8 +18,7 @@ from ...frontends.outline import outline_of
 from ...frontends.sources import Source, open_source
 from ...passes.pipeline import PHASES, phase_index
 from ...runtime import Model
-from ...support.errors import InputError
-from ...support.threads import thread_count
+from ...system.threads import thread_count
 from ..console.display import progress, report
 from ..data.feeding import split_assignment, value_for
 from ..data.files import read_data

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...cache import Cache, Request, default_folder
+from ...errors import InputError
 from ...frontends.options import ImportOptions
 from ...frontends.sources import Source, open_source
 from ...machines import DEFAULT_TARGET, target_named
 from ...runtime import CompiledModel, Model, Signature, binding
 from ...runtime.saving import open_saved
-from ...support.errors import InputError
-from ...support.threads import thread_count
+from ...system.threads import thread_count
 from ..console.display import printable
 
 if TYPE_CHECKING:

@@ -15,14 +15,14 @@ from xdsl.printer import Printer
 from ...dialects import host, program
 from ...dialects.base import node_name
 from ...driver import Compilation
+from ...errors import LowerdeckError
 from ...frontends.outline import Node, Outline
 from ...machines import target_named
 from ...passes.interface import signature_of
 from ...passes.pipeline import phase_of
 from ...runtime.binding import show_type
-from ...support.collector import paused_collector
-from ...support.errors import LowerdeckError
-from ...support.files import replacing
+from ...system.collector import paused_collector
+from ...system.files import replacing
 from ..console.display import report
 from ..performance.costs import cost_of
 

@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects.program import TARGET_KEY, target_of
 from ...driver import Compilation, forced_strategy
+from ...errors import InputError, LowerdeckError
 from ...extensions import full_context, load_files
 from ...frontends.ir_text import module_text, write_module
 from ...frontends.sources import Source, open_source
@@ -22,10 +23,9 @@ from ...passes.pipeline import PHASES, phase_index, phase_of, phase_passes
 from ...passes.registry import options_of, own_passes, summary_of
 from ...passes.running import PassError, blamed_on, run_pass
 from ...passes.target import SetTarget
-from ...support.collector import paused_collector
-from ...support.errors import InputError, LowerdeckError
-from ...support.files import replacing
-from ...support.threads import thread_count
+from ...system.collector import paused_collector
+from ...system.files import replacing
+from ...system.threads import thread_count
 from ..console.display import progress, report
 from ..flags.compiling import import_options
 from ..flags.opening import protect_model

@@ -8,8 +8,8 @@ from xdsl.ir import Operation
 
 from ...dialects import nn, program
 from ...dialects.base import node_name, shapes_of
-from ...support import sizes
-from ...support.sizes import Size
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from ..data.feeding import OPEN_SIZE
 
 

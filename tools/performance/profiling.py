@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ...errors import InputError
 from ...machines import target_named
 from ...runtime import CompiledModel, Model
-from ...support import sizes
-from ...support.errors import InputError
+from ...symbolic import sizes
 from .timing import timed
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 2000

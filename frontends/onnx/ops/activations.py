@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
-from ....support.dtypes import F64
+from ....symbolic import sizes
+from ....tensors import dtypes
+from ....tensors.dtypes import F64
 from ...activations import elu, gelu, hard_sigmoid, hard_swish, leaky_relu, softplus, softsign, swish, thresholded_relu
 from ..node import Node
 from ..registry import converter

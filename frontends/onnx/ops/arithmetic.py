@@ -6,8 +6,8 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes
-from ....support.dtypes import F32, F64, I64
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, F64, I64
 from ..node import Node
 from ..registry import converter
 

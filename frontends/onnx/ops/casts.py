@@ -6,8 +6,8 @@ from onnx import TensorProto
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes
-from ....support.dtypes import F16, F32, F64, I32, I64, U8, U32, DType
+from ....tensors import dtypes
+from ....tensors.dtypes import F16, F32, F64, I32, I64, U8, U32, DType
 from ..float16 import rounded_to
 from ..float_sizes import truncated_sizes
 from ..node import Node

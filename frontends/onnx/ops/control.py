@@ -10,10 +10,10 @@ from xdsl.utils.exceptions import VerifyException
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.constants import SIZE_LIMIT
-from ....support import sizes
-from ....support.dtypes import BOOL, I64
-from ....support.errors import LowerdeckError, ModelError, NeedsInputs
-from ....support.sizes import Expr, Size
+from ....errors import LowerdeckError, ModelError, NeedsInputs
+from ....symbolic import sizes
+from ....symbolic.sizes import Expr, Size
+from ....tensors.dtypes import BOOL, I64
 from ...compositions import step_of
 from .. import limits
 from ..node import Node, Subgraph

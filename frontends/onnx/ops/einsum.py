@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ....dialects.nn import Graph, Value, common_shape
-from ....support import sizes
+from ....symbolic import sizes
 from ..node import Node
 from ..registry import converter
 

@@ -1,7 +1,7 @@
 """Operators that ONNX had as experiments and dropped. Old files, above all from Core ML, still use them."""
 
 from ....dialects.nn import Graph, Value
-from ....support import dtypes
+from ....tensors import dtypes
 from ..node import Node
 from ..registry import converter
 from .activations import NAMED_ACTIVATIONS

@@ -4,8 +4,8 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes
-from ....support.dtypes import F32, F64, I32, I64
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, F64, I32, I64
 from ...compositions import range_length
 from ..node import Node
 from ..registry import converter

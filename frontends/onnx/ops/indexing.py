@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.op import replaced
-from ....support import dtypes, sizes
-from ....support.dtypes import BOOL, F64, I64
+from ....symbolic import sizes
+from ....tensors import dtypes
+from ....tensors.dtypes import BOOL, F64, I64
 from ...compositions import floor_divide, reversed_prefixes
 from ..node import Node
 from ..registry import converter

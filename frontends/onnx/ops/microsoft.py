@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.windows import spans
-from ....support import sizes
-from ....support.dtypes import I32
+from ....symbolic import sizes
+from ....tensors.dtypes import I32
 from ... import activations
 from ..node import Node
 from ..registry import converter

@@ -4,9 +4,9 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, I32, I64, U8
-from ....support.sizes import Expr
+from ....symbolic import sizes
+from ....symbolic.sizes import Expr
+from ....tensors.dtypes import F32, I32, I64, U8
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN

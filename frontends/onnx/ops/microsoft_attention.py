@@ -6,8 +6,8 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import F32, I64
-from ....support.sizes import Size
+from ....symbolic.sizes import Size
+from ....tensors.dtypes import F32, I64
 from ...compositions import pieces
 from ..node import Node
 from ..registry import converter

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
-from ....support.dtypes import F32, I32, I64, U8
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I32, I64, U8
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN, plus

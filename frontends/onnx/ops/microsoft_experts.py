@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, I64, U8
-from ....support.sizes import Expr, Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Expr, Size
+from ....tensors.dtypes import F32, I64, U8
 from ... import activations
 from ...compositions import along_rows, sorted_positions
 from ..node import Node

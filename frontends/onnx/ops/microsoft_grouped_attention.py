@@ -8,9 +8,9 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, I8, I64, U8
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors.dtypes import F32, I8, I64, U8
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN, plus

@@ -2,8 +2,8 @@
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, DType
+from ....symbolic import sizes
+from ....tensors.dtypes import F32, DType
 from ...activations import leaky_relu
 from ..node import Node
 from ..registry import converter

@@ -2,8 +2,8 @@
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.sizes import Expr
+from ....symbolic import sizes
+from ....symbolic.sizes import Expr
 from ... import activations
 from ...compositions import step_of
 from ..node import Node

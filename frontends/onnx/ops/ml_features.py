@@ -4,9 +4,10 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
-from ....support.dtypes import F32, I32, I64
-from ....support.errors import UnsupportedError
+from ....errors import UnsupportedError
+from ....symbolic import sizes
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I32, I64
 from ..node import Node
 from ..registry import converter
 from .ml_scores import INTEGER_LABELS, ML, NO_STRINGS, feature_rows

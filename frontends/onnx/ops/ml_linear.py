@@ -5,8 +5,8 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.regions import build_loop
-from ....support.dtypes import BOOL, F32, I32
-from ....support.sizes import Expr
+from ....symbolic.sizes import Expr
+from ....tensors.dtypes import BOOL, F32, I32
 from ..node import Node
 from ..registry import converter
 from .ml_scores import (

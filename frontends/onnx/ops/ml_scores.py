@@ -9,7 +9,7 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import F32, I64, DType
+from ....tensors.dtypes import F32, I64, DType
 from ..node import Node
 from ..registry import converter
 

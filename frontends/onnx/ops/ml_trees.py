@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import BOOL, F32, F64, I64
+from ....tensors.dtypes import BOOL, F32, F64, I64
 from ...forests import Comparison, Forest, Votes, always_votes, combined_votes
 from ..node import REQUIRED, Node
 from ..registry import converter

@@ -6,8 +6,8 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, I64
+from ....symbolic import sizes
+from ....tensors.dtypes import F32, I64
 from .. import limits
 from ..node import Node
 from ..registry import converter

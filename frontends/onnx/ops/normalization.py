@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, F64
+from ....symbolic import sizes
+from ....tensors.dtypes import F32, F64
 from ..node import Node
 from ..registry import converter
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import F16, F32, I8, I32, U8, U16
+from ....tensors.dtypes import F16, F32, I8, I32, U8, U16
 from ..node import Node
 from ..registry import converter
 

@@ -2,9 +2,9 @@
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes
-from ....support.dtypes import F64
-from ....support.sizes import Expr
+from ....symbolic.sizes import Expr
+from ....tensors import dtypes
+from ....tensors.dtypes import F64
 from ..node import Node
 from ..registry import converter
 

@@ -7,8 +7,9 @@ import ml_dtypes
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import centered, dequantized
-from ....support import dtypes, sizes
-from ....support.dtypes import F32, I32, U8, DType
+from ....symbolic import sizes
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I32, U8, DType
 from ..float16 import rounded_to
 from ..node import Node
 from ..registry import converter

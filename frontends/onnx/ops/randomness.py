@@ -10,9 +10,10 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
-from ....support.dtypes import BOOL, F32, F64, I32, U64, DType
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors import dtypes
+from ....tensors.dtypes import BOOL, F32, F64, I32, U64, DType
 from ..node import Node
 from ..registry import converter
 

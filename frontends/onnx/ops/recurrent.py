@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import F32, I64
-from ....support.sizes import Expr, Size
+from ....symbolic.sizes import Expr, Size
+from ....tensors.dtypes import F32, I64
 from ...compositions import step_of
 from ..node import Node
 from ..registry import converter

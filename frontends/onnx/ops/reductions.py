@@ -6,8 +6,8 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes
-from ....support.dtypes import F64
+from ....tensors import dtypes
+from ....tensors.dtypes import F64
 from ...compositions import cumulative
 from ..node import Node
 from ..registry import converter

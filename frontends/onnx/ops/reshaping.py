@@ -2,9 +2,9 @@
 
 from ....dialects.nn import Graph, Value, common_shape
 from ....dialects.nn.op import replaced
-from ....support import sizes
-from ....support.dtypes import I64
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors.dtypes import I64
 from ...compositions import left_over, tiled, with_left_over
 from ...limits import RANK
 from ..node import Node

@@ -11,9 +11,9 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.op import replaced
-from ....support import dtypes
-from ....support.dtypes import F32, I32, I64
-from ....support.sizes import Size
+from ....symbolic.sizes import Size
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I32, I64
 from ..node import Node
 from ..registry import converter
 from .slicing import distinct_axes

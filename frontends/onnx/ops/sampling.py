@@ -11,9 +11,10 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.windows import window_counts
-from ....support import dtypes, sizes
-from ....support.dtypes import F32, I32, I64
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I32, I64
 from ..node import Node
 from ..registry import converter
 from .resize import cubic_weight

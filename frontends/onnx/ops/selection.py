@@ -2,9 +2,9 @@
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import BOOL, F32, I64
-from ....support.sizes import Expr
+from ....symbolic import sizes
+from ....symbolic.sizes import Expr
+from ....tensors.dtypes import BOOL, F32, I64
 from ...compositions import along_rows, nonzero_coordinates, sorted_positions
 from ..node import Node
 from ..registry import converter

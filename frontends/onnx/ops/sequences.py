@@ -11,9 +11,10 @@ from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.op import replaced
 from ....dialects.nn.sequences import BAD_LENGTHS
-from ....support import dtypes, sizes
-from ....support.dtypes import F32, I64, DType
-from ....support.sizes import Expr, Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Expr, Size
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I64, DType
 from ..node import Node
 from ..registry import converter
 from ..tensors import element_type

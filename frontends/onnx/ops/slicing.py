@@ -3,8 +3,8 @@
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.constants import SIZE_LIMIT
-from ....support import sizes
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
 from ...compositions import pieces
 from ..node import Node
 from ..registry import converter

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, F64
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors.dtypes import F32, F64
 from ...fourier import Complex, transform
 from ..node import Node
 from ..registry import converter

@@ -5,9 +5,9 @@ from typing import Any
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.windows import spans, split_padding, window_counts
-from ....support import sizes
-from ....support.dtypes import I64
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors.dtypes import I64
 from ..node import Node
 from ..registry import converter
 

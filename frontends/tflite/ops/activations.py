@@ -10,8 +10,8 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
-from ....support import dtypes
-from ....support.dtypes import I16
+from ....tensors import dtypes
+from ....tensors.dtypes import I16
 from ... import activations
 from .. import results, tables
 from ..model import Tensor

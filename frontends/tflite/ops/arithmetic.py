@@ -11,8 +11,8 @@ from typing import Any
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
-from ....support import dtypes
-from ....support.dtypes import F64, I8, I16, I32, I64
+from ....tensors import dtypes
+from ....tensors.dtypes import F64, I8, I16, I32, I64
 from ...compositions import floor_divide
 from .. import fixed_point as fx
 from ..node import Node, Operand

@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support.errors import UnsupportedError
-from ....support.sizes import Expr
+from ....errors import UnsupportedError
+from ....symbolic.sizes import Expr
 from ..node import Node
 from ..registry import converter, moves_data
 from ..state import Item, Resource

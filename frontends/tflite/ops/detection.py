@@ -8,9 +8,9 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import F32, I32
-from ....support.sizes import Expr, Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Expr, Size
+from ....tensors.dtypes import F32, I32
 from ...compositions import along_rows, sorted_positions
 from ...node import REQUIRED
 from ..node import Node

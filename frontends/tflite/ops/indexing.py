@@ -7,8 +7,9 @@ import numpy as np
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
-from ....support.dtypes import BOOL, F32, I32, I64
+from ....symbolic import sizes
+from ....tensors import dtypes
+from ....tensors.dtypes import BOOL, F32, I32, I64
 from ...compositions import nonzero_coordinates, reversed_prefixes, sorted_positions
 from ..node import Node
 from ..products import channel_scales

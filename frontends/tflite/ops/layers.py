@@ -11,9 +11,9 @@ from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.windows import explicit_pads, spans
-from ....support import sizes
-from ....support.dtypes import I8, I16, I32, U8
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors.dtypes import I8, I16, I32, U8
 from .. import products
 from ..node import Node, Operand
 from ..products import Product

@@ -15,8 +15,8 @@ from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import centered, split_scale
-from ....support.dtypes import I8, I16, I32, I64
-from ....support.errors import UnsupportedError
+from ....errors import UnsupportedError
+from ....tensors.dtypes import I8, I16, I32, I64
 from .. import fixed_point as fx
 from .. import products, tables
 from ..model import Tensor

@@ -7,8 +7,8 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import round_half_away
-from ....support import dtypes
-from ....support.dtypes import F32, I32
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I32
 from ..node import Node
 from ..registry import converter, moves_data
 from ..results import parameters_of, ratio, real, requantized, rounded, saturated

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import I32, I64, U32, U64
+from ....symbolic import sizes
+from ....tensors.dtypes import I32, I64, U32, U64
 from ...limits import check_shape
 from ..node import Node
 from ..registry import converter

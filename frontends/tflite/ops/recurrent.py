@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import I16, I32
-from ....support.sizes import Expr
+from ....symbolic.sizes import Expr
+from ....tensors.dtypes import I16, I32
 from ...compositions import step_of
 from .. import products
 from ..node import Node

@@ -5,8 +5,9 @@ from __future__ import annotations
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
-from ....support import dtypes, sizes
-from ....support.dtypes import BOOL, I32, I64
+from ....symbolic import sizes
+from ....tensors import dtypes
+from ....tensors.dtypes import BOOL, I32, I64
 from ...compositions import along_rows, cumulative, sorted_positions, step_of
 from .. import fixed_point as fx
 from ..node import Node, Operand

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
-from ....support.dtypes import F32, I8, I32, I64, U8
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I8, I32, I64, U8
 from .. import fixed_point as fx
 from ..node import Node
 from ..registry import converter

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import dtypes, sizes
-from ....support.dtypes import F32, I32, I64, U8
-from ....support.errors import UnsupportedError
-from ....support.sizes import Size
+from ....errors import UnsupportedError
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors import dtypes
+from ....tensors.dtypes import F32, I32, I64, U8
 from ...compositions import left_over, pieces, range_length, tiled, with_left_over
 from ..model import Tensor
 from ..node import Node, Operand

@@ -8,8 +8,8 @@ from typing import Any
 from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
 from ..node import Node
 from ..registry import moves_data
 from ..results import on_scale_of

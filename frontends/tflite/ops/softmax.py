@@ -11,8 +11,8 @@ from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import split_scale
-from ....support.dtypes import F64, I8, I16, I32, I64, U8
-from ....support.errors import UnsupportedError
+from ....errors import UnsupportedError
+from ....tensors.dtypes import F64, I8, I16, I32, I64, U8
 from .. import fixed_point as fx
 from .. import tables
 from ..model import Tensor

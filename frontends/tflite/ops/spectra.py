@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....dialects import nn
 from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
-from ....support.dtypes import F32, U32, U64
+from ....tensors.dtypes import F32, U32, U64
 from ...fourier import Complex, transform
 from ..node import Node
 from ..registry import converter

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
-from ....support import sizes
-from ....support.dtypes import I64, U64
-from ....support.sizes import Size
+from ....symbolic import sizes
+from ....symbolic.sizes import Size
+from ....tensors.dtypes import I64, U64
 from ..node import Node
 from ..registry import converter, moves_data
 from .stablehlo_reducers import BODY_LIMITS, body_kind, identity

@@ -10,8 +10,9 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.op import replaced
 from ....dialects.nn.windows import window_counts
-from ....support import dtypes, sizes
-from ....support.dtypes import BOOL, U8
+from ....symbolic import sizes
+from ....tensors import dtypes
+from ....tensors.dtypes import BOOL, U8
 from ..node import Node
 from ..registry import converter
 from .slicing import dilated

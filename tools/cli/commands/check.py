@@ -7,11 +7,11 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects import loop
+from ....errors import InputError
 from ....frontends.outline import outline_of
 from ....machines import target_named
 from ....runtime import CompiledModel, Model
 from ....runtime.saving import saved_form
-from ....support.errors import InputError
 from ...comparison.differences import Difference
 from ...comparison.divergence import as_computed, cured_without_winograd, first_divergence
 from ...comparison.peers import PeerError, installed_peer, require_peer

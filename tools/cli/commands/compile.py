@@ -8,13 +8,13 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ....driver import Compilation
+from ....errors import InputError, NeedsInputs
 from ....machines import target_named
 from ....machines.cpus import cpu_named
 from ....passes.interface import signature_of
 from ....runtime.saving import Saved
 from ....runtime.specializing import pinning_error
-from ....support.collector import paused_collector
-from ....support.errors import InputError, NeedsInputs
+from ....system.collector import paused_collector
 from ...console.display import duration, print_json, printable
 from ...flags.compiling import compilation_of, reporting
 from ...flags.opening import protect_model

@@ -11,7 +11,7 @@ from ....dialects import host
 from ....driver import Compilation
 from ....frontends.options import ImportOptions
 from ....frontends.sources import Source, open_source
-from ....support.threads import thread_count
+from ....system.threads import thread_count
 from ...console.display import duration, print_json, printable, table
 from ...data import outputs
 from ...data.feeding import made_up_inputs

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from typing import Any
 
+from ....errors import UnsupportedError
 from ....runtime.opencl_devices import OpenCLDevice, all_devices, choose_device, instead_of, problem_of
-from ....support.errors import UnsupportedError
 from ...console.display import print_json, printable, table
 
 

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects import nn, program
 from ....driver import Compilation
+from ....errors import InputError, ModelError, NeedsInputs, UnsupportedError
 from ....frontends.outline import Node, Outline, outline_of
 from ....frontends.sources import Source, open_source
 from ....machines import target_named
@@ -19,7 +20,6 @@ from ....runtime.binding import show_type
 from ....runtime.saving import open_saved
 from ....runtime.signature import Signature, Slot
 from ....runtime.specializing import pinning_error
-from ....support.errors import InputError, ModelError, NeedsInputs, UnsupportedError
 from ...console.display import print_json, printable, progress, table
 from ...data.outputs import describe_quantization
 from ...flags.compiling import compilation_of

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections import Counter
 from dataclasses import asdict, replace
 
-from ....support.files import replacing
+from ....system.files import replacing
 from ...console.display import duration, print_json, progress, table
 from ...data.feeding import inputs_for
 from ...flags.opening import fed_signature, open_model, protect_model

@@ -1,1 +1,0 @@
-"""What every layer shares. Nothing here imports xDSL."""

@@ -1,0 +1,1 @@
+"""Symbolic integers, for open sizes and for indices. Nothing here imports xDSL."""

@@ -1,0 +1,1 @@
+"""What lowerdeck needs of the operating system and of Python: files, memory, threads."""
