@@ -17,7 +17,7 @@ from .machines.cpus import cpu_named
 from .machines.gpus import check_profile, device_named
 from .passes.rewriting import as_passes
 from .runtime import CompiledModel, Model
-from .runtime.saving import checked_path
+from .runtime.saved import checked_path
 from .system.threads import thread_count
 
 if TYPE_CHECKING:

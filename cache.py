@@ -26,14 +26,14 @@ from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .machines import Target
 from .runtime import CompiledModel, Model
-from .runtime.saving import open_saved, saved_form
+from .runtime.saved import open_saved
 from .system.files import replacing
 
 MAX_BYTES, MAX_ENTRIES = 2 << 30, 500
 
 _DEPENDENCIES = ("xdsl", "llvmlite", "numpy", "ml_dtypes", "onnx", "tflite")
 _ENTRY = re.compile(r"[0-9a-f]{64}\.ldk")
-_DRAFT = re.compile(r"\.[0-9a-f]{12}\.part")  # as `support.files.replacing` names them
+_DRAFT = re.compile(r"\.[0-9a-f]{12}\.part")  # as `system.files.replacing` names them
 _ABANDONED_SECONDS = 3600
 
 
@@ -90,7 +90,7 @@ class Cache:
             saved, label = open_saved(path)
             with suppress(OSError):
                 os.utime(path)
-            found = saved.model(label, request.target.threads, request.target.device)
+            found = CompiledModel.from_saved(saved, label, request.target.threads, request.target.device)
             found.source_name = request.source.name
             return found
         model = compile()
@@ -110,7 +110,7 @@ class Cache:
         return self.folder / f"{key}.ldk"
 
     def _store(self, model: CompiledModel, path: Path) -> None:
-        pieces = saved_form(model).pieces()
+        pieces = model.saved_form().pieces()
         if (size := sum(map(len, pieces))) <= MAX_BYTES:
             self._make_room(size)
             with replacing(path) as file:  # with no wait for the disk, since a damaged entry is only a miss

@@ -14,11 +14,10 @@ from xdsl.passes import ModulePass
 from .dialects.program import TARGET_KEY, target_of
 from .errors import GroupTooLarge, InputError, NeedsInputs
 from .extensions import full_context, installed_rewrites
-from .frontends.importing import import_source
+from .frontends.importing import import_source, outline_of
 from .frontends.kept_source import KeptSource, keep
 from .frontends.limits import check_tensors
 from .frontends.options import ImportOptions
-from .frontends.outline import outline_of
 from .frontends.sources import Source
 from .machines import DEFAULT_TARGET, Target, target_named
 from .passes.interface import fix_shapes, signature_of

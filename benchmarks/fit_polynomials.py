@@ -1,4 +1,4 @@
-"""Prints the coefficients in `passes/schedule/approximations.py`."""
+"""Prints the coefficients in `passes/kernels/approximations.py`."""
 
 import math
 from collections.abc import Callable

@@ -30,8 +30,8 @@ class Tiles(LoopSchedule):
     | `lane_axis`, `lanes` | The axis that fills the vectors, and how many of its points a tile has |
     | `row_axes`, `rows` | The axes that are unrolled, taken as one, and how many of their points a tile has |
     | `mask_lanes` | The last tile of a fixed axis masks its spare lanes. Else it moves back and repeats some work |
-    | `last_rows` | For the rest of an open axis: `"shift"` moves a tile back, `"repeat"` repeats its last row |
-    | | `"shift"` takes a rest of a few rows one by one, and `"repeat_most"` is `"repeat"` that does so too |
+    | `last_rows` | The rest of an open axis: `"shift"` moves a tile back, and `"repeat"` repeats its last row |
+    | | `"repeat_most"` repeats too. It and `"shift"` take a rest of only a few rows one by one |
     | `row_block` | A panel of weights is used for this many rows before the next one is |
     | `loop_lanes` | Pairs such as `[k0, 16]`: where `lanes` is 1, the trips of an innermost loop that fill a vector |
     | `unroll` | Pairs such as `[k0, 4]`: the trips of a loop in the body that are emitted in a row |

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import onnx
 from lowerdeck.dialects import DIALECTS
+from lowerdeck.dialects.loop import ScheduleAttr
 from lowerdeck.dialects.syntax import show
 from lowerdeck.frontends.onnx.registry import NEWEST_OPSET
 from lowerdeck.passes.pipeline import PHASES, phase_passes, scheduled_targets
@@ -58,7 +60,9 @@ def dialects_page() -> Iterator[str]:
         dialect = load()
         yield f"## {name}"
         yield prose(import_module(f"lowerdeck.dialects.{name}"))
-        if attributes := list(dialect.attributes):
+        for kind in (kind for kind in dialect.attributes if issubclass(kind, ScheduleAttr)):
+            yield from (f"### #{kind.name}", prose(kind.SCHEDULE))
+        if attributes := [kind for kind in dialect.attributes if not issubclass(kind, ScheduleAttr)]:
             rows = [f"| `{kind.name}` | {cell(summary_of(kind))} |" for kind in attributes]
             yield "\n".join(["| Type or attribute | Meaning |", "| --- | --- |", *rows])
         ops = sorted(dialect.operations, key=lambda op: op.name)
@@ -105,7 +109,9 @@ def operators_page(form: str) -> str:
 
 def pages() -> dict[str, str]:
     generated = {"dialects.md": dialects_page(), "passes.md": passes_page()}
-    return {name: "\n\n".join(filter(None, parts)) + "\n" for name, parts in generated.items()}
+    refreshed = runpy.run_path(str(FOLDER / "walkthrough.py"))["refreshed"]
+    architecture = {"architecture.md": refreshed((FOLDER / "architecture.md").read_text(encoding="utf-8"))}
+    return architecture | {name: "\n\n".join(filter(None, parts)) + "\n" for name, parts in generated.items()}
 
 
 if __name__ == "__main__":

@@ -8,10 +8,11 @@ import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from ..errors import InputError
+from ..errors import InputError, LowerdeckError, ModelError
 from ..tensors import dtypes
 from .ir_text import read_module
 from .options import ImportOptions
+from .outline import Outline
 from .sources import Source
 from .weights import weights_beside
 
@@ -79,3 +80,16 @@ def _checked_constant(name: str, value: Any) -> Any:
     except (TypeError, ValueError):
         pass
     raise InputError(f"the constant '{name}' must be an array of numbers, a list of arrays, or None")
+
+
+def outline_of(source: Source) -> Outline:
+    try:
+        if source.format == "onnx":
+            from .onnx.outline import read_outline
+        else:
+            from .tflite.outline import read_outline
+        return read_outline(source)
+    except LowerdeckError:
+        raise
+    except Exception as error:  # nothing has checked the file yet
+        raise ModelError(f"{source.label} is damaged, or is not a model", "download or export it again") from error

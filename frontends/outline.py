@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ..errors import LowerdeckError, ModelError
 from ..runtime.signature import Signature, Slot
 from .options import ImportOptions
-from .sources import Source
 
 
 @dataclass(frozen=True)
@@ -54,16 +52,3 @@ class Outline:
 def _is_resized(slot: Slot, shape: tuple[int, ...]) -> bool:
     declared = shape if slot.shape is None else slot.shape
     return len(declared) != len(shape) or any(isinstance(old, int) and old != new for old, new in zip(declared, shape))
-
-
-def outline_of(source: Source) -> Outline:
-    try:
-        if source.format == "onnx":
-            from .onnx.outline import read_outline
-        else:
-            from .tflite.outline import read_outline
-        return read_outline(source)
-    except LowerdeckError:
-        raise
-    except Exception as error:  # nothing has checked the file yet
-        raise ModelError(f"{source.label} is damaged, or is not a model", "download or export it again") from error

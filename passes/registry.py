@@ -109,7 +109,7 @@ def options_of(kind: type[Rewrite]) -> str:
 
     def shown(option: dataclasses.Field) -> str:
         if option.default in (dataclasses.MISSING, None):
-            return f"{option.name}=<{getattr(option.type, '__name__', option.type)}>"
+            return f"{option.name}=<{str(getattr(option.type, '__name__', option.type)).removesuffix(' | None')}>"
         values = option.default if isinstance(option.default, tuple) else (option.default,)
         return str(ArgSpec("", {option.name: values}))[1:-1]
 

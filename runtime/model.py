@@ -1,20 +1,22 @@
 """The model that a caller holds: named inputs in, outputs out."""
 
+import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ..errors import InputError, RunError, no_memory
-from ..machines.target import Executable
-from ..system.threads import Lock
+from ..errors import InputError, RunError, UnsupportedError, no_memory
+from ..machines.target import Executable, target_named, target_names
+from ..system.threads import Lock, thread_count
 from ..tensors import dtypes
 from ..tensors.interface import TensorInfo
 from . import binding
+from .saved import Saved, checked_path, read_saved
 from .signature import Signature, visible
-from .variants import Variants, departure_of
+from .variants import Recipe, Variants, departure_of
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # in `ndarray.flags.num`
 
@@ -41,9 +43,7 @@ class Model(ABC):
 
     def save(self, path: "str | os.PathLike[str]") -> None:
         """Writes an `.ldk` file for `lowerdeck.load`, whole or not at all. A streaming model's state is left out."""
-        from .saving import checked_path, saved_form
-
-        saved_form(self._only_variant()).write(checked_path(path, "save takes a path"))
+        self._only_variant().saved_form().write(checked_path(path, "save takes a path"))
 
     @abstractmethod
     def _only_variant(self) -> "CompiledModel":
@@ -124,9 +124,23 @@ class CompiledModel(Model):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .saving import pickled
+        device, content = getattr(self.executable, "device", None), b"".join(self.saved_form().pieces())
+        recipe = self.variants.pickled_recipe()
+        return unpickled, (content, self.state, device.name if device else "", self.chosen_threads, recipe)
 
-        return pickled(self)
+    def saved_form(self) -> Saved:
+        if (program := getattr(self.executable, "program", None)) is None:
+            others = " or ".join(name for name in target_names() if target_named(name).program_type())
+            raise UnsupportedError("an interpreted model has no code to save or to pickle", f"compile it for {others}")
+        return Saved(self.target, self.source_name, self.planned_threads, self.signature, program)
+
+    @classmethod
+    def from_saved(cls, saved: Saved, label: str, threads: int | None = None, device: str = "") -> Self:
+        model = cls(
+            saved.signature, saved.executable(label, threads, device), saved.source, saved.threads, saved.target
+        )
+        model.chosen_threads = threads
+        return model
 
     @property
     def is_streaming(self) -> bool:
@@ -199,3 +213,18 @@ class CompiledModel(Model):
                 outputs.append(None if slot.form == "absent" else next(results))
         self.state = new_state
         return outputs
+
+
+def unpickled(
+    content: bytes, state: list[np.ndarray], device: str, threads: int | None = None, recipe: Recipe | None = None
+) -> CompiledModel:
+    """Loads a pickled model, on a device of the same name if there is one, with no more threads than cores."""
+    saved = read_saved(io.BytesIO(content), label := "the pickled model")
+    if device:
+        from .opencl_devices import all_devices
+
+        device = next((str(found.number) for found in all_devices() if found.name == device), "")
+    model = CompiledModel.from_saved(saved, label, threads and min(threads, thread_count(None)), device)
+    model.state = [np.array(array, order="C") for array in state]
+    model.variants.recipe = recipe
+    return model

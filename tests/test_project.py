@@ -1,6 +1,7 @@
 """Rules of the repository that no single feature's tests would notice."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -46,9 +47,12 @@ def part_of(path):
     return path.relative_to(ROOT).parts[0].removesuffix(".py").replace("__init__", "")
 
 
-def imports_of(path):
+def imports_of(path, with_annotations=True):
     package = ["lowerdeck", *path.relative_to(ROOT).parts[:-1]]
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    is_for_annotations = lambda node: isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    tree.body = [node for node in tree.body if with_annotations or not is_for_annotations(node)]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -77,6 +81,16 @@ def test_imports_among_the_tools_point_one_way():
         if name.startswith("lowerdeck.tools.")
     }
     assert edges and [(own, other) for own, other in edges if own != other and layer[other] >= layer[own]] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions count too."""
+    dotted = lambda path: ".".join(["lowerdeck", *path.relative_to(ROOT).with_suffix("").parts])
+    paths = {dotted(path).removesuffix(".__init__"): path for path in SOURCES}
+    owners = lambda path: {name if name in paths else name.rpartition(".")[0] for name in imports_of(path, False)}
+    graph = {name: owners(path) & paths.keys() - {name} for name, path in paths.items()}
+    assert sum(map(len, graph.values())) > len(graph)
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, with the circle
 
 
 @pytest.mark.parametrize(

@@ -281,6 +281,8 @@ class DefineOp(NamingOp):
     """
 
     name = "loop.define"
+    symbol: Expr = param()  # declared again, so that it prints first
+    extent: Size = param()
     value: Size = param()
 
 

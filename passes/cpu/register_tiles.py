@@ -116,11 +116,10 @@ class TileModel:
         each |= {nest: costs.fold for nest in swept if isinstance(nest, loop.ReductionOp)}
         for access in analysis.accesses:
             nest = access.op.parent_op()
-            each[access.op] = (
-                self._access_cycles(access, swept[nest][0], lanes[nest])
-                if isinstance(nest, loop.UnorderedOp) and nest in swept
-                else self._plain_access(access)
-            )
+            if isinstance(nest, loop.UnorderedOp) and nest in swept:
+                each[access.op] = self._access_cycles(access, swept[nest][0], lanes[nest])
+            else:
+                each[access.op] = self._plain_access(access)
         per_vector = (estimate(analysis.trips(op)) * n / lanes.get(op.parent_op(), 1) for op, n in each.items())
         return costs.loop_step + sum(per_vector)
 

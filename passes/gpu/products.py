@@ -36,13 +36,8 @@ class _Product:
     """What both forms share. The columns are cut into panels."""
 
     def __init__(self, grid: Grid, product: gpu.MatrixProduct, schedule: gpu.Tiles) -> None:
-        self.grid, self.product, self.schedule, self.tile, self.panel = (
-            grid,
-            product,
-            schedule,
-            schedule.item,
-            schedule.panel,
-        )
+        self.grid, self.product, self.schedule = grid, product, schedule
+        self.tile, self.panel = schedule.item, schedule.panel
         self.dtype, self.terms = product.contraction.result.type.dtype, product.contraction.axes
         self.panels = sizes.ceildiv(product.column[1], self.panel)
 
@@ -65,8 +60,11 @@ class _Product:
         """A vector from the column `first` of a panel on."""
         (variable, extent), lanes, start = self.product.column, self.tile[1], panel * self.panel + first
         count = None if extent % self.panel == 0 else sizes.clamp(extent - start, 0, lanes)
-        lane = LANE if lanes > 1 else 0
-        item = self.grid.item({**bindings, str(variable): start + lane}, (1, lanes), count)
+        if lanes > 1:
+            column = start + LANE
+        else:  # a scalar has no mask, so columns past the end repeat the last one
+            column, count = start if count is None else sizes.minimum(start, sizes.maximum(extent - 1, 0)), None
+        item = self.grid.item({**bindings, str(variable): column}, (1, lanes), count)
         return self.evaluate(item, self.product.right)
 
     def summed(self, extent: Size, step: Callable[[Size, Scalar], Scalar], total: Scalar, unroll: int = 1) -> Scalar:

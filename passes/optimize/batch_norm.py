@@ -30,6 +30,11 @@ class Affine:
     def shifts_far(self) -> bool:
         return bool((np.abs(self.shift) > SHIFT_LIMIT).any())
 
+    @property
+    def gives_zeros(self) -> bool:
+        """Such a zero has the sign of `x`, which a sum over weights of 0 would lose."""
+        return bool(((self.scale == 0) & (self.shift == 0)).any())
+
     def fits(self, dtype: np.dtype) -> bool:
         return bool((np.abs(np.concatenate([self.scale, self.shift])) <= np.finfo(dtype).max).all())
 
@@ -97,7 +102,7 @@ class FoldAffineAfter(RewritePattern):
             chain.append(user)
         if not chain or (len(chain) == 1 and isinstance(chain[0], nn.AddOp)):
             return
-        if (scaled := _scaled(array, affine.scale)) is None:
+        if affine.gives_zeros or (scaled := _scaled(array, affine.scale)) is None:
             return
         product = x.apply(type(op), graph.constant(scaled), **op.parameters)
         graph.location = chain[-1].location

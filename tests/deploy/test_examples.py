@@ -57,13 +57,13 @@ def test_the_dask_job_from_the_command_line(tmp_path):
 
 def test_each_worker_gets_the_model_once_and_no_compiler(tmp_path):
     def count_arrivals():
-        from lowerdeck.runtime import saving
+        from lowerdeck.runtime import model
 
-        saving.arrivals, read = [], saving.read_saved
-        saving.read_saved = lambda *arguments: saving.arrivals.append(1) or read(*arguments)
+        model.arrivals, read = [], model.read_saved
+        model.read_saved = lambda *arguments: model.arrivals.append(1) or read(*arguments)
 
     def report(dask_worker):
-        arrivals = sys.modules["lowerdeck.runtime.saving"].arrivals
+        arrivals = sys.modules["lowerdeck.runtime.model"].arrivals
         return len(arrivals), "xdsl" in sys.modules, dask_worker.state.executed_count
 
     fill(tmp_path / "in", 12)

@@ -18,7 +18,7 @@ import saved_files
 import shipped_models as shipped
 import small_models
 from commands import command, succeeding
-from lowerdeck.runtime.saving import unpickled
+from lowerdeck.runtime.model import unpickled
 
 import targets
 

@@ -1,6 +1,7 @@
 """What the first release wrote still opens, and gives the right results."""
 
 import json
+import pickle
 import platform
 
 import lowerdeck
@@ -74,3 +75,18 @@ def test_ir_for_the_cpu(phase):
 @pytest.mark.parametrize("phase", version1.PHASES[-2:])
 def test_ir_for_opencl(phase):
     assert_runs_layers(lowerdeck.compile(version1.FOLDER / f"opencl_{phase}.mlir", "opencl"))
+
+
+@for_x86
+def test_pickles():
+    compiled, late, info, quantization, error = pickle.loads((version1.FOLDER / "things.pickle").read_bytes())
+    assert compiled(np.float32([[1, 1, 0]]), [0])[0].tolist() == [[4, 0]]
+    assert late(np.float32([[1], [-2]])).tolist() == [[-1], [2]]
+    assert info == lowerdeck.TensorInfo("x", np.dtype("f"), ("n", 3))
+    assert quantization == lowerdeck.Quantization((0.5,), (3,))
+    assert type(error) is lowerdeck.RunError and (error.message, error.way_out) == ("bad", "mend")
+
+
+def test_sums_of_products_become_contractions():
+    assert "loop.contract" not in (path := version1.FOLDER / "cpu_loops.mlir").read_text(encoding="utf-8")
+    assert succeeding("lowerdeck-opt", path).count("loop.contract") == 3  # the Conv, the Gemm and the MatMulInteger

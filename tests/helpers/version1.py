@@ -16,6 +16,16 @@ FOLDER = Path(__file__).parents[1] / "deploy" / "version1"
 PHASES = ("import", "legalize", "optimize", "loops", "schedule")
 
 
+# Run by that release's Python. A model that compiles at the call pickles with its source and its options.
+_PICKLING = """
+import lowerdeck, pickle, sys
+compiled = lowerdeck.compile(sys.argv[1], cpu="x86-64", threads=2)
+late = lowerdeck.compile(sys.argv[2], cpu="x86-64", threads=2, conv_strategy="direct")
+things = [compiled, late, compiled.inputs[0], lowerdeck.Quantization((0.5,), (3,)), lowerdeck.RunError("bad", "mend")]
+open(sys.argv[3], "wb").write(pickle.dumps(things))
+"""
+
+
 def _noise(*shape):
     return (np.sin(np.arange(np.prod(shape)) * 0.7) / 3).astype("f").reshape(shape)
 
@@ -38,6 +48,10 @@ def doubling():
         }>
     }"""
     return small_models.from_text(text, most=np.int64(2**63 - 1), yes=True, limit=np.float32(20))
+
+
+def unranked():
+    return small_models.from_text("m (float[] x) => (float[] y) { y = Neg(x) }")
 
 
 def banded():
@@ -83,6 +97,8 @@ def _write(commands, scratch):
     for phase in PHASES[-2:]:
         run(["lowerdeck-opt"], layers, "--target", "opencl", "--until", phase, "-o", FOLDER / f"opencl_{phase}.mlir")
     run(["lowerdeck", "compile"], layers, "--target", "opencl", "-o", FOLDER / "opencl.ldk")
+    sources = [small_models.saved(make(), scratch / f"{make.__name__}.onnx").name for make in (lookup, unranked)]
+    subprocess.run([commands / "python", "-c", _PICKLING, *sources, FOLDER / "things.pickle"], cwd=scratch, check=True)
 
 
 if __name__ == "__main__":

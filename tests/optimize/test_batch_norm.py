@@ -62,3 +62,11 @@ def test_an_ordinary_batch_norm_folds(mean, variance):
     source.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in {"w": noise(2, 2), **vectors}.items())
     module = after(pipeline(SetTarget("cpu"), until="optimize"), lowerdeck.import_model(source))
     assert [op.name for op in module.walk() if op.name.startswith("nn.") and op.operands] == ["nn.matmul", "nn.add"]
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_a_scale_of_zero_keeps_the_sign_of_the_product(target):
+    module = module_of(
+        lambda g, x: 1 / (x @ g.constant(floats(1, 1, 1, 1).reshape(2, 2)) * floats(0, 2)), tensor("f4", 1, 2)
+    )
+    assert lowerdeck.compile(module, target)(np.float32([[-3, 1]])).tolist() == [[-np.inf, -0.25]]

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...driver import Compilation
 from ...errors import InputError, LowerdeckError
-from ...frontends.outline import outline_of
+from ...frontends.importing import outline_of
 from .differences import Difference, compare
 from .peers import peer_runner
 

@@ -12,10 +12,10 @@ from xdsl.passes import ModulePass
 from ...driver import Compilation, forced_strategy
 from ...errors import InputError
 from ...extensions import installed_rewrites, load_files
-from ...frontends.importing import checked_options
+from ...frontends.importing import checked_options, outline_of
 from ...frontends.options import ImportOptions
-from ...frontends.outline import outline_of
 from ...frontends.sources import Source, open_source
+from ...machines import DEFAULT_TARGET
 from ...passes.pipeline import PHASES, phase_index
 from ...runtime import Model
 from ...system.threads import thread_count
@@ -63,7 +63,7 @@ def compilation_of(flags: Namespace, source: Source | None = None) -> Compilatio
     if flags.conv_strategy is not None:
         extra["optimize"] = [forced_strategy(flags.conv_strategy), *extra.get("optimize", ())]
     compilation = Compilation(
-        source, import_options(flags, source), flags.target or "cpu", thread_count(flags.threads), extra
+        source, import_options(flags, source), flags.target or DEFAULT_TARGET, thread_count(flags.threads), extra
     )
     return replace(compilation, device=flags.device or "", device_profile=flags.device_profile or "")
 

@@ -14,7 +14,7 @@ from ...frontends.options import ImportOptions
 from ...frontends.sources import Source, open_source
 from ...machines import DEFAULT_TARGET, target_named
 from ...runtime import CompiledModel, Model, Signature, binding
-from ...runtime.saving import open_saved
+from ...runtime.saved import open_saved
 from ...system.threads import thread_count
 from ..console.display import printable
 
@@ -96,7 +96,7 @@ def load_model(source: Source, flags: Namespace) -> Opened:
     if flags.target not in (None, saved.target):
         raise InputError(f"{source.label} is compiled for the target '{saved.target}', not '{flags.target}'")
     threads = getattr(flags, "threads", None) or saved.threads_here
-    model = saved.model(source.label, threads, getattr(flags, "device", None) or "")
+    model = CompiledModel.from_saved(saved, source.label, threads, getattr(flags, "device", None) or "")
     return Opened(model, source.label, saved.target, threads, time.perf_counter() - start, "loaded")
 
 
@@ -125,7 +125,7 @@ def reference_for(opened: Opened, flags: Namespace) -> "Compilation | None":
     nearby = (path for path in (Path(flags.model).parent / name, Path(name)) if path.is_file())
     if (path := flags.source or next(nearby, None)) is None:
         return None
-    from ...frontends.outline import outline_of
+    from ...frontends.importing import outline_of
     from .compiling import compilation_of
 
     compilation = replace(compilation_of(flags, open_source(path)), target=opened.target, threads=opened.threads)

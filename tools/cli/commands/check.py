@@ -8,10 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ....dialects import loop
 from ....errors import InputError
-from ....frontends.outline import outline_of
+from ....frontends.importing import outline_of
 from ....machines import target_named
 from ....runtime import CompiledModel, Model
-from ....runtime.saving import saved_form
 from ...comparison.differences import Difference
 from ...comparison.divergence import as_computed, cured_without_winograd, first_divergence
 from ...comparison.peers import PeerError, installed_peer, require_peer
@@ -27,7 +26,7 @@ _WINOGRAD = """the cause is Winograd's method, in which a huge value spoils the 
 
 def _may_use_winograd(opened: Opened) -> bool:
     if opened.how == "loaded" and isinstance(opened.model, CompiledModel):
-        return any("winograd" in launch.strategy for launch in saved_form(opened.model).program.launches)
+        return any("winograd" in launch.strategy for launch in opened.model.saved_form().program.launches)
     return target_named(opened.target).compiles()
 
 

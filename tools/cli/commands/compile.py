@@ -12,7 +12,7 @@ from ....errors import InputError, NeedsInputs
 from ....machines import target_named
 from ....machines.cpus import cpu_named
 from ....passes.interface import signature_of
-from ....runtime.saving import Saved
+from ....runtime.saved import Saved
 from ....runtime.specializing import pinning_error
 from ....system.collector import paused_collector
 from ...console.display import duration, print_json, printable

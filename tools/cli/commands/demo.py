@@ -11,6 +11,7 @@ from ....dialects import host
 from ....driver import Compilation
 from ....frontends.options import ImportOptions
 from ....frontends.sources import Source, open_source
+from ....machines import DEFAULT_TARGET
 from ....system.threads import thread_count
 from ...console.display import duration, print_json, printable, table
 from ...data import outputs
@@ -38,7 +39,7 @@ def run(flags: Namespace) -> int:
         model, verb, target = opened.model, "Loading", opened.target
         on_stage("load", None)
     else:
-        verb, target = "Compiling", flags.target or "cpu"
+        verb, target = "Compiling", flags.target or DEFAULT_TARGET
         options, device = ImportOptions(source.label), flags.device or ""
         model, _ = compiled(Compilation(source, options, target, thread_count(None), {}, on_stage, device=device))
     picture = shape_detector.draw_picture() if detector else None

@@ -11,13 +11,14 @@ from xdsl.dialects.builtin import ModuleOp
 from ....dialects import nn, program
 from ....driver import Compilation
 from ....errors import InputError, ModelError, NeedsInputs, UnsupportedError
-from ....frontends.outline import Node, Outline, outline_of
+from ....frontends.importing import outline_of
+from ....frontends.outline import Node, Outline
 from ....frontends.sources import Source, open_source
 from ....machines import target_named
 from ....passes.interface import signature_of
 from ....passes.pipeline import phase_of
 from ....runtime.binding import show_type
-from ....runtime.saving import open_saved
+from ....runtime.saved import open_saved
 from ....runtime.signature import Signature, Slot
 from ....runtime.specializing import pinning_error
 from ...console.display import print_json, printable, progress, table

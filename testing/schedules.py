@@ -1,0 +1,108 @@
+"""Draws legal schedules. Every one of them must give a map's right result."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import VerifyException
+
+from ..dialects import cpu, gpu, loop
+from ..dialects.loop import SCHEDULE_KEY, MapAnalysis, ScheduleAttr
+from ..dialects.program import target_of
+from ..machines.gpus import Gpu
+from .draft import Choose
+
+T = TypeVar("T")
+_ATTEMPTS = 20  # for each map; one that has no legal draw by then is left to `choose-schedules`
+
+
+@dataclass(frozen=True)
+class DrawSchedules(ModulePass):
+    """Gives the maps of a module in the phase `loops` schedules at random, for the module's target."""
+
+    name = "draw-schedules"
+    seed: int = 0
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        draw = gpu_schedule if isinstance(target_of(op).machine, Gpu) else cpu_schedule
+        choose = random.Random(self.seed).randrange
+        for kernel in loop.all_maps(op):
+            if (schedule := _legal(draw, MapAnalysis(kernel), choose)) is not None:
+                kernel.attributes[SCHEDULE_KEY] = schedule
+
+
+def _legal(
+    draw: Callable[[MapAnalysis, Choose], ScheduleAttr], analysis: MapAnalysis, choose: Choose
+) -> ScheduleAttr | None:
+    for _ in range(_ATTEMPTS):
+        schedule = draw(analysis, choose)
+        try:
+            schedule.verify_on(analysis.kernel)
+        except VerifyException:
+            continue
+        return schedule
+    return None
+
+
+def cpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
+    """It may not be legal."""
+    kernel = analysis.kernel
+    tasks = 1 if isinstance(kernel.parent_op(), loop.MapOp) else _pick(choose, (1, 2, 3, 7))
+    if loop.stages_of(kernel):
+        return cpu.TasksAttr(cpu.Tasks(tasks, 1 + choose(3)))
+    axes = [variable for variable, _ in kernel.axes]
+    lane_axis = axes.pop(choose(len(axes))) if axes and choose(6) else None
+    row_axes = tuple(axes.pop(choose(len(axes))) for _ in range(min(choose(3), len(axes))))
+    lanes = 1 if lane_axis is None else _pick(choose, (1, 2, 3, 4, 8, 16, 20))
+    flags: dict[str, Any] = {
+        name: bool(choose(2)) for name in ("mask_lanes", "pack", "dot", "prefetch", "prefetch_band", "roll_epilogue")
+    }
+    tiles = cpu.Tiles(
+        lane_axis=lane_axis,
+        lanes=lanes,
+        row_axes=row_axes,
+        rows=_pick(choose, (1, 2, 3, 5)) if row_axes else 1,
+        last_rows=_pick(choose, cpu.LAST_ROWS),
+        row_block=_pick(choose, (None, None, 1, 4)),
+        tasks=tasks,
+        parallel=1 + choose(4),
+        **flags,
+        **_loop_choices(analysis, choose, lanes),
+    )
+    return cpu.TilesAttr(tiles)
+
+
+def gpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
+    """It may not be legal. Its work-groups fit any device."""
+    if analysis.contraction is not None and choose(4):
+        tiles = gpu.Tiles(
+            item=(_pick(choose, (1, 2, 3, 4)), _pick(choose, (1, 2, 3, 4, 8))),
+            group=(_pick(choose, (1, 2, 3, 4)), _pick(choose, (1, 2, 4, 5))),
+            staged=_pick(choose, (0, 0, 1, 3, 8)),
+            run=_pick(choose, (1, 2, 3)),
+            pack=bool(choose(2)),
+            unroll_epilogue=bool(choose(2)),
+        )
+        return gpu.TilesAttr(tiles)
+    if analysis.structured and choose(2):
+        return gpu.RowsAttr(gpu.Rows(items=_pick(choose, (2, 4, 16)), **_loop_choices(analysis, choose, 1)))
+    axis = _pick(choose, [None, *(variable for variable, _ in analysis.kernel.axes)])
+    lanes, items = 1 if axis is None else _pick(choose, (1, 2, 3, 4, 8)), _pick(choose, (1, 2, 5, 16))
+    return gpu.PointsAttr(gpu.Points(axis=axis, lanes=lanes, items=items, **_loop_choices(analysis, choose, lanes)))
+
+
+def _loop_choices(analysis: MapAnalysis, choose: Choose, lanes: int) -> dict[str, Any]:
+    swept = [nest.axes[-1][0] for nest in analysis.innermost] if lanes == 1 else []
+    every = [axis for nest in analysis.structured if isinstance(nest, loop.UnorderedOp) for axis, _ in nest.axes]
+    return {
+        "loop_lanes": tuple((axis, _pick(choose, (2, 3, 4, 16))) for axis in dict.fromkeys(swept) if choose(2)),
+        "unroll": tuple((axis, _pick(choose, (2, 3, 4))) for axis in dict.fromkeys(every) if choose(2)),
+    }
+
+
+def _pick(choose: Choose, options: Sequence[T]) -> T:
+    return options[choose(len(options))]
