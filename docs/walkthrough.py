@@ -1,8 +1,8 @@
 """Follows one layer through the compiler, for the listings in architecture.md."""
 
 import difflib
-import io
 import re
+import textwrap
 
 import lowerdeck
 import numpy as np
@@ -11,8 +11,8 @@ from lowerdeck.backends.llvm import emit_llvm
 from lowerdeck.dialects import make_context
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
+from lowerdeck.tools.opt.tracing import SteadyPrinter
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.printer import Printer
 
 LAYER = "layer (float[96, 256] x) => (float[96, 32] y) { p = MatMul(x, w) s = Add(p, b) y = Relu(s) }"
 _NOISE = (r"(, )?operations( = #nn.param<\d+>|=\d+)", r" attributes \{(inputs.*?>)?\}", r", nodes=\[.*?\]| <nodes=.*?>")
@@ -25,7 +25,7 @@ def stages(target: SetTarget) -> dict[str, str]:
     weights = {"w": np.arange(256 * 32, dtype="f").reshape(256, 32), "b": np.arange(32, dtype="f")}
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
     module, context = lowerdeck.import_model(model), make_context()
-    printer = Printer()  # one for all, so that a value keeps its number
+    printer = SteadyPrinter(locations=False)
     found = {"import": (last := _shown(printer, module))}
     for step in pipeline(target):
         step.apply(context, module)
@@ -36,13 +36,9 @@ def stages(target: SetTarget) -> dict[str, str]:
     return found
 
 
-def _shown(printer: Printer, module: ModuleOp) -> str:
+def _shown(printer: SteadyPrinter, module: ModuleOp) -> str:
     """Without the module around it, the values of weights, and what only profiles read."""
-    printer.stream = stream = io.StringIO()
-    for op in module.ops:
-        printer.print_op(op)
-        printer.print_string("\n")
-    inner = stream.getvalue()
+    inner = textwrap.dedent("\n".join(printer.lines(module)[1:-1])) + "\n"
     for noise in _NOISE:
         inner = re.sub(noise, "", inner)
     return re.sub(r"(nn.constant <\d\w+) = .*>", r"\1 = …>", inner)

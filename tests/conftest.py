@@ -18,6 +18,7 @@ from requirements import require_opencl
 
 # The OpenCL driver's own cache only saves time, so it stays where it is.
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pocl")))
+os.environ.setdefault("POCL_FULL_REPLICATION_THRESHOLD", "0")  # for drawn schedules: see docs/opencl.md, Drivers
 codegen.VERIFY = True
 _numbers = itertools.count()
 

@@ -18,7 +18,7 @@ from contextlib import suppress
 import lowerdeck
 import numpy as np
 from lowerdeck.backends import llvm
-from lowerdeck.passes import schedule
+from lowerdeck.passes import cpu
 from lowerdeck.runtime.native import NativeExecutable
 from lowerdeck.testing import check_pipeline
 from lowerdeck.testing.strategies import ALL_TYPES, build_graph, generators_of
@@ -109,9 +109,9 @@ def install():
 
     llvm._runtime = lambda *arguments: _with_hooks(runtime(*arguments))
     NativeExecutable.__init__ = guarded_start
-    steps = schedule.PASSES
-    schedule.PASSES = tuple(step for step in steps if step.name != "plan-arena")
-    assert len(schedule.PASSES) < len(steps)
+    steps = cpu.LOWERING
+    cpu.LOWERING = tuple(step for step in steps if step.name != "plan-arena")
+    assert len(cpu.LOWERING) < len(steps)
 
 
 def main():

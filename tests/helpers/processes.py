@@ -1,5 +1,6 @@
 """Runs code where a test can set its limits: in a process or on a thread of its own."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 
 def run_script(script, *arguments):
+    """The script can import the other helpers."""
     command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    path = os.pathsep.join([os.path.dirname(__file__), *filter(None, [os.environ.get("PYTHONPATH")])])
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": path})
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import motifs
 import pytest
+from lowerdeck.dialects import nn
 from lowerdeck.passes import cpu, gpu, loops
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
@@ -13,17 +14,26 @@ from lowerdeck.testing.counterexamples import NothingCompared, find
 from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
 from lowerdeck.testing.subjects import Rewriting
 from lowerdeck.testing.values import trial_inputs
-from lowering import AVX2, GPU, after
+from lowering import AVX2, GPU, after, random_array
 
 CONTROL = ["nn.if", "nn.loop", "nn.concat", "nn.scatter", "nn.reshape", "nn.neg"]
 ROWS = ["nn.softmax", "nn.normalize", "nn.reduce", "nn.scan", "nn.sort", "nn.arg_reduce", "nn.add", "nn.transpose"]
 LAYERS = [motifs.batch_norm, motifs.channels_first_layer, motifs.split_and_join, motifs.quantized_layer]
+
+
+def wide_layer(draft):
+    """Weights that a GPU packs, and a function that it lacks."""
+    x = draft.input(nn.TensorType.of(F32, (draft.between(16, 20), 8)))
+    return x.apply(nn.MatmulOp, x.graph.constant(random_array(F32, 8, 64))).apply(nn.SigmoidOp)
+
+
 FAMILIES = [
     (generators_of(None), ALL_TYPES),
     (generators_of(COMMON), [F32]),
     (generators_of(CONTROL), [F32]),
     (generators_of(ROWS), [F32]),
     (LAYERS, [F32]),
+    ([wide_layer], [F32]),
 ]
 GRAPHS = 20
 FOR_INTEGERS = (cpu.Tile(), cpu.PackWeights(), cpu.Vectorize())

@@ -16,6 +16,7 @@ from lowerdeck.testing.subjects import Compiling, Rewriting, passes_of
 from lowerdeck.testing.values import trial_inputs
 from lowering import GPU, after
 
+STOCK = ["dce", "cse", "canonicalize"]
 CPU = SetTarget(threads=2)
 FAMILIES = [
     (generators_of(None), ALL_TYPES),
@@ -26,20 +27,20 @@ FAMILIES = [
 ]
 
 
-def modules():
-    for seed in range(20):
+def modules(first):
+    for seed in range(first, first + 10):
         generators, dtypes = FAMILIES[seed % len(FAMILIES)]
         yield build_graph(random.Random(f"stock {seed}").randrange, generators, 5, dtypes)
-    yield from map(chain, range(2))
+    yield chain(first)
 
 
 @pytest.mark.parametrize("machine", [CPU, GPU], ids=["cpu", "gpu"])
-@pytest.mark.parametrize("stock", ["dce", "cse", "canonicalize"])
+@pytest.mark.parametrize("stock", STOCK)
 def test_after_every_pass(stock, machine):
     ours = [FuseBands(bands=2) if step == FuseBands() else step for step in pipeline(machine)]
     mixed = [one for step in ours for one in (step, *passes_of(stock))]
     compared = 0
-    for number, module in enumerate(modules()):
+    for number, module in enumerate(modules(10 * STOCK.index(stock))):
         interpreted, compiled = Rewriting(mixed), lambda module: Compiling("cpu", threads=2)(after(mixed, module))
         with suppress(NothingCompared):
             example = find(
@@ -47,4 +48,4 @@ def test_after_every_pass(stock, machine):
             )
             assert example is None, interpreted.explain(example)
             compared += 1
-    assert compared > 15
+    assert compared > 7

@@ -63,7 +63,7 @@ def under_oclgrind(*arguments):
     require_program("oclgrind")
     # Unoptimised, so that no access is removed, and since it misreads the vectors of bits that LLVM makes.
     checks = ["--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable"]
-    command = ["oclgrind", *checks, sys.executable, *arguments]
+    command = ["oclgrind", *checks, sys.executable, "-P", *arguments]
     path = [str(Path(device_kernels.__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(path), "PYOPENCL_NO_CACHE": "1"}
     return subprocess.run(command, capture_output=True, text=True, env=environment, check=False)

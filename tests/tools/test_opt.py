@@ -114,7 +114,7 @@ def test_a_bad_weights_file_is_refused(folder, damage, message):
 
 
 def test_ir_of_another_version_is_refused():
-    text = opt("tanh.onnx").replace("lowerdeck.version = #nn.param<1>", "lowerdeck.version = #nn.param<2>")
+    text = opt("tanh.onnx").replace("lowerdeck.version = #nn.param<2>", "lowerdeck.version = #nn.param<3>")
     assert "another version" in command("lowerdeck-opt", stdin=text).err
 
 
@@ -233,3 +233,6 @@ def test_plain_xdsl_opt_sees_our_dialects_passes_and_importers(folder):
     for name in ("p.mlir", "p.onnx"):
         result = elsewhere("xdsl.tools.xdsl_opt", name, "-p", "legalize-autopad")
         assert "pads=[[1, 1]]" in result.stdout, result.stderr
+    (folder / "g.mlir").write_text(opt("p.onnx", "-p", "set-target{kind=opencl},legalize,loops,choose-schedules"))
+    result = elsewhere("xdsl.tools.xdsl_opt", "g.mlir")
+    assert "#gpu.points<" in result.stdout, result.stderr

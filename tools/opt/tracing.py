@@ -18,7 +18,7 @@ from ..console.display import print_styled, table
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-class _SteadyPrinter(Printer):
+class SteadyPrinter(Printer):
     """Keeps each value's name between prints, so that a new op does not renumber the rest of the diff."""
 
     def __init__(self, locations: bool) -> None:
@@ -43,7 +43,7 @@ class _SteadyPrinter(Printer):
 class Tracer:
     def __init__(self, module: ModuleOp, print_ir: bool, print_diff: bool, locations: bool) -> None:
         self.module, self.print_ir, self.print_diff = module, print_ir, print_diff
-        self.printer = _SteadyPrinter(locations)
+        self.printer = SteadyPrinter(locations)
         self.lines = self.printer.lines(module) if print_diff else []
         self.seconds: list[tuple[str, float]] = []
 

@@ -20,7 +20,7 @@ func.func @bias_and_activation(%x: !nn.tensor<{n}x8xf32>, %w: !nn.tensor<8x32xf3
 // -----
 
 // CHECK-LABEL: @into_a_concat(
-// CHECK: loop.reduce
+// CHECK: loop.contract
 // CHECK-NOT: loop.map
 // CHECK: loop.write %{{.*}}[i0, i1 + 8],
 // CHECK: loop.join

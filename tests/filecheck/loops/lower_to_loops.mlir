@@ -39,7 +39,7 @@ func.func @concat(%a: !nn.tensor<{n}xf32>, %b: !nn.tensor<2xf32>) -> !nn.tensor<
 // CHECK: strategy="frame"
 // CHECK: %[[IMAGE:.*]] = loop.join
 // CHECK: strategy="direct"
-// CHECK: loop.reduce (k0 < 3, k1 < 8) <kind="add">
+// CHECK: loop.contract (k0 < 3, k1 < 8) <rows=[i0], columns=[i1]>
 // CHECK-NEXT: loop.read %[[IMAGE]][0, i0 * 2 + k0, k1]
 func.func @conv(%x: !nn.tensor<1x9x8xf32>, %w: !nn.tensor<3x8x4xf32>) -> !nn.tensor<1x5x4xf32> {
   %y = nn.conv %x, %w <strides=[2], dilations=[1], pads=[[1, 1]]> : tensor<1x5x4xf32>
