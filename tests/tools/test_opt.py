@@ -233,6 +233,6 @@ def test_plain_xdsl_opt_sees_our_dialects_passes_and_importers(folder):
     for name in ("p.mlir", "p.onnx"):
         result = elsewhere("xdsl.tools.xdsl_opt", name, "-p", "legalize-autopad")
         assert "pads=[[1, 1]]" in result.stdout, result.stderr
-    (folder / "g.mlir").write_text(opt("p.onnx", "-p", "set-target{kind=opencl},legalize,loops,choose-schedules"))
+    (folder / "g.mlir").write_text(opt("p.onnx -p set-target{kind=opencl},legalize,loops,choose-schedules"))
     result = elsewhere("xdsl.tools.xdsl_opt", "g.mlir")
     assert "#gpu.points<" in result.stdout, result.stderr
