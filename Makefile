@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
+# pip compiles an ordinary install to bytecode, but not an editable one.
+PRECOMPILE := $(BIN)/python -m compileall -q *.py $(dir $(wildcard */__init__.py))
 CHECK_DEVICE := $(BIN)/lowerdeck devices --check >/dev/null
 # Where the install fails, the demo and the tests go on without OpenCL, and say why.
 OPENCL_DRIVER := $(CHECK_DEVICE) 2>/dev/null || { \
@@ -40,8 +42,10 @@ $(BIN)/pip:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[pictures]'
+	@$(PRECOMPILE)
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(INSTALL) '.[dev]'
+	@$(PRECOMPILE)
 	@touch $@ $(VENV)/.installed

@@ -15,11 +15,17 @@ DIALECTS: dict[str, Callable[[], Dialect]] = {
 
 
 def make_context() -> Context:
+    """Each of our dialects loads when IR first names it."""
     context = Context()
-    for dialect in (Builtin, Func, *(load() for load in DIALECTS.values())):
-        if any(dialect.operations):
-            context.load_dialect(dialect)
-        else:  # which leaves the name `gpu` free for xDSL's dialect too
-            for attribute in dialect.attributes:
-                context.load_attr_or_type(attribute)
+    for dialect in (Builtin, Func):
+        context.load_dialect(dialect)
+    for name, load in (DIALECTS | {"gpu": _both_gpu_dialects}).items():
+        context.register_dialect(name, load)
     return context
+
+
+def _both_gpu_dialects() -> Dialect:
+    """xDSL has one of that name too."""
+    from xdsl.dialects.gpu import GPU
+
+    return Dialect(GPU.name, list(GPU.operations), [*GPU.attributes, *DIALECTS["gpu"]().attributes])

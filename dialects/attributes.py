@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import re
+from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
@@ -24,9 +25,17 @@ from ..tensors.dtypes import DType
 from . import syntax
 
 T = TypeVar("T")
+ShapedT = TypeVar("ShapedT", bound="ShapedType")
 
 
-class SpanAttr(Data[T]):
+class PlainChecks(ABCMeta):
+    """No op or attribute is a virtual subclass, and `isinstance` is several times faster for not asking."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+class SpanAttr(Data[T], metaclass=PlainChecks):
     """An attribute whose parameter is one span of text in angle brackets."""
 
     @staticmethod
@@ -61,6 +70,9 @@ class Param(SpanAttr[Any]):
     name = "nn.param"
     read = staticmethod(syntax.read_literal)
 
+    def __init__(self, data: Any) -> None:
+        vars(self)["data"] = data  # there is nothing to verify, and a great many are made
+
     def text(self) -> str:
         return syntax.show(self.data)
 
@@ -80,13 +92,13 @@ class ShapedType(SpanAttr[tuple[DType, Shape]], TypeAttribute):
 
     @classmethod
     def of(cls, dtype: Any, shape: Iterable[Any] = ()) -> Self:
-        return cls((np.dtype(dtype), syntax.normalized(tuple(shape))))
+        return _shaped_type(cls, np.dtype(dtype), *syntax.normalized(tuple(shape)))
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         return self.data[0]
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return self.data[1]
 
@@ -94,7 +106,7 @@ class ShapedType(SpanAttr[tuple[DType, Shape]], TypeAttribute):
     def rank(self) -> int:
         return len(self.data[1])
 
-    @property
+    @cached_property
     def count(self) -> Size:
         return sizes.product(self.shape)
 
@@ -115,6 +127,11 @@ class ShapedType(SpanAttr[tuple[DType, Shape]], TypeAttribute):
             shape.append(None if match[3] else sizes.parse(match[1] or match[2]))
             text = text[match.end() :]
         return syntax.read_dtype(text.strip()), tuple(shape)
+
+
+@lru_cache(maxsize=1 << 12, typed=True)
+def _shaped_type(kind: type[ShapedT], dtype: DType, *shape: Size) -> ShapedT:
+    return kind((dtype, shape))
 
 
 @irdl_attr_definition

@@ -8,13 +8,13 @@ Every part is optional, and a parameter that has its default is not printed.
 from __future__ import annotations
 
 import ast
-from abc import ABCMeta
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any, ClassVar, Self, TypeVar
 
 from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, prop_def, traits_def
+from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef, irdl_op_definition, prop_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryEffect, Pure
@@ -23,7 +23,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..symbolic import sizes
 from ..symbolic.sizes import Expr, Size
 from . import syntax
-from .attributes import Param, ShapedType, SizedAttr, TensorType
+from .attributes import Param, PlainChecks, ShapedType, SizedAttr, TensorType
 
 Axes = tuple[tuple[Expr, Size], ...]  # index variables, each with its extent
 
@@ -37,14 +37,19 @@ def param(default: Any = _REQUIRED) -> Any:
     return prop_def(Param, default_value=None if default is _REQUIRED else Param(default))
 
 
-class _PlainChecks(ABCMeta):
-    """No op is a virtual subclass, and `isinstance` is several times faster for not asking."""
+class Op(IRDLOperation, metaclass=PlainChecks):
+    """Where it overrides xDSL's `Operation`, apart from the syntax, it does the same in less time."""
 
-    __instancecheck__ = type.__instancecheck__
-
-
-class Op(IRDLOperation, metaclass=_PlainChecks):
     PARAMETER_NAMES: ClassVar[tuple[str, ...]] = ()
+    DEFAULTS: ClassVar[dict[str, Attribute] | None] = None  # of its properties, if it has no attributes to fill in
+
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def __post_init__(self) -> None:
+        if self.DEFAULTS is None:
+            super().__post_init__()
+        elif self.DEFAULTS:
+            self.properties = self.DEFAULTS | self.properties
 
     @classmethod
     def make(
@@ -63,8 +68,9 @@ class Op(IRDLOperation, metaclass=_PlainChecks):
         return {name: getattr(self, name) for name in self.PARAMETER_NAMES}
 
     def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
-        """Most ops have no region, and need no generator."""
-        return super().walk(reverse=reverse, region_first=region_first) if self.regions else iter((self,))
+        if not self.regions:
+            return iter((self,))
+        return super().walk(reverse=reverse, region_first=region_first) if reverse or region_first else walk(self)
 
     def defined_symbols(self) -> Sequence[str]:
         """The symbols that this op brings in, for its own regions and results and for the ops after it."""
@@ -126,6 +132,41 @@ class Op(IRDLOperation, metaclass=_PlainChecks):
         return op
 
 
+def walk(root: Operation) -> Iterator[Operation]:
+    """In the order of xDSL's `walk`, but with one generator and not three for each level of nesting."""
+    yield root
+    waiting = _first_ops(root)
+    while waiting:
+        op = waiting.pop()
+        while op is not None:
+            following = op.next_op
+            yield op
+            if op.regions:
+                waiting += [following, *_first_ops(op)]
+                break
+            op = following
+
+
+def _first_ops(op: Operation) -> list[Operation | None]:
+    """Of each of its blocks, last block first."""
+    firsts = []
+    for region in op.regions:
+        block = region.first_block
+        while block is not None:
+            firsts.append(block.first_op)
+            block = block.next_block
+    return firsts[::-1]
+
+
+def ops_in(block: Block) -> list[Operation]:
+    """`list(block.ops)` goes through the block twice, once to count."""
+    found, op = [], block.first_op
+    while op is not None:
+        found.append(op)
+        op = op.next_op
+    return found
+
+
 OpT = TypeVar("OpT", bound=Op)
 
 
@@ -137,10 +178,30 @@ def op_definition(cls: type[OpT]) -> type[OpT]:
     cls.PARAMETER_NAMES = tuple(names)
     for name in names:
         setattr(cls, name, _plain_property(name))
+    _shorten_accessors(cls)
     # Traits add up over base classes, and an op with an effect is not pure.
     if any(isinstance(trait, MemoryEffect) and not isinstance(trait, Pure) for trait in cls.traits):
         cls.traits = traits_def(*(trait for trait in cls.traits if not isinstance(trait, Pure)))
     return cls
+
+
+def _shorten_accessors(cls: type[Op]) -> None:
+    """An operand, result or region that is always at one position needs none of xDSL's general machinery."""
+    definition = cls.get_irdl_definition()
+    kinds = {"operands": definition.operands, "results": definition.results, "regions": definition.regions}
+    for kind, members in kinds.items():
+        for position, (name, _) in enumerate(takewhile(lambda pair: not isinstance(pair[1], VariadicDef), members)):
+            setattr(cls, name, property(_READERS[kind](position)))
+    if not definition.attributes:
+        required = {name: d for name, d in definition.properties.items() if not isinstance(d, OptionalDef)}
+        cls.DEFAULTS = {name: d.default_value for name, d in required.items() if d.default_value is not None}
+
+
+_READERS: dict[str, Callable[[int], Callable[[Any], Any]]] = {
+    "operands": lambda position: lambda op: [*iter(op.operands)][position],
+    "results": lambda position: lambda op: tuple.__getitem__(op.results, position),
+    "regions": lambda position: lambda op: op.regions[position],
+}
 
 
 class OpList(list[type[Op]]):
@@ -211,7 +272,10 @@ def shapes_of(values: Iterable[SSAValue]) -> list[Any]:
 
 def mentioned_symbols(op: Operation) -> frozenset[str]:
     """The symbols in the op's own parameters and types, without its regions' ops."""
-    values = [attribute.data for attribute in op.properties.values() if isinstance(attribute, Param)]
-    values += [attribute.mentioned_sizes() for attribute in op.attributes.values() if isinstance(attribute, SizedAttr)]
-    arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
-    return sizes.symbols_of([values, shapes_of([*op.results, *arguments])])
+    values: list[Any] = [attribute.data for attribute in op.properties.values() if isinstance(attribute, Param)]
+    if op.attributes:
+        values += [item.mentioned_sizes() for item in op.attributes.values() if isinstance(item, SizedAttr)]
+    values += shapes_of(op.results)
+    for region in op.regions:
+        values += [shapes_of(block.args) for block in region.blocks]
+    return sizes.symbols_of(values)

@@ -60,8 +60,10 @@ def dtype_of(value: SSAValue) -> DType:
 
 
 def widest(tiles: Iterable[Tile]) -> Tile:
-    rows, lanes = zip((1, 1), *tiles)
-    return max(rows), max(lanes)
+    rows = lanes = 1
+    for own_rows, own_lanes in tiles:
+        rows, lanes = own_rows if own_rows > rows else rows, own_lanes if own_lanes > lanes else lanes
+    return rows, lanes
 
 
 def lane_bytes(types: Iterable[DType], stored: Iterable[DType]) -> int:

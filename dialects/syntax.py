@@ -18,12 +18,15 @@ from ..tensors import dtypes
 
 T = TypeVar("T")
 _OPENING, _CLOSING = "<([{", ">)]}"
+_PLAIN = frozenset({int, float, bool, str, type(None), sizes.Expr})
 
 
 def normalized(value: Any) -> Any:
     """A parameter in its one form: tuples for lists, and Python's own numbers for numpy's."""
+    if type(value) in _PLAIN or (type(value) is tuple and _PLAIN.issuperset(map(type, value))):
+        return value
     if isinstance(value, tuple | list | range | np.ndarray):
-        return tuple(normalized(item) for item in value)
+        return tuple([normalized(item) for item in value])
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.attributes import TensorType
-from ..dialects.base import node_name
+from ..dialects.base import node_name, walk
 from ..errors import ModelError, UnsupportedError
 from ..tensors.dtypes import DType
 
@@ -27,7 +27,7 @@ def check_shape(shape: Sequence[Any], dtype: DType, what: str, most_bytes: int =
 
 
 def check_tensors(module: ModuleOp, label: str) -> None:
-    for op in module.walk():
+    for op in walk(module):
         arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
         for value in (*op.results, *arguments):
             if isinstance(value.type, TensorType):

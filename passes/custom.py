@@ -1,13 +1,12 @@
 """Lowers the ops that users define."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ..dialects import nn
+from ..dialects.base import walk
 from ..dialects.custom import CustomOp
 from .rewriting import apply_patterns, replace
 
@@ -24,12 +23,11 @@ class ExpandCustomOp(RewritePattern):
         replace(op, rewriter, *([values] if isinstance(values, nn.Value) else values))
 
 
-@dataclass(frozen=True)
 class ExpandCustomOps(ModulePass):
     """Replaces each op that a user defined by what its `expand` builds."""
 
     name = "expand-custom-ops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(inner, CustomOp) for inner in op.walk()):
+        if any(isinstance(inner, CustomOp) for inner in walk(op)):
             apply_patterns(op, [ExpandCustomOp()])

@@ -1,7 +1,6 @@
 """Passes that stand for several others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from xdsl.context import Context
@@ -11,7 +10,6 @@ from xdsl.passes import ModulePass
 from ..dialects.program import target_of
 
 
-@dataclass(frozen=True)
 class PassGroup(ModulePass):
     members: ClassVar[Sequence[ModulePass]] = ()
 
@@ -20,7 +18,6 @@ class PassGroup(ModulePass):
             step.apply(ctx, op)
 
 
-@dataclass(frozen=True)
 class ChooseSchedules(ModulePass):
     """Runs the passes in which the module's target decides, after which every map has a schedule.
 

@@ -1,7 +1,7 @@
 """What a module takes and gives, in any phase."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -78,7 +78,6 @@ def _slots(ports: Sequence[program.Port], types: Sequence[Attribute], packed: bo
         raise ValueError("some values have no name")
 
 
-@dataclass(frozen=True)
 class NoteSequences(ModulePass):
     """Records the element shapes of the sequences among the inputs and outputs, which `legalize` flattens away."""
 

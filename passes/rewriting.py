@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import cache
 from inspect import getclosurevars
 from itertools import groupby
@@ -21,7 +21,7 @@ from xdsl.utils.arg_spec import ArgSpec
 from xdsl.utils.worklist import Worklist
 
 from ..dialects import loop, nn
-from ..dialects.base import Op, mentioned_symbols, node_name
+from ..dialects.base import Op, mentioned_symbols, node_name, ops_in, walk
 from ..errors import InputError, LowerdeckError
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -57,7 +57,10 @@ def _matched_types(pattern: RewritePattern) -> Any:
 
 
 def _is_unused(op: Operation) -> bool:
-    return all(result.first_use is None for result in op.results)
+    for result in op.results:  # noqa: SIM110  a generator would take most of a pass's time
+        if result.first_use is not None:
+            return False
+    return True
 
 
 class _Driver:
@@ -85,7 +88,7 @@ class _Driver:
         rewriter.operation_replacement_handler.append(self.on_replacement)
         changed = True
         while changed:
-            ops, changed = list(module.body.walk()), False
+            ops, changed = list(walk(module))[1:], False
             self.limit = self.limit or 500 + 4 * len(ops)
             for op in reversed(ops):  # the worklist is a stack
                 if self.patterns_for(type(op)) or _is_unused(op):
@@ -147,7 +150,6 @@ def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> None
     remove_dead_ops(module)
 
 
-@dataclass(frozen=True)
 class PatternPass(ModulePass):
     """A pass that applies its patterns until none matches."""
 
@@ -200,11 +202,11 @@ def remove_dead_ops(root: Operation) -> None:
 
 def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:
     """`needed` has the symbols of the ops that stay, but for those in `unread`: few ops define one, and so ask."""
-    for op in reversed(list(block.ops)):
+    for op in reversed(ops_in(block)):
         defined = op.defined_symbols() if isinstance(op, Op) else ()
         while defined and unread:
             needed |= mentioned_symbols(unread.pop())
-        unneeded = (op.results or defined) and _is_unused(op) and needed.isdisjoint(defined)
+        unneeded = _is_unused(op) and (op.results or defined) and needed.isdisjoint(defined)
         if unneeded and (op.has_trait(Pure) or isinstance(op, _DEAD_IF_UNUSED)):
             block.erase_op(op)
             continue

@@ -64,7 +64,7 @@ class Ranges:
     def simplify(self, size: Size) -> Size:
         if isinstance(size, int) or not size.has_compounds or not any(self.compound_atoms(size, nested=False)):
             return size
-        return _recombined(sizes.rebuild(size, self._simplify_atom), self)
+        return _recombined(sizes.with_atoms(size, self._simplify_atom), self)
 
     def compound_atoms(self, size: Size, nested: bool = True) -> Iterator[Atom]:
         """The divisions, remainders, minima and maxima of variables."""
@@ -142,6 +142,11 @@ def _recombined(size: Size, ranges: Ranges) -> Size:
 
 def flatten(index: Sequence[Size], shape: Shape) -> Size:
     """The row-major offset."""
+    return _flattened(tuple(index), tuple(shape))
+
+
+@lru_cache(maxsize=1 << 12)
+def _flattened(index: Shape, shape: Shape) -> Size:
     offset: Size = 0
     for position, size in zip(index, shape, strict=True):
         offset = offset * size + position

@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any, TypeAlias, cast
+from typing import Any, Self, TypeAlias, cast
 
 Size: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Size, ...]"
@@ -19,30 +19,29 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 _NONE: frozenset[str] = frozenset()
 
 
-class Atom:
-    """A symbol (`kind` is "symbol"), or one of `//`, `%`, `min` and `max` over two sizes."""
+class Atom(str):
+    """A symbol (`kind` is "symbol"), or one of `//`, `%`, `min` and `max` over two sizes.
 
-    __slots__ = ("args", "kind", "symbols", "text")
+    It is its own text, by which it compares and hashes with no call into Python.
+    """
 
-    def __init__(self, kind: str, args: tuple[Size, ...], name: str = "") -> None:
-        self.kind, self.args = kind, args
-        self.symbols: frozenset[str] = symbols_of(args) if args else frozenset({name})
+    kind: str
+    args: tuple[Size, ...]
+    symbols: frozenset[str]
+    text: str
+
+    def __new__(cls, kind: str, args: tuple[Size, ...], name: str = "") -> Self:
         if kind in ("//", "%"):
-            self.text = f"{_bracketed(args[0])} {kind} {_bracketed(args[1])}"
+            text = f"{_bracketed(args[0])} {kind} {_bracketed(args[1])}"
         else:
-            self.text = f"{kind}({args[0]}, {args[1]})" if args else name
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.text == other.text
-
-    def __lt__(self, other: Atom) -> bool:
-        return self.text < other.text
+            text = f"{kind}({args[0]}, {args[1]})" if args else name
+        atom = super().__new__(cls, text)
+        atom.kind, atom.args, atom.text = kind, args, text
+        atom.symbols = symbols_of(args) if args else frozenset({name})
+        return atom
 
     def as_size(self) -> Expr:
-        return Expr({(self,): 1})
+        return _lone(self)
 
 
 class Expr:
@@ -51,10 +50,12 @@ class Expr:
     __slots__ = ("_hash", "_text", "has_compounds", "names", "symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
-        self.terms = terms
-        self.symbols: frozenset[str] = frozenset().union(*[atom.symbols for atoms in terms for atom in atoms])
-        self.names = sorted(self.symbols)
-        self.has_compounds = any(atom.args for atoms in terms for atom in atoms)
+        symbols, has_compounds = _NONE, False
+        for atoms in terms:
+            for atom in atoms:
+                symbols = symbols | atom.symbols if symbols else atom.symbols
+                has_compounds = has_compounds or bool(atom.args)
+        self.terms, self.symbols, self.has_compounds, self.names = terms, symbols, has_compounds, sorted(symbols)
         self._hash = hash(frozenset(terms.items()))
         self._text = ""
 
@@ -103,10 +104,10 @@ class Expr:
     __rmul__ = __mul__
 
     def __neg__(self) -> Size:
-        return self * -1
+        return _product(self, -1)
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        return _sum(self, -other) if isinstance(other, _SIZES) else NotImplemented
 
     def __rsub__(self, other: Size) -> Size:
         return -self + other
@@ -126,7 +127,12 @@ class Expr:
 
 _SIZES = (int, Expr)
 # Kernels use the same few names for their variables, so the same sums and products come up again and again.
-_remembered = lru_cache(maxsize=1 << 14)
+_remembered = lru_cache(maxsize=1 << 14, typed=True)
+
+
+@_remembered
+def _lone(atom: Atom) -> Expr:
+    return Expr({(atom,): 1})
 
 
 @_remembered
@@ -161,9 +167,12 @@ def symbols_of(value: object) -> frozenset[str]:
     """The symbols in a size, or in any nest of tuples and lists."""
     if isinstance(value, Expr):
         return value.symbols
+    found = _NONE
     if isinstance(value, (tuple, list)):
-        return _NONE.union(*[symbols_of(item) for item in value if type(item) is not int])
-    return _NONE
+        for item in value:
+            if type(item) is not int and (own := item.symbols if type(item) is Expr else symbols_of(item)):
+                found = found | own if found else own
+    return found
 
 
 def is_static(value: object) -> bool:
@@ -192,8 +201,9 @@ def terms_of(size: Size) -> dict[Monomial, int]:
     return size.terms if isinstance(size, Expr) else {(): size} if size else {}
 
 
-def from_terms(terms: Mapping[Monomial, int]) -> Size:
-    kept = {atoms: coefficient for atoms, coefficient in terms.items() if coefficient}
+def from_terms(terms: dict[Monomial, int]) -> Size:
+    """The result may keep the dict."""
+    kept = {atoms: scale for atoms, scale in terms.items() if scale} if 0 in terms.values() else terms
     return Expr(kept) if any(kept) else kept.get((), 0)
 
 
@@ -272,10 +282,12 @@ def mod(a: Size, b: Size) -> Size:
     return Atom("%", (rest, b)).as_size()
 
 
+@_remembered
 def minimum(a: Size, b: Size) -> Size:
     return a if at_most(a, b) else b if at_most(b, a) else Atom("min", tuple(sorted((a, b), key=str))).as_size()
 
 
+@_remembered
 def maximum(a: Size, b: Size) -> Size:
     return b if at_most(a, b) else a if at_most(b, a) else Atom("max", tuple(sorted((a, b), key=str))).as_size()
 
@@ -354,13 +366,23 @@ def rebuild(size: Size, atom_value: Callable[[Atom], Any]) -> Any:
     return result
 
 
+def with_atoms(size: Expr, atom_value: Callable[[Atom], Size]) -> Size:
+    """`rebuild` for sizes, which makes no expression for each partial sum."""
+    terms: dict[Monomial, int] = {}
+    for atoms, coefficient in size.terms.items():
+        value = atom_value(atoms[0]) if len(atoms) == 1 else product(map(atom_value, atoms))
+        for factors, scale in terms_of(value).items():
+            terms[factors] = terms.get(factors, 0) + coefficient * scale
+    return from_terms(terms)
+
+
 def substitute(value: Any, bindings: Mapping[str, Size]) -> Any:
     """Replaces symbols, all at once, in a size or in any nest of tuples."""
     if isinstance(value, tuple):
-        return tuple(substitute(item, bindings) for item in value)
+        return tuple([substitute(item, bindings) for item in value])
     if not isinstance(value, Expr) or bindings.keys().isdisjoint(value.symbols):
         return value
-    return _substituted(value, tuple([bindings.get(name) for name in value.names]))
+    return _substituted(value, tuple(map(bindings.get, value.names)))
 
 
 @_remembered
@@ -372,7 +394,7 @@ def _substituted(value: Expr, replacements: tuple[Size | None, ...]) -> Size:
             return atom.as_size()
         return BUILD[atom.kind](*substitute(atom.args, bindings)) if atom.args else bindings[atom.text]
 
-    return rebuild(value, atom_value)
+    return with_atoms(value, atom_value)
 
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {

@@ -123,12 +123,13 @@ class Body:
         self, kind: type[Op], operands: Sequence[Any], dtype: DType, tile: Tile | None = None, /, **parameters: Any
     ) -> Scalar:
         values = [operand.ssa if isinstance(operand, Scalar) else operand for operand in operands]
-        key = (kind, *values, dtype, tile, *(repr(v) if isinstance(v, float) else v for v in parameters.values()))
-        if key not in self.known or not self.written.isdisjoint(values):
-            result = tile_type(dtype, tile or simd.widest(map(tile_of, values)))
-            self.add(op := kind.make(values, [result], **parameters))
-            self.known[key] = Scalar(self, op.results[0])
-        return self.known[key]
+        key = (kind, *values, dtype, tile, *[repr(v) if type(v) is float else v for v in parameters.values()])
+        found = self.known.get(key)
+        if found is None or (values and values[0] in self.written):
+            result = tile_type(dtype, tile or simd.widest([tile_of(value) for value in values]))
+            self.add(op := kind.make(values, (result,), **parameters))
+            self.known[key] = found = Scalar(self, op.result)  # pyright: ignore[reportAttributeAccessIssue]
+        return found
 
     def constant(self, value: Any, dtype: DType) -> Scalar:
         if dtype in dtypes.HALVES or dtype in dtypes.STORAGE_ONLY:  # kernels know these only by their bits

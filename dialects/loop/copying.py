@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -11,9 +12,16 @@ from ...errors import UnsupportedError
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from .. import simd
+from ..base import ops_in
 from . import ops
 from .builder import Body, Scalar
 from .contraction import ContractOp
+
+
+@cache
+def _copying_method(op_name: str) -> str:
+    dialect, _, name = op_name.partition(".")
+    return f"copy_{name}" if dialect in ("loop", "simd") else ""
 
 
 class Copier:
@@ -39,20 +47,20 @@ class Copier:
 
     def copy_block(self, block: Block) -> list[Scalar]:
         """Returns what the block yields."""
-        for op in block.ops:
+        for op in ops_in(block):
             if isinstance(op, ops.YieldOp):
                 return [self.values[value] for value in op.operands]
             self.copy(op)
         return []
 
     def copy(self, op: Operation) -> None:
+        values = self.values
         if isinstance(op, simd.ComputeOp):
-            made = self.copy_compute(op, [self.values[value] for value in op.operands])
-        elif op.name.startswith(("loop.", "simd.")) and (method := getattr(self, f"copy_{op.name[5:]}", None)):
-            made = method(op)
-        else:
+            values[op.result] = self.copy_compute(op, [values[value] for value in op.operands])
+        elif (method := getattr(self, _copying_method(op.name), None)) is None:
             raise UnsupportedError(f"{op.name} cannot stand in the body of a map that is yet to be scheduled")
-        self.values.update(zip(op.results, [made] if isinstance(made, Scalar) else made or ()))
+        elif made := method(op):
+            values.update(zip(op.results, [made] if isinstance(made, Scalar) else made))
 
     def copy_compute(self, op: simd.ComputeOp, operands: list[Scalar]) -> Scalar:
         return self.body.pure(type(op), operands, op.result.type.dtype)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...symbolic.sizes import Size
-from ..simd import IndexOp
-from .ops import AccessOp, DefineOp, LetOp, MapOp, NamingOp, NestOp, WhenOp
+from ..base import ops_in
+from ..simd import ComputeOp, ConstantOp, IndexOp, TileType
+from .ops import AccessOp, DefineOp, LetOp, MapOp, NamingOp, NestOp, WhenOp, YieldOp
 
 
 def expressions_of(op: Operation) -> Sequence[Size]:
@@ -32,8 +33,11 @@ def captured(kernel: Operation) -> list[SSAValue]:
     inside: set[SSAValue] = set()
     used: dict[SSAValue, None] = {}
     for op in kernel.walk():
-        used.update((value, None) for value in op.operands if value not in inside)
-        inside.update(op.results, *(block.args for region in op.regions for block in region.blocks))
+        if not isinstance(op, ComputeOp | ConstantOp | YieldOp):  # these have no tensors
+            for value in op.operands:
+                if value not in inside and not isinstance(value.type, TileType):
+                    used[value] = None
+            inside.update(op.results, *[block.args for region in op.regions for block in region.blocks])
     return list(used)
 
 
@@ -44,21 +48,22 @@ def looked_up_in(kernel: Operation) -> set[str]:
 
 def maps_of(op: Operation) -> Iterator[MapOp]:
     """Those inside the op, but not those inside other maps."""
-    for inner in [inner for region in op.regions for inner in region.ops]:
-        yield from [inner] if isinstance(inner, MapOp) else maps_of(inner)
+    for inner in [inner for region in op.regions for block in region.blocks for inner in ops_in(block)]:
+        if inner.regions:
+            yield from [inner] if isinstance(inner, MapOp) else maps_of(inner)
 
 
 def drop_unused_values(block: Block) -> None:
-    for op in reversed(list(block.ops)):
+    for op in reversed(ops_in(block)):
         for region in op.regions:
             drop_unused_values(region.block)
-        if op.results and not op.regions and op.results[0].first_use is None:
+        if not op.regions and [result.first_use for result in op.results] == [None]:
             block.erase_op(op)
 
 
 def stages_of(kernel: MapOp) -> list[MapOp]:
     """The maps inside a map over bands, which run one after another on a part of their tensors."""
-    return [op for op in kernel.body.block.ops if isinstance(op, MapOp)]
+    return [op for op in ops_in(kernel.body.block) if isinstance(op, MapOp)]
 
 
 def all_maps(op: Operation) -> Iterator[MapOp]:
@@ -68,7 +73,7 @@ def all_maps(op: Operation) -> Iterator[MapOp]:
 
 
 def move_ops(source: Block, destination: Block, before: Operation | None = None) -> None:
-    for op in list(source.ops):
+    for op in ops_in(source):
         source.detach_op(op)
         if before is None:
             destination.add_op(op)

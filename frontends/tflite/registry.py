@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ...dialects.nn import Graph
 from ...errors import InputError
@@ -16,8 +15,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
-class Converter:
+class Converter(NamedTuple):
     function: Callable[[Graph, Node], Any]
     quantized: bool
     complex: bool

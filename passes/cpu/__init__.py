@@ -23,7 +23,6 @@ _BODIES = (Vectorize(), ExpandFunctions())
 LOWERING: tuple[ModulePass, ...] = (*_TILING, AssignBuffers(), OutlineKernels(), *_BODIES, PlanArena(), CheckHost())
 
 
-@dataclass(frozen=True)
 class TileLoops(PassGroup):
     """Runs `choose-cpu-schedules`, `fold-biases`, `tile`, `pack-weights`, `split-tasks`, `vectorize` and
     `expand-functions`."""

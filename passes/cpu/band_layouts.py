@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from typing import Any, NamedTuple
 
 from xdsl.ir import SSAValue
 
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from .stages import Footprint, Stage
+
+Interval = tuple[Any, Any]  # the first and the last of some steps or offsets
 
 
 @dataclass(frozen=True)
@@ -22,8 +25,7 @@ class Span:
     count: Size
 
 
-@dataclass
-class Layout:
+class Layout(NamedTuple):
     """The steps that each stage takes, and the elements that each inner tensor keeps."""
 
     steps: list[Span]
@@ -45,6 +47,17 @@ def _granule(stages: Sequence[Stage], inner: Sequence[SSAValue]) -> int:
     return step
 
 
+class _Extremes(NamedTuple):
+    """Python's own for numbers, which is much faster, or those for sizes."""
+
+    least: Callable[[Any, Any], Any]
+    most: Callable[[Any, Any], Any]
+
+    def hull(self, first: Sequence[Interval], second: Sequence[Interval]) -> list[Interval]:
+        least, most = self
+        return [(least(a, c), most(b, d)) for (a, b), (c, d) in zip(first, second)]
+
+
 def lay_out_fixed(stages: Sequence[Stage], inner: Sequence[SSAValue], bands: int, band: Size) -> Layout | None:
     """Every band has the same size, so that its loops are fixed: at an edge it moves inwards and does a little more.
 
@@ -55,60 +68,45 @@ def lay_out_fixed(stages: Sequence[Stage], inner: Sequence[SSAValue], bands: int
     count = min(sizes.fixed(last.steps), math.ceil(units / bands) * unit)
     if bands > units:
         return None
-    first = lambda number: sizes.minimum(number * units // bands * unit, last.steps - count)
-    numbers: list[Size] = [*range(bands), band]
-    needs: dict[SSAValue, list[tuple[Size, Size]]] = {}  # for each band and then for the symbol, the first and last
-    touched: dict[SSAValue, list[tuple[Size, Size]]] = {}
+    extremes = _Extremes(min, max) if isinstance(band, int) else _Extremes(sizes.minimum, sizes.maximum)
+    # Each list has an entry for every band, and then one for `band`.
+    starts = [extremes.least(number * units // bands * unit, last.steps - count) for number in (*range(bands), band)]
+    needs: dict[SSAValue, list[Interval]] = {}
+    touched: dict[SSAValue, list[Interval]] = {}
     spans = []
     for stage in reversed(stages):
-        starts = [first(number) for number in numbers]
         if stage is not last:
-            wanted = [_steps_for(needs[t], r, stage.steps) for t, r in stage.writes.items() if t in needs and r]
-            if not wanted:
+            written = [(needs[tensor], own) for tensor, own in stage.writes.items() if tensor in needs and own]
+            if not written:
                 return None
-            ranges = wanted[0] if len(wanted) == 1 else _hull(*wanted)
-            count = max(1, *(sizes.fixed(b - a + 1) for a, b in ranges[:-1]))
-            starts = [sizes.minimum(low, stage.steps - count) for low, _ in ranges]
+            steps = reduce(extremes.hull, [_steps_for(*pair, stage.steps, extremes) for pair in written])
+            count = max(1, *[high - low + 1 for low, high in steps[:-1]])
+            starts = [extremes.least(low, stage.steps - count) for low, _ in steps]
         if not stage.writes.keys() <= set(inner) and not _covers(starts[:-1], count, stage):
             return None
         spans.append(Span(starts[-1], count))
         for table in (stage.reads, stage.writes):
             for tensor, footprint in table.items():
                 if tensor in inner and footprint:
-                    ends = [
-                        (s * footprint.pitch + footprint.low, (s + count - 1) * footprint.pitch + footprint.high)
-                        for s in starts
-                    ]
-                    touched.setdefault(tensor, ends)
-                    touched[tensor] = [*_hull(touched[tensor][:-1], ends[:-1]), touched[tensor][-1]]
+                    pitch, low, high = footprint
+                    ends = [(start * pitch + low, (start + count - 1) * pitch + high) for start in starts]
+                    touched[tensor] = extremes.hull(touched[tensor], ends[:-1]) if tensor in touched else ends[:-1]
                     if table is stage.reads:
-                        needs[tensor] = _hull(needs[tensor], ends) if tensor in needs else ends
+                        needs[tensor] = extremes.hull(needs[tensor], ends) if tensor in needs else ends
     kept = {}
     for tensor in inner:
-        pairs = list(zip(needs[tensor][:-1], touched[tensor]))
-        before = max(sizes.static(need[0] - low for need, (low, _) in pairs))
-        after = max(sizes.static(high - need[0] for need, (_, high) in pairs))
+        pairs = list(zip(needs[tensor], touched[tensor]))
+        before = max([need[0] - low for need, (low, _) in pairs])
+        after = max([high - need[0] for need, (_, high) in pairs])
         before += -before % 64  # so that whole vectors stay aligned
         kept[tensor] = Span(needs[tensor][-1][0] - before, before + after + 1)
     return Layout(spans[::-1], kept)
 
 
-def _hull(*lists: Sequence[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
-    merged = list(lists[0])
-    for other in lists[1:]:
-        merged = [(sizes.minimum(a, c), sizes.maximum(b, d)) for (a, b), (c, d) in zip(merged, other)]
-    return merged
-
-
-def _steps_for(needs: Sequence[tuple[Size, Size]], footprint: Footprint, steps: Size) -> list[tuple[Size, Size]]:
+def _steps_for(needs: Sequence[Interval], footprint: Footprint, steps: Size, extremes: _Extremes) -> list[Interval]:
     """The first and the last step that write any of the needed offsets."""
-    return [
-        (
-            sizes.maximum(sizes.ceildiv(low - footprint.high, footprint.pitch), 0),
-            sizes.minimum((high - footprint.low) // footprint.pitch, steps - 1),
-        )
-        for low, high in needs
-    ]
+    (pitch, low, high), (least, most) = footprint, extremes
+    return [(most((a - high + pitch - 1) // pitch, 0), least((b - low) // pitch, steps - 1)) for a, b in needs]
 
 
 def _covers(starts: Sequence[Size], count: int, stage: Stage) -> bool:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from xdsl.ir import Block, Region, SSAValue
 
@@ -16,8 +16,7 @@ from .band_layouts import Units, lay_out_fixed
 from .stages import ITEM, STEP, Stage, whole_of
 
 
-@dataclass
-class Chain:
+class Chain(NamedTuple):
     gain: float  # in cycles
     stages: list[Stage]
     items: Size

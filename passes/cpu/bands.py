@@ -92,7 +92,10 @@ class _Planner:
         self.analysis = cache(MapAnalysis)
         self.choice: Callable[[MapOp], Choice] = cache(lambda kernel: TileModel(self.analysis(kernel), cpu).best())
         self.stage = cache(lambda kernel, items: stage_of(self.analysis(kernel), items))
-        self.inputs = cache(lambda kernel: {whole_of(value) for value in loop.captured(kernel)})
+        self.captured = cache(loop.captured)
+        self.inputs = cache(lambda kernel: {whole_of(value) for value in self.captured(kernel)})
+        self.outputs = cache(lambda kernel: [whole_of(result) for result in kernel.results])
+        self.cycles = cache(self._cycles)
         self.users = cache(self._users)
 
     def gathered(self, run: list[MapOp]) -> list[MapOp]:
@@ -100,7 +103,7 @@ class _Planner:
         waiting, order = dict.fromkeys(run), list[MapOp]()
         while waiting:
             order.append(reader := waiting.popitem()[0])
-            own = [t for t in loop.captured(reader) if t.owner in waiting and self.users(t) == {t.owner, reader}]
+            own = [t for t in self.captured(reader) if t.owner in waiting and self.users(t) == {t.owner, reader}]
             tensor = max(own, key=self._bytes, default=None)
             if tensor is None or not isinstance(writer := tensor.owner, MapOp) or len(writer.results) > 1:
                 continue
@@ -134,18 +137,17 @@ class _Planner:
         return users | {value.owner for value in parts or [tensor] if isinstance(value.owner, MapOp)}
 
     def _chain(self, maps: list[MapOp]) -> Chain | None:
-        made = {whole_of(result): None for kernel in maps for result in kernel.results}
+        made = {tensor: None for kernel in maps for tensor in self.outputs(kernel)}
         inner = [tensor for tensor in made if any(tensor in self.inputs(kernel) for kernel in maps)]
         if not inner or any(not self.users(tensor) <= set(maps) for tensor in inner):
             return None
-        if not all(any(whole_of(result) in inner for result in kernel.results) for kernel in maps[:-1]):
+        if not all(any(tensor in inner for tensor in self.outputs(kernel)) for kernel in maps[:-1]):
             return None
-        if any(whole_of(result) in inner for result in maps[-1].results):
+        if any(tensor in inner for tensor in self.outputs(maps[-1])):
             return None
-        saved = (len(maps) - 1) * self.costs.barrier * (self.threads > 1) + sum(
-            map(self._spill_cycles, inner)
-        ) / self.threads
-        work = sum(map(self._cycles, maps)) / self.threads
+        barriers = (len(maps) - 1) * self.costs.barrier * (self.threads > 1)
+        saved = barriers + sum(map(self._spill_cycles, inner)) / self.threads
+        work = sum(map(self.cycles, maps)) / self.threads
         saved += (len(maps) - 1) * _FORCED_GAIN * bool(self.forced)
         if saved <= 0.01 * work:
             return None
@@ -170,7 +172,7 @@ class _Planner:
                 yield items, stages
 
     def _likely(self, size: Size) -> int:
-        return estimate(sizes.substitute(size, self.batches))
+        return size if isinstance(size, int) else estimate(sizes.substitute(size, self.batches))
 
     def _bytes(self, tensor: SSAValue, count: Size | None = None) -> int:
         kind = nn.type_of(tensor)
@@ -203,7 +205,7 @@ class _Planner:
             for stage, span in zip(stages, layout.steps):
                 share, rows = sizes.fixed(span.count) / sizes.fixed(stage.steps) / count, self._rows_in_step(stage)
                 waste = 1 if rows is None else 1 + 1.5 / max(self._likely(rows * span.count), 1)
-                cycles += self._cycles(stage.analysis.kernel) * share * waste + self.costs.stage_start
+                cycles += self.cycles(stage.analysis.kernel) * share * waste + self.costs.stage_start
             if held + weights > 0.7 * l2:
                 cycles += (
                     weights * self.costs.refetch_per_byte * (1 - self.threads / (bands * count) * 0.5)
@@ -239,7 +241,7 @@ class _Planner:
         bands = sizes.minimum(step * (self.forced or rounds + 1), units.count)
         turns = math.ceil(self._likely(items * bands) / self.threads)
         uneven = (self.threads - 1) / (2 * max(self._likely(items * units.count), 1))
-        work = sum(self._cycles(stage.analysis.kernel) for stage in stages) / self.threads
+        work = sum(self.cycles(stage.analysis.kernel) for stage in stages) / self.threads
         cost = work * uneven + turns * (
             len(stages) * self.costs.stage_start + weights * self.costs.refetch_per_byte * (weights > 0.4 * l2)
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -15,7 +14,6 @@ from ...dialects.loop import Body, Scalar
 from ...symbolic import sizes
 
 
-@dataclass(frozen=True)
 class FoldBiases(ModulePass):
     """Makes the constants that are added to a contraction its initial value.
 

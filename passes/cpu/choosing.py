@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -34,7 +34,6 @@ _MOST_IN_A_STEP = 32  # multiply-adds in one trip of a longer reduction
 _SMALLEST_SHARED = 1 << 14  # bytes; a second copy of smaller weights costs nothing to speak of
 
 
-@dataclass(frozen=True)
 class ChooseCpuSchedules(ModulePass):
     """Gives each map that has no schedule the one that the cost model ranks first.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.context import Context
@@ -29,7 +28,6 @@ _PART = sizes.symbol("_part")  # which of the integers in one word
 FixedAxes = list[tuple[Expr, int]]
 
 
-@dataclass(frozen=True)
 class PackWeights(ModulePass):
     """Obeys `pack`, `dot` and `prefetch` on each `loop.tile`: its weights become panels that it reads straight through.
 

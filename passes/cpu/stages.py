@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -27,8 +28,7 @@ def whole_of(tensor: SSAValue) -> SSAValue:
     return tensor if join is None else join.result
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(NamedTuple):
     """Within its item, step `i` of a stage touches offsets from `i * pitch + low` to `i * pitch + high`."""
 
     pitch: Size

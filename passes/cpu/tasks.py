@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,7 +17,6 @@ from ...symbolic.sizes import Shape, Size
 from ..kernels.scheduled import is_lowered, required_schedule
 
 
-@dataclass(frozen=True)
 class SplitTasks(ModulePass):
     """Leaves each map one axis, for its tasks. A task loops over its run of tiles, and over the stages of a band.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
@@ -24,7 +23,6 @@ from ..kernels.scheduled import OPERATIONS_KEY, annotate_loops, is_lowered, requ
 from .prefetching import Stream, streams_after
 
 
-@dataclass(frozen=True)
 class Tile(ModulePass):
     """Makes each map one over register tiles, and puts its scalar body in a `loop.tile`.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -21,7 +19,6 @@ from ..kernels.scheduled import is_lowered, required_schedule
 from ..kernels.vectorizer import Vectorizer
 
 
-@dataclass(frozen=True)
 class Vectorize(ModulePass):
     """Replaces each `loop.tile` with `simd` ops on whole tiles, and the loops inside it with `loop.for`.
 

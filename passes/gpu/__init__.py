@@ -16,7 +16,6 @@ _MAPPING = (PackGpuWeights(), Distribute())
 LOWERING: tuple[ModulePass, ...] = (*_MAPPING, AssignBuffers(), OutlineKernels(), ExpandFunctions(), CheckHost())
 
 
-@dataclass(frozen=True)
 class MapToDevice(PassGroup):
     """Runs `choose-gpu-schedules`, `pack-gpu-weights`, `distribute` and `expand-functions`."""
 

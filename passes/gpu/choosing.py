@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -34,7 +33,6 @@ _TALLEST_BLOCK = 128  # rows of a work-group
 _TILES_FOR_A_PANEL = 16  # without staging, this many items in a row use the same weights
 
 
-@dataclass(frozen=True)
 class ChooseGpuSchedules(ModulePass):
     """Gives a work-item a tile of a contraction, a share of a long row, or else a few neighbouring points.
 

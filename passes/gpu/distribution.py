@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -23,7 +21,6 @@ from .products import tile_product
 from .rows import share_rows
 
 
-@dataclass(frozen=True)
 class Distribute(ModulePass):
     """Makes each map one over work-groups, whose items compute on whole tiles.
 

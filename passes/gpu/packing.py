@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -20,7 +20,6 @@ from ..kernels.tied_tables import Panels, TiedTables, matrix_at
 _PANEL = sizes.symbol("_panel")
 
 
-@dataclass(frozen=True)
 class PackGpuWeights(ModulePass):
     """Obeys `pack` in `#gpu.tiles`. The last panel is padded, so that it needs no mask.
 

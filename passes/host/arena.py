@@ -28,7 +28,6 @@ class _Life:
     offset: int = 0
 
 
-@dataclass(frozen=True)
 class PlanArena(ModulePass):
     """Gives an offset to each buffer of fixed size that its own block frees.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +15,6 @@ from ...dialects.attributes import ShapedType
 from ...symbolic import sizes
 
 
-@dataclass(frozen=True)
 class AssignBuffers(ModulePass):
     """Afterwards maps have no results: they write into buffers from `host.alloc` and `host.output`.
 

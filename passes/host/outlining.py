@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -21,7 +20,6 @@ from ..loops.legality import HOST_OPS, allow_only
 from .batch_groups import per_trip
 
 
-@dataclass(frozen=True)
 class OutlineKernels(ModulePass):
     """Moves the body of each map out into a kernel. Maps that differ only in their buffers share one.
 
@@ -86,7 +84,6 @@ def _outlined(kernel: loop.MapOp, buffers: list[SSAValue], name: str) -> host.Ke
     return outlined
 
 
-@dataclass(frozen=True)
 class CheckHost(ModulePass):
     """Checks that the host program computes on no tensor: it only allocates, launches, copies and decides."""
 

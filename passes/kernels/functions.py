@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +10,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from ...dialects import simd
+from ...dialects.base import walk
 from ...dialects.loop import Body, Scalar
 from ...dialects.program import target_of
 from ...machines import Machine
@@ -26,7 +26,6 @@ _CONVERSIONS: dict[object, Callable[[Scalar], Scalar]] = {
 _CANDIDATES = frozenset(simd.COMPUTE[function] for function in ("cast", *approximations.FUNCTIONS))
 
 
-@dataclass(frozen=True)
 class ExpandFunctions(ModulePass):
     """Spells out `exp` and its kin as polynomials, and conversions of 16-bit floats as bit arithmetic, where the
     target lacks them.
@@ -45,7 +44,7 @@ class ExpandFunctions(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         machine, bodies = target_of(op).machine, dict[Block, Body]()
-        candidates = [inner for inner in op.walk() if type(inner) in _CANDIDATES]
+        candidates = [inner for inner in walk(op) if type(inner) in _CANDIDATES]
         # Some forms depend on the neighbouring ops, so all are chosen before any is replaced.
         for inner, expand in [(inner, _expansion(inner, machine)) for inner in candidates]:  # pyright: ignore
             if expand is not None and (block := inner.parent) is not None:

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
 from ...dialects import loop, nn, program
+from ...dialects.base import walk
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
@@ -45,7 +46,7 @@ class TiedTables:
     def __init__(self, module: ModuleOp) -> None:
         self.start = program.main_function(module).body.block
         self.lookups: dict[SSAValue, list[loop.ReadOp]] = {}
-        for kernel in {loop.map_of(op): None for op in module.walk() if isinstance(op, loop.LetOp)}:
+        for kernel in {loop.map_of(op): None for op in walk(module) if isinstance(op, loop.LetOp)}:
             names = loop.looked_up_in(kernel) if kernel else set()
             for op in kernel.walk() if kernel else ():
                 if isinstance(op, loop.ReadOp) and names & sizes.symbols_of(op.index) and _is_large(op.tensor):

@@ -1,7 +1,5 @@
 """Turns the auto-pad modes into explicit pads. The one formula behind them is `split_padding`, beside the ops."""
 
-from dataclasses import dataclass
-
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
@@ -29,7 +27,6 @@ class SpellOutPads(RewritePattern):
         rewriter.notify_op_modified(op)
 
 
-@dataclass(frozen=True)
 class LegalizeAutopad(PatternPass):
     """Gives pools, convolutions and transposed convolutions explicit pads."""
 

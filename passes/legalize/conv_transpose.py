@@ -101,7 +101,6 @@ class ConvolveEachPhase(RewritePattern):
         replace(op, rewriter, y)
 
 
-@dataclass(frozen=True)
 class LegalizeConvTranspose(PatternPass):
     """Rewrites transposed convolutions as one convolution for each phase of the stride."""
 

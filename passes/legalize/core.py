@@ -1,7 +1,5 @@
 """The core: the ops that may remain after `legalize`, and that every later phase must handle."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -9,7 +7,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.base import node_name
+from ...dialects.base import node_name, walk
 from ...errors import UnsupportedError
 from .narrow_types import computes_narrow
 
@@ -36,14 +34,13 @@ def outside_core(op: Operation) -> str | None:
     return f"{op.name} that computes in a narrow type" if computes_narrow(op) else None
 
 
-@dataclass(frozen=True)
 class CheckCore(ModulePass):
     """Refuses a module that has anything but core ops."""
 
     name = "check-core"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in op.walk():
+        for inner in walk(op):
             if what := outside_core(inner):
                 where = f"node '{node_name(inner)}'" if node_name(inner) else "the model"
                 raise UnsupportedError(

@@ -4,8 +4,6 @@ float16 and bfloat16 are also cast to and from float32. The floats of 8 bits and
 fewer, are one to a byte: reading them is a table or a shift, and writing them is arithmetic on the bits.
 """
 
-from dataclasses import dataclass
-
 import ml_dtypes
 import numpy as np
 from xdsl.ir import Operation
@@ -130,7 +128,6 @@ class ComputeWide(RewritePattern):
             replace(op, rewriter, *(new.cast(nn.type_of(old).dtype) for new, old in zip(wide, op.results)))
 
 
-@dataclass(frozen=True)
 class LegalizeNarrowTypes(PatternPass):
     """Computes 16-bit floats in float32, and spells out the casts of smaller types."""
 

@@ -4,8 +4,6 @@ No tensor is larger than the scores, whatever the limit. With a score threshold,
 the most boxes that pass in one class.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from xdsl.ir import Block, Region
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -74,7 +72,6 @@ class SpellOutNms(RewritePattern):
         replace(op, rewriter, _compact(_keep_greedily(features, order, most, iou_threshold), op.count))
 
 
-@dataclass(frozen=True)
 class LegalizeNms(PatternPass):
     """Rewrites `nn.nms` with a sort, a greedy pass and a compaction."""
 

@@ -1,7 +1,6 @@
 """Reduces every pool to a windowed max, max_index or sum without `ceil_mode`, or to a reduction."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -108,7 +107,6 @@ class PadForCeilMode(RewritePattern):
             replace(op, rewriter, _core_pool(op, nn.Graph.before(op, rewriter).wrap(op.input), op.kind))
 
 
-@dataclass(frozen=True)
 class LegalizePools(PatternPass):
     """Rewrites global, average and Lp pools and `ceil_mode` with max pools, sum pools and reductions."""
 

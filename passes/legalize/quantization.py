@@ -1,6 +1,5 @@
 """Spells out quantisation with element-wise ops."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -210,7 +209,6 @@ class ExpandRequantize(RewritePattern):
         _finish(op, rewriter, result)
 
 
-@dataclass(frozen=True)
 class LegalizeQuantization(PatternPass):
     """Spells out `nn.quantize`, `nn.dequantize` and `nn.requantize` with element-wise ops."""
 

@@ -3,7 +3,6 @@
 Each pattern moves `nn.dequantize` one op further down, until it meets an `nn.quantize` or an op that needs floats.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -198,7 +197,6 @@ class JoinPair(RewritePattern):
             replace(op, rewriter, stored)
 
 
-@dataclass(frozen=True)
 class FoldQuantizationPairs(PatternPass):
     """Runs convolutions and matmuls of dequantised 8-bit tensors in integers, and joins the pairs that then meet."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.builder import Builder
 from xdsl.context import Context
@@ -15,6 +14,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import nn, program
 from ...dialects.attributes import ShapedType
+from ...dialects.base import walk
 from ...dialects.nn.sequences import AnySequence
 from ...symbolic import sizes
 from ...symbolic.sizes import Expr, Size
@@ -192,7 +192,6 @@ class _Conversion:
         self.replace(op, [_form(group) if _is_sequence(old) else group[0] for old, group in zip(op.results, groups)])
 
 
-@dataclass(frozen=True)
 class LegalizeSequences(ModulePass):
     """Holds each sequence in one stacked tensor, or in a flat tensor and a table of shapes."""
 
@@ -200,7 +199,7 @@ class LegalizeSequences(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = program.main_function(op)
-        results = (value for inner in main.walk() for value in inner.results)
+        results = (value for inner in walk(main) for value in inner.results)
         if any(map(_is_sequence, (*main.args, *results))):
             _Conversion(main).run()
             remove_dead_ops(op)

@@ -1,13 +1,12 @@
 """Finds `nn.unbind` in the slices that exporters write for it, and lowers it to slices that copy nothing else."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
+from ...dialects.base import walk
 from ...dialects.nn.op import replaced
 from ..rewriting import PatternPass, apply_patterns, producer, replace
 from .sequence_forms import element_at
@@ -53,7 +52,6 @@ class GatherSqueezedSlices(RewritePattern):
             rewriter.replace(squeeze, [], [rows[position]])
 
 
-@dataclass(frozen=True)
 class RecognizeUnbind(PatternPass):
     """Turns squeezed slices that cover a whole axis into one `nn.unbind`."""
 
@@ -95,7 +93,6 @@ class SliceEachResult(RewritePattern):
             replace(op, rewriter, *(x.take(op.axis, position) for position in range(len(op.results))))
 
 
-@dataclass(frozen=True)
 class LegalizeUnbind(PatternPass):
     """Rewrites `nn.unbind` as slices. One whose sequence is used as a whole is left to `legalize-sequences`."""
 
@@ -103,6 +100,6 @@ class LegalizeUnbind(PatternPass):
     patterns = (UnbindAsSequence(), ReadInPlace())
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(inner, nn.UnbindOp) for inner in op.walk()):
+        if any(isinstance(inner, nn.UnbindOp) for inner in walk(op)):
             apply_patterns(op, self.patterns)
             apply_patterns(op, [SliceEachResult()])  # last, as the others look for the op that it removes

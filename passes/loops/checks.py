@@ -1,7 +1,5 @@
 """Kernels cannot fail, so whatever could go wrong in one is checked before it."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
@@ -16,7 +14,6 @@ from ...symbolic import sizes
 from ...tensors import dtypes
 
 
-@dataclass(frozen=True)
 class SpellOutChecks(ModulePass):
     """Turns what ops require of sizes into `nn.check`, and what they require of data into `nn.assert`.
 

@@ -1,7 +1,8 @@
 """Lowerings in which each element of the result is a formula in a few elements of the operands."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -15,6 +16,7 @@ from ...tensors import dtypes
 from .lowering import Site, broadcast_index, lowering, read_broadcast
 
 _MULTIPLIED_POWERS = 4
+_LONGEST_FORMULA = 12  # ops that one lowering takes in; `fuse-producers` decides on longer chains
 
 
 def apply_elementwise(body: Body, op: nn.ElementwiseOp, operands: Sequence[Scalar]) -> Scalar:
@@ -42,13 +44,33 @@ def _power(body: Body, base: Scalar, exponent: Scalar, known: np.ndarray | None)
     return vanishes.select(0, result)
 
 
+def _is_formula(op: Any) -> bool:
+    return isinstance(op, nn.ElementwiseOp) and op.name.startswith("nn.") and op.name[3:] in simd.COMPUTE
+
+
 @lowering(nn.ElementwiseOp)
 def elementwise(op: nn.ElementwiseOp, site: Site) -> SSAValue | None:
-    if not op.name.startswith("nn.") or op.name[3:] not in simd.COMPUTE:
+    """Takes in the element-wise ops that only it uses. Maps of their own would be built only to be inlined."""
+    if not _is_formula(op):
         return None
-    return site.tabulate(
-        op.result.type, lambda body, i: apply_elementwise(body, op, [read_broadcast(body, x, i) for x in op.operands])
-    )
+    taken: list[nn.ElementwiseOp] = []
+    budget = _LONGEST_FORMULA
+
+    def element(own: nn.ElementwiseOp, body: Body, index: list[Size]) -> Scalar:
+        nonlocal budget
+        operands = []
+        for x in own.operands:
+            is_private = x.has_one_use() and x.owner.parent is op.parent and nn.shape_of(x) == op.result.type.shape
+            if is_private and budget and _is_formula(x.owner) and not isinstance(x.owner, nn.PowOp):
+                budget -= 1
+                operands.append(element(cast(nn.ElementwiseOp, x.owner), body, index))
+            else:
+                operands.append(read_broadcast(body, x, index))
+        taken.append(own)
+        return apply_elementwise(body, own, operands)
+
+    site.fused = taken
+    return site.tabulate(op.result.type, partial(element, op))
 
 
 @lowering(nn.IotaOp)

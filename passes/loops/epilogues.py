@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -28,7 +28,6 @@ from .bodies import (
 )
 
 
-@dataclass(frozen=True)
 class FuseEpilogues(ModulePass):
     """Moves bias, activation, residual, requantisation and the copies of concat and pad into the map before them."""
 
@@ -48,8 +47,7 @@ def _host_ops(op: Operation) -> list[Operation]:
     return [op, *(nested for item in inner for nested in _host_ops(item))]
 
 
-@dataclass(frozen=True)
-class _Inverse:
+class _Inverse(NamedTuple):
     """The consumer's variables in terms of the element that it reads, whose index is `digits` in their extents."""
 
     digits: Axes

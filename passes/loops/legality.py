@@ -1,7 +1,5 @@
 """What may remain after `loops`."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
@@ -24,7 +22,6 @@ def allow_only(block: Block, kinds: tuple[type, ...], phase: str) -> None:
             allow_only(region.block, kinds, phase)
 
 
-@dataclass(frozen=True)
 class CheckLoops(ModulePass):
     """Checks that every computation on tensors is in a map."""
 

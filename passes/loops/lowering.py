@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +16,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, program
 from ...dialects.attributes import ShapedType
-from ...dialects.base import Op, node_name
+from ...dialects.base import Op, node_name, ops_in
 from ...dialects.loop import MapBuilder, Scalar
 from ...dialects.program import target_of
 from ...errors import UnsupportedError
@@ -46,6 +45,7 @@ class Site:
     def __init__(self, op: Operation, machine: Machine) -> None:
         self.op, self.machine = op, machine
         self.strategy = ""
+        self.fused: Sequence[Operation] = [op]  # those whose work the new maps do
         self.results: Sequence[SSAValue] = ()  # of the last map
 
     def insert(self, op: OpT) -> OpT:
@@ -65,7 +65,7 @@ class Site:
     @contextmanager
     def map(self, extents: Sequence[Size], *types: ShapedType, initial: SSAValue | None = None) -> Iterator[MapBuilder]:
         yield (body := MapBuilder(extents, types))
-        nodes = (name,) if (name := node_name(self.op)) else ()
+        nodes = tuple(filter(None, dict.fromkeys(map(node_name, self.fused))))
         self.results = self.insert(body.finish(initial, strategy=self.strategy, nodes=nodes)).results
 
     def tabulate(self, kind: ShapedType, element: Callable[[MapBuilder, list[Size]], Scalar]) -> SSAValue:
@@ -87,7 +87,6 @@ def read_broadcast(body: loop.Body, tensor: SSAValue, index: Sequence[Size]) -> 
     return body.read(tensor, broadcast_index(index, nn.shape_of(tensor)))
 
 
-@dataclass(frozen=True)
 class LowerToLoops(ModulePass):
     """Replaces each `nn` op that computes on tensors with one or more maps."""
 
@@ -110,16 +109,19 @@ def _refuse_variable_names(main: FuncOp) -> None:
             raise UnsupportedError(f"the size '{name}' is named like an index of a kernel", f"call it 'size_{name}'")
 
 
+def _rule_for(kind: type) -> Rule | None:
+    return next(filter(None, map(_RULES.get, kind.__mro__)), None)
+
+
 def _lower_block(block: Block, machine: Machine) -> None:
     # Users come first, so that a lowering sees its operands' producers as the `nn` ops that they are.
-    for op in reversed(list(block.ops)):
-        rule = next((_RULES[kind] for kind in type(op).__mro__ if kind in _RULES), None)
+    for op in reversed(ops_in(block)):
         if isinstance(op, nn.ControlOp):
             for region in op.regions:
                 _lower_block(region.block, machine)
         elif isinstance(op, nn.NNOp | nn.ConstantOp) and all(result.first_use is None for result in op.results):
             block.erase_op(op)
-        elif rule is not None and (made := rule(op, Site(op, machine))) is not None:
+        elif (rule := _rule_for(type(op))) is not None and (made := rule(op, Site(op, machine))) is not None:
             for old, new in zip(op.results, [made] if isinstance(made, SSAValue) else made, strict=True):
                 old.replace_all_uses_with(new)
             block.erase_op(op)

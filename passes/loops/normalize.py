@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,7 +17,6 @@ from ..rewriting import remove_dead_ops
 from .axes import Reindexing
 
 
-@dataclass(frozen=True)
 class NormalizeLoops(ModulePass):
     """Flattens indices to offsets, splits axes to be rid of divisions, and merges axes that run on from each other."""
 

@@ -1,6 +1,6 @@
 """Folds per-channel scales and shifts, which is what batch normalisation is by now, into constant weights."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation
@@ -15,8 +15,7 @@ from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, along_last_axis, may_be_rewr
 SHIFT_LIMIT = 64
 
 
-@dataclass(frozen=True)
-class Affine:
+class Affine(NamedTuple):
     """x * scale + shift, with one number or one for each channel."""
 
     scale: np.ndarray
@@ -142,7 +141,6 @@ class FoldScaleBefore(Rule):
         return source.apply(type(op), x.graph.constant(scaled), **op.parameters)
 
 
-@dataclass(frozen=True)
 class FoldBatchNorm(PatternPass):
     """Folds per-channel scales around a convolution or a matmul into its weights, and shifts after it into one bias."""
 

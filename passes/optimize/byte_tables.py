@@ -1,6 +1,5 @@
 """Replaces a long formula of one byte, such as a quantised activation, by a table of its 256 results."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
+from ...dialects.base import walk
 from ...dialects.nn.op import Fault
 from ...dialects.program import target_of
 from ...tensors.dtypes import I8, I32, U8
@@ -25,7 +25,6 @@ class _Formula(NamedTuple):
     cost: int  # the cost of its longest chain of ops
 
 
-@dataclass(frozen=True)
 class TabulateBytes(ModulePass):
     """Looks up, in a table, an 8-bit tensor that many element-wise ops compute from one other and from scalars."""
 
@@ -33,7 +32,7 @@ class TabulateBytes(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         formulas: dict[SSAValue, _Formula] = {}
-        for inner in op.walk():
+        for inner in walk(op):
             if isinstance(inner, nn.ElementwiseOp) and (formula := _formula_of(inner, formulas)):
                 formulas[inner.result] = formula
         lookup = target_of(op).machine.byte_lookup_instructions

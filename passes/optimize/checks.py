@@ -1,7 +1,5 @@
 """Keeps the run-time checks on open sizes, whatever happens to the ops that needed them."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
@@ -13,7 +11,6 @@ from ...symbolic.sizes import Size
 from ..rewriting import remove_dead_ops
 
 
-@dataclass(frozen=True)
 class PinChecks(ModulePass):
     """States once, as `nn.check`, what ops require of open sizes, so that merging those ops cannot hide bad input."""
 

@@ -216,7 +216,6 @@ class RecognizeHardSwish(Rule):
         return a * (1 / 6) if any(map(_is_relu6_of_shifted, [a, *operands_of(a, nn.MulOp)])) else None
 
 
-@dataclass(frozen=True)
 class RecognizeComposites(PatternPass):
     """Finds layer and RMS normalisation, softmax, sigmoid, SiLU, GELU and hard-swish where a file spells them out."""
 

@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.base import node_name
+from ...dialects.base import node_name, walk
 from ...dialects.program import target_of
 from ...errors import InputError
 from ...machines import Rates
@@ -131,7 +131,7 @@ class ChooseConvStrategies(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rates, raw = target_of(op).machine.rates, _raw_values(op)
-        for conv in (inner for inner in op.walk() if isinstance(inner, nn.ConvOp)):
+        for conv in (inner for inner in walk(op) if isinstance(inner, nn.ConvOp)):
             if name := self.force or conv.strategy:
                 require_applicable(conv, name)
             else:

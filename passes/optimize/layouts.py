@@ -6,7 +6,6 @@ that moves the fewest elements, and leaves a transpose back to the written order
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from functools import lru_cache
 
 from xdsl.context import Context
@@ -16,6 +15,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import nn
+from ...dialects.base import walk
 from ...dialects.nn import shape_of
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
@@ -26,14 +26,13 @@ from .orders import Flexible, Order, flexible, natural, significant
 TYPICAL_SIZE = 256  # what an open size counts as when tensors are compared
 
 
-@dataclass(frozen=True)
 class AssignLayouts(ModulePass):
     """Sinks and cancels transposes, so that a convolutional network is channels-last from its inputs to its outputs."""
 
     name = "assign-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for block in {inner.parent: None for inner in op.walk() if isinstance(inner, nn.TransposeOp)}:
+        for block in {inner.parent: None for inner in walk(op) if isinstance(inner, nn.TransposeOp)}:
             assert block is not None
             _Sweep(block).run()
         remove_dead_ops(op)

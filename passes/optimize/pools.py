@@ -1,7 +1,6 @@
 """A large window of a maximum or a sum is a window along one axis after another."""
 
 import math
-from dataclasses import dataclass
 
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
@@ -32,7 +31,6 @@ class SeparateWindow(RewritePattern):
         replace(op, rewriter, x)
 
 
-@dataclass(frozen=True)
 class SeparatePools(PatternPass):
     """Splits a pool by axes where that reads fewer elements."""
 

@@ -12,13 +12,13 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
+from ...dialects.base import walk
 from ...dialects.nn import shape_of
 from ...tensors import dtypes
 from ..rewriting import remove_dead_ops
 from .rules import CONTRACTIONS, along_last_axis, may_be_rewritten
 
 
-@dataclass(frozen=True)
 class MergeSiblings(ModulePass):
     """Merges matmuls or convolutions with one input and constant weights, and their epilogues, into one plus slices."""
 
@@ -26,7 +26,7 @@ class MergeSiblings(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         families: dict[Hashable, list[_Sibling]] = defaultdict(list)
-        for inner in op.walk():
+        for inner in walk(op):
             if isinstance(inner, CONTRACTIONS) and (sibling := _Sibling.of(inner)):
                 families[sibling.family()].append(sibling)
         for family in families.values():

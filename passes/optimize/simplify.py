@@ -1,7 +1,5 @@
 """Constant folding, and the pass that applies it together with the local simplifications."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
@@ -57,7 +55,6 @@ class InlineTakenBranch(RewritePattern):
             rewriter.replace(op, [], values)
 
 
-@dataclass(frozen=True)
 class Simplify(PatternPass):
     """Folds constants, drops identities, merges chains of moves and casts, and moves pads into windows."""
 
