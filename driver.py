@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from .dialects.program import TARGET_KEY, target_of
+from .dialects.base import walk
+from .dialects.nn.constants import release_weights
+from .dialects.program import TARGET_KEY, main_function, target_of
 from .errors import GroupTooLarge, InputError, NeedsInputs
 from .extensions import full_context, installed_rewrites
 from .frontends.importing import import_source, outline_of
@@ -70,11 +72,12 @@ class Compilation:
             return SpecializingModel(model.signature, self._specializer(), model)
         return model
 
-    def imported(self) -> ModuleOp:
+    def imported(self, borrow_weights: bool = False) -> ModuleOp:
         installed_rewrites()  # plug-ins bring converters and ops too
         is_ir = self.source.is_ir
         with blamed_on(f"importing {self.source.label}"):
-            module = import_source(self.source, self.options, full_context() if is_ir else None)
+            options = replace(self.options, borrow_weights=borrow_weights)
+            module = import_source(self.source, options, full_context() if is_ir else None)
         if phase_of(module) == "import":  # later phases may hold windows and tiles that are never built
             check_tensors(module, self.source.label)
         verify(module, self.source.label)
@@ -116,10 +119,11 @@ class Compilation:
 
     def built(self, build: Callable[[ModuleOp], Built]) -> tuple[Signature, Built]:
         """What `build` makes of the module, once that is lowered as far as the target needs."""
-        last_phase, module = self.wanted.last_phase, self.imported()
+        target, is_observed = self.wanted, any(self.extra.values())  # a user's pass may keep what it sees
+        module = self.imported(borrow_weights=target.copies_weights and not is_observed)
         self.on_stage(phase_of(module), module)
         try:
-            self.lower(module, last_phase)
+            self.lower(module, target.last_phase)
             signature = signature_of(module)
             with blamed_on(f"the {self.target} back end"):
                 result = build(module)
@@ -127,6 +131,8 @@ class Compilation:
             error.way_out = error.way_out or self._how_to_reproduce()
             raise
         self.on_stage("back end", None)
+        for op in walk(main_function(module)) if target.copies_weights else ():
+            release_weights(op)
         return signature, result
 
     def _build(self) -> CompiledModel:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 from abc import ABCMeta
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
@@ -153,7 +154,19 @@ class Array:
     INLINE_LIMIT = 64  # elements; larger arrays print as a reference
 
     def __init__(self, array: np.ndarray) -> None:
-        self.array = array
+        self.array, self.dtype, self.shape = array, array.dtype, array.shape
+
+    @property
+    def source(self) -> np.ndarray:
+        """What its elements are read from."""
+        return self.array
+
+    def elements(self, step: int) -> np.ndarray:
+        """Every `step`-th, in row-major order."""
+        return self.array.flat[::step]
+
+    def write_to(self, zeros: np.ndarray) -> None:
+        zeros[...] = self.array
 
     @cached_property
     def digest(self) -> str:
@@ -163,17 +176,16 @@ class Array:
 
     @cached_property
     def _sample(self) -> bytes:
-        return self.array.flat[:: max(1, self.array.size // self.INLINE_LIMIT) | 1].tobytes()
+        return self.elements(max(1, math.prod(self.shape) // self.INLINE_LIMIT) | 1).tobytes()
 
     def __hash__(self) -> int:
-        return hash((self.array.shape, self._sample))
+        return hash((self.shape, self._sample))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Array):
             return False
-        a, b = self.array, other.array
-        alike = (a.dtype, a.shape, self._sample) == (b.dtype, b.shape, other._sample)
-        return a is b or (alike and self.digest == other.digest)
+        alike = self is other or (self.dtype, self.shape, self._sample) == (other.dtype, other.shape, other._sample)
+        return alike and (self is other or self.array is other.array or self.digest == other.digest)
 
 
 # Where printing leaves large arrays and parsing finds them. By default, those that are alive in this process.

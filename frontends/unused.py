@@ -3,6 +3,7 @@
 from xdsl.ir import Block
 
 from ..dialects.nn import ConstantOp, NNOp
+from ..dialects.nn.constants import release_weights
 
 
 def erase_unused(block: Block) -> None:
@@ -11,6 +12,7 @@ def erase_unused(block: Block) -> None:
         is_pure = isinstance(op, NNOp | ConstantOp) and not op.defined_symbols()
         if is_pure and all(result.first_use is None for result in op.results):
             block.erase_op(op)
+            release_weights(op)
         else:
             for region in op.regions:
                 erase_unused(region.block)

@@ -29,6 +29,7 @@ class Target:
     last_phase: ClassVar[str] = "schedule"  # how far a module must be lowered for `build`
     takes_cpu: ClassVar[bool] = False  # whether users may name a `cpu`, which also makes it one for C programs
     takes_device: ClassVar[bool] = False  # and a `device` or a `profile`
+    copies_weights: ClassVar[bool] = False  # whether what it builds keeps no array of the module
     emitters: ClassVar[Mapping[str, Callable[[Any], str]]] = {}  # from a module to text, for `lowerdeck-opt -t`
 
     cpu: str = "host"

@@ -22,6 +22,7 @@ from xdsl.utils.worklist import Worklist
 
 from ..dialects import loop, nn
 from ..dialects.base import Op, mentioned_symbols, node_name, ops_in, walk
+from ..dialects.nn.constants import release_weights
 from ..errors import InputError, LowerdeckError
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -100,6 +101,7 @@ class _Driver:
         """Erases the op if it is dead, or applies the first pattern that matches. False if nothing changed."""
         if op.results and _is_unused(op) and is_trivially_dead(op):
             rewriter.erase(op)
+            release_weights(op)
             return True
         if not (patterns := self.patterns_for(type(op))):
             return False
@@ -209,6 +211,7 @@ def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:
         unneeded = _is_unused(op) and (op.results or defined) and needed.isdisjoint(defined)
         if unneeded and (op.has_trait(Pure) or isinstance(op, _DEAD_IF_UNUSED)):
             block.erase_op(op)
+            release_weights(op)
             continue
         unread.append(op)
         for region in op.regions:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_LARGE_WEIGHTS = 8 << 20  # bytes, from which dead copies of the weights are freed as early as can be
+LARGE_WEIGHTS = 8 << 20  # bytes, from which dead copies of the weights are freed as early as can be
 
 # The threads that have paused the collector, each with whether its model's weights are known to be small.
 _pausing: dict[int, bool] = {}
@@ -35,8 +35,8 @@ def paused_collector() -> Iterator[None]:
 def before_copying_weights(size: int) -> None:
     """Dead IR holds earlier forms of the weights. Freeing those before one more is made lowers the peak of memory."""
     if (thread := threading.get_ident()) in _pausing:
-        _pausing[thread] = size < _LARGE_WEIGHTS
-        if size >= _LARGE_WEIGHTS:
+        _pausing[thread] = size < LARGE_WEIGHTS
+        if size >= LARGE_WEIGHTS:
             gc.collect(0)
 
 

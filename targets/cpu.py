@@ -31,7 +31,7 @@ def _assembly(module: ModuleOp) -> str:
 @dataclass(frozen=True)
 class CpuTarget(Target):
     kind = "cpu"
-    takes_cpu = True
+    takes_cpu = copies_weights = True
     emitters = {"llvm": _llvm_text, "asm": _assembly}  # noqa: RUF012
 
     def __post_init__(self) -> None:

@@ -19,6 +19,7 @@ from ...system.memory import aligned_bytes
 from .codegen import CodeGenerator, assembly
 from .entry import Entry
 from .heap import heap_bytes
+from .weights import joined_weights
 
 # Kernels are compiled in groups with this much text. That takes LLVM some 50 ms, and an empty module 2.
 _GROUP_CHARACTERS = 60_000
@@ -113,7 +114,7 @@ def program_from(module: ModuleOp, prefix: str, entry: Entry, generator: CodeGen
     """The generator has been given the module with the host program, and then any with kernels."""
     cpu, main = cpu_of(module), program.main_function(module)
     generator.submit(f'target triple = "{cpu.triple}"\n{_resource("python_call.ll")}', optimize=False)
-    weights = _packed(entry.weights, entry.weight_bytes + _SLACK)
+    weights = joined_weights(entry.weights, entry.weight_bytes + _SLACK)
     code, *kernels, python_call = generator.objects()
     return NativeProgram(
         cpu=cpu,
@@ -130,14 +131,6 @@ def program_from(module: ModuleOp, prefix: str, entry: Entry, generator: CodeGen
         heap_bytes=heap_bytes(module, entry.kernels),
         kernels=tuple(kernels),
     )
-
-
-def _packed(arrays: Sequence[tuple[int, np.ndarray]], size: int) -> np.ndarray:
-    before_copying_weights(size)
-    weights = aligned_bytes(size)
-    for offset, array in arrays:
-        weights[offset : offset + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
-    return weights
 
 
 def _operand(kind: ShapedType) -> Operand:

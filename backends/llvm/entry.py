@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import host, loop, nn, program
+from ...dialects.attributes import Array
 from ...dialects.base import node_name
 from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
 from ...errors import UnsupportedError
@@ -68,7 +69,7 @@ class Entry:
         self.faults: list[Fault] = [Fault("", "the run was interrupted")]
         assert len(self.faults) == INTERRUPTED
         self.launches: list[Launch] = []
-        self.weights: list[tuple[int, np.ndarray]] = []  # with their offsets
+        self.weights: list[tuple[int, Array]] = []  # with their offsets
         self.weight_bytes, self.has_loop = 0, False
         self._offsets: dict[object, int] = {}
         self.main = main = program.main_function(module)
@@ -141,8 +142,8 @@ class Entry:
         key = op.data.data
         if key not in self._offsets:
             self._offsets[key] = self.weight_bytes
-            self.weights.append((self.weight_bytes, op.array))
-            self.weight_bytes += -(-op.array.nbytes // _ALIGNMENT) * _ALIGNMENT
+            self.weights.append((self.weight_bytes, key))
+            self.weight_bytes += -(-math.prod(key.shape) * key.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
         return self._at(_WEIGHTS, "i8", self._offsets[key])
 
     def _block(self, block: Block) -> None:

@@ -35,7 +35,7 @@ class ConstantOp(Op):
 
     def __init__(self, array: np.ndarray | np.generic | Array) -> None:
         held = array if isinstance(array, Array) else Array(np.asarray(array))
-        kind = TensorType.of(held.array.dtype, held.array.shape)
+        kind = TensorType.of(held.dtype, held.shape)
         Operation.__init__(self, result_types=[kind], properties={"data": ArrayData(held)})
 
     @property
@@ -43,7 +43,7 @@ class ConstantOp(Op):
         return self.data.data.array
 
     def verify_(self) -> None:
-        expect(self.result.type.data == (self.array.dtype, self.array.shape), "the type must be the array's")
+        expect(self.result.type.data == (self.data.data.dtype, self.data.data.shape), "the type must be the array's")
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" <{self.data.text()}>")
@@ -172,3 +172,9 @@ class AssertOp(Op):
 def constant_array(value: SSAValue) -> np.ndarray | None:
     """The value's array, if it is a constant."""
     return value.owner.array if isinstance(value.owner, ConstantOp) else None
+
+
+def release_weights(op: Operation) -> None:
+    """For an op that is done with. IR is full of cycles, so its array would else wait for the garbage collector."""
+    if isinstance(op, ConstantOp):
+        op.properties.clear()

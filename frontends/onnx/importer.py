@@ -34,7 +34,7 @@ from .tracing import deciding_inputs
 def import_onnx(source: Path | bytes | ModelProto, options: ImportOptions) -> ModuleOp:
     """Raises NeedsInputs if the module depends on the shapes or values of inputs that `options` leaves open."""
     try:
-        proto, weights = load_model(source)
+        proto, weights = load_model(source, options.borrow_weights)
         return ModelImporter(proto, source if isinstance(source, Path) else None, options).run(weights)
     except LowerdeckError as error:
         if not error.message.startswith(f"{options.label}: "):
@@ -72,6 +72,7 @@ class ModelImporter:
         self._ports = inputs.ports
         scope.names.update(inputs.values)
         values = scope.run(proto.node, outputs)
+        scope.names.clear()  # the scope is in a cycle, and would keep every weight until the collector runs
         ports = [
             Port(name, "absent" if value is None else "tensor" if value.is_tensor else "sequence")
             for name, value in zip(outputs, values)

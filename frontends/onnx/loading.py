@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,23 +14,26 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from ...errors import InputError, ModelError
-from ...system.threads import thread_count
+from ...system.memory import MappedFile
 
 Buffer = bytes | mmap.mmap
 Weights = dict[int, np.ndarray]  # the raw data of the main graph's initializers, by their position
 
 _LARGE = 1 << 16
-_MOST_THREADS = 4
 _PATH = (7, 5, 9)  # the field numbers of model.graph, graph.initializer and initializer.raw_data
 
 
-def load_model(source: Path | bytes | ModelProto) -> tuple[ModelProto, Weights]:
-    """The model, and the large weights that were cut out of it. External data is not loaded."""
+def load_model(source: Path | bytes | ModelProto, borrow: bool = False) -> tuple[ModelProto, Weights]:
+    """The model, and the large weights that were cut out of it. External data is not loaded.
+
+    With `borrow`, the weights of a file are views of it, which must not change while they are in use.
+    """
     weights: Weights = {}
     try:
         if isinstance(source, Path):
-            with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                source, weights = _split(data)
+            with open(source, "rb") as file:
+                source, weights = _split(MappedFile.of(file))
+            weights = weights if borrow else {position: view.copy() for position, view in weights.items()}
         elif not isinstance(source, ModelProto):
             source, weights = _split(source)
         model = source if isinstance(source, ModelProto) else ModelProto.FromString(source)
@@ -45,16 +47,10 @@ def load_model(source: Path | bytes | ModelProto) -> tuple[ModelProto, Weights]:
 
 
 def _split(data: Buffer) -> tuple[bytes, Weights]:
-    """The message without its large weights, and copies of those."""
+    """The message without its large weights, and views of those."""
     splitter = _Splitter()
-    message = splitter.without_weights(data, 0, len(data))
-
-    def copied(span: slice) -> np.ndarray:
-        return np.frombuffer(data, np.uint8)[span].copy()
-
-    # Most of a copy's time goes to page faults, which several cores can take at once.
-    with ThreadPoolExecutor(min(thread_count(None), _MOST_THREADS)) as pool:
-        return message, dict(zip(splitter.spans, pool.map(copied, splitter.spans.values())))
+    message, whole = splitter.without_weights(data, 0, len(data)), np.frombuffer(data, np.uint8)
+    return message, {position: whole[span] for position, span in splitter.spans.items()}
 
 
 class _Splitter:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import mmap
 from pathlib import Path
 
 import ml_dtypes
@@ -11,6 +10,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from ...errors import ModelError, UnsupportedError
+from ...system.memory import MappedFile
 from ...tensors import dtypes
 from ...tensors.dtypes import BOOL, DType
 from ..external_data import external_path
@@ -60,7 +60,7 @@ class TensorReader:
             return np.packbits(stream.reshape(count, bits), axis=1, bitorder="little").view(dtype).reshape(shape)
         if dtype == BOOL:
             return np.frombuffer(data, np.uint8).astype(BOOL).reshape(shape)
-        return np.require(np.frombuffer(data, dtype), requirements="A").reshape(shape)
+        return np.frombuffer(data, dtype).reshape(shape)
 
     def read_sparse(self, sparse: SparseTensorProto) -> np.ndarray:
         values, indices, shape = self.read(sparse.values), self.read(sparse.indices), tuple(sparse.dims)
@@ -98,6 +98,6 @@ class TensorReader:
             if not path.is_file():
                 raise ModelError(f"{what} is stored in '{location}', which is missing", "put it beside the model")
             with open(path, "rb") as file:
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else b"")
+                return memoryview(MappedFile.of(file) if path.stat().st_size else b"")
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise ModelError(f"{what} is stored in '{location}', which cannot be read: {error}") from None

@@ -20,7 +20,7 @@ from ...machines.cpus import Cpu
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Size
 from ...tensors.dtypes import I32, I64, DType
-from ..kernels.packing import add_constant, is_worth_packing, packed, redirect, release_unused
+from ..kernels.packing import Packed, add_constant, is_worth_packing, redirect, release_unused
 from ..kernels.scheduled import is_lowered, required_schedule
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at
 
@@ -111,7 +111,7 @@ class _Packer:
             return
         if is_worth_packing(array, math.prod(shape := tuple(extent for _, extent in axes))):
             if (key := (read.tensor, read.offset)) not in self.made:
-                self.made[key] = add_constant(self.kernel, packed(array, read.offset, axes))
+                self.made[key] = add_constant(self.kernel, Packed(array, read.offset, axes))
                 self.sources.append(read.tensor)
             redirect(read, self.made[key], indices.flatten([name for name, _ in axes], shape))
 
@@ -128,10 +128,9 @@ class _Packer:
         width = self.machine.vector_bytes // max(reduction.result.type.dtype.itemsize, 4)
         pitch = lanes if lanes <= width else math.ceil(lanes / width) * width
         if (key := (read.tensor, offset, shape, array.dtype)) not in self.made:
-            panels = packed(array, offset, [*axes, (LANE, lanes), (_PART, parts)])
-            if pitch != lanes:
-                panels = np.pad(panels, [*[(0, 0)] * len(axes), (0, pitch - lanes), (0, 0)])
-            self.made[key] = add_constant(self.kernel, panels.reshape(*shape, pitch * parts))
+            every = [*axes, (LANE, lanes), (_PART, parts)]
+            panels = Packed(array, offset, every, (*shape, pitch, parts), (*shape, pitch * parts))
+            self.made[key] = add_constant(self.kernel, panels)
             self.sources.append(read.tensor)
             if parts == 1 and (matrix := _matrix_of(array, offset, axes, lanes)) is not None:
                 self.matrices.append(Panels(matrix, self.made[key], lanes))

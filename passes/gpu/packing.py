@@ -13,7 +13,7 @@ from ...dialects import gpu, loop, nn
 from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, MapOp
 from ...dialects.simd import LANE
 from ...symbolic import indices, sizes
-from ..kernels.packing import add_constant, is_worth_packing, packed, redirect, release_unused
+from ..kernels.packing import Packed, add_constant, is_worth_packing, redirect, release_unused
 from ..kernels.scheduled import schedule_of
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at
 
@@ -58,7 +58,7 @@ def _pack(kernel: MapOp, product: gpu.MatrixProduct, read: loop.ReadOp, width: i
     if not is_worth_packing(array, math.prod(sizes.static(shape)) * width):
         return
     offset = sizes.substitute(old, {str(column): _PANEL * width + LANE})
-    weights = add_constant(kernel, packed(array, offset, [*((v, sizes.fixed(n)) for v, n in axes), (LANE, width)]))
+    weights = add_constant(kernel, Packed(array, offset, [*((v, sizes.fixed(n)) for v, n in axes), (LANE, width)]))
     redirect(read, weights, indices.flatten(variables, shape) * width + column % width)
     release_unused([source])
     term, terms = axes[-1]

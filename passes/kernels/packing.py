@@ -2,35 +2,98 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop, nn
-from ...symbolic import indices, sizes
+from ...dialects.attributes import Array
+from ...dialects.nn.constants import release_weights
+from ...symbolic import indices
 from ...symbolic.sizes import Expr, Size
 
+_SMALLEST_BLOCK = 1 << 10  # elements; fewer are not worth a copy of their own
+_LARGEST_GATHER = 1 << 18  # elements at a time, so that their offsets never take more memory than the weights
 
-def packed(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]]) -> np.ndarray:
-    """The element at `offset` for every point of the axes. Where that is outside the array, it is any element."""
-    flat, shape = np.ascontiguousarray(array).reshape(-1), [extent for _, extent in axes]
-    steps = [indices.stride(offset, variable) for variable, _ in axes]
-    start = sizes.substitute(offset, {str(variable): 0 for variable, _ in axes})
-    if all(isinstance(step, int) and step >= 0 for step in steps):
-        known = [step for step in steps if isinstance(step, int)]
-        if start + sum(step * (extent - 1) for step, extent in zip(known, shape)) < flat.size:
-            strides = [step * flat.itemsize for step in known]
-            return np.lib.stride_tricks.as_strided(flat[start:], shape, strides).copy()
-    grid = {str(variable): points for (variable, _), points in zip(axes, np.indices(shape, sparse=True))}
-    result, (first, _) = np.empty(shape, array.dtype), axes[0]
-    # A piece at a time, so that the offsets never take more memory than the weights.
-    piece = max(1, shape[0] * (1 << 18) // result.size)
-    for begin in range(0, shape[0], piece):
-        offsets = indices.evaluate(offset, grid | {str(first): grid[str(first)][begin : begin + piece]})
-        result[begin : begin + piece] = flat.take(offsets, mode="clip")
-    return result
+
+class Packed(Array):
+    """The element of `source` at `offset` for every point of the axes, or any element where that is outside it.
+
+    The elements are gathered only when they are asked for, which lets a back end write them straight to their place.
+    Zeros fill each axis up to its entry in `padded`, and then the whole is reshaped to `shape`.
+    """
+
+    def __init__(
+        self,
+        source: np.ndarray,
+        offset: Size,
+        axes: Sequence[tuple[Expr, int]],
+        padded: Sequence[int] | None = None,
+        shape: Sequence[int] | None = None,
+    ) -> None:
+        self._source, self._offset, self._axes = source, offset, tuple(axes)
+        self._extents = tuple(extent for _, extent in axes)
+        self._padded = tuple(padded or self._extents)
+        self.dtype, self.shape = source.dtype, tuple(shape or self._padded)
+
+    @cached_property
+    def array(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]
+        self.write_to(result := np.zeros(self.shape, self.dtype))
+        return result
+
+    @property
+    def source(self) -> np.ndarray:
+        return self._source
+
+    def elements(self, step: int) -> np.ndarray:
+        point = np.unravel_index(np.arange(0, math.prod(self._padded), step), self._padded or (1,))
+        offsets = indices.evaluate(self._offset, {str(name): at for (name, _), at in zip(self._axes, point)})
+        found = self._source.flat[np.broadcast_to(np.clip(offsets, 0, self._source.size - 1), point[0].shape)]
+        for positions, extent in zip(point, self._extents):
+            found[positions >= extent] = 0
+        return found
+
+    def write_to(self, zeros: np.ndarray) -> None:
+        result = zeros.reshape(self._padded)[tuple(map(slice, self._extents))]
+        flat, offset = self._in_memory()
+        steps = [indices.stride(offset, variable) for variable, _ in self._axes]
+        even = {at: step for at, step in enumerate(steps) if isinstance(step, int) and step >= 0}
+        uneven = [at for at in range(len(steps)) if at not in even]
+        grid = np.indices([1 if at in even else extent for at, extent in enumerate(self._extents)], sparse=True)
+        block = [self._extents[at] for at in even]
+        if not uneven or math.prod(block) >= _SMALLEST_BLOCK:
+            starts = indices.evaluate(offset, {str(name): at for (name, _), at in zip(self._axes, grid)})
+            starts = np.broadcast_to(starts, [at.size for at in grid]).reshape([self._extents[at] for at in uneven])
+            last = sum(step * (extent - 1) for step, extent in zip(even.values(), block))
+            if starts.min() >= 0 and starts.max() + last < flat.size:
+                blocks, strides = result.transpose([*uneven, *even]), [step * flat.itemsize for step in even.values()]
+                for at, start in np.ndenumerate(starts):
+                    blocks[at] = as_strided(flat[start:], block, strides)
+                return
+        self._gather(result)
+
+    def _in_memory(self) -> tuple[np.ndarray, Size]:
+        """The source as a flat array, with the offset in that. A transposed matrix needs no copy."""
+        matrix = self._source.squeeze()
+        if matrix.ndim == 2 and matrix.T.flags.c_contiguous:
+            (rows, columns), ranges = matrix.shape, indices.Ranges(self._axes)
+            row, column = ranges.divmod(self._offset, columns)
+            if ranges.within(row, rows) and not any(a.kind in ("//", "%") for a in ranges.compound_atoms(row + column)):
+                return matrix.T.reshape(-1), column * rows + row
+        return np.ascontiguousarray(self._source).reshape(-1), self._offset
+
+    def _gather(self, result: np.ndarray) -> None:
+        flat, (first, count) = np.ascontiguousarray(self._source).reshape(-1), self._axes[0]
+        grid = {str(name): at for (name, _), at in zip(self._axes, np.indices(self._extents, sparse=True))}
+        piece = max(1, count * _LARGEST_GATHER // result.size)
+        for begin in range(0, count, piece):
+            offsets = indices.evaluate(self._offset, grid | {str(first): grid[str(first)][begin : begin + piece]})
+            result[begin : begin + piece] = flat.take(offsets, mode="clip")
 
 
 def is_worth_packing(array: np.ndarray, count: int) -> bool:
@@ -42,15 +105,15 @@ def redirect(read: loop.ReadOp, tensor: SSAValue, offset: Size) -> None:
     read.operands[0], read.index, read.shape = tensor, (offset,), None
 
 
-def add_constant(kernel: Operation, array: np.ndarray) -> OpResult:
+def add_constant(kernel: Operation, array: Array) -> OpResult:
     Rewriter.insert_op(constant := nn.ConstantOp(array), InsertPoint.before(kernel))
     constant.location = kernel.location
     return constant.result
 
 
 def release_unused(tensors: Iterable[SSAValue]) -> None:
-    """Frees constants at once, so that weights are never held both plain and packed."""
+    """Drops the constants that nothing reads any more."""
     for tensor in tensors:
         if isinstance(constant := tensor.owner, nn.ConstantOp) and tensor.first_use is None and constant.parent:
             constant.detach()
-            constant.properties.clear()
+            release_weights(constant)

@@ -18,6 +18,7 @@ from ...dialects import loop, nn, program
 from ...dialects.attributes import ShapedType
 from ...dialects.base import Op, node_name, ops_in
 from ...dialects.loop import MapBuilder, Scalar
+from ...dialects.nn.constants import release_weights
 from ...dialects.program import target_of
 from ...errors import UnsupportedError
 from ...machines import Machine
@@ -121,6 +122,7 @@ def _lower_block(block: Block, machine: Machine) -> None:
                 _lower_block(region.block, machine)
         elif isinstance(op, nn.NNOp | nn.ConstantOp) and all(result.first_use is None for result in op.results):
             block.erase_op(op)
+            release_weights(op)
         elif (rule := _rule_for(type(op))) is not None and (made := rule(op, Site(op, machine))) is not None:
             for old, new in zip(op.results, [made] if isinstance(made, SSAValue) else made, strict=True):
                 old.replace_all_uses_with(new)
