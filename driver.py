@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from .dialects.base import walk
 from .dialects.nn.constants import release_weights
 from .dialects.program import TARGET_KEY, main_function, target_of
+from .dialects.quick_operation import walk
 from .errors import GroupTooLarge, InputError, NeedsInputs
 from .extensions import full_context, installed_rewrites
 from .frontends.importing import import_source, outline_of
@@ -80,7 +80,7 @@ class Compilation:
             module = import_source(self.source, options, full_context() if is_ir else None)
         if phase_of(module) == "import":  # later phases may hold windows and tiles that are never built
             check_tensors(module, self.source.label)
-        verify(module, self.source.label)
+        verify(module, self.source.label, is_new=not is_ir)
         if is_ir and self.options.shapes:
             with blamed_on(f"fixing the shapes of {self.source.label}"):
                 fix_shapes(module, self.options.shapes)

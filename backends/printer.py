@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -32,8 +32,7 @@ class Access:
     version: int | None  # how many stores to the buffer precede it, or None if the kernel only reads the buffer
 
 
-@dataclass(frozen=True)
-class Loop(Generic[V]):
+class Loop(NamedTuple, Generic[V]):
     """Counts from `start` by `step` while below `end`."""
 
     start: V

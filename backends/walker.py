@@ -18,6 +18,7 @@ from typing import Generic, NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from ..dialects import device, loop, simd
+from ..dialects.quick_operation import ops_in
 from ..dialects.simd import Tile, dtype_of, tile_of
 from ..symbolic import sizes
 from ..symbolic.sizes import Size
@@ -72,7 +73,7 @@ class _Walker(Generic[V]):
 
     def block(self, block: Block) -> list[LazyTile[V]]:
         """Gives what the block yields."""
-        for op in block.ops:
+        for op in ops_in(block):
             if isinstance(op, loop.YieldOp):
                 return [self.values[value] for value in op.operands]
             self._op(op)

@@ -209,6 +209,9 @@ class ArrayData(SpanAttr[Array]):
 
     name = "nn.array"
 
+    def __init__(self, data: Array) -> None:
+        vars(self)["data"] = data
+
     def text(self) -> str:
         array = self.data.array
         if array.size > Array.INLINE_LIMIT and (store := _store.get()) is not None:

@@ -8,13 +8,13 @@ Every part is optional, and a parameter that has its default is not printed.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 from typing import Any, ClassVar, Self, TypeVar
 
 from xdsl.dialects.builtin import NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.irdl import IRDLOperation, OptionalDef, VariadicDef, irdl_op_definition, prop_def, traits_def
+from xdsl.irdl import OptionalDef, VariadicDef, irdl_op_definition, prop_def, traits_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import MemoryEffect, Pure
@@ -23,7 +23,8 @@ from xdsl.utils.exceptions import VerifyException
 from ..symbolic import sizes
 from ..symbolic.sizes import Expr, Size
 from . import syntax
-from .attributes import Param, PlainChecks, ShapedType, SizedAttr, TensorType
+from .attributes import Param, ShapedType, SizedAttr, TensorType
+from .quick_operation import QuickOperation
 
 Axes = tuple[tuple[Expr, Size], ...]  # index variables, each with its extent
 
@@ -37,16 +38,13 @@ def param(default: Any = _REQUIRED) -> Any:
     return prop_def(Param, default_value=None if default is _REQUIRED else Param(default))
 
 
-class Op(IRDLOperation, metaclass=PlainChecks):
-    """Where it overrides xDSL's `Operation`, apart from the syntax, it does the same in less time."""
-
+class Op(QuickOperation):
     PARAMETER_NAMES: ClassVar[tuple[str, ...]] = ()
-    DEFAULTS: ClassVar[dict[str, Attribute] | None] = None  # of its properties, if it has no attributes to fill in
-
-    __hash__, __eq__ = object.__hash__, object.__eq__
+    DEFAULTS: ClassVar[dict[str, Attribute]] = {}  # of its properties
+    HAS_ATTRIBUTES: ClassVar[bool] = True  # of which xDSL has defaults to fill in
 
     def __post_init__(self) -> None:
-        if self.DEFAULTS is None:
+        if self.HAS_ATTRIBUTES:
             super().__post_init__()
         elif self.DEFAULTS:
             self.properties = self.DEFAULTS | self.properties
@@ -60,17 +58,16 @@ class Op(IRDLOperation, metaclass=PlainChecks):
         **parameters: Any,
     ) -> Self:
         """Builds the op as given, with no inference and no check."""
-        properties = {name: Param(syntax.normalized(value)) for name, value in parameters.items()}
-        return cls.create(operands=operands, result_types=result_types, properties=properties, regions=regions)
+        properties = cls.DEFAULTS.copy()
+        for name, value in parameters.items():
+            properties[name] = Param(syntax.normalized(value))
+        if cls.HAS_ATTRIBUTES:
+            return cls.create(operands=operands, result_types=result_types, properties=properties, regions=regions)
+        return cls.__new__(cls).assemble(operands, result_types, properties, regions)
 
     @property
     def parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.PARAMETER_NAMES}
-
-    def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
-        if not self.regions:
-            return iter((self,))
-        return super().walk(reverse=reverse, region_first=region_first) if reverse or region_first else walk(self)
 
     def defined_symbols(self) -> Sequence[str]:
         """The symbols that this op brings in, for its own regions and results and for the ops after it."""
@@ -132,41 +129,6 @@ class Op(IRDLOperation, metaclass=PlainChecks):
         return op
 
 
-def walk(root: Operation) -> Iterator[Operation]:
-    """In the order of xDSL's `walk`, but with one generator and not three for each level of nesting."""
-    yield root
-    waiting = _first_ops(root)
-    while waiting:
-        op = waiting.pop()
-        while op is not None:
-            following = op.next_op
-            yield op
-            if op.regions:
-                waiting += [following, *_first_ops(op)]
-                break
-            op = following
-
-
-def _first_ops(op: Operation) -> list[Operation | None]:
-    """Of each of its blocks, last block first."""
-    firsts = []
-    for region in op.regions:
-        block = region.first_block
-        while block is not None:
-            firsts.append(block.first_op)
-            block = block.next_block
-    return firsts[::-1]
-
-
-def ops_in(block: Block) -> list[Operation]:
-    """`list(block.ops)` goes through the block twice, once to count."""
-    found, op = [], block.first_op
-    while op is not None:
-        found.append(op)
-        op = op.next_op
-    return found
-
-
 OpT = TypeVar("OpT", bound=Op)
 
 
@@ -192,13 +154,13 @@ def _shorten_accessors(cls: type[Op]) -> None:
     for kind, members in kinds.items():
         for position, (name, _) in enumerate(takewhile(lambda pair: not isinstance(pair[1], VariadicDef), members)):
             setattr(cls, name, property(_READERS[kind](position)))
-    if not definition.attributes:
-        required = {name: d for name, d in definition.properties.items() if not isinstance(d, OptionalDef)}
-        cls.DEFAULTS = {name: d.default_value for name, d in required.items() if d.default_value is not None}
+    required = {name: d for name, d in definition.properties.items() if not isinstance(d, OptionalDef)}
+    cls.DEFAULTS = {name: d.default_value for name, d in required.items() if d.default_value is not None}
+    cls.HAS_ATTRIBUTES = bool(definition.attributes)
 
 
 _READERS: dict[str, Callable[[int], Callable[[Any], Any]]] = {
-    "operands": lambda position: lambda op: [*iter(op.operands)][position],
+    "operands": lambda position: lambda op: list.__getitem__(op.operands, position),
     "results": lambda position: lambda op: tuple.__getitem__(op.results, position),
     "regions": lambda position: lambda op: op.regions[position],
 }

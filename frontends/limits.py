@@ -7,7 +7,8 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from ..dialects.attributes import TensorType
-from ..dialects.base import node_name, walk
+from ..dialects.base import node_name
+from ..dialects.quick_operation import walk
 from ..errors import ModelError, UnsupportedError
 from ..tensors.dtypes import DType
 

@@ -6,8 +6,8 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ..dialects import nn
-from ..dialects.base import walk
 from ..dialects.custom import CustomOp
+from ..dialects.quick_operation import walk
 from .rewriting import apply_patterns, replace
 
 

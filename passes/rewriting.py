@@ -21,8 +21,9 @@ from xdsl.utils.arg_spec import ArgSpec
 from xdsl.utils.worklist import Worklist
 
 from ..dialects import loop, nn
-from ..dialects.base import Op, mentioned_symbols, node_name, ops_in, walk
+from ..dialects.base import Op, mentioned_symbols, node_name
 from ..dialects.nn.constants import release_weights
+from ..dialects.quick_operation import ops_in, walk
 from ..errors import InputError, LowerdeckError
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -81,21 +82,26 @@ class _Driver:
         self.matched: Operation | None = None
         self.rewrites = 0
 
-    def run(self, module: ModuleOp) -> None:
+    def run(self, module: ModuleOp) -> bool:
+        """Whether it leaves an op that may be dead, though not trivially so."""
         rewriter = PatternRewriter(InsertPoint.at_end(module.body.block))
         rewriter.operation_insertion_handler.append(self.on_insertion)
         rewriter.operation_removal_handler.append(self.on_removal)
         rewriter.operation_modification_handler.append(self.worklist.push)
         rewriter.operation_replacement_handler.append(self.on_replacement)
-        changed = True
+        changed, unused = True, list[Operation]()
         while changed:
-            ops, changed = list(walk(module))[1:], False
+            ops, changed, unused = list(walk(module))[1:], False, []
             self.limit = self.limit or 500 + 4 * len(ops)
             for op in reversed(ops):  # the worklist is a stack
-                if self.patterns_for(type(op)) or _is_unused(op):
+                if _is_unused(op) and (op.results or (isinstance(op, Op) and op.defined_symbols())):
+                    unused.append(op)
+                    self.worklist.push(op)
+                elif self.patterns_for(type(op)):
                     self.worklist.push(op)
             while self.worklist:
                 changed |= self.rewrite(self.worklist.pop(), rewriter)
+        return bool(unused)
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> bool:
         """Erases the op if it is dead, or applies the first pattern that matches. False if nothing changed."""
@@ -148,8 +154,8 @@ class _Driver:
 
 def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> None:
     """Applies the patterns until none matches, and then removes dead ops."""
-    _Driver(patterns).run(module)
-    remove_dead_ops(module)
+    if _Driver(patterns).run(module):
+        remove_dead_ops(module)
 
 
 class PatternPass(ModulePass):
@@ -196,7 +202,7 @@ def as_passes(rewrites: Any) -> list[ModulePass]:
 
 
 def remove_dead_ops(root: Operation) -> None:
-    """Like `dce`, but it also drops an op that defines symbols once nothing mentions them."""
+    """Like `dce`, but it also drops an op that defines symbols once nothing mentions them. It stays out of maps."""
     for region in root.regions:
         for block in region.blocks:
             _sweep(block, set(), [])
@@ -207,13 +213,14 @@ def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:
     for op in reversed(ops_in(block)):
         defined = op.defined_symbols() if isinstance(op, Op) else ()
         while defined and unread:
-            needed |= mentioned_symbols(unread.pop())
+            last = unread.pop()
+            needed.update(*map(mentioned_symbols, last.walk() if isinstance(last, loop.MapOp) else [last]))
         unneeded = _is_unused(op) and (op.results or defined) and needed.isdisjoint(defined)
         if unneeded and (op.has_trait(Pure) or isinstance(op, _DEAD_IF_UNUSED)):
             block.erase_op(op)
             release_weights(op)
             continue
         unread.append(op)
-        for region in op.regions:
+        for region in () if isinstance(op, loop.MapOp) else op.regions:
             for inner in region.blocks:
                 _sweep(inner, needed, unread)

@@ -10,8 +10,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ..dialects import program
+from ..dialects import nn, program
 from ..dialects.base import node_name
+from ..dialects.custom import CustomOp
 from ..errors import LowerdeckError, ModelError, RunError
 
 
@@ -19,12 +20,20 @@ class PassError(LowerdeckError):
     """A pass or a back end raised an exception or left invalid IR: a bug in it, not in the model."""
 
 
-def first_defect(module: ModuleOp) -> str | None:
-    """Why the module is invalid, if it is."""
+def _was_checked_when_built(op: Operation) -> bool:
+    """An `nn` op's constructor applies its shape rule, but takes its operands to be of the right kind."""
+    if not isinstance(op, nn.NNOp | nn.ConstantOp) or isinstance(op, nn.SequenceOp | CustomOp):
+        return False
+    return all(type(operand.type) is nn.TensorType for operand in op.operands)
+
+
+def first_defect(module: ModuleOp, is_new: bool = False) -> str | None:
+    """Why the module is invalid, if it is. `is_new` says that its ops are as their constructors made them."""
     op: Operation = module
     try:
         for op in module.walk(region_first=True):
-            op.verify(verify_nested_ops=False)
+            if not (is_new and _was_checked_when_built(op)):
+                op.verify(verify_nested_ops=False)
         op = module
         for function in module.ops:
             if isinstance(function, FuncOp) and len(function.body.blocks) == 1:
@@ -35,8 +44,8 @@ def first_defect(module: ModuleOp) -> str | None:
     return None
 
 
-def verify(module: ModuleOp, label: str) -> None:
-    if defect := first_defect(module):
+def verify(module: ModuleOp, label: str, is_new: bool = False) -> None:
+    if defect := first_defect(module, is_new):
         raise ModelError(f"{label} is not valid: {defect}")
 
 

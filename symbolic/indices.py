@@ -27,6 +27,10 @@ class Ranges:
         """The least and the greatest value, in terms of sizes alone."""
         if isinstance(size, int) or size.symbols.isdisjoint(self.extents):
             return size, size
+        extents = tuple(map(self.extents.get, size.names))
+        return _fixed_bounds(size, extents) if _are_numbers(extents) else self._bounds(size)
+
+    def _bounds(self, size: Expr) -> tuple[Size, Size] | None:
         lows, highs = [], []
         for atoms, coefficient in size.terms.items():
             low = high = 1
@@ -62,7 +66,13 @@ class Ranges:
         return found is not None and sizes.at_most(0, found[0])
 
     def simplify(self, size: Size) -> Size:
-        if isinstance(size, int) or not size.has_compounds or not any(self.compound_atoms(size, nested=False)):
+        if isinstance(size, int) or not size.has_compounds:
+            return size
+        extents = tuple(map(self.extents.get, size.names))
+        return _fixed_simplification(size, extents) if _are_numbers(extents) else self._simplified(size)
+
+    def _simplified(self, size: Expr) -> Size:
+        if not any(self.compound_atoms(size, nested=False)):
             return size
         return _recombined(sizes.with_atoms(size, self._simplify_atom), self)
 
@@ -125,6 +135,27 @@ class Ranges:
                 start, new_start = cut, axis
         result += self.unflatten(flatten(index[start:], shape[start:]), new_shape[new_start:])
         return [self.simplify(item) for item in result]
+
+
+def _are_numbers(extents: Iterable[Size | None]) -> bool:
+    """Then what is known of an expression depends on nothing else, and can be remembered."""
+    return Expr not in map(type, extents)
+
+
+def _ranges_for(size: Expr, extents: Sequence[int | None]) -> Ranges:
+    ranges = Ranges()
+    ranges.extents = {name: extent for name, extent in zip(size.names, extents) if extent is not None}
+    return ranges
+
+
+@lru_cache(maxsize=1 << 13)
+def _fixed_bounds(size: Expr, extents: tuple[Any, ...]) -> tuple[Size, Size] | None:
+    return _ranges_for(size, extents)._bounds(size)
+
+
+@lru_cache(maxsize=1 << 13)
+def _fixed_simplification(size: Expr, extents: tuple[Any, ...]) -> Size:
+    return _ranges_for(size, extents)._simplified(size)
 
 
 def _recombined(size: Size, ranges: Ranges) -> Size:

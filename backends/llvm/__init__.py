@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from string import Template
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import host, nn, program
@@ -14,8 +13,6 @@ from ...dialects.attributes import Param, ShapedType
 from ...dialects.program import target_of
 from ...machines.cpus import Cpu
 from ...runtime.native import NativeProgram, Operand
-from ...system.collector import before_copying_weights
-from ...system.memory import aligned_bytes
 from .codegen import CodeGenerator, assembly
 from .entry import Entry
 from .heap import heap_bytes
@@ -52,15 +49,18 @@ def _runtime(cpu: Cpu, prefix: str, arena_bytes: int, scratch_bytes: int) -> str
     return f"{filled}\n{declaration}"
 
 
-def linkable(cpu: Cpu, functions: Iterable[str], declarations: dict[str, str]) -> str:
-    """A module's text. Generated functions have the attributes #0, and those of the runtime #1."""
+def linkable(cpu: Cpu, functions: Iterable[str], declarations: dict[str, str], is_hurried: bool = False) -> str:
+    """A module's text. Generated functions have the attributes #0, and those of the runtime #1.
+
+    `is_hurried` leaves the runtime's functions unoptimised, whatever is done with the others.
+    """
     bits = 8 * cpu.vector_bytes
     tuning = f'"tune-cpu"="{cpu.name}"'
     probes = '"probe-stack"="inline-asm"'  # so that a frame too large for the stack faults, and overwrites nothing
     vectors = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
     attributes = [
         f"attributes #0 = {{ nounwind {vectors} {tuning} {probes} }}",
-        f"attributes #1 = {{ nounwind {tuning} }}",
+        f"attributes #1 = {{ nounwind {'noinline optnone ' if is_hurried else ''}{tuning} }}",
         "!0 = !{}",
     ]
     parts = [f'target triple = "{cpu.triple}"', *functions, "\n".join(declarations.values()), "\n".join(attributes)]
@@ -104,7 +104,7 @@ def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
     declarations |= {symbol: f"declare void @{symbol}(i64, ptr, i64)" for symbol in entry.kernels}
     with CodeGenerator(cpu) as generator:
         # Optimising the host program saves a few nanoseconds for each launch, which only a loop makes worth the wait.
-        generator.submit(linkable(cpu, functions, declarations), optimize=entry.has_loop)
+        generator.submit(linkable(cpu, functions, declarations, is_hurried=True), optimize=entry.has_loop)
         for text in _kernel_modules(entry, cpu):
             generator.submit(text)
         return program_from(module, prefix, entry, generator)

@@ -194,6 +194,8 @@ class Function(Code[Value]):
     def _merge(self, label: str, incoming: Sequence[tuple[str, Sequence[Value]]]) -> list[Value]:
         """Starts a block with a phi for each value that the blocks before it give."""
         self.start_block(label)
+        if len(incoming) == 1:
+            return [Value(v.element, v.width, v.name, min(v.depth, self.depth)) for v in incoming[0][1]]
         merged = []
         for values in zip(*(values for _, values in incoming)):
             sources = ", ".join([f"[ {value.name}, %{block} ]" for value, (block, _) in zip(values, incoming)])

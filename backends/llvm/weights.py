@@ -1,8 +1,9 @@
 """Writes a model's weights into one block of memory, on all cores."""
 
 import math
+import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 
@@ -26,11 +27,24 @@ def joined_weights(arrays: Sequence[tuple[int, Array]], size: int) -> np.ndarray
         if (file := file_behind(array.source)) is not None:
             file.drop_pages()
 
-    largest_first = sorted(arrays, key=lambda pair: -math.prod(pair[1].shape))
-    if size < LARGE_WEIGHTS:
-        for pair in largest_first:
-            write(*pair)
-        return weights
-    with ThreadPoolExecutor(min(thread_count(None), _MOST_THREADS)) as pool:
-        list(pool.map(write, *zip(*largest_first)))
+    waiting = sorted(arrays, key=lambda pair: math.prod(pair[1].shape))
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            while pair := next(largest_first, None):
+                write(*pair)
+        except BaseException as error:
+            failures.append(error)
+
+    largest_first, helpers = reversed(waiting), list[threading.Thread]()
+    for _ in range(min(thread_count(None), _MOST_THREADS) - 1 if size >= LARGE_WEIGHTS else 0):
+        with suppress(RuntimeError):  # where no thread can be started, this one does all the work
+            (helper := threading.Thread(target=work, name="lowerdeck weights")).start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[0]
     return weights

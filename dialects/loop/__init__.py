@@ -34,6 +34,16 @@ from .ops import (
     yielded,
 )
 from .schedules import MOST_ELEMENTS, SCHEDULE_KEY, LoopSchedule, Schedule, ScheduleAttr
-from .walking import all_maps, captured, drop_unused_values, expressions_of, looked_up_in, maps_of, move_ops, stages_of
+from .walking import (
+    all_maps,
+    captured,
+    discard,
+    drop_unused_values,
+    expressions_of,
+    looked_up_in,
+    maps_of,
+    move_ops,
+    stages_of,
+)
 
 DIALECT = Dialect("loop", [*OPS], [])

@@ -13,6 +13,7 @@ from ...symbolic.sizes import Expr, Size
 from ...tensors import dtypes
 from .. import nn, simd
 from ..base import expect
+from ..quick_operation import ops_in
 from . import ops
 from .contraction import ContractOp
 from .ops import MapOp, NestOp
@@ -63,7 +64,7 @@ class MapAnalysis:
 
     def _visit(self, block: Block, nests: tuple[NestOp, ...]) -> None:
         is_reduced, sources = any(isinstance(nest, ops.ReductionOp) for nest in nests), self._sources
-        for op in block.ops:
+        for op in ops_in(block):
             self.nests[op] = nests
             looked_up = self._trace(op) if self._has_names else _NO_NAMES
             if isinstance(op, ops.AccessOp):
@@ -155,7 +156,7 @@ class MapAnalysis:
     @cached_property
     def innermost(self) -> list[ops.UnorderedOp]:
         """The loops that could fill a vector, since they have no order and no control flow inside them."""
-        is_plain = lambda nest: not any(op.regions or isinstance(op, ops.LocalOp) for op in nest.body.block.ops)
+        is_plain = lambda nest: not any(op.regions or isinstance(op, ops.LocalOp) for op in ops_in(nest.body.block))
         return [op for op in self.structured if isinstance(op, ops.UnorderedOp) and op.axes and is_plain(op)]
 
     def is_uniform(self, variable: Expr) -> bool:

@@ -135,7 +135,7 @@ class Body:
         if dtype in dtypes.HALVES or dtype in dtypes.STORAGE_ONLY:  # kernels know these only by their bits
             bits = dtypes.unsigned_like(dtype)
             return self.constant(np.asarray(value, dtype).view(bits), bits).bitcast(dtype)
-        return self.pure(simd.ConstantOp, (), dtype, value=np.asarray(value).astype(dtype).item())
+        return self.pure(simd.ConstantOp, (), dtype, (1, 1), value=np.asarray(value).astype(dtype).item())
 
     def like(self, value: Any, dtype: DType) -> Scalar:
         if isinstance(value, Expr):

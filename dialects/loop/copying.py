@@ -12,7 +12,7 @@ from ...errors import UnsupportedError
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from .. import simd
-from ..base import ops_in
+from ..quick_operation import ops_in
 from . import ops
 from .builder import Body, Scalar
 from .contraction import ContractOp
@@ -69,7 +69,7 @@ class Copier:
         return self.values[op.lhs].fma(self.values[op.rhs], self.values[op.addend])
 
     def copy_constant(self, op: simd.ConstantOp) -> Scalar:
-        return self.body.constant(op.value, op.result.type.dtype)
+        return self.body.pure(simd.ConstantOp, (), op.result.type.dtype, (1, 1), value=op.value)
 
     def copy_index(self, op: simd.IndexOp) -> Scalar:
         return self.body.index(self.size(op.value))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...symbolic.sizes import Size
-from ..base import ops_in
+from ..quick_operation import ops_in
 from ..simd import ComputeOp, ConstantOp, IndexOp, TileType
 from .ops import AccessOp, DefineOp, LetOp, MapOp, NamingOp, NestOp, WhenOp, YieldOp
 
@@ -79,3 +79,11 @@ def move_ops(source: Block, destination: Block, before: Operation | None = None)
             destination.add_op(op)
         else:
             destination.insert_op_before(op, before)
+
+
+def discard(kernel: MapOp) -> None:
+    """Erases a map whose results have no use. Only ops on tensors use anything outside it, so the rest need no care."""
+    kernel.detach()
+    for op in kernel.walk():
+        if isinstance(op, AccessOp | MapOp) and op.operands:
+            op.operands = ()

@@ -36,7 +36,7 @@ class ConstantOp(Op):
     def __init__(self, array: np.ndarray | np.generic | Array) -> None:
         held = array if isinstance(array, Array) else Array(np.asarray(array))
         kind = TensorType.of(held.dtype, held.shape)
-        Operation.__init__(self, result_types=[kind], properties={"data": ArrayData(held)})
+        self.assemble((), (kind,), {"data": ArrayData(held)})
 
     @property
     def array(self) -> np.ndarray:

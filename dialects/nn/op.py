@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -65,14 +65,14 @@ class NNOp(Op):
     MOVES_DATA: ClassVar[bool] = False  # it only rearranges its first operand, so it works on symbolic elements too
 
     def __init__(self, *operands: SSAValue, **parameters: Any) -> None:
-        definitions = self.get_irdl_definition().properties
-        properties = {name: d.default_value for name, d in definitions.items() if d.default_value is not None}
-        properties |= {name: Param(syntax.normalized(value)) for name, value in parameters.items()}
-        if unknown := set(properties) ^ set(self.PARAMETER_NAMES):
+        properties = self.properties = self.DEFAULTS.copy()
+        for name, value in parameters.items():
+            properties[name] = Param(syntax.normalized(value))
+        if unknown := properties.keys() ^ self.PARAMETER_NAMES:
             raise TypeError(f"{self.name} takes the parameters {list(self.PARAMETER_NAMES)}: check {sorted(unknown)}")
-        self.properties = properties
-        types = self._checked_types([operand.type for operand in operands])
-        Operation.__init__(self, operands=operands, result_types=types, properties=properties)
+        self.assemble(operands, self._checked_types([operand.type for operand in operands]), properties)
+        if self.HAS_ATTRIBUTES:
+            self.__post_init__()
 
     @staticmethod
     def infer_type(*types: Any, **parameters: Any) -> Attribute | Sequence[Attribute]:
@@ -150,11 +150,17 @@ def simplest(candidates: Sequence[Size]) -> Size:
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     """As in numpy, except that only a literal 1 stretches."""
-    return tuple(simplest(column) for column in aligned(shapes))
+    return tuple(_shared_shape(shapes) or [simplest(column) for column in aligned(shapes)])
+
+
+def _shared_shape(shapes: Sequence[Shape]) -> Shape | None:
+    """The usual case, in which the operands are scalars or have one shape."""
+    others = set(shapes) - {()}
+    return others.pop() if len(others) == 1 else None
 
 
 def broadcast_requirements(*shapes: Shape) -> Iterator[Requirement]:
-    for column in aligned(shapes):
+    for column in () if _shared_shape(shapes) else aligned(shapes):
         for size in column[1:]:
             yield same_size(column[0], size, "the sizes of operands that broadcast")
 

@@ -1,6 +1,5 @@
 """The TFLite importer. `converter` registers a function for an operator, and `Node` is what that function is given."""
 
-from . import ops
 from .importer import import_tflite
 from .node import Node
 from .registry import converter

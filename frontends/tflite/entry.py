@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import Block
@@ -18,8 +18,7 @@ from .model import Model, Subgraph, Tensor
 Named = list[tuple[str, int]]  # tensors, each with the name that the caller sees
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     subgraph: int
     inputs: Named
     outputs: Named

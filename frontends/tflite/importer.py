@@ -23,7 +23,7 @@ from .entry import Entry, choose_entry, input_value, resizing
 from .model import Model, Operator, Subgraph, Tensor
 from .node import Node
 from .reading import read_model
-from .registry import CONVERTERS, Converter
+from .registry import Converter, find_converter
 from .state import Item, State
 
 MAX_NESTING = 32
@@ -227,7 +227,7 @@ def _check_port(tensor: Tensor, side: str) -> None:
 
 
 def _converter_for(operator: Operator) -> Converter:
-    if found := CONVERTERS.get((operator.kind, operator.is_custom)):
+    if found := find_converter((operator.kind, operator.is_custom)):
         return found
     if not operator.is_custom:
         raise UnsupportedError("this operator is not supported", "name the tensors before it with outputs=")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,8 +67,7 @@ class Tensor:
         return info.min, info.max
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(NamedTuple):
     kind: str
     is_custom: bool
     inputs: tuple[int, ...]  # -1 is an omitted one
@@ -79,8 +78,7 @@ class Operator:
     custom_options: bytes
 
 
-@dataclass(frozen=True)
-class Subgraph:
+class Subgraph(NamedTuple):
     tensors: list[Tensor]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
@@ -91,8 +89,7 @@ class Subgraph:
         return (self.tensors[operator.outputs[0]].name if operator.outputs else "") or operator.kind
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """An entry point, with names of its own for a subgraph's inputs and outputs."""
 
     key: str
@@ -101,7 +98,6 @@ class Signature:
     outputs: dict[str, int]
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(NamedTuple):
     subgraphs: list[Subgraph]
     signatures: list[Signature]

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ...dialects.nn import Graph
 from ...errors import InputError
+from . import ops
 from .reading import OPERATOR_NAMES
 
 if TYPE_CHECKING:
@@ -22,7 +24,9 @@ class Converter(NamedTuple):
     limits: str
 
 
-CONVERTERS: dict[tuple[str, bool], Converter] = {}  # by the operator's name, and whether it is a custom one
+Key = tuple[str, bool]  # an operator's name, and whether it is a custom one
+_BUILT_IN: dict[Key, Converter] = {}
+_USERS: dict[Key, Converter] = {}
 
 
 def converter(
@@ -39,7 +43,8 @@ def converter(
         raise InputError(f"'{min(unknown)}' is not a builtin TFLite operator", "pass custom=True for a custom one")
 
     def register(function: Function) -> Function:
-        CONVERTERS.update({(name, custom): Converter(function, quantized, complex, limits) for name in names})
+        table = _BUILT_IN if getattr(function, "__module__", "").startswith(ops.__name__) else _USERS
+        table.update({(name, custom): Converter(function, quantized, complex, limits) for name in names})
         return function
 
     return register
@@ -48,3 +53,17 @@ def converter(
 def moves_data(*names: str, limits: str = "") -> Callable[[Function], Function]:
     """For an operator that copies elements without reading them, and so takes any type."""
     return converter(*names, quantized=True, complex=True, limits=limits)
+
+
+def find_converter(key: Key) -> Converter | None:
+    for family in ops.FAMILIES:
+        if key in _USERS or key in _BUILT_IN:
+            break
+        import_module(f"{ops.__name__}.{family}")
+    return _USERS.get(key) or _BUILT_IN.get(key)
+
+
+def built_in() -> dict[Key, Converter]:
+    for family in ops.FAMILIES:
+        import_module(f"{ops.__name__}.{family}")
+    return _BUILT_IN

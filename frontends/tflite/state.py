@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from xdsl.ir import Block
 
@@ -24,8 +25,7 @@ class Resource:
 Item = Value | Resource
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     name: str
     initial: Value
     argument: Value

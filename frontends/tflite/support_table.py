@@ -1,14 +1,13 @@
 """Prints the table of operators in docs/tflite-operators.md: `python -m lowerdeck.frontends.tflite.support_table`."""
 
-from . import ops
 from .reading import OPERATOR_NAMES
-from .registry import CONVERTERS
+from .registry import built_in
 
 _NOT_OPERATORS = {"CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
 
 
 def table() -> str:
-    own = {key: entry for key, entry in CONVERTERS.items() if entry.function.__module__.startswith(ops.__name__)}
+    own = built_in()
     rows = ["| Operator | Quantised | Limits |", "| --- | --- | --- |"]
     for name, custom in sorted(own, key=lambda key: key[::-1]):
         entry = own[name, custom]

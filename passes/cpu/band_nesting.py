@@ -92,7 +92,9 @@ def _replace(maps: list[MapOp], results: Sequence[SSAValue], nested: MapOp, inne
     for old, new in zip(results, nested.results):
         old.replace_all_uses_with(new)
     joins = [tensor.owner for tensor in inner if isinstance(tensor.owner, loop.JoinOp)]
-    for op in [*maps, *joins]:
+    for kernel in maps:
+        loop.discard(kernel)
+    for op in joins:
         op.detach()
         op.drop_all_references()
     # A join that a map in the middle of the chain completed now has to wait for the whole chain.

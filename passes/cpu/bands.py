@@ -118,9 +118,15 @@ class _Planner:
         best: list[tuple[float, list[Chain]]] = [(0, [])]
         for end in range(1, len(run) + 1):
             best.append(best[-1])
+            overhead = 0.0  # of the last chain that was tried; one that starts earlier has all of its halos too
             for start in range(end - 2, max(end - _LONGEST_CHAIN, 0) - 1, -1):
-                chain = self._chain(run[start:end])
-                if chain is not None and best[start][0] + chain.gain > best[end][0]:
+                inner = self._inner_tensors(maps := run[start:end])
+                if not inner or best[start][0] + (saved := self._saving(maps, inner)) - overhead <= best[end][0]:
+                    continue
+                if (chain := self._chain(maps, inner, saved)) is None:
+                    continue
+                overhead = saved - chain.gain if chain.units is None and not self.forced else 0.0
+                if best[start][0] + chain.gain > best[end][0]:
                     best[end] = best[start][0] + chain.gain, [*best[start][1], chain]
         return best[-1][1]
 
@@ -136,19 +142,22 @@ class _Planner:
         }
         return users | {value.owner for value in parts or [tensor] if isinstance(value.owner, MapOp)}
 
-    def _chain(self, maps: list[MapOp]) -> Chain | None:
-        made = {tensor: None for kernel in maps for tensor in self.outputs(kernel)}
-        inner = [tensor for tensor in made if any(tensor in self.inputs(kernel) for kernel in maps)]
-        if not inner or any(not self.users(tensor) <= set(maps) for tensor in inner):
-            return None
-        if not all(any(tensor in inner for tensor in self.outputs(kernel)) for kernel in maps[:-1]):
-            return None
-        if any(tensor in inner for tensor in self.outputs(maps[-1])):
-            return None
+    def _inner_tensors(self, maps: list[MapOp]) -> list[SSAValue]:
+        """Those that pass between the maps, or none if the maps are no chain."""
+        read = {tensor for kernel in maps for tensor in self.inputs(kernel)}
+        inner = {tensor: None for kernel in maps for tensor in self.outputs(kernel) if tensor in read}
+        *earlier, last = [not inner.keys().isdisjoint(self.outputs(kernel)) for kernel in maps]
+        is_chain = all(earlier) and not last and all(self.users(tensor) <= set(maps) for tensor in inner)
+        return list(inner) if is_chain else []
+
+    def _saving(self, maps: list[MapOp], inner: list[SSAValue]) -> float:
+        """In cycles, before what the bands cost."""
         barriers = (len(maps) - 1) * self.costs.barrier * (self.threads > 1)
-        saved = barriers + sum(map(self._spill_cycles, inner)) / self.threads
+        forced = (len(maps) - 1) * _FORCED_GAIN * bool(self.forced)
+        return barriers + sum(map(self._spill_cycles, inner)) / self.threads + forced
+
+    def _chain(self, maps: list[MapOp], inner: list[SSAValue], saved: float) -> Chain | None:
         work = sum(map(self.cycles, maps)) / self.threads
-        saved += (len(maps) - 1) * _FORCED_GAIN * bool(self.forced)
         if saved <= 0.01 * work:
             return None
         open_ways = []

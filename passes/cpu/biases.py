@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, simd
 from ...dialects.loop import Body, Scalar
+from ...dialects.quick_operation import ops_in
 from ...symbolic import sizes
 
 
@@ -31,7 +32,7 @@ class FoldBiases(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in loop.all_maps(op):
-            for contraction in [inner for inner in kernel.body.block.ops if isinstance(inner, loop.ContractOp)]:
+            for contraction in [inner for inner in ops_in(kernel.body.block) if isinstance(inner, loop.ContractOp)]:
                 body = Body(kernel.body.block, contraction)
                 for addition, read in list(biases_of(contraction)):
                     bias = body.read(read.tensor, read.index, read.shape)
@@ -46,7 +47,7 @@ class FoldBiases(ModulePass):
 def biases_of(contraction: loop.ContractOp) -> Iterator[tuple[Operation, loop.ReadOp]]:
     """The additions that follow it in a row, each with the read of its constant."""
     total, block = contraction.result, contraction.parent
-    named = {str(op.symbol) for op in block.ops if isinstance(op, loop.NamingOp)} if block else set()
+    named = {str(op.symbol) for op in ops_in(block) if isinstance(op, loop.NamingOp)} if block else set()
     while isinstance(user := total.get_user_of_unique_use(), simd.COMPUTE["add"]) and user.parent is block:
         read = next(value for value in user.operands if value is not total).owner
         if not isinstance(read, loop.ReadOp) or nn.constant_array(read.tensor) is None:

@@ -15,6 +15,7 @@ from ...dialects import loop, nn
 from ...dialects.cpu import Tasks, TasksAttr, Tiles, TilesAttr
 from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, MapOp
 from ...dialects.program import target_of
+from ...dialects.quick_operation import ops_in
 from ...machines.cpus import Cpu
 from ...symbolic import sizes
 from ...symbolic.sizes import Expr, Size
@@ -78,8 +79,8 @@ class _Chooser:
         """Contractions with the same weights get the lanes of the busiest, so that those are packed only once."""
         users: dict[object, dict[MapOp, None]] = {}
         for kernel in kernels:
-            for op in (op for op in kernel.body.block.ops if isinstance(op, loop.ContractOp)):
-                for read in (read for read in op.body.block.ops if isinstance(read, loop.ReadOp)):
+            for op in (op for op in ops_in(kernel.body.block) if isinstance(op, loop.ContractOp)):
+                for read in (read for read in ops_in(op.body.block) if isinstance(read, loop.ReadOp)):
                     weights = read.tensor.owner
                     if isinstance(weights, nn.ConstantOp) and weights.array.nbytes >= _SMALLEST_SHARED:
                         users.setdefault(weights.data.data, {})[kernel] = None
@@ -104,7 +105,7 @@ class _Chooser:
         for at, (stage, plan) in enumerate(zip(stages, plans)):
             tiles = replace(plan.tiles, prefetch_band=at == busiest != 0 and plan.reduces)
             stage.attributes.setdefault(SCHEDULE_KEY, TilesAttr(tiles))
-        largest = {str(op.symbol): op.extent - 1 for op in band.body.block.ops if isinstance(op, loop.DefineOp)}
+        largest = {str(op.symbol): op.extent - 1 for op in ops_in(band.body.block) if isinstance(op, loop.DefineOp)}
         in_all = lambda amounts: band.trips * sizes.substitute(sizes.total(amounts), largest)
         tasks = self._task_count(in_all(plan.cycles for plan in plans)) if band.axes else 1
         band.attributes.setdefault(SCHEDULE_KEY, TasksAttr(Tasks(tasks, max(len(band.axes), 1))))
@@ -114,7 +115,7 @@ class _Chooser:
         """Equal maps are planned once. The extents of a stage may be the band's variables, whose ranges count too."""
         lanes, band = self.panel_lanes.get(kernel), kernel.parent_op()
         around = (
-            [loop.variables_of(op) for op in band.body.block.ops if isinstance(op, loop.DefineOp)]
+            [loop.variables_of(op) for op in ops_in(band.body.block) if isinstance(op, loop.DefineOp)]
             if isinstance(band, MapOp)
             else []
         )
@@ -166,7 +167,7 @@ def _completed(model: TileModel, choice: Choice) -> Tiles:
     if isinstance(reduction, loop.ContractOp):
         biases, dot = len(list(biases_of(reduction))), tiles.lanes > 1 and has_dot_product(reduction, model.cpu)
     epilogue = (
-        sum(instructions_of(op) + isinstance(op, loop.AccessOp) for op in analysis.kernel.body.block.ops) - biases
+        sum(instructions_of(op) + isinstance(op, loop.AccessOp) for op in ops_in(analysis.kernel.body.block)) - biases
     )
     pack = any(access.constant is not None for access in model.reduced)
     return replace(

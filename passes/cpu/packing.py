@@ -15,6 +15,7 @@ from xdsl.rewriter import Rewriter
 from ...dialects import cpu, loop, nn, simd
 from ...dialects.loop import Body, MapOp, ReadOp, Scalar
 from ...dialects.program import target_of
+from ...dialects.quick_operation import ops_in
 from ...dialects.simd import LANE, dtype_of, tile_type
 from ...machines.cpus import Cpu
 from ...symbolic import indices, sizes
@@ -85,7 +86,7 @@ class _Packer:
         for reduction in (op for op in ops if isinstance(op, loop.ReductionOp)):
             if tile.dot and isinstance(reduction, loop.ContractOp) and self._use_dot_products(reduction):
                 continue
-            for read in [op for op in reduction.body.block.ops if isinstance(op, ReadOp)]:
+            for read in [op for op in ops_in(reduction.body.block) if isinstance(op, ReadOp)]:
                 if (array := nn.constant_array(read.tensor)) is None:
                     continue
                 if reduction.lanes > 1:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -36,16 +35,15 @@ class Footprint(NamedTuple):
     high: Size
 
 
-@dataclass
-class Stage:
+class Stage(NamedTuple):
     """A map seen as independent items (a batch, the heads of attention), each with `steps` along its next axis."""
 
     analysis: MapAnalysis
     bindings: dict[str, Size]  # its leading variables, in terms of ITEM and STEP
     steps: Size
     inner: Axes
-    reads: dict[SSAValue, Footprint | None] = field(default_factory=dict)  # None where there is no such pattern
-    writes: dict[SSAValue, Footprint | None] = field(default_factory=dict)
+    reads: dict[SSAValue, Footprint | None]  # None where there is no such pattern
+    writes: dict[SSAValue, Footprint | None]
 
     def is_fixed(self, inner: Sequence[SSAValue]) -> bool:
         """Whether no open size decides its loops, or what it touches of these tensors."""
@@ -69,7 +67,7 @@ def stage_of(analysis: MapAnalysis, items: Size) -> Stage | None:
     ranges.extents = analysis.ranges.extents | {str(ITEM): items, str(STEP): steps}
     *digits, last = ranges.unflatten(ITEM if items != 1 else 0, (*(size for _, size in taken), left))
     bindings = {str(name): digit for (name, _), digit in zip(taken, digits)} | {str(variable): last * steps + STEP}
-    stage = Stage(analysis, bindings, steps, tuple(inner))
+    stage = Stage(analysis, bindings, steps, tuple(inner), {}, {})
     tells_items_apart = any(indices.mentions(bindings.get(name, 0), ITEM) for name in analysis.control)
     for access in analysis.accesses:
         if access.constant is not None and access.is_reduced and access.varies_with(variable) and steps != 1:

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from ...dialects import cpu, host, loop
 from ...dialects.loop import Body
 from ...dialects.program import target_of
+from ...dialects.quick_operation import ops_in
 from ...dialects.simd import LANE, ROW
 from ...machines.cpus import Cpu
 from ...symbolic import sizes
@@ -52,7 +53,7 @@ class Vectorize(ModulePass):
 
 def _find_tiles(block: Block, ranges: Ranges, tiles: list[loop.TileOp]) -> None:
     """Also adds the variables outside the tiles to `ranges`."""
-    for op in block.ops:
+    for op in ops_in(block):
         if isinstance(op, loop.TileOp):
             tiles.append(op)
             continue

@@ -41,11 +41,11 @@ class OutlineKernels(ModulePass):
                 continue
             _flatten_indices(kernel)
             key, buffers = structural_key(kernel, simd.dtype_of)
-            if key not in names:
-                names[key] = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{len(names)}"
-                op.body.block.insert_op_before(_outlined(kernel, buffers, names[key]), main)
+            fresh = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{len(names)}"
+            if (name := names.setdefault(key, fresh)) is fresh:
+                op.body.block.insert_op_before(_outlined(kernel, buffers, name), main)
             described = {"strategy": kernel.strategy, "nodes": kernel.nodes, **_work(kernel, buffers)}
-            launch = host.LaunchOp.make(buffers, kernel=names[key], **described)
+            launch = host.LaunchOp.make(buffers, kernel=name, **described)
             launch.location = kernel.location
             Rewriter.replace_op(kernel, launch)
 
@@ -66,7 +66,7 @@ def _work(kernel: loop.MapOp, buffers: list[SSAValue]) -> dict[str, sizes.Size]:
 
 
 def _free_symbols(kernel: Operation) -> list[str]:
-    ops = [op for op in kernel.walk() if isinstance(op, Op)]
+    ops = [op for op in kernel.walk() if isinstance(op, Op) and not isinstance(op, simd.ComputeOp | simd.ConstantOp)]
     own = {name for op in ops for name in (*op.defined_symbols(), *op.local_symbols())}
     return sorted({name for op in ops for name in mentioned_symbols(op)} - own)
 

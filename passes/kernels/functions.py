@@ -10,9 +10,9 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 
 from ...dialects import simd
-from ...dialects.base import walk
 from ...dialects.loop import Body, Scalar
 from ...dialects.program import target_of
+from ...dialects.quick_operation import walk
 from ...machines import Machine
 from ...tensors.dtypes import BF16, F16, F32
 from . import approximations

@@ -8,6 +8,7 @@ from xdsl.ir import Block, SSAValue
 
 from ...dialects import nn
 from ...dialects.loop import SCHEDULE_KEY, LocalOp, MapOp
+from ...dialects.quick_operation import ops_in
 
 
 def structural_key(kernel: MapOp, describe: Callable[[SSAValue], Hashable]) -> tuple[Hashable, list[SSAValue]]:
@@ -20,8 +21,8 @@ def structural_key(kernel: MapOp, describe: Callable[[SSAValue], Hashable]) -> t
         for argument in block.args:
             numbers[argument] = len(numbers)
             parts.append(argument.type)
-        for op in block.ops:
-            parts.extend((type(op), *op.properties.items(), *op.attributes.values()))
+        for op in ops_in(block):
+            parts.extend((type(op), *op.properties, *op.properties.values(), *op.attributes.values()))
             for operand in op.operands:
                 if operand not in numbers:
                     numbers[operand] = len(numbers)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult, SSAValue
 
 from ...dialects import loop, nn, program
-from ...dialects.base import walk
+from ...dialects.quick_operation import walk
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes

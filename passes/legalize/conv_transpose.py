@@ -8,8 +8,8 @@ they all do, which leaves a 1×1 convolution and a depth-to-space.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
@@ -24,8 +24,7 @@ from .autopad import pads_of
 from .common import check_at_run_time
 
 
-@dataclass(frozen=True)
-class Phases:
+class Phases(NamedTuple):
     """Neighbouring phases of one axis, whose output `q` reads the inputs `q + offset + i * dilation`."""
 
     taps: np.ndarray  # [i, phase]: the index in the window of the weight for that input

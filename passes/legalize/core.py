@@ -7,7 +7,8 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.base import node_name, walk
+from ...dialects.base import node_name
+from ...dialects.quick_operation import walk
 from ...errors import UnsupportedError
 from .narrow_types import computes_narrow
 

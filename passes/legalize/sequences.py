@@ -14,8 +14,8 @@ from xdsl.rewriter import InsertPoint
 
 from ...dialects import nn, program
 from ...dialects.attributes import ShapedType
-from ...dialects.base import walk
 from ...dialects.nn.sequences import AnySequence
+from ...dialects.quick_operation import walk
 from ...symbolic import sizes
 from ...symbolic.sizes import Expr, Size
 from ...tensors.dtypes import I64

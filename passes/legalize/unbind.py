@@ -6,8 +6,8 @@ from xdsl.ir import Block, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
-from ...dialects.base import walk
 from ...dialects.nn.op import replaced
+from ...dialects.quick_operation import walk
 from ..rewriting import PatternPass, apply_patterns, producer, replace
 from .sequence_forms import element_at
 

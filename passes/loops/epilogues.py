@@ -180,8 +180,7 @@ def _fuse(
         epilogue.source, epilogue.written = result, Scalar(body, write.value)
         epilogue.copy_block(consumer.body.block)
     note_fused(producer, producer, consumer)
-    consumer.detach()
-    consumer.body.block.drop_all_references()
+    loop.discard(consumer)
     fused = _with_results(producer, [*producer.results, *consumer.results])
     order[fused] = order[producer]
 

@@ -67,8 +67,7 @@ class FuseProducers(ModulePass):
             if self._pays(kernel, write, readers):
                 for reader, reads in readers.items():
                     _inline(kernel, write, reader, reads)
-                kernel.detach()
-                kernel.erase()
+                loop.discard(kernel)
 
     def _pays(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> bool:
         sources = sum(isinstance(op, ReadOp | loop.LetOp) for op in kernel.body.ops)

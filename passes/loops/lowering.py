@@ -16,10 +16,11 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn, program
 from ...dialects.attributes import ShapedType
-from ...dialects.base import Op, node_name, ops_in
+from ...dialects.base import Op, node_name
 from ...dialects.loop import MapBuilder, Scalar
 from ...dialects.nn.constants import release_weights
 from ...dialects.program import target_of
+from ...dialects.quick_operation import ops_in
 from ...errors import UnsupportedError
 from ...machines import Machine
 from ...symbolic.sizes import Shape, Size

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import loop
 from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp, drop_unused_values, expressions_of
@@ -31,7 +31,10 @@ class NormalizeLoops(ModulePass):
 
 def replace_map(old: MapOp, new: MapOp) -> None:
     new.location = old.location
-    Rewriter.replace_op(old, new)
+    Rewriter.insert_op(new, InsertPoint.before(old))
+    for before, after in zip(old.results, new.results, strict=True):
+        before.replace_all_uses_with(after)
+    loop.discard(old)
 
 
 def _normalized(kernel: MapOp) -> MapOp:

@@ -9,9 +9,9 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.base import walk
 from ...dialects.nn.op import Fault
 from ...dialects.program import target_of
+from ...dialects.quick_operation import walk
 from ...tensors.dtypes import I8, I32, U8
 from ..costs import instructions_for
 from ..rewriting import remove_dead_ops

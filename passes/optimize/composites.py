@@ -6,7 +6,7 @@ anyway: they only lose their divisions.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...dialects import nn
 from ...dialects.nn import Value
@@ -72,8 +72,7 @@ def _root(value: Value, power: float) -> Value | None:
     return _root(pair[1], 0.5) if pair and scalar(pair[0]) == 1 else None
 
 
-@dataclass(frozen=True)
-class _Spread:
+class _Spread(NamedTuple):
     """variance(x) + epsilon, or without `center` the mean of the squares in place of the variance."""
 
     x: Value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,8 +14,9 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.base import node_name, walk
+from ...dialects.base import node_name
 from ...dialects.program import target_of
+from ...dialects.quick_operation import walk
 from ...errors import InputError
 from ...machines import Rates
 from ...symbolic import sizes
@@ -24,8 +26,7 @@ from .rules import CONTRACTIONS
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width
 
 
-@dataclass(frozen=True)
-class Strategy:
+class Strategy(NamedTuple):
     name: str
     priority: int  # among those that apply and are profitable, the highest wins
     obstacle: Callable[[nn.ConvOp], str | None]  # why it does not apply

@@ -15,8 +15,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ...dialects import nn
-from ...dialects.base import walk
 from ...dialects.nn import shape_of
+from ...dialects.quick_operation import walk
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ..rewriting import producer, remove_dead_ops

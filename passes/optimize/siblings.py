@@ -12,8 +12,8 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.base import walk
 from ...dialects.nn import shape_of
+from ...dialects.quick_operation import walk
 from ...tensors import dtypes
 from ..rewriting import remove_dead_ops
 from .rules import CONTRACTIONS, along_last_axis, may_be_rewritten

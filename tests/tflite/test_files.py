@@ -240,7 +240,7 @@ def test_sparse_weights(blocked):
 
 
 def test_a_converter_for_a_custom_operator(monkeypatch):
-    monkeypatch.setitem(registry.CONVERTERS, ("Scale", True), None)  # so that it is gone afterwards
+    monkeypatch.setitem(registry._USERS, ("Scale", True), None)  # so that it is gone afterwards
 
     @tflite.converter("Scale", custom=True)
     def scale(graph, node):

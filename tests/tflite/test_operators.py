@@ -4,7 +4,7 @@ import lowerdeck
 import numpy as np
 import pytest
 from lowerdeck.frontends.tflite.reading import OPERATOR_NAMES
-from lowerdeck.frontends.tflite.registry import CONVERTERS
+from lowerdeck.frontends.tflite.registry import built_in
 from tflite_models import Net, T, assert_same, check, const, litert, noise, out, single
 
 import targets
@@ -369,4 +369,4 @@ def test_floor_division_of_an_open_size_stays_a_formula():
 
 
 def test_at_least_120_builtins():
-    assert sum(name in OPERATOR_NAMES.values() and not custom for name, custom in CONVERTERS) >= 120
+    assert sum(name in OPERATOR_NAMES.values() and not custom for name, custom in built_in()) >= 120

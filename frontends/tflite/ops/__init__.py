@@ -1,22 +1,8 @@
 """The converters, by family. Importing a module registers its own."""
 
-from . import (
-    activations,
-    arithmetic,
-    control,
-    detection,
-    indexing,
-    layers,
-    lstm,
-    quantization,
-    random_bits,
-    recurrent,
-    reductions,
-    resizing,
-    shapes,
-    slicing,
-    softmax,
-    spectra,
-    stablehlo_indexing,
-    stablehlo_reducers,
+# They load in this order, as far as a model needs, so the most common come first.
+FAMILIES = (
+    *("layers", "shapes", "quantization", "softmax", "activations", "arithmetic", "reductions", "slicing", "resizing"),
+    *("detection", "indexing", "control", "recurrent", "lstm", "spectra", "random_bits"),
+    *("stablehlo_reducers", "stablehlo_indexing"),
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
@@ -15,8 +15,7 @@ from ..node import Node
 from ..registry import converter
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(NamedTuple):
     """`steps` output pixels are as long as `span` input pixels."""
 
     graph: Graph
