@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple
 
 from xdsl.ir import SSAValue
@@ -13,13 +12,14 @@ from ..dialects import device, host, loop, simd
 from ..dialects.simd import Tile
 from ..errors import UnsupportedError
 from ..symbolic.sizes import Size
+from ..system.records import record
 from ..tensors.dtypes import DType
 from .indexing import Variables
 from .scopes import Code, V
 from .tiles import Chunk, LazyTile, Widths, positions
 
 
-@dataclass(frozen=True)
+@record
 class Access:
     """Where in a buffer a tile lies. Its expressions are resolved, and may mention `row` and `lane`."""
 

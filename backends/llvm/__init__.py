@@ -18,7 +18,8 @@ from .entry import Entry
 from .heap import heap_bytes
 from .weights import joined_weights
 
-# Kernels are compiled in groups with this much text. That takes LLVM some 50 ms, and an empty module 2.
+# Kernels are compiled in groups with this much text. That takes LLVM some 50 ms, and an empty module 2. The first
+# groups are smaller, so that the other cores start sooner.
 _GROUP_CHARACTERS = 60_000
 _SLACK = 64  # after the arena and the weights
 _PAUSES = {
@@ -81,12 +82,12 @@ def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:
 
 
 def _kernel_modules(entry: Entry, cpu: Cpu) -> Iterator[str]:
-    group, declarations = list[str](), dict[str, str]()
+    group, declarations, limit = list[str](), dict[str, str](), _GROUP_CHARACTERS // 4
     for left, kernel in zip(reversed(range(len(entry.kernels))), entry.kernels.values()):
         group.append(kernel.text(cpu, declarations, entry.scratch_bytes, "external"))
-        if not left or sum(map(len, group)) >= _GROUP_CHARACTERS:
+        if not left or sum(map(len, group)) >= limit:
             yield linkable(cpu, group, declarations)
-            group, declarations = [], {}
+            group, declarations, limit = [], {}, min(2 * limit, _GROUP_CHARACTERS)
 
 
 def emit_llvm(module: ModuleOp) -> str:

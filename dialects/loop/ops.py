@@ -408,7 +408,7 @@ def variables_of(op: Operation) -> Axes:
 
 
 def _variables_in(kernel: Operation) -> list[tuple[Expr, Size]]:
-    return [axis for op in kernel.walk() if isinstance(op, NestOp | NamingOp) for axis in variables_of(op)]
+    return [axis for op in kernel.walk() if isinstance(op, (NestOp, NamingOp)) for axis in variables_of(op)]
 
 
 def ranges_in(kernel: Operation) -> indices.Ranges:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...dialects.base import expect
 from ...errors import UnsupportedError
+from ...system.records import record
 from ...tensors import dtypes
 from ...tensors.dtypes import DType
 from ...tensors.interface import Quantization
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tensor:
     name: str
     type_name: str  # as in the schema, such as "INT8"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -15,6 +15,7 @@ from ...dialects.nn import Value
 from ...dialects.nn.quantization import centered
 from ...errors import NeedsInputs, UnsupportedError
 from ...symbolic.sizes import Size
+from ...system.records import record
 from ...tensors.dtypes import I32, I64, DType
 from ..node import REQUIRED, AttributeKind, BaseNode
 from .model import Operator, Tensor
@@ -26,7 +27,7 @@ MAX_ELEMENTS = 4096  # of an input that is read as sizes
 _EMPTY: dict[AttributeKind, Any] = {"INT": 0, "INTS": (), "FLOAT": 0.0, "FLOATS": (), "STRING": ""}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Operand(Tensor):
     """An input's description, with its value."""
 

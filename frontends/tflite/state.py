@@ -11,6 +11,7 @@ from xdsl.ir import Block
 from ...dialects.nn import Value
 from ...errors import UnsupportedError
 from ...symbolic import sizes
+from ...system.records import record
 from ...tensors import dtypes
 
 
@@ -32,7 +33,7 @@ class Slot(NamedTuple):
     on_entry: Value
 
 
-@dataclass
+@record
 class State:
     """A variable's key is its `Resource`, or the `Tensor` that the file marks as variable."""
 

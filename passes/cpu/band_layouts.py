@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, NamedTuple
 
@@ -12,12 +11,13 @@ from xdsl.ir import SSAValue
 
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
+from ...system.records import record
 from .stages import Footprint, Stage
 
 Interval = tuple[Any, Any]  # the first and the last of some steps or offsets
 
 
-@dataclass(frozen=True)
+@record
 class Span:
     """`count` steps or elements from `start`, which depends on the band."""
 
@@ -116,7 +116,7 @@ def _covers(starts: Sequence[Size], count: int, stage: Stage) -> bool:
     return max(gaps) <= 0 and (stage.analysis.is_repeatable or min(gaps) == 0)
 
 
-@dataclass(frozen=True)
+@record
 class Units:
     """A chain of open size, cut into `count` units that share nothing, so that any run of them is a band."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from xdsl.context import Context
@@ -14,12 +13,13 @@ from xdsl.passes import ModulePass
 from ...dialects import host, program
 from ...dialects.attributes import Param
 from ...symbolic import sizes
+from ...system.records import record
 
 ALIGNMENT = 64
 _LARGEST = 1 << 32  # bytes; a larger buffer comes from the heap, so that a branch that is never taken costs nothing
 
 
-@dataclass
+@record
 class _Life:
     alloc: host.AllocOp
     first: int

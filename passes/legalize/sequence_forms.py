@@ -6,13 +6,13 @@ A sequence whose elements all have one shape is `Stacked`. Any other is `Packed`
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ...dialects import nn
 from ...dialects.nn.op import replaced
 from ...dialects.nn.sequences import BAD_LENGTHS, UNEVEN_ELEMENTS, position_requirements
 from ...symbolic import sizes
 from ...symbolic.sizes import Shape, Size
+from ...system.records import record
 from ...tensors.dtypes import I64
 from .common import check_at_run_time, define
 
@@ -55,7 +55,7 @@ def _rows_of_pieces(lengths: nn.Value, outer: Size, total: Size) -> nn.Value:
     return graph.iota(outer, rank=2) * length + (start * (outer - 1) + graph.iota(total))
 
 
-@dataclass(frozen=True)
+@record
 class Stacked:
     """The elements lie along the first axis of one tensor."""
 
@@ -91,7 +91,7 @@ class Stacked:
         return joined
 
 
-@dataclass(frozen=True)
+@record
 class Packed:
     """The elements lie end to end in `flat`, in order. Each has a row in `table`: its offset and then its shape."""
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
+from ...system.records import record
 from ...tensors import dtypes
 from ...tensors.dtypes import I8, I16, I32, U8, DType
 from ..value_ranges import range_of
 from .lowering import Site
 
 
-@dataclass(frozen=True)
+@record
 class Factors:
     """The operands of a product. `x` stands for `x - zero`, and `weights` for `weights + offset`."""
 

@@ -4,7 +4,6 @@ A tensor `x` is in the order `o` if what is stored is `transpose(x, o)`. Channel
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any
@@ -14,6 +13,7 @@ from xdsl.ir import Operation, SSAValue
 from ...dialects import nn
 from ...dialects.nn import shape_of
 from ...symbolic.sizes import Shape
+from ...system.records import record
 
 Order = tuple[int, ...]
 Groups = Sequence[Sequence[int]]
@@ -28,7 +28,7 @@ def significant(order: Order, shape: Shape) -> Order:
     return tuple(axis for axis in order if shape[axis] != 1)
 
 
-@dataclass
+@record
 class Flexible:
     """A layout-agnostic op: its result can have any axis order, if its `data` operands have the same one."""
 
@@ -69,7 +69,7 @@ class RowsFlexible(Flexible):
         return (*(axis for axis in result if axis != last), last)
 
 
-@dataclass
+@record
 class GroupsFlexible(Flexible):
     """A reshape or a gather turns each group of axes into another. Groups can move, but not the axes within one."""
 

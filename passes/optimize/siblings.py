@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.nn import shape_of
 from ...dialects.quick_operation import walk
+from ...system.records import record
 from ...tensors import dtypes
 from ..rewriting import remove_dead_ops
 from .rules import CONTRACTIONS, along_last_axis, may_be_rewritten
@@ -35,7 +35,7 @@ class MergeSiblings(ModulePass):
         remove_dead_ops(op)
 
 
-@dataclass
+@record
 class _Sibling:
     """A contraction, its bias, and the element-wise ops that follow from those and per-channel constants alone."""
 

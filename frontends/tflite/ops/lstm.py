@@ -6,7 +6,6 @@ The gates are input, forget, cell and output, in that order. One with no input g
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,6 +15,7 @@ from ....dialects.base import expect
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.quantization import centered, split_scale
 from ....errors import UnsupportedError
+from ....system.records import record
 from ....tensors.dtypes import I8, I16, I32, I64
 from .. import fixed_point as fx
 from .. import products, tables
@@ -31,7 +31,7 @@ WEIGHTS, RECURRENT, BIASES, PROJECTION, PROJECTION_BIAS = 0, 4, 11, 15, 16
 PEEPHOLES = {INPUT: 8, FORGET: 9, OUTPUT: 10}
 
 
-@dataclass(frozen=True)
+@record
 class _Layer:
     """One direction, by the positions of its inputs."""
 
