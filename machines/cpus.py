@@ -36,6 +36,8 @@ class CoreCosts:
     shared_load_share: float = 0.3  # of a load that a tile's rows or lanes have in common
     masked_lane_share: float = 0.9  # of the lanes that do useful work along an axis of open size
     loop_step: float = 0.25
+    step_in_vectors: float = 0.3  # what a step of an element-wise loop costs besides its vectors
+    halo_in_rows: float = 1.5  # what a tile of a window loads besides its own rows
     fold: float = 8  # to combine the lanes of a vector
     tile_start: float = 12
     row_address: float = 3  # for a row that is not a fixed distance from the one before
@@ -52,6 +54,18 @@ class CoreCosts:
     memory_per_byte: float = 0.35  # more, for a byte that goes on to main memory
     refetch_per_byte: float = 0.05  # of weights that one more band has to fetch from a shared cache
     slowdown: float = 1.5  # of real kernels, against the cycles that the model of register tiles counts
+    wasted_rows: float = 1.5  # of register tiles, each time that a band cuts through them
+    crowded_share: float = 0.1  # of a band's tensors that spills when its weights compete for the cache
+    least_open_spill: float = 0.5  # of a tensor of open size, which is taken to leave the cache
+    least_gain: float = 0.01  # of a chain's work; a smaller saving is within the model's error
+
+    # Fitted, as shares of the second-level cache.
+    spill_start: float = 0.2  # a tensor between two kernels begins to leave the cache at this size for each thread
+    band_share: float = 0.6  # all of it has left at this size, which is also the most that a band may keep
+    open_band_share: float = 0.25  # that a band of open size aims to keep
+    crowded_l2_share: float = 0.7  # above this, weights are fetched again each time that they are used
+    resident_weights_share: float = 0.4  # weights above this do not stay from one pass over them to the next
+    row_block_share: float = 0.45  # for the rows that stay while weights stream past
 
 
 _USUAL_COSTS = CoreCosts()

@@ -79,7 +79,7 @@ def nest(chain: Chain) -> None:
             copier.copy_block(kernel.body.block)
         body.add(MapOp.make(regions=[Region(block)], axes=axes, strategy=kernel.strategy))
     body.map_axes = band_axes
-    strategies = dict.fromkeys(kernel.strategy for kernel in maps if kernel.strategy not in ("", "frame"))
+    strategies = dict.fromkeys(kernel.strategy for kernel in maps if kernel.strategy not in ("", "border"))
     nodes = tuple(dict.fromkeys(node for kernel in maps for node in kernel.nodes))
     _replace(maps, results, body.finish(strategy="+".join(strategies), nodes=nodes), chain.inner)
 

@@ -35,8 +35,8 @@ from .stages import Stage, stage_of, whole_of
 
 _LONGEST_CHAIN = 8  # maps, counting those that only write padding
 _BAND_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128)  # for each thread
+_COUNTS_TRIED = 5  # from the first whose bands could fit the cache
 _FORCED_GAIN = 1e15  # cycles, which no cost outweighs
-_OPEN_SHARE = 0.25  # of the second-level cache, for what a band of open size keeps
 _LARGE_SIZE = 1024  # at which a unit of a chain of open size must still fit the cache
 _FEWEST_ROWS = 24  # of a product in a band of open size, so that its other operand is used often enough
 
@@ -158,7 +158,7 @@ class _Planner:
 
     def _chain(self, maps: list[MapOp], inner: list[SSAValue], saved: float) -> Chain | None:
         work = sum(map(self.cycles, maps)) / self.threads
-        if saved <= 0.01 * work:
+        if saved <= self.costs.least_gain * work:
             return None
         open_ways = []
         for items, stages in self._ways(maps, inner):
@@ -192,8 +192,9 @@ class _Planner:
 
     def _spill_cycles(self, tensor: SSAValue) -> float:
         """A tensor of open size may be of any size, so some of the cost always counts."""
-        least = 0.0 if sizes.is_static(nn.shape_of(tensor)) else 0.5
-        spilled = min(1.0, max(least, (self._bytes(tensor) / self.threads / self.cpu.l2_bytes - 0.2) / 0.4))
+        least = 0.0 if sizes.is_static(nn.shape_of(tensor)) else self.costs.least_open_spill
+        share, start = self._bytes(tensor) / self.threads / self.cpu.l2_bytes, self.costs.spill_start
+        spilled = min(1.0, max(least, (share - start) / (self.costs.band_share - start)))
         return (
             self._bytes(tensor) * self.costs.spill_per_byte * spilled
             + max(self._bytes(tensor) - self.cpu.shared_cache_bytes, 0) * self.costs.memory_per_byte
@@ -201,24 +202,24 @@ class _Planner:
 
     def _costs(self, stages: Sequence[Stage], items: Size, inner: Sequence[SSAValue]) -> Iterator[tuple[int, float]]:
         count, l2, weights = max(self._likely(items), 1), self.cpu.l2_bytes, _weight_bytes(stages)
-        fewest = sum(map(self._bytes, inner)) / count / (0.6 * l2)
+        fewest = sum(map(self._bytes, inner)) / count / (self.costs.band_share * l2)
         step = self.threads // math.gcd(self.threads, count)
-        for bands in (
-            [step * self.forced] if self.forced else [step * n for n in _BAND_COUNTS if step * n >= fewest][:5]
-        ):
+        counts = [self.forced] if self.forced else [n for n in _BAND_COUNTS if step * n >= fewest][:_COUNTS_TRIED]
+        for bands in (step * n for n in counts):
             layout = lay_out_fixed(stages, inner, bands, 0)
             held = 0 if layout is None else sum(self._bytes(tensor, span.count) for tensor, span in layout.kept.items())
-            if layout is None or held > 0.6 * l2:
+            if layout is None or held > self.costs.band_share * l2:
                 continue
             cycles = 0.0
             for stage, span in zip(stages, layout.steps):
                 share, rows = sizes.fixed(span.count) / sizes.fixed(stage.steps) / count, self._rows_in_step(stage)
-                waste = 1 if rows is None else 1 + 1.5 / max(self._likely(rows * span.count), 1)
+                waste = 1 if rows is None else 1 + self.costs.wasted_rows / max(self._likely(rows * span.count), 1)
                 cycles += self.cycles(stage.analysis.kernel) * share * waste + self.costs.stage_start
-            if held + weights > 0.7 * l2:
+            if held + weights > self.costs.crowded_l2_share * l2:
+                refetched = 1 - self.threads / (bands * count) / 2  # a thread's first band would fetch them anyway
                 cycles += (
-                    weights * self.costs.refetch_per_byte * (1 - self.threads / (bands * count) * 0.5)
-                    + held * self.costs.spill_per_byte * 0.1
+                    weights * self.costs.refetch_per_byte * refetched
+                    + held * self.costs.spill_per_byte * self.costs.crowded_share
                 )
             yield bands, cycles * math.ceil(bands * count / self.threads)
 
@@ -244,7 +245,7 @@ class _Planner:
                 fewest = math.lcm(fewest, tile // math.gcd(tile, rows * steps))
         units = units.grouped(fewest if fewest <= _FEWEST_ROWS else 1)
         step = self.threads // math.gcd(self.threads, sizes.content(items))
-        rounds = units.count * _unit_bytes(units) // (int(_OPEN_SHARE * l2) * step)
+        rounds = units.count * _unit_bytes(units) // (int(self.costs.open_band_share * l2) * step)
         if fewest > 1:
             rounds = sizes.minimum(rounds, units.count // (math.ceil(_FEWEST_ROWS / fewest) * step))
         bands = sizes.minimum(step * (self.forced or rounds + 1), units.count)
@@ -252,7 +253,8 @@ class _Planner:
         uneven = (self.threads - 1) / (2 * max(self._likely(items * units.count), 1))
         work = sum(self.cycles(stage.analysis.kernel) for stage in stages) / self.threads
         cost = work * uneven + turns * (
-            len(stages) * self.costs.stage_start + weights * self.costs.refetch_per_byte * (weights > 0.4 * l2)
+            len(stages) * self.costs.stage_start
+            + weights * self.costs.refetch_per_byte * (weights > self.costs.resident_weights_share * l2)
         )
         return Chain(saved - cost, stages, items, list(units.elements), bands, units)
 

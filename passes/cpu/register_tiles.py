@@ -152,7 +152,9 @@ class TileModel:
                 return Tiles(lane_axis=variable, lanes=self._lane_choices(extent, 1)[0], row_axes=(other,), rows=rows)
         length = sum(self.instructions.values()) + len(accesses)  # a long body needs no unrolling to hide its loop
         most = 1 if crossing or self.analysis.has_locals or length > 40 else 2 if length > 8 else 4
-        steps = lambda lanes: math.ceil(estimate(extent) / lanes) * (math.ceil(lanes / width) + 0.3)
+        steps = lambda lanes: (
+            math.ceil(estimate(extent) / lanes) * (math.ceil(lanes / width) + self.costs.step_in_vectors)
+        )
         return Tiles(lane_axis=variable, lanes=min(self._lane_choices(extent, most), key=steps))
 
     def _stencil(self, reduction: loop.ReductionOp, axis: Axis) -> Tiles | None:
@@ -164,7 +166,10 @@ class TileModel:
             return None
         side, count = others[-1], estimate(others[-1][1])
         most = 8 if self.cpu.registers > 16 else 6 if len(self.reduced) > 1 else 4
-        rows = min(range(1, min(most, max(count, 1)) + 1), key=lambda rows: math.ceil(count / rows) * (rows + 1.5))
+        rows = min(
+            range(1, min(most, max(count, 1)) + 1),
+            key=lambda rows: math.ceil(count / rows) * (rows + self.costs.halo_in_rows),
+        )
         # An open side is often a multiple of 7 or 8, and seven rows and a single one serve both.
         rows = rows if isinstance(side[1], int) else min(most, 7)
         lanes = self._lane_choices(extent, 2 if rows <= 2 else 1)[-1]
@@ -176,7 +181,7 @@ class TileModel:
         multiplies = rows * vectors / costs.vector_ops_per_cycle
         loads = (rows + vectors) / costs.loads_per_cycle
         streaming = vectors * cpu.vector_bytes / costs.l2_bytes_per_cycle
-        streaming *= costs.beyond_l2_slowdown if panel_bytes > 0.7 * cpu.l2_bytes else 1
+        streaming *= costs.beyond_l2_slowdown if panel_bytes > costs.crowded_l2_share * cpu.l2_bytes else 1
         return max(multiplies, loads, costs.fma_latency, streaming) + (rows + vectors) * costs.load_interference
 
     def _product(
@@ -196,8 +201,14 @@ class TileModel:
         row_step = scalar.stride(row_axes[-1][0]) if row_axes else 0
         row_bytes = min(terms, max(estimate(terms if row_step in (None, 0) else row_step), 1)) * scalar.dtype.itemsize
         streamed = weights if vector.constant is None else vector.constant.nbytes
-        if streamed > 0.4 * cpu.l2_bytes or weights > max(cpu.l1_bytes, all_rows * row_bytes):
-            tiles = replace(tiles, row_block=max(4 * rows, int(0.45 * cpu.l2_bytes) // row_bytes), prefetch=True)
+        if streamed > cpu.costs.resident_weights_share * cpu.l2_bytes or weights > max(
+            cpu.l1_bytes, all_rows * row_bytes
+        ):
+            tiles = replace(
+                tiles,
+                row_block=max(4 * rows, int(cpu.costs.row_block_share * cpu.l2_bytes) // row_bytes),
+                prefetch=True,
+            )
         return Choice(cycles / max(all_rows * columns, 1), tiles)
 
     def _product_tiles(

@@ -7,7 +7,7 @@ from .checks import SpellOutChecks
 from .epilogues import FuseEpilogues
 from .fusion import FuseProducers
 from .legality import CheckLoops
-from .lowering import LowerToLoops, Site, lowering
+from .lowering import LoopBuilder, LowerToLoops, lowering
 from .normalize import NormalizeLoops
 
 PASSES: tuple[ModulePass, ...] = (

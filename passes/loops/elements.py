@@ -13,7 +13,7 @@ from ...dialects.nn.op import replaced
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
-from .lowering import Site, broadcast_index, lowering, read_broadcast
+from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
 _MULTIPLIED_POWERS = 4
 _LONGEST_FORMULA = 12  # ops that one lowering takes in; `fuse-producers` decides on longer chains
@@ -49,7 +49,7 @@ def _is_formula(op: Any) -> bool:
 
 
 @lowering(nn.ElementwiseOp)
-def elementwise(op: nn.ElementwiseOp, site: Site) -> SSAValue | None:
+def elementwise(op: nn.ElementwiseOp, builder: LoopBuilder) -> SSAValue | None:
     """Takes in the element-wise ops that only it uses. Maps of their own would be built only to be inlined."""
     if not _is_formula(op):
         return None
@@ -69,49 +69,49 @@ def elementwise(op: nn.ElementwiseOp, site: Site) -> SSAValue | None:
         taken.append(own)
         return apply_elementwise(body, own, operands)
 
-    site.fused = taken
-    return site.tabulate(op.result.type, partial(element, op))
+    builder.fused = taken
+    return builder.tabulate(op.result.type, partial(element, op))
 
 
 @lowering(nn.IotaOp)
-def iota(op: nn.IotaOp, site: Site) -> SSAValue:
-    return site.tabulate(op.result.type, lambda body, i: body.index(i[0]))
+def iota(op: nn.IotaOp, builder: LoopBuilder) -> SSAValue:
+    return builder.tabulate(op.result.type, lambda body, i: body.index(i[0]))
 
 
 @lowering(nn.SizesOp)
-def size_table(op: nn.SizesOp, site: Site) -> SSAValue:
+def size_table(op: nn.SizesOp, builder: LoopBuilder) -> SSAValue:
     if len(op.values) == 1:
-        return site.tabulate(op.result.type, lambda body, i: body.index(op.values[0]).cast(op.dtype))
-    with site.map([], op.result.type) as body:
+        return builder.tabulate(op.result.type, lambda body, i: body.index(op.values[0]).cast(op.dtype))
+    with builder.map([], op.result.type) as body:
         for position, value in enumerate(op.values):
             body.write(body.outputs[0], [position], body.index(value).cast(op.dtype))
-    return site.results[0]
+    return builder.results[0]
 
 
 @lowering(nn.ReshapeOp)
-def reshape(op: nn.ReshapeOp, site: Site) -> SSAValue:
-    return site.view(op.input, op.shape)
+def reshape(op: nn.ReshapeOp, builder: LoopBuilder) -> SSAValue:
+    return builder.view(op.input, op.shape)
 
 
 @lowering(nn.TransposeOp)
-def transpose(op: nn.TransposeOp, site: Site) -> SSAValue:
-    return site.tabulate(op.result.type, lambda body, i: body.read(op.input, [i[at] for at in np.argsort(op.perm)]))
+def transpose(op: nn.TransposeOp, builder: LoopBuilder) -> SSAValue:
+    return builder.tabulate(op.result.type, lambda body, i: body.read(op.input, [i[at] for at in np.argsort(op.perm)]))
 
 
 @lowering(nn.BroadcastOp)
-def broadcast(op: nn.BroadcastOp, site: Site) -> SSAValue:
+def broadcast(op: nn.BroadcastOp, builder: LoopBuilder) -> SSAValue:
     shape = nn.shape_of(op.input)
 
     def element(body: Body, index: list[Size]) -> Scalar:
         axes = zip(broadcast_index(index, shape), shape, op.shape[len(op.shape) - len(shape) :])
         return body.read(op.input, [i if have == want else i * sizes.is_less(1, have) for i, have, want in axes])
 
-    return site.tabulate(op.result.type, element)
+    return builder.tabulate(op.result.type, element)
 
 
 @lowering(nn.SliceOp)
-def strided_slice(op: nn.SliceOp, site: Site) -> SSAValue:
-    return site.tabulate(
+def strided_slice(op: nn.SliceOp, builder: LoopBuilder) -> SSAValue:
+    return builder.tabulate(
         op.result.type, lambda body, i: body.read(op.input, [a + b * c for a, b, c in zip(op.starts, i, op.steps)])
     )
 
@@ -127,40 +127,42 @@ def _repeated(position: Size, size: Size, mode: str) -> Size:
 
 
 @lowering(nn.PadOp)
-def pad(op: nn.PadOp, site: Site) -> SSAValue:
+def pad(op: nn.PadOp, builder: LoopBuilder) -> SSAValue:
     if op.mode != "constant":
 
         def element(body: Body, index: list[Size]) -> Scalar:
             axes = zip(index, nn.shape_of(op.input), op.pads)
             return body.read(op.input, [i if p == (0, 0) else _repeated(i - p[0], n, op.mode) for i, n, p in axes])
 
-        return site.tabulate(op.result.type, element)
-    grown, starts = padded(site, op.input, op.pads, op.value)
+        return builder.tabulate(op.result.type, element)
+    grown, starts = padded(builder, op.input, op.pads, op.value)
     if grown.type == op.result.type and all(start == 0 for start in starts):
         return grown
-    return site.tabulate(op.result.type, lambda body, i: body.read(grown, [a + b for a, b in zip(starts, i)]))
+    return builder.tabulate(op.result.type, lambda body, i: body.read(grown, [a + b for a, b in zip(starts, i)]))
 
 
-def padded(site: Site, x: SSAValue, pads: Sequence[tuple[Size, Size]], fill: Any) -> tuple[SSAValue, list[Size]]:
-    """`x` in a frame of `fill`, a number or a scalar tensor, and where the padded tensor starts in that.
+def padded(
+    builder: LoopBuilder, x: SSAValue, pads: Sequence[tuple[Size, Size]], fill: Any
+) -> tuple[SSAValue, list[Size]]:
+    """`x` in a border of `fill`, a number or a scalar tensor, and where the padded tensor starts in that.
 
     Nothing is cropped, so the start is not 0 where a pad is negative. The copy fuses into the producer of `x`, so
-    padding costs only the frame, and no kernel that reads it has to test an index.
+    padding costs only the border, and no kernel that reads it has to test an index.
     """
     inner, widths = nn.shape_of(x), [(sizes.maximum(a, 0), sizes.maximum(b, 0)) for a, b in pads]
     starts = [low - before for (low, _), (before, _) in zip(widths, pads)]
     if all(pair == (0, 0) for pair in widths):
         return x, starts
     kind = nn.type_of(x).with_shape(size + a + b for size, (a, b) in zip(inner, widths))
-    strategy, site.strategy = site.strategy, ""
-    with site.map(inner, kind) as body:
+    strategy, builder.strategy = builder.strategy, ""
+    with builder.map(inner, kind) as body:
         body.write(body.outputs[0], [i + a for i, (a, _) in zip(body.point, widths)], body.read(x, body.point))
-    middle = site.results[0]
+    middle = builder.results[0]
     last = max(axis for axis, pair in enumerate(widths) if pair != (0, 0))
     run, (before, after) = sizes.product(kind.shape[last + 1 :]), widths[last]
     rows = (*kind.shape[:last], kind.shape[last] * run)
-    site.strategy = "frame"
-    with site.map(kind.shape[:last], kind) as body:
+    builder.strategy = "border"
+    with builder.map(kind.shape[:last], kind) as body:
         value = body.read(fill, []) if isinstance(fill, SSAValue) else body.constant(fill, kind.dtype)
 
         def fill_run(start: Size, count: Size) -> None:
@@ -168,7 +170,7 @@ def padded(site: Site, x: SSAValue, pads: Sequence[tuple[Size, Size]], fill: Any
                 with body.each([count * run]) as (j,):
                     body.write(body.outputs[0], [*body.point, start * run + j], value, rows)
 
-        margin: Size = 0  # negative in a row that is all frame
+        margin: Size = 0  # negative in a row that is all border
         for i, size, (a, b) in zip(body.point, inner, widths):
             for distance in ([i - a] if a != 0 else []) + ([a + size - 1 - i] if b != 0 else []):
                 margin = sizes.minimum(margin, distance)
@@ -177,8 +179,8 @@ def padded(site: Site, x: SSAValue, pads: Sequence[tuple[Size, Size]], fill: Any
         with body.when(-1, margin):
             fill_run(0, before)
             fill_run(before + inner[last], after)
-    site.strategy = strategy
-    return site.join([site.results[0], middle]), starts
+    builder.strategy = strategy
+    return builder.join([builder.results[0], middle]), starts
 
 
 def _pieces(op: nn.ConcatOp) -> list[SSAValue]:
@@ -191,7 +193,7 @@ def _pieces(op: nn.ConcatOp) -> list[SSAValue]:
 
 
 @lowering(nn.ConcatOp)
-def concat(op: nn.ConcatOp, site: Site) -> SSAValue:
+def concat(op: nn.ConcatOp, builder: LoopBuilder) -> SSAValue:
     kind, pieces, parts, start = op.result.type, _pieces(op), [], 0
     # The state of a loop that grows at its end is extended in place, so that appending costs only what is appended.
     state = pieces[0].owner
@@ -200,12 +202,12 @@ def concat(op: nn.ConcatOp, site: Site) -> SSAValue:
     for piece in pieces:
         shape = nn.shape_of(piece)
         if not appends or piece is not pieces[0] or start != 0:
-            with site.map(shape, kind, initial=pieces[0] if appends else None) as body:
+            with builder.map(shape, kind, initial=pieces[0] if appends else None) as body:
                 moved = replaced(body.point, op.axis, body.point[op.axis] + start)
                 body.write(body.outputs[0], moved, body.read(piece, body.point))
-            parts.append(site.results[0])
+            parts.append(builder.results[0])
         start += shape[op.axis]
-    return parts[-1] if appends and parts else site.join(parts) if parts else pieces[0]
+    return parts[-1] if appends and parts else builder.join(parts) if parts else pieces[0]
 
 
 def looked_up(body: Body, index: Scalar, size: Size, wraps: bool) -> Size:
@@ -221,7 +223,7 @@ def may_be_negative(index: SSAValue) -> bool:
 
 
 @lowering(nn.GatherOp)
-def gather(op: nn.GatherOp, site: Site) -> SSAValue:
+def gather(op: nn.GatherOp, builder: LoopBuilder) -> SSAValue:
     shape = nn.shape_of(op.input)
     end = op.result.type.rank - (len(shape) - op.axis - len(op.indices))
 
@@ -234,4 +236,4 @@ def gather(op: nn.GatherOp, site: Site) -> SSAValue:
         ]
         return body.read(op.input, [*i[: op.axis], *found, *i[end:]])
 
-    return site.tabulate(op.result.type, element)
+    return builder.tabulate(op.result.type, element)

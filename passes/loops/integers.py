@@ -13,7 +13,7 @@ from ...system.records import record
 from ...tensors import dtypes
 from ...tensors.dtypes import I8, I16, I32, U8, DType
 from ..value_ranges import range_of
-from .lowering import Site
+from .lowering import LoopBuilder
 
 
 @record
@@ -27,11 +27,11 @@ class Factors:
     row_zero: SSAValue | None = None  # is subtracted as well
     offset: int = 0
 
-    def extended(self, site: Site, axis: int, count: int) -> Factors:
+    def extended(self, builder: LoopBuilder, axis: int, count: int) -> Factors:
         """With that many weights of zero at the end of an axis."""
         array = self._array()
         widths = [(0, count * (at == axis % array.ndim)) for at in range(array.ndim)]
-        return replace(self, weights=site.constant(np.pad(array, widths, constant_values=-self.offset)))
+        return replace(self, weights=builder.constant(np.pad(array, widths, constant_values=-self.offset)))
 
     def correction(self, axes: tuple[int, ...]) -> np.ndarray | None:
         """What the zero point adds to each sum over these axes of the weights."""
@@ -47,12 +47,14 @@ class Factors:
         return array
 
 
-def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | None, by_row: bool = False) -> Factors:
+def factors(
+    builder: LoopBuilder, x: SSAValue, weights: SSAValue, accumulator: DType | None, by_row: bool = False
+) -> Factors:
     """`(i16(bytes) - zero) * weights` becomes a product of bytes, with the zero point's share added afterwards.
 
     With `by_row`, the zero point may be a tensor that is the same along the last axis.
     """
-    array, machine = nn.constant_array(weights), site.machine
+    array, machine = nn.constant_array(weights), builder.machine
     if array is None or (accumulator, array.dtype) != (I32, I16) or not array.size:
         return Factors(x, weights)
     has_pairs = (I16, I16) in machine.dot_products
@@ -77,9 +79,9 @@ def factors(site: Site, x: SSAValue, weights: SSAValue, accumulator: DType | Non
         source = cast.input
     if nn.type_of(source).dtype != byte or shift:
         narrowed = lambda body, i: (body.read(source, i).cast(U8) ^ abs(shift)).bitcast(byte)
-        source = site.tabulate(nn.type_of(source).with_dtype(byte), narrowed)
-    stored = site.constant((array - offset).astype(I8))
-    return Factors(site.view(source, nn.shape_of(x)), stored, zero + shift, 4, row_zero, offset)
+        source = builder.tabulate(nn.type_of(source).with_dtype(byte), narrowed)
+    stored = builder.constant((array - offset).astype(I8))
+    return Factors(builder.view(source, nn.shape_of(x)), stored, zero + shift, 4, row_zero, offset)
 
 
 def _scalar(value: SSAValue) -> int | None:

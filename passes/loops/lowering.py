@@ -27,12 +27,12 @@ from ...symbolic.sizes import Shape, Size
 from ..rewriting import remove_dead_ops
 
 OpT = TypeVar("OpT", bound=Operation)
-Rule = Callable[[Any, "Site"], SSAValue | Sequence[SSAValue] | None]
+Rule = Callable[[Any, "LoopBuilder"], SSAValue | Sequence[SSAValue] | None]
 _RULES: dict[type, Rule] = {}
 
 
 def lowering(*kinds: type[Operation]) -> Callable[[Rule], Rule]:
-    """Registers a function that takes an op and a `Site`, and returns the op's results, or None to leave it."""
+    """Registers a function that takes an op and a `LoopBuilder`, and returns the op's results, or None to leave it."""
 
     def register(rule: Rule) -> Rule:
         _RULES.update(dict.fromkeys(kinds, rule))
@@ -41,8 +41,8 @@ def lowering(*kinds: type[Operation]) -> Callable[[Rule], Rule]:
     return register
 
 
-class Site:
-    """The place of an op that is being lowered. New ops go before it, and take its location."""
+class LoopBuilder:
+    """Builds the maps that replace an op. They go before it, and take its location."""
 
     def __init__(self, op: Operation, machine: Machine) -> None:
         self.op, self.machine = op, machine
@@ -124,7 +124,7 @@ def _lower_block(block: Block, machine: Machine) -> None:
         elif isinstance(op, nn.NNOp | nn.ConstantOp) and all(result.first_use is None for result in op.results):
             block.erase_op(op)
             release_weights(op)
-        elif (rule := _rule_for(type(op))) is not None and (made := rule(op, Site(op, machine))) is not None:
+        elif (rule := _rule_for(type(op))) is not None and (made := rule(op, LoopBuilder(op, machine))) is not None:
             for old, new in zip(op.results, [made] if isinstance(made, SSAValue) else made, strict=True):
                 old.replace_all_uses_with(new)
             block.erase_op(op)

@@ -15,45 +15,45 @@ from ...tensors import dtypes
 from . import winograd
 from .elements import padded
 from .integers import Factors, factors
-from .lowering import Site, broadcast_index, lowering, read_broadcast
+from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 from .reductions import position_of
 
 _SMALL_MATRIX = 1 << 15  # elements, which stay in the cache however they lie
 _FEW_ROWS = 96  # of a product; these would not repay a copy of its other operand
 
 
-def _is_worth_aligning(op: nn.MatmulOp, site: Site) -> bool:
+def _is_worth_aligning(op: nn.MatmulOp, builder: LoopBuilder) -> bool:
     """An open number of rows may be 1, unless the operand grows with it."""
     rows, (terms, columns) = op.result.type.shape[-2], nn.shape_of(op.rhs)[-2:]
     is_computed = nn.constant_array(op.rhs) is None and dtypes.is_float(op.result.type.dtype)
     is_small = sizes.at_most(columns, 16) or sizes.at_most(terms * columns, _SMALL_MATRIX)
     is_reused = rows > _FEW_ROWS if isinstance(rows, int) else rows in (terms, columns)
-    return site.machine.line_bytes > 0 and is_computed and is_reused and not is_small
+    return builder.machine.line_bytes > 0 and is_computed and is_reused and not is_small
 
 
-def _with_aligned_rows(site: Site, x: SSAValue) -> SSAValue:
+def _with_aligned_rows(builder: LoopBuilder, x: SSAValue) -> SSAValue:
     """A copy whose rows each take an odd number of cache lines, so that they spread over all the sets of a cache."""
     kind = nn.type_of(x)
-    line = site.machine.line_bytes // kind.dtype.itemsize
+    line = builder.machine.line_bytes // kind.dtype.itemsize
     pitch = (sizes.ceildiv(kind.shape[-1], line) // 2 * 2 + 1) * line
-    with site.map(kind.shape, kind.with_shape([*kind.shape[:-1], pitch])) as body:
+    with builder.map(kind.shape, kind.with_shape([*kind.shape[:-1], pitch])) as body:
         body.write(body.outputs[0], body.point, body.read(x, body.point))
-    return site.results[0]
+    return builder.results[0]
 
 
 @lowering(nn.MatmulOp)
-def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
-    kind, operands = op.result.type, factors(site, op.lhs, op.rhs, op.accumulator, by_row=True)
+def matmul(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue:
+    kind, operands = op.result.type, factors(builder, op.lhs, op.rhs, op.accumulator, by_row=True)
     a = operands.x
     if missing := -nn.shape_of(op.rhs)[-2] % operands.group:
-        a = padded(site, a, [*[(0, 0)] * (len(nn.shape_of(a)) - 1), (0, missing)], 0)[0]
-        operands = operands.extended(site, -2, sizes.fixed(missing))
-    if _is_worth_aligning(op, site):
-        operands = replace(operands, weights=_with_aligned_rows(site, op.rhs))
+        a = padded(builder, a, [*[(0, 0)] * (len(nn.shape_of(a)) - 1), (0, missing)], 0)[0]
+        operands = operands.extended(builder, -2, sizes.fixed(missing))
+    if _is_worth_aligning(op, builder):
+        operands = replace(operands, weights=_with_aligned_rows(builder, op.rhs))
     b, correction = operands.weights, operands.correction((-2,))
-    corrections = None if correction is None else site.constant(correction)
-    column_sums = None if operands.row_zero is None else site.constant(operands.sums((-2,)))
-    site.strategy = "matmul"
+    corrections = None if correction is None else builder.constant(correction)
+    column_sums = None if operands.row_zero is None else builder.constant(operands.sums((-2,)))
+    builder.strategy = "matmul"
 
     def element(body: Body, index: list[Size]) -> Scalar:
         *batch, m, n = index
@@ -66,14 +66,20 @@ def matmul(op: nn.MatmulOp, site: Site) -> SSAValue:
         zero = read_broadcast(body, operands.row_zero, index).cast(kind.dtype)
         return total - zero * body.read(column_sums, [*right, n])
 
-    return site.tabulate(kind, element)
+    return builder.tabulate(kind, element)
 
 
 class Windows:
     """A channels-last image with its padding, read through a window."""
 
     def __init__(
-        self, site: Site, op: nn.ConvOp | nn.PoolOp, x: SSAValue, window: Sequence[Size], fill: float, channels: int = 0
+        self,
+        builder: LoopBuilder,
+        op: nn.ConvOp | nn.PoolOp,
+        x: SSAValue,
+        window: Sequence[Size],
+        fill: float,
+        channels: int = 0,
     ) -> None:
         self.strides, self.dilations = op.strides, op.dilations
         pads = [(0, 0)]
@@ -88,7 +94,7 @@ class Windows:
         is_plain = isinstance(op, nn.ConvOp) and op.groups == 1 and dtypes.is_float(op.result.type.dtype)
         if isinstance(source, nn.TransposeOp) and is_plain and sizes.at_most(nn.shape_of(x)[-1], 4):
             x, self.order = source.input, np.argsort(source.perm).tolist()
-        self.image, self.starts = padded(site, x, [pads[axis] for axis in self.order], fill)
+        self.image, self.starts = padded(builder, x, [pads[axis] for axis in self.order], fill)
 
     def positions(self, point: Sequence[Size], tap: Sequence[Size]) -> list[Size]:
         return [o * step + k * gap for o, k, step, gap in zip(point, tap, self.strides, self.dilations)]
@@ -99,12 +105,14 @@ class Windows:
 
 
 @lowering(nn.ConvOp)
-def conv(op: nn.ConvOp, site: Site) -> SSAValue:
-    site.strategy = op.strategy or "direct"
-    if site.strategy.startswith("winograd"):
-        return winograd.convolve(op, site)
+def conv(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
+    builder.strategy = op.strategy or "direct"
+    if builder.strategy.startswith("winograd"):
+        return winograd.convolve(op, builder)
     kind, (*window, inputs, outputs) = op.result.type, nn.shape_of(op.weights)
-    operands = factors(site, op.input, op.weights, op.accumulator) if op.groups == 1 else Factors(op.input, op.weights)
+    operands = (
+        factors(builder, op.input, op.weights, op.accumulator) if op.groups == 1 else Factors(op.input, op.weights)
+    )
     extra_channels = 0
     # The terms that lie side by side must fill whole dot products: zero weights make up the rest.
     adjacent = window[-1] if op.dilations[-1] == 1 else 1
@@ -112,14 +120,14 @@ def conv(op: nn.ConvOp, site: Site) -> SSAValue:
         assert isinstance(inputs, int) and isinstance(adjacent, int)
         wider = next(extra for extra in range(4) if not (adjacent + extra) * inputs % operands.group)
         if adjacent > 1 and wider * inputs <= -inputs % operands.group * adjacent:
-            operands = operands.extended(site, -3, wider)
+            operands = operands.extended(builder, -3, wider)
         else:
-            operands = operands.extended(site, -2, extra_channels := -inputs % operands.group)
+            operands = operands.extended(builder, -2, extra_channels := -inputs % operands.group)
         *window, inputs, _ = nn.shape_of(operands.weights)
-    windows = Windows(site, op, operands.x, window, operands.zero, extra_channels)
+    windows = Windows(builder, op, operands.x, window, operands.zero, extra_channels)
     correction = operands.correction(tuple(range(kind.rank - 1)))
-    corrections = None if correction is None else site.constant(correction)
-    with site.map([*kind.shape[:-1], op.groups, outputs // op.groups], kind) as body:
+    corrections = None if correction is None else builder.constant(correction)
+    with builder.map([*kind.shape[:-1], op.groups, outputs // op.groups], kind) as body:
         batch, *point, group, member = body.point
         output = group * (outputs // op.groups) + member
 
@@ -130,13 +138,13 @@ def conv(op: nn.ConvOp, site: Site) -> SSAValue:
         total = body.contract(kind.dtype, [*window, inputs], pair, operands.offset)
         total = total if corrections is None else total + body.read(corrections, [output])
         body.write(body.outputs[0], [batch, *point, output], total)
-    return site.results[0]
+    return builder.results[0]
 
 
 @lowering(nn.PoolOp)
-def pool(op: nn.PoolOp, site: Site) -> SSAValue:
+def pool(op: nn.PoolOp, builder: LoopBuilder) -> SSAValue:
     window, image, how = op.window or (), nn.type_of(op.input), "add" if op.kind == "sum" else "max"
-    windows = Windows(site, op, op.input, window, identity(how, image.dtype))
+    windows = Windows(builder, op, op.input, window, identity(how, image.dtype))
 
     def element(body: Body, index: list[Size]) -> Scalar:
         batch, *point, channel = index
@@ -156,4 +164,4 @@ def pool(op: nn.PoolOp, site: Site) -> SSAValue:
         first = body.reduce("min", window, place)
         return first.equals(nowhere).select(-1, first)
 
-    return site.tabulate(op.result.type, element)
+    return builder.tabulate(op.result.type, element)

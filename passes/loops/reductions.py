@@ -10,7 +10,7 @@ from ...dialects.loop import Body, Scalar, identity
 from ...symbolic import sizes
 from ...symbolic.sizes import Shape, Size
 from ...tensors import dtypes
-from .lowering import Site, lowering
+from .lowering import LoopBuilder, lowering
 
 # A float32 sum that may have more terms than this is taken in blocks, whose rounding errors do not pile up.
 _LONG_SUM, _BLOCK = 1 << 14, 1 << 10
@@ -46,7 +46,7 @@ def summed(body: Body, extents: Sequence[Size], term: Callable[..., Scalar]) -> 
 
 
 @lowering(nn.ReduceOp)
-def reduce(op: nn.ReduceOp, site: Site) -> SSAValue:
+def reduce(op: nn.ReduceOp, builder: LoopBuilder) -> SSAValue:
     rows = Rows(nn.shape_of(op.input), op.axes)
 
     def element(body: Body, point: list[Size]) -> Scalar:
@@ -55,15 +55,15 @@ def reduce(op: nn.ReduceOp, site: Site) -> SSAValue:
             return summed(body, rows.extents, term)
         return body.reduce(op.kind, rows.extents, term)
 
-    return site.tabulate(op.result.type, element)
+    return builder.tabulate(op.result.type, element)
 
 
 @lowering(nn.AssertOp)
-def assert_all(op: nn.AssertOp, site: Site) -> list[SSAValue] | None:
+def assert_all(op: nn.AssertOp, builder: LoopBuilder) -> list[SSAValue] | None:
     """The host reads one boolean."""
     if shape := nn.shape_of(op.condition):
         every = lambda body, _: body.reduce("min", shape, lambda *k: body.read(op.condition, k))
-        site.insert(nn.AssertOp.make([site.tabulate(TensorType.of(dtypes.BOOL), every)], message=op.message))
+        builder.insert(nn.AssertOp.make([builder.tabulate(TensorType.of(dtypes.BOOL), every)], message=op.message))
         return []
     return None
 
@@ -75,7 +75,7 @@ def position_of(value: Scalar, best: Scalar, position: Scalar, kind: str) -> Sca
 
 
 @lowering(nn.ArgReduceOp)
-def arg_reduce(op: nn.ArgReduceOp, site: Site) -> SSAValue:
+def arg_reduce(op: nn.ArgReduceOp, builder: LoopBuilder) -> SSAValue:
     rows, end = Rows(nn.shape_of(op.input), [op.axis]), "max" if op.last else "min"
     counter = dtypes.I32 if sizes.at_most(rows.extents[0], 2**31 - 1) else dtypes.I64
 
@@ -85,13 +85,13 @@ def arg_reduce(op: nn.ArgReduceOp, site: Site) -> SSAValue:
         found = body.reduce(end, rows.extents, lambda k: position_of(value(k), best, body.index(k).cast(counter), end))
         return found.cast(dtypes.I64)
 
-    return site.tabulate(op.result.type, element)
+    return builder.tabulate(op.result.type, element)
 
 
 @lowering(nn.ScanOp)
-def scan(op: nn.ScanOp, site: Site) -> SSAValue:
+def scan(op: nn.ScanOp, builder: LoopBuilder) -> SSAValue:
     rows, kind = Rows(nn.shape_of(op.input), [op.axis]), op.result.type
-    with site.map(rows.outer, kind) as body:
+    with builder.map(rows.outer, kind) as body:
 
         def step(k: Size, total: Scalar) -> list[Scalar]:
             total = body.compute(op.kind, total, body.read(op.input, rows.at(body.point, [k])))
@@ -99,14 +99,14 @@ def scan(op: nn.ScanOp, site: Site) -> SSAValue:
             return [total]
 
         body.loop(rows.extents[0], step, [body.constant(identity(op.kind, kind.dtype), kind.dtype)])
-    return site.results[0]
+    return builder.results[0]
 
 
 @lowering(nn.SoftmaxOp)
-def softmax(op: nn.SoftmaxOp, site: Site) -> SSAValue:
+def softmax(op: nn.SoftmaxOp, builder: LoopBuilder) -> SSAValue:
     rows = Rows(nn.shape_of(op.input), [op.axis])
     short = sizes.at_most(rows.extents[0], 8)  # cheaper to compute again, which also lets its users fuse
-    with site.map(rows.outer, op.result.type) as body:
+    with builder.map(rows.outer, op.result.type) as body:
         out, at = body.outputs[0], lambda k: rows.at(body.point, [k])
         peak = body.reduce("max", rows.extents, lambda k: body.read(op.input, at(k)))
         shifted = lambda k: body.read(op.input, at(k)) - peak
@@ -125,13 +125,13 @@ def softmax(op: nn.SoftmaxOp, site: Site) -> SSAValue:
                 body.write(out, at(j), shifted(j) - scale)
             else:
                 body.write(out, at(j), (raised(j) if short else body.read(out, at(j))) * scale)
-    return site.results[0]
+    return builder.results[0]
 
 
 @lowering(nn.NormalizeOp)
-def normalize(op: nn.NormalizeOp, site: Site) -> SSAValue:
+def normalize(op: nn.NormalizeOp, builder: LoopBuilder) -> SSAValue:
     rows = Rows(nn.shape_of(op.input), op.axes)
-    with site.map(rows.outer, op.result.type) as body:
+    with builder.map(rows.outer, op.result.type) as body:
         value, count = lambda *k: body.read(op.input, rows.at(body.point, k)), sizes.product(rows.extents)
         mean = summed(body, rows.extents, value) / count if op.center else None
         centered = lambda *k: value(*k) if mean is None else value(*k) - mean
@@ -139,4 +139,4 @@ def normalize(op: nn.NormalizeOp, site: Site) -> SSAValue:
         scale = 1 / (variance + op.epsilon).apply("sqrt")
         with body.each(rows.extents) as j:
             body.write(body.outputs[0], rows.at(body.point, j), centered(*j) * scale)
-    return site.results[0]
+    return builder.results[0]

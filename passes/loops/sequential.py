@@ -12,7 +12,7 @@ from ...symbolic.sizes import Size
 from ...tensors import dtypes
 from ...tensors.dtypes import BOOL, I32, U8
 from .elements import apply_elementwise, looked_up, may_be_negative
-from .lowering import Site, lowering, read_broadcast
+from .lowering import LoopBuilder, lowering, read_broadcast
 
 Term = Callable[[Size], Scalar]
 
@@ -23,10 +23,10 @@ _CLASH_BLOCK = 64  # kept items that are tested at once, before the search may s
 
 
 @lowering(nn.ScatterOp)
-def scatter(op: nn.ScatterOp, site: Site) -> SSAValue:
+def scatter(op: nn.ScatterOp, builder: LoopBuilder) -> SSAValue:
     kind, updates = op.result.type, nn.shape_of(op.updates)
     end = len(updates) - (kind.rank - op.axis - len(op.indices))
-    with site.map([*updates[: op.axis], *updates[end:]], kind, initial=op.input) as body:
+    with builder.map([*updates[: op.axis], *updates[end:]], kind, initial=op.input) as body:
         outer, inner, out = body.point[: op.axis], body.point[op.axis :], body.outputs[0]
 
         def update(*at: Size) -> None:
@@ -43,7 +43,7 @@ def scatter(op: nn.ScatterOp, site: Site) -> SSAValue:
             )
 
         update()
-    return site.results[0]
+    return builder.results[0]
 
 
 def _sortable(key: Scalar, descending: bool) -> Scalar:
@@ -59,12 +59,12 @@ def _sortable(key: Scalar, descending: bool) -> Scalar:
 
 
 @lowering(nn.SortOp)
-def sort(op: nn.SortOp, site: Site) -> SSAValue:
+def sort(op: nn.SortOp, builder: LoopBuilder) -> SSAValue:
     *rows, length = nn.shape_of(op.keys)
     unsigned = dtypes.unsigned_like(nn.type_of(op.keys).dtype)
     # Two halves, which the passes of the radix sort alternate between. One more slot takes what is not kept.
     scratch = [TensorType.of(dtype, [*rows, 2, length + 1]) for dtype in (unsigned, I32)]
-    with site.map(rows, op.result.type, *scratch) as body:
+    with builder.map(rows, op.result.type, *scratch) as body:
         row, (out, keys, places) = body.point, body.outputs
         key = lambda k: _sortable(body.read(op.keys, [*row, k]), op.descending)
         kept = _contenders(body, op, key, lambda k: read_broadcast(body, op.keep, [*row, k]))
@@ -79,7 +79,7 @@ def sort(op: nn.SortOp, site: Site) -> SSAValue:
             body.write(out, [*row, j], body.read(places, [*row, 0, j]))
         with body.each([op.count - found]) as (j,):
             body.write(out, [*row, found + j], -1)
-    return site.results[0]
+    return builder.results[0]
 
 
 def _contenders(body: Body, op: nn.SortOp, key: Term, kept: Term) -> Term:
@@ -177,12 +177,12 @@ def _counting_sort(body: Body, key_of: Term, row: list[Size], keys: SSAValue, pl
 
 
 @lowering(nn.GreedySelectOp)
-def greedy_select(op: nn.GreedySelectOp, site: Site) -> SSAValue:
+def greedy_select(op: nn.GreedySelectOp, builder: LoopBuilder) -> SSAValue:
     items, (batches, groups, candidates) = nn.type_of(op.items), nn.shape_of(op.order)
     features, room = range(int(str(items.shape[2]))), sizes.minimum(op.limit, candidates)
     # The features of what is kept lie in rows, so that a candidate is tested against many at once.
     scratch = items.with_shape([batches, groups, len(features), room])
-    with site.map([batches, groups], op.result.type, scratch) as body:
+    with builder.map([batches, groups], op.result.type, scratch) as body:
         row, (out, kept) = body.point, body.outputs
 
         def consider(k: Size, _: Scalar, count: Scalar) -> list[Scalar]:
@@ -208,7 +208,7 @@ def greedy_select(op: nn.GreedySelectOp, site: Site) -> SSAValue:
         count = body.let(body.loop(candidates, consider, start, exits=True)[1], room + 1)
         with body.each([op.limit - count]) as (j,):
             body.write(out, [*row, count + j], -1)
-    return site.results[0]
+    return builder.results[0]
 
 
 def _clashes(body: Body, op: nn.GreedySelectOp, features: list[Scalar]) -> Scalar:

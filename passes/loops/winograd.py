@@ -15,7 +15,7 @@ from ...dialects.loop import Scalar
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from .elements import padded
-from .lowering import Site
+from .lowering import LoopBuilder
 
 # For F(4×4), ±0.625 and ±1.5 lose about a third as much precision as the customary ±1 and ±2.
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
@@ -66,17 +66,17 @@ def _transform_filters(m: int, weights: np.ndarray) -> np.ndarray:
     return (both @ weights.reshape(9, -1)).reshape(len(both), *weights.shape[2:])
 
 
-def convolve(op: nn.ConvOp, site: Site) -> SSAValue:
-    m, kind, weights = int(site.strategy.removeprefix("winograd")), op.result.type, nn.constant_array(op.weights)
+def convolve(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
+    m, kind, weights = int(builder.strategy.removeprefix("winograd")), op.result.type, nn.constant_array(op.weights)
     assert weights is not None and not isinstance(op.pads, str)
     n, dtype, (batches, height, width, outputs), inputs = m + 2, kind.dtype, kind.shape, weights.shape[2]
     grid = (batches, sizes.ceildiv(height, m), sizes.ceildiv(width, m))
     sides = zip(op.pads, grid[1:], nn.shape_of(op.input)[1:])
     pads = [(before, tiles * m + 2 - size - before) for (before, _), tiles, size in sides]
-    image, (_, top, left, _) = padded(site, op.input, [(0, 0), *pads, (0, 0)], 0)
+    image, (_, top, left, _) = padded(builder, op.input, [(0, 0), *pads, (0, 0)], 0)
     count = grid[1] * grid[2]
 
-    with site.map([batches, count, inputs], TensorType.of(dtype, [batches, count, n * n, inputs])) as body:
+    with builder.map([batches, count, inputs], TensorType.of(dtype, [batches, count, n * n, inputs])) as body:
         batch, tile, channel = body.point
         y, x = body.ranges.unflatten(tile, grid[1:])
         half = body.local(dtype, (n, n))
@@ -87,15 +87,15 @@ def convolve(op: nn.ConvOp, site: Site) -> SSAValue:
         with body.each([n]) as (i,):
             for j, value in enumerate(_transform_image(m, [body.read(half, [i, j]) for j in range(n)])):
                 body.write(body.outputs[0], [batch, tile, i * n + j, channel], value)
-    tiles, filters = site.results[0], site.constant(_transform_filters(m, weights))
+    tiles, filters = builder.results[0], builder.constant(_transform_filters(m, weights))
 
-    with site.map([batches, count, n * n, outputs], TensorType.of(dtype, [batches, count, n * n, outputs])) as body:
+    with builder.map([batches, count, n * n, outputs], TensorType.of(dtype, [batches, count, n * n, outputs])) as body:
         batch, tile, point, output = body.point
         pair = lambda k: (body.read(tiles, [batch, tile, point, k]), body.read(filters, [point, k, output]))
         body.write(body.outputs[0], [batch, tile, point, output], body.contract(dtype, [inputs], pair))
-    products = site.results[0]
+    products = builder.results[0]
 
-    with site.map([batches, count, outputs], kind) as body:
+    with builder.map([batches, count, outputs], kind) as body:
         batch, tile, channel = body.point
         y, x = body.ranges.unflatten(tile, grid[1:])
         half = body.local(dtype, (m, n))
@@ -108,4 +108,4 @@ def convolve(op: nn.ConvOp, site: Site) -> SSAValue:
             for j, value in enumerate(_transform_products(m, [body.read(half, [i, j]) for j in range(n)])):
                 with body.when(m * x + j, width):
                     body.write(body.outputs[0], [batch, m * y + i, m * x + j, channel], value)
-    return site.results[0]
+    return builder.results[0]

@@ -1,16 +1,23 @@
 """A compiled model holds each weight once."""
 
+import random
+
 import lowerdeck
 import numpy as np
+import onnx
 import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import nn
 from lowerdeck.machines.cpus import NAMED_CPUS
 from lowerdeck.machines.gpus import PROFILES
+from lowerdeck.passes.kernels.packing import Packed
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
+from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import F32, I16, I32, I64, U8
 from lowering import RUNNABLE_CPUS, after, compiled_for, random_array
+
+from targets import TARGETS
 
 
 def held_bytes(cpu, module):
@@ -72,3 +79,43 @@ def test_products_of_different_sizes_share_their_weights(cpu):
     inputs = [random_array(F32, n, 96) for n in counts]
     for x, got in zip(inputs, compiled_for(cpu, 2, module)(*inputs), strict=True):
         np.testing.assert_allclose(got, x @ weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_model_does_not_depend_on_its_file_once_it_is_compiled(target, tmp_path):
+    weights, table = random_array(F32, 1024, 2100), random_array(F32, 2100)
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 18]> m (float[3, 1024] x) => (float[3, 2100] y, float[2100] z) '
+        "{ y = MatMul(x, w) z = Identity(t) }"
+    )
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (weights, table), "wt"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    compiled = lowerdeck.compile(path, target)
+    with open(tmp_path / "m.data", "r+b") as file:
+        file.write(bytes(weights.nbytes + table.nbytes))
+    y, z = compiled(x := random_array(F32, 3, 1024))
+    np.testing.assert_allclose(y, x @ weights, atol=1e-3)
+    np.testing.assert_array_equal(z, table)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_packed_weights_are_the_elements_at_their_offsets(seed):
+    chance = random.Random(seed)
+    source = random_array(F32, 48, 70) if seed % 2 else random_array(F32, 70, 48).T
+    extents = [chance.choice([1, 2, 5, 7]), chance.choice([3, 35, 48]), chance.choice([4, 16, 35])]
+    padded = [extent + chance.choice([0, 0, 3]) for extent in extents]
+    formula = chance.choice(
+        [
+            lambda a, b, c, least: b * 70 + a * 5 + c,
+            lambda a, b, c, least: b * 70 + least(a * 16, 54) + c,
+            lambda a, b, c, least: (b // 2) * 70 + c * 2 + b % 2,
+            lambda a, b, c, least: 3359 - c * 70 - b,
+        ]
+    )
+    names = [sizes.symbol(name) for name in "abc"]
+    packed = Packed(source, formula(*names, sizes.minimum), list(zip(names, extents)), padded)
+    want = np.zeros(padded, F32)
+    offsets = np.broadcast_to(formula(*np.indices(extents), np.minimum), extents)
+    want[tuple(map(slice, extents))] = source.reshape(-1).take(offsets, mode="clip")
+    np.testing.assert_array_equal(packed.elements(7), want.reshape(-1)[::7])
+    np.testing.assert_array_equal(packed.array, want)

@@ -22,9 +22,10 @@ LAYERS = [motifs.batch_norm, motifs.channels_first_layer, motifs.split_and_join,
 
 
 def wide_layer(draft):
-    """Weights that a GPU packs, and a function that it lacks."""
+    """Weights that a GPU packs, a bias, and a function that a GPU lacks."""
     x = draft.input(nn.TensorType.of(F32, (draft.between(16, 20), 8)))
-    return x.apply(nn.MatmulOp, x.graph.constant(random_array(F32, 8, 64))).apply(nn.SigmoidOp)
+    product = x.apply(nn.MatmulOp, x.graph.constant(random_array(F32, 8, 64)))
+    return (product + x.graph.constant(random_array(F32, 64))).apply(nn.SigmoidOp)
 
 
 FAMILIES = [

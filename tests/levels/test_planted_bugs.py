@@ -45,7 +45,7 @@ def free_at_once(free):
 
 
 def forget_fill(write):
-    if loop.map_of(write).strategy == "frame" and isinstance(write.parent_op().prev_op, loop.EachOp):
+    if loop.map_of(write).strategy == "border" and isinstance(write.parent_op().prev_op, loop.EachOp):
         erase(write)
 
 

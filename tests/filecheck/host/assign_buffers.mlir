@@ -11,7 +11,7 @@
 // CHECK-NEXT: host.copy %[[Y]], %[[AGAIN]]
 func.func @fixed(%x: !nn.tensor<4xf32>) -> (!nn.tensor<4xf32>, !nn.tensor<4xf32>) {
   %a = nn.exp %x : tensor<4xf32>
-  %y = nn.neg %a : tensor<4xf32>
+  %y = nn.add %a, %a : tensor<4xf32>
   func.return %y, %y : !nn.tensor<4xf32>, !nn.tensor<4xf32>
 }
 

@@ -11,11 +11,11 @@
 // CHECK: host.launch %x, {{.*}}<kernel="[[FIRST]]"
 // CHECK: host.launch {{.*}}<kernel="[[SECOND]]"
 // CHECK: host.launch {{.*}}<kernel="[[FIRST]]"
-func.func @main(%x: !nn.tensor<{n}xf32>) -> !nn.tensor<{n}xf32> {
+func.func @main(%x: !nn.tensor<{n}xf32>) -> (!nn.tensor<{n}xf32>, !nn.tensor<{n}xf32>, !nn.tensor<{n}xf32>) {
   %zero = nn.constant <f32 = [0.0]>
   %other = nn.constant <f32 = [-0.0]>
   %a = nn.add %x, %zero : tensor<{n}xf32>
   %b = nn.add %a, %other : tensor<{n}xf32>
   %y = nn.add %b, %zero : tensor<{n}xf32>
-  func.return %y : !nn.tensor<{n}xf32>
+  func.return %a, %b, %y : !nn.tensor<{n}xf32>, !nn.tensor<{n}xf32>, !nn.tensor<{n}xf32>
 }

@@ -36,7 +36,7 @@ func.func @concat(%a: !nn.tensor<{n}xf32>, %b: !nn.tensor<2xf32>) -> !nn.tensor<
 
 // The window reads a padded copy, so it tests no index.
 // CHECK-LABEL: @conv(
-// CHECK: strategy="frame"
+// CHECK: strategy="border"
 // CHECK: %[[IMAGE:.*]] = loop.join
 // CHECK: strategy="direct"
 // CHECK: loop.contract (k0 < 3, k1 < 8) <rows=[i0], columns=[i1]>
