@@ -252,10 +252,8 @@ class _Planner:
         turns = math.ceil(self._likely(items * bands) / self.threads)
         uneven = (self.threads - 1) / (2 * max(self._likely(items * units.count), 1))
         work = sum(self.cycles(stage.analysis.kernel) for stage in stages) / self.threads
-        cost = work * uneven + turns * (
-            len(stages) * self.costs.stage_start
-            + weights * self.costs.refetch_per_byte * (weights > self.costs.resident_weights_share * l2)
-        )
+        refetched = weights if weights > self.costs.resident_weights_share * l2 else 0
+        cost = work * uneven + turns * (len(stages) * self.costs.stage_start + refetched * self.costs.refetch_per_byte)
         return Chain(saved - cost, stages, items, list(units.elements), bands, units)
 
 

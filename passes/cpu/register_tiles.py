@@ -201,14 +201,10 @@ class TileModel:
         row_step = scalar.stride(row_axes[-1][0]) if row_axes else 0
         row_bytes = min(terms, max(estimate(terms if row_step in (None, 0) else row_step), 1)) * scalar.dtype.itemsize
         streamed = weights if vector.constant is None else vector.constant.nbytes
-        if streamed > cpu.costs.resident_weights_share * cpu.l2_bytes or weights > max(
-            cpu.l1_bytes, all_rows * row_bytes
-        ):
-            tiles = replace(
-                tiles,
-                row_block=max(4 * rows, int(cpu.costs.row_block_share * cpu.l2_bytes) // row_bytes),
-                prefetch=True,
-            )
+        is_streamed = streamed > cpu.costs.resident_weights_share * cpu.l2_bytes
+        if is_streamed or weights > max(cpu.l1_bytes, all_rows * row_bytes):
+            block = int(cpu.costs.row_block_share * cpu.l2_bytes) // row_bytes
+            tiles = replace(tiles, row_block=max(4 * rows, block), prefetch=True)
         return Choice(cycles / max(all_rows * columns, 1), tiles)
 
     def _product_tiles(

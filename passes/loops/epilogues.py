@@ -208,7 +208,7 @@ def _with_results(kernel: MapOp, results: list[OpResult]) -> MapOp:
 
 
 def _drop_duplicate_results(kernel: MapOp) -> None:
-    """Where a value is written both on its own and into a concatenation or a padded tensor, its readers take the second."""
+    """Where a value is written on its own and into a concatenation or a padded tensor, readers take the second."""
     if len(kernel.results) < 2 or kernel.initial is not None:
         return
     written = [(result, _writes(result)) for result in kernel.results]
