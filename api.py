@@ -11,11 +11,11 @@ from xdsl.pattern_rewriter import RewritePattern
 
 from .cache import Cache, Request, default_folder
 from .driver import Compilation, forced_strategy
+from .extensions import registry
 from .frontends.importing import checked_options
 from .frontends.sources import open_source
 from .machines.cpus import cpu_named
 from .machines.gpus import check_profile, device_named
-from .passes.rewriting import as_passes
 from .runtime import CompiledModel, Model
 from .runtime.saved import checked_path
 from .system.threads import thread_count
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import onnx
 
 ModelSource: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | ModuleOp"
-Rewrites: TypeAlias = Sequence[ModulePass | RewritePattern]
+Rewrites: TypeAlias = str | Sequence[ModulePass | RewritePattern | str]
 
 
 def compile(
@@ -46,7 +46,7 @@ def compile(
 
     `shapes` fixes inputs' open sizes, `constants` pins inputs or replaces initializers, and `outputs` names the
     tensors to return in place of the model's own. `threads=None` uses the cores that the process may run on.
-    `passes` run on the imported module; a dict places each list after the phase that is its key.
+    `passes` is a pipeline, as a list or as `-p` takes it. A dict puts passes after the phases that are its keys.
     `cpu` names the least processor that a saved or pickled model must run on. `cache` keeps the result for later
     processes, in the user's cache folder or in the one given.
     For OpenCL, `device` is a number or a name from `lowerdeck devices`, and `device_profile` overrides its profile.
@@ -54,15 +54,16 @@ def compile(
     """
     opened = open_source(source)
     options = checked_options(opened.label, shapes, constants, outputs)
-    placed = passes if isinstance(passes, Mapping) else {None: () if passes is None else passes}
-    extra = {phase: as_passes(rewrites) for phase, rewrites in placed.items()}
+    steps, extra = ((), {}) if passes is None else registry().placed(passes)
     if conv_strategy is not None:
-        extra["optimize"] = [forced_strategy(conv_strategy), *extra.get("optimize", ())]
+        extra = {**extra, "optimize": [forced_strategy(conv_strategy), *extra.get("optimize", ())]}
     threads, cpu, device = thread_count(threads), cpu_named(cpu), device_named(device)
     profile = "" if device_profile is None else device_profile
     check_profile(profile)
-    compilation = Compilation(opened, options, target, threads, extra, cpu=cpu, device=device, device_profile=profile)
-    if cache is False or any(extra.values()):
+    compilation = Compilation(
+        opened, options, target, threads, extra, cpu=cpu, device=device, device_profile=profile, steps=steps
+    )
+    if cache is False or compilation.users_passes:
         return compilation.model()
     folder = default_folder() if cache is True else checked_path(cache, "cache is True, False or a folder")
     request = Request(opened, options, compilation.wanted)

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,7 +23,8 @@ from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .machines import DEFAULT_TARGET, Target, target_named
 from .passes.interface import fix_shapes, signature_of
-from .passes.pipeline import EndPhase, phase_index, phase_of, pipeline
+from .passes.needs import checking_needs
+from .passes.pipeline import After, EndPhase, Step, expanded, phase_index, phase_of
 from .passes.running import PassError, blamed_on, run_pass, verify
 from .passes.target import SetTarget
 from .runtime import CompiledModel, Executable, Model, Signature
@@ -46,14 +47,18 @@ class Compilation:
     options: ImportOptions
     target: str = DEFAULT_TARGET
     threads: int = 1
-    # Users' passes, by the phase that they follow. Those under None come first, wherever the module is.
-    extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
+    extra: After = field(default_factory=dict)
     # Told as each stage ends: a phase with its module, and last the back end with None.
     on_stage: Callable[[str, ModuleOp | None], None] = _unobserved
     cpu: str = "host"
     device: str = ""
     device_profile: str = ""
     most_items: int | None = None  # in a work-group, where a kernel has turned out to allow fewer than its device
+    steps: Sequence[Step] = ()  # the user's pipeline, after which the missing phases run
+
+    @property
+    def users_passes(self) -> list[Step]:
+        return [*self.steps, *(step for steps in self.extra.values() for step in steps)]
 
     @property
     def wanted(self) -> Target:
@@ -88,15 +93,26 @@ class Compilation:
 
     def lower(self, module: ModuleOp, until: str) -> None:
         """Takes the module through `until`, or further if it or a user's pass is further."""
-        done, context = phase_of(module), full_context()
-        extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
-        extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
-        users = {id(step) for steps in extra.values() for step in steps}
-        target = SetTarget.to(self._target_for(module))
-        for step in pipeline(target, done, max([until, *extra], key=phase_index), extra):
-            run_pass(step, context, module, check=id(step) in users)
-            if isinstance(step, EndPhase):
-                self.on_stage(step.phase, module)
+        context, users = full_context(), set(map(id, self.users_passes))
+        target = self._target_for(module)
+        if users or phase_index(phase_of(module)) < max(map(phase_index, [until, *self.extra])):
+            SetTarget.to(target).apply(context, module)
+        with checking_needs(bool(users) or self.source.is_ir):
+            for step in expanded(module, self.steps, until, self.extra):
+                run_pass(step, context, module, check=id(step) in users)
+                if isinstance(step, SetTarget):
+                    self._follow(step, module)
+                elif isinstance(step, EndPhase):
+                    self.on_stage(step.phase, module)
+
+    def _follow(self, step: SetTarget, module: ModuleOp) -> None:
+        """A pipeline may set a target of its own, as long as the model can then run here."""
+        if step.kind != self.target and self.wanted.compiles():
+            way_out = f"compile for the target '{step.kind}', or take set-target out of the pipeline"
+            raise InputError(f"the pipeline sets the target '{step.kind}', not '{self.target}'", way_out)
+        target = self._planned_target(module)
+        if self.wanted.compiles() and not target.limits:
+            SetTarget.to(target.on_this_machine()).apply(full_context(), module)
 
     def _target_for(self, module: ModuleOp) -> Target:
         is_planned = TARGET_KEY in module.attributes and phase_index(phase_of(module)) >= phase_index("optimize")
@@ -119,7 +135,7 @@ class Compilation:
 
     def built(self, build: Callable[[ModuleOp], Built]) -> tuple[Signature, Built]:
         """What `build` makes of the module, once that is lowered as far as the target needs."""
-        target, is_observed = self.wanted, any(self.extra.values())  # a user's pass may keep what it sees
+        target, is_observed = self.wanted, bool(self.users_passes)  # a user's pass may keep what it sees
         module = self.imported(borrow_weights=target.copies_weights and not is_observed)
         self.on_stage(phase_of(module), module)
         try:
@@ -171,7 +187,10 @@ class Compilation:
         command += ["--device-profile", self.device_profile] if self.device_profile else []
         for name, shape in self.options.shapes.items():
             command += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
-        if names := [str(step) for steps in self.extra.values() for step in steps]:
+        if names := [
+            *map(str, self.steps),
+            *(str(x) for phase, own in self.extra.items() for x in (phase, *own) if own),
+        ]:
             command += ["--load", "FILE.py", "-p", ",".join(names)]
         return f"`{shlex.join(command)} --until schedule` verifies each pass, and saves the IR that one fails on"
 

@@ -46,6 +46,10 @@ class GroupTooLarge(UnsupportedError):
         self.most_items = most_items
 
 
+class NotReady(InputError):
+    """A pipeline gives a pass, or a back end, IR that lacks what it needs."""
+
+
 def node_fault(node: str, cause: str, *numbers: int | str) -> RunError:
     """In the cause, `{0}` stands for the first of the numbers, and so on."""
     for at, number in enumerate(numbers):

@@ -27,6 +27,7 @@ from .system.files import read_file
 ENTRY_POINT_GROUP = "lowerdeck.plugins"
 
 Rewrites = dict[str, type[Rewrite]]
+_LOADED: Rewrites = {}
 
 
 def full_context() -> Context:
@@ -56,10 +57,15 @@ def installed_rewrites() -> Rewrites:
 
 
 def load_files(paths: Sequence[Path]) -> Registry:
-    found = dict(installed_rewrites())
+    """From then on, the names of the files' passes work in every pipeline of this process."""
+    installed_rewrites()
     for path in paths:
-        found |= _load_pdl(path) if path.suffix.lower() in (".mlir", ".pdl") else _load_python(path)
-    return Registry(found)
+        _LOADED.update(_load_pdl(path) if path.suffix.lower() in (".mlir", ".pdl") else _load_python(path))
+    return registry()
+
+
+def registry() -> Registry:
+    return Registry(installed_rewrites() | _LOADED)
 
 
 def _load_python(path: Path) -> Rewrites:

@@ -9,6 +9,7 @@ from .dialects import nn
 from .dialects.base import expect, param
 from .dialects.custom import CustomOp, custom_op
 from .dialects.nn import Graph, TensorType, Value, constant_array
+from .passes.remarks import remark
 from .passes.rewriting import PatternPass, producer, replace, sole_user
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "operand_def",
     "param",
     "producer",
+    "remark",
     "replace",
     "result_def",
     "sole_user",

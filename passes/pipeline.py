@@ -1,6 +1,6 @@
 """The phases in order, and the passes that take a module from where it is to where it is wanted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -8,6 +8,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
+from ..dialects.program import target_of
 from ..errors import InputError, ModelError
 from ..machines import DEFAULT_TARGET, target_named, target_names
 from .custom import ExpandCustomOps
@@ -16,6 +17,9 @@ from .target import SetTarget
 
 PHASES = ("import", "legalize", "optimize", "loops", "schedule")
 PHASE_KEY = "lowerdeck.phase"
+
+Step = ModulePass | str  # a pass, or the name of a phase
+After = Mapping[str, Sequence[ModulePass]]  # passes, by the phase that they follow
 
 
 def phase_of(module: ModuleOp) -> str:
@@ -40,7 +44,7 @@ class EndPhase(ModulePass):
     phase: str
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        op.attributes[PHASE_KEY] = StringAttr(PHASES[phase_index(self.phase)])
+        op.attributes[PHASE_KEY] = StringAttr(max(self.phase, phase_of(op), key=phase_index))
 
 
 def scheduled_targets() -> list[str]:
@@ -59,21 +63,51 @@ def phase_passes(phase: str, kind: str = DEFAULT_TARGET) -> list[ModulePass]:
     return [*([ExpandCustomOps(), NoteSequences()] if phase == "legalize" else []), *package.PASSES, EndPhase(phase)]
 
 
+def expanded(
+    module: ModuleOp, steps: Sequence[Step], until: str | None = None, after: After | None = None
+) -> Iterator[ModulePass]:
+    """What a pipeline means, for every command and function. The caller runs each pass before it takes the next.
+
+    A phase's name stands for the earlier phases that the module has not been through, and then for its own passes. When
+    the steps are done, the missing phases follow, as far as `until` or the last key of `after`.
+    """
+    waiting, start = dict(after or {}), phase_of(module)
+    for phase in (phase for phase in waiting if phase_index(phase) < phase_index(start) and waiting[phase]):
+        raise InputError(f"no pass can run after '{phase}': the IR has already been through '{start}'")
+
+    def with_followers(passes: Sequence[ModulePass]) -> Iterator[ModulePass]:
+        for step in passes:
+            yield step
+            yield from waiting.pop(step.phase, ()) if isinstance(step, EndPhase) else ()
+
+    def phases(first: int, last: str) -> Iterator[ModulePass]:
+        for phase in PHASES[first : phase_index(last) + 1]:
+            yield from with_followers(phase_passes(phase, target_of(module).kind))
+
+    following = lambda: phase_index(phase_of(module)) + 1
+    yield from waiting.pop(start, ())
+    for step in steps:
+        yield from (
+            phases(min(following(), phase_index(step)), step) if isinstance(step, str) else with_followers([step])
+        )
+    yield from phases(following(), max([until or start, *waiting], key=phase_index))
+    for phase in (phase for phase in waiting if waiting[phase]):
+        raise InputError(f"no pass can run after '{phase}', which the pipeline skips")
+
+
+def spelled_out(passes: Iterator[ModulePass], module: ModuleOp) -> list[ModulePass]:
+    """What `expanded` gives for an empty module, on which only the passes that steer it have to run."""
+    found = []
+    for step in passes:
+        found.append(step)
+        if isinstance(step, SetTarget | EndPhase):
+            step.apply(Context(), module)
+    return found
+
+
 def pipeline(
-    target: SetTarget,
-    done: str = "import",
-    until: str = "schedule",
-    extra: Mapping[str, Sequence[ModulePass]] | None = None,
+    target: SetTarget, done: str = "import", until: str = "schedule", extra: After | None = None
 ) -> list[ModulePass]:
-    """The passes for a module that has been through `done`. Those of `extra` follow the phase that is their key."""
-    first, last = phase_index(done), phase_index(until)
-    if last < first:
-        raise InputError(f"the IR has already been through '{done}', so it cannot stop at '{until}'")
-    extra = extra or {}
-    for phase in extra:
-        if extra[phase] and not first <= phase_index(phase) <= last:
-            raise InputError(f"no pass can run after '{phase}': this compilation goes from '{done}' to '{until}'")
-    steps = [*([target] if last > first or extra.get(done) else []), *extra.get(done, ())]
-    for phase in PHASES[first + 1 : last + 1]:
-        steps += [*phase_passes(phase, target.kind), *extra.get(phase, ())]
-    return steps
+    """The passes for a module that has been through `done`."""
+    target.apply(Context(), module := ModuleOp([], {PHASE_KEY: StringAttr(done)}))
+    return [target, *spelled_out(expanded(module, (), until, extra), module)]

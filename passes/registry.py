@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from inspect import isabstract
+from itertools import groupby
 from typing import Any
 
 from xdsl.passes import ModulePass
@@ -14,11 +15,10 @@ from xdsl.utils.exceptions import ArgSpecParseError
 
 from ..errors import InputError
 from . import groups  # noqa: F401  its passes are in no phase
-from .pipeline import PHASES, phase_passes, scheduled_targets
+from .pipeline import PHASES, After, Step, phase_passes, scheduled_targets
 from .rewriting import as_passes
 
 Rewrite = ModulePass | RewritePattern
-Step = ModulePass | str  # a pass, or the name of a phase
 
 
 def _descendants(kind: type) -> Iterator[Any]:
@@ -81,6 +81,30 @@ class Registry:
                 steps += [*as_passes(pending), spec.name]
                 pending = []
         return [*steps, *as_passes(pending)]
+
+    def steps(self, given: object) -> list[Step]:
+        """From a pipeline's text, a pass, a pattern, or a list of any of those."""
+        items = given if isinstance(given, list | tuple) else [given]
+        steps: list[Step] = []
+        for is_text, group in groupby(items, lambda item: isinstance(item, str)):
+            run: list[Any] = list(group)
+            steps += self.parse(",".join(run)) if is_text else as_passes(run)
+        return steps
+
+    def placed(self, given: object) -> tuple[list[Step], After]:
+        """The argument `passes`: a pipeline, or a dict from phases to the passes that follow them."""
+        if given is None or isinstance(given, str | list | tuple):
+            return self.steps(() if given is None else given), {}
+        if not isinstance(given, Mapping):
+            raise InputError(f"passes must be a list, a pipeline's text or a dict, not {type(given).__name__}")
+        after = {phase: self._passes(own) for phase, own in given.items() if phase is not None}
+        return self.steps(given.get(None, ())), after
+
+    def _passes(self, given: object) -> list[ModulePass]:
+        steps = self.steps(given) if isinstance(given, str | list | tuple) else as_passes(given)
+        if phases := [step for step in steps if isinstance(step, str)]:
+            raise InputError(f"the phase '{phases[0]}' cannot stand among the passes of a dict", "give a list instead")
+        return [step for step in steps if not isinstance(step, str)]
 
 
 def _specs(text: str) -> Sequence[ArgSpec]:

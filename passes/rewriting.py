@@ -25,6 +25,7 @@ from ..dialects.base import Op, mentioned_symbols, node_name
 from ..dialects.nn.constants import release_weights
 from ..dialects.quick_operation import ops_in, walk
 from ..errors import InputError, LowerdeckError
+from .remarks import listener
 
 OpT = TypeVar("OpT", bound=Operation)
 _DEAD_IF_UNUSED = (nn.NNOp, nn.ControlOp, nn.BindSizeOp, loop.MapOp)
@@ -141,6 +142,8 @@ class _Driver:
 
     def count(self, op: Operation, pattern: RewritePattern) -> None:
         self.recent.append(pattern)
+        if (heard := listener()) is not None:
+            heard.firings[heard.running, pattern_name(type(pattern))] += 1
         self.rewrites += 1  # catches cycles through ops that were inserted without the rewriter
         generation = self.generations[id(op)] = self.generations.get(id(op), 0) + 1
         if generation > self.limit or self.rewrites > 100 * self.limit:
@@ -154,6 +157,8 @@ class _Driver:
 
 def apply_patterns(module: ModuleOp, patterns: Sequence[RewritePattern]) -> None:
     """Applies the patterns until none matches, and then removes dead ops."""
+    if (heard := listener()) is not None:  # so that a pattern that never fires is counted too
+        heard.firings.update({(heard.running, pattern_name(type(pattern))): 0 for pattern in patterns})
     if _Driver(patterns).run(module):
         remove_dead_ops(module)
 

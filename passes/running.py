@@ -14,6 +14,7 @@ from ..dialects import nn, program
 from ..dialects.base import node_name
 from ..dialects.custom import CustomOp
 from ..errors import LowerdeckError, ModelError, RunError
+from .remarks import listener
 
 
 class PassError(LowerdeckError):
@@ -50,6 +51,8 @@ def verify(module: ModuleOp, label: str, is_new: bool = False) -> None:
 
 
 def run_pass(step: ModulePass, context: Context, module: ModuleOp, check: bool) -> None:
+    if (heard := listener()) is not None:
+        heard.running = step.name
     with blamed_on(f"the pass '{step.name}'"):
         step.apply(context, module)
     if check:

@@ -11,6 +11,7 @@ import numpy as np
 from ..errors import no_memory
 from ..machines import Target
 from ..runtime import Executable
+from ..system.memory import file_behind
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -27,6 +28,12 @@ class InterpreterTarget(Target):
 
     def build(self, module: ModuleOp, threads: int) -> Executable:
         from ..backends.interpreter import interpret
+        from ..dialects.attributes import Array, ArrayData
+        from ..dialects.nn import ConstantOp
+
+        for op in module.walk():
+            if isinstance(op, ConstantOp) and file_behind(op.array) is not None:  # which may change or go
+                op.data = ArrayData(Array(op.array.copy()))
 
         def run(arguments: Sequence[Any]) -> list[Any]:
             try:

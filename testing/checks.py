@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
 from ..errors import InputError
+from ..extensions import registry
 from ..machines import target_named
 from ..passes.interface import signature_of
-from ..passes.rewriting import as_passes
 from ..runtime import binding
 from . import strategies
 from .counterexamples import Counterexample, NothingCompared, find, shrink
@@ -40,7 +40,7 @@ def check_rewrite(
     subject = Rewriting(passes_of(rewrite))
     _check_graphs(subject, strategies.graphs() if graphs is None else graphs, examples, seed)
     if not subject.fired:
-        names = ",".join(step.name for step in subject.passes)
+        names = ",".join(getattr(step, "name", step) for step in subject.passes)
         raise AssertionError(
             f"'{names}' never fired on {examples} graphs, so nothing was checked\n"
             "  help: generate only the ops that it matches, with graphs(ops=[…]), or raise examples="
@@ -61,8 +61,8 @@ def check_pipeline(
     `source` is a model, or a strategy of graphs from which `examples` are drawn. `passes` is as for `compile`.
     """
     target_named(target)
-    placed = passes if isinstance(passes, Mapping) else {None: () if passes is None else passes}
-    subject = Compiling(target, {phase: as_passes(rewrites) for phase, rewrites in placed.items()})
+    steps, after = registry().placed(passes)
+    subject = Compiling(target, after, steps=steps)
     if not isinstance(source, st.SearchStrategy):
         _check_module(subject, source, inputs)
     elif inputs is None:

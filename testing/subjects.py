@@ -1,6 +1,6 @@
 """The things that can be checked against the interpreter: a list of passes, and a whole compilation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -9,12 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .. import api
-from ..driver import full_context
 from ..errors import LowerdeckError, UnsupportedError
+from ..extensions import full_context, registry
 from ..machines import target_named
-from ..passes.pipeline import phase_index, phase_of, phase_passes, pipeline
-from ..passes.registry import Registry
-from ..passes.rewriting import as_passes
+from ..passes.pipeline import After, Step, expanded
 from ..passes.running import blamed_on, run_pass
 from ..passes.target import SetTarget
 from .counterexamples import Counterexample, Run
@@ -22,12 +20,9 @@ from .oracle import first_difference, run_interpreted
 from .values import Inputs
 
 
-def passes_of(rewrite: Any) -> list[ModulePass]:
-    """A pass, a pattern, a list of them, or a pipeline as `lowerdeck-opt -p` takes it."""
-    if not isinstance(rewrite, str):
-        return as_passes(rewrite if isinstance(rewrite, list | tuple) else [rewrite])
-    steps = Registry().parse(rewrite)
-    return [one for step in steps for one in (phase_passes(step) if isinstance(step, str) else [step])]
+def passes_of(rewrite: Any) -> list[Step]:
+    """A pass, a pattern, a pipeline as `lowerdeck-opt -p` takes it, or a list of those."""
+    return registry().steps(rewrite)
 
 
 def _run_rewritten(module: ModuleOp, inputs: Inputs) -> list[Any]:
@@ -37,12 +32,12 @@ def _run_rewritten(module: ModuleOp, inputs: Inputs) -> list[Any]:
 
 @dataclass
 class Rewriting:
-    passes: Sequence[ModulePass]
+    passes: Sequence[Step]
     fired: bool = False  # whether they have changed any module so far
 
     def rewritten(self, module: ModuleOp) -> ModuleOp:
         result, context = module.clone(), full_context()
-        for step in self.passes:
+        for step in expanded(result, self.passes):
             run_pass(step, context, result, check=True)
         return result
 
@@ -52,18 +47,19 @@ class Rewriting:
         return partial(_run_rewritten, result)
 
     def explain(self, example: Counterexample) -> str:
-        return explain(example, self.passes) or example.describe("the rewrite")
+        return explain(example, lambda module: expanded(module, self.passes)) or example.describe("the rewrite")
 
 
 @dataclass
 class Compiling:
     target: str
-    extra: Mapping[str | None, Sequence[ModulePass]] = field(default_factory=dict)
+    extra: After = field(default_factory=dict)
     threads: int = 1
     cpu: str = "host"
+    steps: Sequence[Step] = ()
 
     def __call__(self, module: ModuleOp) -> Run:
-        passes: Any = self.extra
+        passes: Any = {None: self.steps, **self.extra}
         model = api.compile(module, self.target, threads=self.threads, passes=passes, cpu=self.cpu)
 
         def run(inputs: Inputs) -> list[Any]:
@@ -73,16 +69,18 @@ class Compiling:
         return run
 
     def explain(self, example: Counterexample) -> str:
-        done = phase_of(example.module)
-        extra = {phase: list(steps) for phase, steps in self.extra.items() if phase is not None}
-        extra[done] = [*self.extra.get(None, ()), *extra.get(done, ())]
-        last = max([target_named(self.target).last_phase, *extra], key=phase_index)
-        passes = pipeline(SetTarget(self.target, self.cpu, self.threads), done, last, extra)
+        steps, last = (
+            [SetTarget(self.target, self.cpu, self.threads), *self.steps],
+            target_named(self.target).last_phase,
+        )
+        passes = lambda module: expanded(module, steps, last, self.extra)
         text = explain(example, passes, f"the {self.target} back end") or example.describe("the compilation")
         return f"{text}\ncompiled with cpu={self.cpu!r}, threads={self.threads}"
 
 
-def explain(example: Counterexample, passes: Sequence[ModulePass], back_end: str | None = None) -> str | None:
+def explain(
+    example: Counterexample, passes: Callable[[ModuleOp], Iterable[ModulePass]], back_end: str | None = None
+) -> str | None:
     """Runs the IR after each pass, and blames the first that fails or changes a result.
 
     Where the IR cannot be interpreted, the blame is shared by the passes since it last could.
@@ -90,7 +88,7 @@ def explain(example: Counterexample, passes: Sequence[ModulePass], back_end: str
     module, context, suspects = example.module.clone(), full_context(), []
     inputs = example.inputs
     want = None if inputs is None else run_interpreted(example.module, inputs)
-    for step in passes:
+    for step in passes(module):
         suspects.append(f"'{step.name}'")
         try:
             run_pass(step, context, module, check=True)

@@ -38,7 +38,7 @@ def _add_source(parser: Parser) -> None:
 def _add_model_and_inputs(parser: Parser) -> None:
     _add_model(parser)
     arguments.add_input_flags(parser)
-    arguments.add_compile_flags(parser, target=None)
+    arguments.add_compile_flags(parser)
 
 
 @_command(

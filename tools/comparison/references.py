@@ -38,7 +38,7 @@ def _outputs(compilation: Compilation, against: str, inputs: Mapping[str, Any], 
     """The reference's results. The interpreter's second way is to run the model after `legalize`, in integers."""
     if against != "interp":
         return peer_runner(compilation.source, compilation.options, inputs, plain=plain)()
-    if not compilation.wanted.compiles() and not compilation.extra:
+    if not compilation.wanted.compiles() and not compilation.users_passes:
         raise InputError("this would compare the interpreter with itself", "choose another --target or --against")
     return (
         replace(
@@ -47,6 +47,7 @@ def _outputs(compilation: Compilation, against: str, inputs: Mapping[str, Any], 
             cpu="host",
             device="",
             device_profile="",
+            steps=(),
             extra={} if plain else {"legalize": ()},
         )
         .model()

@@ -80,10 +80,10 @@ def add_import_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_compile_flags(parser: argparse.ArgumentParser, target: str | None = "cpu") -> Any:
+def add_compile_flags(parser: argparse.ArgumentParser) -> Any:
     add_import_flags(parser)
     group = parser.add_argument_group("compiling")
-    add_target(group, target)
+    add_target(group, None)
     group.add_argument("--threads", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
     add_device(group)
     group.add_argument(

@@ -2,12 +2,10 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-
-from xdsl.passes import ModulePass
 
 from ...driver import Compilation, forced_strategy
 from ...errors import InputError
@@ -16,7 +14,8 @@ from ...frontends.importing import checked_options, outline_of
 from ...frontends.options import ImportOptions
 from ...frontends.sources import Source, open_source
 from ...machines import DEFAULT_TARGET
-from ...passes.pipeline import PHASES, phase_index
+from ...passes.pipeline import Step
+from ...passes.target import SetTarget
 from ...runtime import Model
 from ...system.threads import thread_count
 from ..console.display import progress, report
@@ -43,29 +42,28 @@ def _constant(text: str, source: Source) -> tuple[str, Any]:
     return name, fitted(slots[name], value_for(name, file), file)
 
 
-def compilation_of(flags: Namespace, source: Source | None = None) -> Compilation:
-    """In the pipeline, a pass follows the last phase that is named before it."""
+def pipeline_of(flags: Namespace) -> list[Step]:
     registry = load_files(flags.load)
-    if not flags.passes and (unused := [name for name in registry.users if name not in installed_rewrites()]):
+    if flags.load and not flags.passes and (unused := [x for x in registry.users if x not in installed_rewrites()]):
         report("note", f"--load only registers passes; to run them, add -p {','.join(unused)}")
-    extra: dict[str | None, list[ModulePass]] = {}
-    phase = None
-    for step in registry.parse(",".join(flags.passes)):
-        if not isinstance(step, str):
-            extra.setdefault(phase, []).append(step)
-        elif phase is not None and phase_index(step) <= phase_index(phase):
-            raise InputError(f"the phase '{step}' cannot follow '{phase}'", f"their order is {', '.join(PHASES)}")
-        else:
-            phase = step
+    return registry.parse(",".join(flags.passes))
+
+
+def target_of_flags(flags: Namespace, steps: Sequence[Step]) -> str:
+    """That of `--target`, or else the one that the pipeline sets."""
+    return flags.target or next((step.kind for step in steps if isinstance(step, SetTarget)), DEFAULT_TARGET)
+
+
+def compilation_of(flags: Namespace, source: Source | None = None) -> Compilation:
+    steps = pipeline_of(flags)
     source = source or open_source(flags.model)
     if source.format == "ldk":
         raise InputError(f"{source.label} is already compiled", "give the model that it was compiled from")
-    if flags.conv_strategy is not None:
-        extra["optimize"] = [forced_strategy(flags.conv_strategy), *extra.get("optimize", ())]
+    extra = {} if flags.conv_strategy is None else {"optimize": [forced_strategy(flags.conv_strategy)]}
     compilation = Compilation(
-        source, import_options(flags, source), flags.target or DEFAULT_TARGET, thread_count(flags.threads), extra
+        source, import_options(flags, source), target_of_flags(flags, steps), thread_count(flags.threads), extra
     )
-    return replace(compilation, device=flags.device or "", device_profile=flags.device_profile or "")
+    return replace(compilation, steps=steps, device=flags.device or "", device_profile=flags.device_profile or "")
 
 
 @contextmanager

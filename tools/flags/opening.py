@@ -70,6 +70,7 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
             model.variants.recipe = lambda departure: set_up().variant(departure)
     else:
         model = compile()
+        target = set_up().target
     return Opened(model, source.label, target, threads, time.perf_counter() - start, how, compilation)
 
 

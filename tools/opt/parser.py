@@ -28,7 +28,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="ONNX, TFLite or IR; - is standard input")
     arguments.add_version(parser)
-    group = arguments.add_compile_flags(parser, target=None)
+    group = arguments.add_compile_flags(parser)
     group.add_argument("--until", metavar="PHASE", help="after the pipeline, run the missing phases up to this one")
     group.add_argument("--cpu", help="plan for a named processor, such as x86-64-v3, not for this one")
 

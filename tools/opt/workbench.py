@@ -19,7 +19,7 @@ from ...extensions import full_context, load_files
 from ...frontends.ir_text import module_text, write_module
 from ...frontends.sources import Source, open_source
 from ...machines import DEFAULT_TARGET, Target, target_named, target_names
-from ...passes.pipeline import PHASES, phase_index, phase_of, phase_passes
+from ...passes.pipeline import PHASES, EndPhase, Step, expanded, phase_index, phase_of, spelled_out
 from ...passes.registry import options_of, own_passes, summary_of
 from ...passes.running import PassError, blamed_on, run_pass
 from ...passes.target import SetTarget
@@ -66,7 +66,7 @@ class Workbench:
         if options.print_pipeline:
             if self.until is None and not self.requested:
                 self.until = target_named(self.kind or DEFAULT_TARGET).last_phase
-            return print(",".join(map(str, self._steps(ModuleOp([])))))
+            return print(",".join(map(str, spelled_out(self._steps(empty := ModuleOp([])), empty))))
         with paused_collector():
             if options.split_input_file or options.verify_diagnostics:
                 return self._write("".join(self._run_parts(self._source())))
@@ -117,21 +117,11 @@ class Workbench:
         chosen = options.target or options.cpu or options.threads or options.device or options.device_profile
         if chosen or (lowers and TARGET_KEY not in module.attributes):
             yield SetTarget.to(self._target_for(module))
-        done = phase_index(phase_of(module))
-        for step in self.requested:
-            yield from self._phase(step, target_of(module).kind) if isinstance(step, str) else [step]
-            done = max(done, phase_index(step if isinstance(step, str) else phase_of(module)))
-        if self.until is not None:
-            if phase_index(self.until) < done:
-                raise InputError(
-                    f"the IR has already been through '{PHASES[done]}', so it cannot stop at '{self.until}'"
-                )
-            for phase in PHASES[done + 1 : phase_index(self.until) + 1]:
-                yield from self._phase(phase, self.kind or target_of(module).kind)
-
-    def _phase(self, phase: str, kind: str) -> list[ModulePass]:
-        forced = self.options.conv_strategy is not None and phase == "optimize"
-        return [*phase_passes(phase, kind), *([forced_strategy(self.options.conv_strategy)] if forced else [])]
+        forced = {} if options.conv_strategy is None else {"optimize": [forced_strategy(options.conv_strategy)]}
+        last = max(phase_index(x) for x in ["import", self.until, *map(_phase_ended, self.requested)] if x)
+        yield from expanded(module, self.requested, self.until, forced if last >= phase_index("optimize") else {})
+        if self.until is not None and phase_index(done := phase_of(module)) > phase_index(self.until):
+            raise InputError(f"the IR has already been through '{done}', so it cannot stop at '{self.until}'")
 
     def _target_for(self, module: ModuleOp) -> Target:
         old, planned = target_of(module), TARGET_KEY in module.attributes
@@ -210,8 +200,12 @@ class Workbench:
                 print(f"{title}:")
             for name, kind in sorted(kinds.items()):
                 print(f"  {name}{options_of(kind)}" + (f"\n      {summary_of(kind)}" if summary_of(kind) else ""))
-        print(f"phases, which stand for their passes:\n  {', '.join(PHASES)}")
+        print(f"phases, which also run any missing phase before them:\n  {', '.join(PHASES)}")
         print("xDSL's passes work too, such as cse, dce and canonicalize; `xdsl-opt --help` lists them.")
+
+
+def _phase_ended(step: Step) -> str | None:
+    return step if isinstance(step, str) else step.phase if isinstance(step, EndPhase) else None
 
 
 def _split(source: Source, text: bytes) -> Iterator[Source]:

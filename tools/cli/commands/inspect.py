@@ -14,7 +14,7 @@ from ....errors import InputError, ModelError, NeedsInputs, UnsupportedError
 from ....frontends.importing import outline_of
 from ....frontends.outline import Node, Outline
 from ....frontends.sources import Source, open_source
-from ....machines import target_named
+from ....machines import DEFAULT_TARGET, target_named
 from ....passes.interface import signature_of
 from ....passes.pipeline import phase_of
 from ....runtime.binding import show_type
@@ -30,7 +30,7 @@ from ...performance.costs import cost_of
 
 def run(flags: Namespace) -> int:
     protect_model(flags.model, flags.html)
-    target_named(flags.target)
+    target_named(flags.target or DEFAULT_TARGET)
     source = open_source(flags.model)
     if source.format == "ldk":
         return _inspect_saved(source, flags)
