@@ -46,7 +46,7 @@ class GroupTooLarge(UnsupportedError):
         self.most_items = most_items
 
 
-class NotReady(InputError):
+class NotReady(InputError, UnsupportedError):
     """A pipeline gives a pass, or a back end, IR that lacks what it needs."""
 
 

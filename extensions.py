@@ -1,5 +1,6 @@
 """Users' own code: the files that `--load` names, and the packages that register an entry point."""
 
+import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -56,11 +57,17 @@ def installed_rewrites() -> Rewrites:
     return found
 
 
-def load_files(paths: Sequence[Path]) -> Registry:
-    """From then on, the names of the files' passes work in every pipeline of this process."""
+def load(*paths: "str | os.PathLike[str]") -> None:
+    """Registers the passes, patterns and ops of Python or PDL files, whose names then work in every pipeline."""
     installed_rewrites()
-    for path in paths:
+    for path in map(Path, paths):
         _LOADED.update(_load_pdl(path) if path.suffix.lower() in (".mlir", ".pdl") else _load_python(path))
+
+
+def load_files(paths: Sequence[Path]) -> Registry:
+    """For a command, which knows only the files of its own `--load`."""
+    _LOADED.clear()
+    load(*paths)
     return registry()
 
 

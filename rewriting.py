@@ -9,6 +9,7 @@ from .dialects import nn
 from .dialects.base import expect, param
 from .dialects.custom import CustomOp, custom_op
 from .dialects.nn import Graph, TensorType, Value, constant_array
+from .extensions import load
 from .passes.remarks import remark
 from .passes.rewriting import PatternPass, producer, replace, sole_user
 
@@ -25,6 +26,7 @@ __all__ = [
     "constant_array",
     "custom_op",
     "expect",
+    "load",
     "nn",
     "op_type_rewrite_pattern",
     "operand_def",

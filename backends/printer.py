@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from ..dialects import device, host, loop, simd
 from ..dialects.simd import Tile
-from ..errors import UnsupportedError
+from ..errors import NotReady, UnsupportedError
 from ..symbolic.sizes import Size
 from ..system.records import record
 from ..tensors.dtypes import DType
@@ -71,13 +71,15 @@ class Printer(ABC, Generic[V]):
     """Prints one kernel. The operands of an operation all have one width."""
 
     MACHINE: ClassVar[str]  # as an error calls it
+    PASSES: ClassVar[str]  # that a kernel must have been through
 
     def __init__(self, kernel: host.KernelOp, code: Code[V], widths: Widths) -> None:
         self.kernel, self.code, self.widths, self.variables = kernel, code, widths, Variables(code, widths)
 
     def refusal(self, subject: str = "") -> UnsupportedError:
         where = f"{subject} in " if subject else ""
-        return UnsupportedError(f"{where}the kernel '{self.kernel.symbol}' is not scheduled for {self.MACHINE}")
+        way_out = "run vectorize" if subject == loop.TileOp.name else f"run {self.PASSES} before outline-kernels"
+        return NotReady(f"{where}the kernel '{self.kernel.symbol}' is not scheduled for {self.MACHINE}", way_out)
 
     @abstractmethod
     def begin(self) -> None:
@@ -131,7 +133,7 @@ class Printer(ABC, Generic[V]):
 class DevicePrinter(Printer[V]):
     """For a machine with work-groups."""
 
-    MACHINE = "a device"
+    MACHINE, PASSES = "a device", "choose-schedules and distribute"
 
     @abstractmethod
     def work_item(self) -> V:

@@ -28,19 +28,20 @@ class Tiles(LoopSchedule):
     | Field | Meaning |
     | --- | --- |
     | `lane_axis`, `lanes` | The axis that fills the vectors, and how many of its points a tile has |
-    | `row_axes`, `rows` | The axes that are unrolled, taken as one, and how many of their points a tile has |
+    | `row_axes`, `rows` | The axes that are collapsed and unrolled, and how many of their points a tile has |
     | `mask_lanes` | The last tile of a fixed axis masks its spare lanes. Else it moves back and repeats some work |
-    | `last_rows` | The rest of an open axis: `"shift"` moves a tile back, and `"repeat"` repeats its last row |
-    | | `"repeat_most"` repeats too. It and `"shift"` take a rest of only a few rows one by one |
+    | `last_rows` | How the remainder of an open axis runs. `"shift"`: the last tile overlaps the one before |
+    | | `"repeat"`: the last tile is filled by repeating its last row |
+    | | `"repeat_most"`: the same, but a short remainder runs row by row, as it also does with `"shift"` |
     | `row_block` | A panel of weights is used for this many rows before the next one is |
     | `loop_lanes` | Pairs such as `[k0, 16]`: where `lanes` is 1, the trips of an innermost loop that fill a vector |
-    | `unroll` | Pairs such as `[k0, 4]`: the trips of a loop in the body that are emitted in a row |
+    | `unroll` | Pairs such as `[k0, 4]`: the unroll factor of a loop in the body |
     | `pack` | Stores the constants that a reduction reads in the order in which it reads them |
     | `dot` | Sums integers with the CPU's dot product, if it has one and the terms lie side by side |
     | `prefetch` | With `pack` and `row_block`, the tiles that use a panel of weights fetch the next |
     | `prefetch_band` | In a band, this stage fetches what the first stage of the next band will read |
     | `roll_epilogue` | What follows the reduction is a loop over the rows, which compiles faster |
-    | `tasks`, `parallel` | The `parallel` outermost loops over tiles are taken as one and cut into `tasks` runs |
+    | `tasks`, `parallel` | The `parallel` outermost loops over tiles are collapsed, and split into `tasks` ranges |
     """
 
     lane_axis: Expr | None = None

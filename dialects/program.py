@@ -14,7 +14,8 @@ from ..symbolic import sizes
 from ..tensors.interface import Form, Port, Quantization
 from . import syntax
 from .attributes import Param, ShapedType, TensorType
-from .base import Op, mentioned_symbols, node_name, shapes_of
+from .base import Op, mentioned_symbols, shapes_of
+from .naming import name_after
 
 IR_VERSION = 2
 VERSION_KEY = "lowerdeck.version"
@@ -26,6 +27,9 @@ DEFAULTS_KEY = "lowerdeck.defaults"  # the name, type and shape of each input th
 def build_module(body: Block, results: Sequence[SSAValue], inputs: Sequence[Port], outputs: Sequence[Port]) -> ModuleOp:
     """Closes `body`, whose arguments are the model's inputs, as the function `main`."""
     body.add_op(ReturnOp(*results))
+    for argument, port in zip(body.args, [port for port in inputs if port.form != "absent"]):
+        argument.name_hint = None  # a rearranged copy may have given it its own
+        name_after(argument, port.name)
     main = FuncOp("main", (body.arg_types, [result.type for result in results]), Region(body))
     set_ports(main, "inputs", inputs)
     set_ports(main, "outputs", outputs)
@@ -86,17 +90,22 @@ def all_symbols(root: Operation) -> set[str]:
     return {name for op in root.walk() for name in mentioned_symbols(op)}
 
 
+class OutOfScope(VerifyException):
+    def __init__(self, op: Operation, message: str) -> None:
+        super().__init__(message)
+        self.op = op
+
+
 def check_block(block: Block, values: set[SSAValue], symbols: set[str]) -> None:
     """Given what is defined around it."""
     values = values | set(block.args)
     for op in block.ops:
-        where = f"{op.name} of node '{node_name(op)}'" if node_name(op) else op.name
         if not values.issuperset(op.operands):
-            raise VerifyException(f"{where} uses a value before its definition")
+            raise OutOfScope(op, "it uses a value before its definition")
         symbols.update(op.defined_symbols() if isinstance(op, Op) else ())
         inside = symbols.union(op.local_symbols()) if isinstance(op, Op) and op.local_symbols() else symbols
         if unknown := mentioned_symbols(op) - inside:
-            raise VerifyException(f"{where} uses the size '{min(unknown)}', which nothing before it defines")
+            raise OutOfScope(op, f"it uses the size '{min(unknown)}', which nothing before it defines")
         for region in op.regions:
             for inner in region.blocks:
                 check_block(inner, values, set(inside))

@@ -6,8 +6,8 @@ from io import StringIO
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Attribute, Operation
 from xdsl.parser import GenericParser, Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
@@ -17,6 +17,7 @@ from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLit
 from ..dialects import make_context
 from ..dialects.attributes import Array, Param, array_store
 from ..dialects.program import IR_VERSION, VERSION_KEY
+from ..dialects.source_lines import SOURCE_KEY, SourceLine
 from ..errors import ModelError
 from ..system.files import replacing
 from .weights import read_weights, weights_beside, write_weights
@@ -41,11 +42,35 @@ class _Parser(Parser):
         super().__init__(context, "", label)
         GenericParser.__init__(self, ParserState(_Lexer(Input(text, label))))  # `Parser` takes no lexer
 
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        vars(op := super().parse_operation())[SOURCE_KEY] = SourceLine(self.lexer.input, start)
+        return op
+
+
+class TidyPrinter(Printer):
+    """Leaves out `loc(unknown)`, and the space that xDSL prints before it."""
+
+    _owes_space = False
+
+    def print_string(self, text: str, *, indent: int | None = None) -> None:
+        if self._owes_space:
+            super().print_string(" ")
+        self._owes_space = self.print_debuginfo and text == " "
+        if not self._owes_space:
+            super().print_string(text, indent=indent)
+
+    def print_attribute(self, attribute: Attribute) -> None:
+        if self._owes_space and isinstance(attribute, UnknownLoc):
+            self._owes_space = False
+        else:
+            super().print_attribute(attribute)
+
 
 def module_text(module: Operation, generic: bool = False, locations: bool = False, weights: bool = False) -> str:
     stream = StringIO()
     with array_store(None) if weights else nullcontext():
-        Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+        TidyPrinter(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"
 
 
@@ -70,9 +95,8 @@ def read_module(data: bytes, label: str, context: Context | None = None, weights
         try:
             module = _Parser(context or make_context(), text, label).parse_module()
         except ParseError as error:
-            line = 1 + text.count("\n", 0, error.span.start)
-            column = error.span.start - text.rfind("\n", 0, error.span.start)
-            raise ModelError(f"{label}:{line}:{column}: {error.msg}") from None
+            where = SourceLine(error.span.input, error.span.start)
+            raise ModelError(f"{where}: {error.msg}\n{where.shown}") from None
         except Exception as error:  # xDSL builds ops as it parses, and lets through whatever that raises
             raise ModelError(f"{label} is not valid IR: {error or type(error).__name__}") from error
     version = module.attributes.get(VERSION_KEY, Param(IR_VERSION))

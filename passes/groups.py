@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..dialects.program import target_of
+from .running import run_pass
 
 
 class PassGroup(ModulePass):
@@ -15,7 +16,7 @@ class PassGroup(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for step in self.members:
-            step.apply(ctx, op)
+            run_pass(step, ctx, op, check=False)
 
 
 class ChooseSchedules(ModulePass):
@@ -29,4 +30,4 @@ class ChooseSchedules(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for step in target_of(op).planning_passes():
-            step.apply(ctx, op)
+            run_pass(step, ctx, op, check=False)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,11 +12,12 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from ..dialects.base import node_name
-from ..dialects.quick_operation import walk
+from ..dialects.quick_operation import ops_in
 from ..errors import NotReady
 
 PassT = TypeVar("PassT", bound=type[ModulePass])
 _is_checking = ContextVar("checking", default=True)
+is_checking = _is_checking.get
 
 
 class Lack(NamedTuple):
@@ -36,11 +37,19 @@ def before(*names: str) -> str:
 
 
 def require(module: ModuleOp, who: str, *wanted: Need) -> None:
-    for op in walk(module) if _is_checking.get() else ():
+    for op in _outer_ops(module) if is_checking() else ():
         for need in wanted:
             if lack := need.lack(op):
                 which = f"{op.name} of node '{node_name(op)}'" if node_name(op) else op.name
                 raise NotReady(f"{who} needs {need.summary}, but {which} {lack.flaw}", lack.way_out)
+
+
+def _outer_ops(root: Operation) -> Iterator[Operation]:
+    """All but those in the bodies of maps and kernels."""
+    for op in [op for region in root.regions for block in region.blocks for op in ops_in(block)]:
+        yield op
+        if op.regions and op.dialect_name() not in ("loop", "host"):
+            yield from _outer_ops(op)
 
 
 def needs(*wanted: Need) -> Callable[[PassT], PassT]:
@@ -66,3 +75,13 @@ def checking_needs(is_wanted: bool) -> Iterator[None]:
         yield
     finally:
         _is_checking.reset(token)
+
+
+class CheckPass(ModulePass):
+    """Changes nothing, and checks its needs even in the standard pipeline."""
+
+    needs: ClassVar[tuple[Need, ...]]
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with checking_needs(True):
+            require(op, f"the pass '{self.name}'", *self.needs)

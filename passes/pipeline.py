@@ -13,6 +13,7 @@ from ..errors import InputError, ModelError
 from ..machines import DEFAULT_TARGET, target_named, target_names
 from .custom import ExpandCustomOps
 from .interface import NoteSequences
+from .needs import is_checking, require
 from .target import SetTarget
 
 PHASES = ("import", "legalize", "optimize", "loops", "schedule")
@@ -44,6 +45,11 @@ class EndPhase(ModulePass):
     phase: str
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.phase == "schedule" and is_checking():  # a back end comes next, and takes its word
+            from .host.outlining import CheckHost
+            from .kernels.functions import EXPANDED
+
+            require(op, "the end of the phase 'schedule'", *CheckHost.needs, EXPANDED)
         op.attributes[PHASE_KEY] = StringAttr(max(self.phase, phase_of(op), key=phase_index))
 
 

@@ -15,11 +15,11 @@ from ..dialects.base import node_name
 
 class Remark(NamedTuple):
     source: str  # the pass, or the pattern that a pipeline named
-    node: str  # of the model, or else the op's own name
+    subject: str
     text: str
 
     def __str__(self) -> str:
-        return f"{self.source}: {self.node}: {self.text}"
+        return f"{self.source}: {self.subject}: {self.text}"
 
 
 class Listener:
@@ -51,5 +51,13 @@ def listening(to: Listener) -> Iterator[Listener]:
 def remark(op: Operation, text: str) -> None:
     """Says what was done to the op, or what was not and why. `--remarks` shows it."""
     if (heard := listener()) is not None:
-        nodes = getattr(op, "nodes", ()) or [node_name(op)]
-        heard.hear(Remark(heard.running, ", ".join(f"'{node}'" for node in nodes if node) or op.name, text))
+        heard.hear(Remark(heard.running, subject_of(op), text))
+
+
+def subject_of(op: Operation) -> str:
+    """The model's nodes that the op stands for, or else its value or its own name."""
+    nodes = [node for node in getattr(op, "nodes", ()) or [node_name(op)] if node]
+    if len(nodes) > 2:
+        return f"'{nodes[0]}' to '{nodes[-1]}'"
+    hint = op.results[0].name_hint if op.results else None
+    return ", ".join(f"'{node}'" for node in nodes) or (f"%{hint}" if hint else op.name)

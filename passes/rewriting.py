@@ -25,7 +25,7 @@ from ..dialects.base import Op, mentioned_symbols, node_name
 from ..dialects.nn.constants import release_weights
 from ..dialects.quick_operation import ops_in, walk
 from ..errors import InputError, LowerdeckError
-from .remarks import listener
+from .remarks import Remark, listener, subject_of
 
 OpT = TypeVar("OpT", bound=Operation)
 _DEAD_IF_UNUSED = (nn.NNOp, nn.ControlOp, nn.BindSizeOp, loop.MapOp)
@@ -81,6 +81,7 @@ class _Driver:
         self.generations: dict[int, int] = {}  # by id, so as not to keep erased weights alive
         self.recent: deque[RewritePattern] = deque(maxlen=100)
         self.matched: Operation | None = None
+        self.subject = ""  # what remarks call it, which may be gone once it is rewritten
         self.rewrites = 0
 
     def run(self, module: ModuleOp) -> bool:
@@ -113,6 +114,7 @@ class _Driver:
         if not (patterns := self.patterns_for(type(op))):
             return False
         self.matched = rewriter.current_operation = op
+        self.subject = subject_of(op) if listener() else ""
         rewriter.has_done_action, rewriter.insertion_point, rewriter.name_hint = False, InsertPoint.before(op), None
         for pattern in patterns:
             pattern.match_and_rewrite(op, rewriter)
@@ -144,6 +146,7 @@ class _Driver:
         self.recent.append(pattern)
         if (heard := listener()) is not None:
             heard.firings[heard.running, pattern_name(type(pattern))] += 1
+            heard.hear(Remark(heard.running, self.subject, f"applied {pattern_name(type(pattern))}"))
         self.rewrites += 1  # catches cycles through ops that were inserted without the rewriter
         generation = self.generations[id(op)] = self.generations.get(id(op), 0) + 1
         if generation > self.limit or self.rewrites > 100 * self.limit:
@@ -210,7 +213,8 @@ def remove_dead_ops(root: Operation) -> None:
     """Like `dce`, but it also drops an op that defines symbols once nothing mentions them. It stays out of maps."""
     for region in root.regions:
         for block in region.blocks:
-            _sweep(block, set(), [])
+            kernels = [op for op in ops_in(block) if op.name == "host.kernel"]  # a launch does not repeat their sizes
+            _sweep(block, {name for kernel in kernels for name in mentioned_symbols(kernel)}, [])
 
 
 def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:

@@ -1,5 +1,6 @@
 """Runs passes and verifies IR. A failure names the pass and the node, and never dumps the module."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from xdsl.passes import ModulePass
 from ..dialects import nn, program
 from ..dialects.base import node_name
 from ..dialects.custom import CustomOp
+from ..dialects.source_lines import source_line
 from ..errors import LowerdeckError, ModelError, RunError
 from .remarks import listener
 
@@ -28,8 +30,13 @@ def _was_checked_when_built(op: Operation) -> bool:
     return all(type(operand.type) is nn.TensorType for operand in op.operands)
 
 
-def first_defect(module: ModuleOp, is_new: bool = False) -> str | None:
-    """Why the module is invalid, if it is. `is_new` says that its ops are as their constructors made them."""
+def first_defect(module: ModuleOp) -> str | None:
+    """Why the module is invalid, if it is."""
+    return (found := _first_invalid(module, is_new=False)) and _described(*found)
+
+
+def _first_invalid(module: ModuleOp, is_new: bool) -> tuple[Operation, str] | None:
+    """`is_new` says that the ops are as their constructors made them."""
     op: Operation = module
     try:
         for op in module.walk(region_first=True):
@@ -40,14 +47,24 @@ def first_defect(module: ModuleOp, is_new: bool = False) -> str | None:
             if isinstance(function, FuncOp) and len(function.body.blocks) == 1:
                 program.check_scopes(function)
     except Exception as error:  # a verifier may trip over a malformed parameter before it can object to it
-        where = "" if op is module else f"{op.name} of node '{node_name(op)}': " if node_name(op) else f"{op.name}: "
-        return f"{where}{_cause(error)}"
+        return error.op if isinstance(error, program.OutOfScope) else op, _cause(error)
     return None
 
 
+def _described(op: Operation, cause: str) -> str:
+    if isinstance(op, ModuleOp):
+        return cause
+    line, hint = source_line(op), op.results[0].name_hint if op.results else None
+    written = re.match(r"%[\w$.-]+", line.text) if line else None
+    value = f"{written[0]} = " if written else f"%{hint} = " if hint else ""
+    return f"{value}{op.name} of node '{node_name(op)}': {cause}" if node_name(op) else f"{value}{op.name}: {cause}"
+
+
 def verify(module: ModuleOp, label: str, is_new: bool = False) -> None:
-    if defect := first_defect(module, is_new):
-        raise ModelError(f"{label} is not valid: {defect}")
+    if found := _first_invalid(module, is_new):
+        line = source_line(found[0])
+        shown = f"\n{line.shown}" if line else ""
+        raise ModelError(f"{line or label} is not valid: {_described(*found)}{shown}")
 
 
 def run_pass(step: ModulePass, context: Context, module: ModuleOp, check: bool) -> None:

@@ -61,6 +61,16 @@ class Ranges:
         found = self.bounds(size)
         return found is not None and sizes.at_most(0, found[0]) and sizes.at_most(found[1] + 1, extent)
 
+    def reached_outside(self, size: Size, extent: Size) -> Size | None:
+        """A value that the expression is sure to take, and that is not from 0 up to the extent."""
+        steps = [stride(size, name) for name in sizes.symbols_of(size) & self.extents.keys()]
+        if (found := self.bounds(size)) is None:
+            return None
+        # Only the bounds of a linear expression are reached. Any other must lie outside with all its values.
+        is_linear = all(step is not None and sizes.symbols_of(step).isdisjoint(self.extents) for step in steps)
+        least, most = found if is_linear else found[::-1]
+        return most if sizes.at_most(extent, most) else least if sizes.at_most(least, -1) else None
+
     def at_most(self, a: Size, b: Size) -> bool:
         found = self.bounds(b - a)
         return found is not None and sizes.at_most(0, found[0])

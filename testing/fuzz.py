@@ -5,12 +5,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
+from pathlib import Path
 from typing import IO
 
 from ..errors import InputError, LowerdeckError
+from ..extensions import load_files
 from ..machines import target_named
 
 REFERENCES = ("interp", "onnxruntime")
@@ -23,10 +25,21 @@ class Failure:
     description: str
 
 
+@dataclass(frozen=True)
+class Variations:
+    """How each graph is compiled, if not in the usual way."""
+
+    passes: str = ""  # a pipeline
+    load: Sequence[str] = ()  # files, as for `--load`
+    random_pipelines: bool = False
+    random_schedules: bool = False
+
+
 @dataclass
 class Report:
     graphs: int = 0  # those whose results were compared
     skipped: int = 0  # those that the reference could not run
+    refused: int = 0  # those whose random pipeline was refused
     failures: list[Failure] = field(default_factory=list)
 
 
@@ -36,6 +49,7 @@ def fuzz(
     seed: int = 0,
     against: str = "interp",
     on_failure: Callable[[Failure], None] = lambda failure: None,
+    variations: Variations = Variations(),
 ) -> Report:
     """Tries at least one graph, and stops early at the tenth failure. Each graph's seed is one more than the last's."""
     target_named(target)
@@ -45,6 +59,9 @@ def fuzz(
         raise InputError("ONNX Runtime is not installed", "pip install onnxruntime")
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"the seed must be a whole number from 0 on, not {seed!r}")
+    if against != "interp" and variations != Variations(load=variations.load):
+        raise InputError(f"pipelines and schedules are compared with the interpreter, not {against}", "drop --against")
+    load_files([Path(file) for file in variations.load]).parse(variations.passes)  # so that a mistake is plain
     report, deadline = Report(), time.monotonic() + seconds
 
     def fail(description: str) -> None:
@@ -57,6 +74,7 @@ def fuzz(
     while True:
         # -P keeps the working folder off the path, where a folder of the user's could shadow a package.
         command = [sys.executable, "-P", "-m", f"{__package__}.fuzz_worker", target, against, str(seed)]
+        command.append(json.dumps(asdict(variations)))
         with tempfile.TemporaryFile("w+") as errors, _started(command, errors) as worker:
             assert worker.stdout is not None
             running = None
@@ -66,7 +84,8 @@ def fuzz(
                     running = text if event == "started" else None
                     if event == "started":
                         continue
-                    report.graphs += event != "skipped"
+                    report.graphs += event not in ("skipped", "refused")
+                    report.refused += event == "refused"
                     report.skipped += event == "skipped"
                     if event == "failed":
                         fail(text)

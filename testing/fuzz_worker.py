@@ -7,26 +7,31 @@ import os
 import random
 import sys
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
 from ..errors import RunError
+from ..extensions import load, registry
 from ..machines import target_named
 from ..machines.cpus import NAMED_CPUS
-from ..passes.pipeline import pipeline
+from ..machines.gpus import PROFILES
+from ..passes.pipeline import expanded, spelled_out
 from ..passes.target import SetTarget
 from ..tensors import dtypes
 from .counterexamples import NothingCompared, Recorder, Run, find, shrink
 from .draft import VOLUME
+from .fuzz import Variations
 from .onnx_export import EXPORTED_OPS, NotExportable, export
 from .oracle import run_interpreted
+from .pipelines import Refused, allowing_refusal, disordered, drawn_schedules
 from .strategies import ALL_TYPES, COMMON, build_graph, generators_of
 from .subjects import Compiling, Rewriting
 from .values import Inputs, trial_inputs
 
-CPUS = tuple(NAMED_CPUS)
+CPUS, PROFILE_NAMES = tuple(NAMED_CPUS), tuple(PROFILES)
 LARGE = 100_000  # elements: enough for whole tiles, cache blocks and several threads
 HANG_SECONDS = 180
 SHRINK_SECONDS = 10
@@ -44,18 +49,36 @@ def generate(seed: int, against: str) -> ModuleOp:
     return build_graph(chance.randrange, generators_of(ops), max_ops, types, room=room)
 
 
-def against_interpreter(module: ModuleOp, target: str, seed: int) -> str | None:
+def _machine_for(target: str, seed: int) -> SetTarget:
+    """The interpreter takes turns with every machine, and a CPU with the processors whose code it can run."""
+    threads, kind = 1 + seed % 3, target_named(target)
+    if not kind.compiles():
+        if seed % 4 == 3:
+            return SetTarget("opencl", profile=PROFILE_NAMES[seed // 4 % len(PROFILE_NAMES)])
+        return SetTarget("cpu", CPUS[seed // 4 % len(CPUS)], threads)
+    runnable = [name for name, cpu in NAMED_CPUS.items() if kind.takes_cpu and not cpu.lacking_here()]
+    return SetTarget(target, runnable[seed // 2 % len(runnable)] if runnable and seed % 2 else "host", threads)
+
+
+def against_interpreter(module: ModuleOp, target: str, seed: int, variations: Variations) -> str | None:
     """Compares with the interpreter. That target itself runs scheduled IR, which detects out-of-bounds reads."""
-    if not target_named(target).compiles():
-        subject = Rewriting(pipeline(SetTarget("cpu", CPUS[seed % len(CPUS)], threads=1 + seed % 3)))
+    machine, chance = _machine_for(target, seed), random.Random(f"variations {seed}")
+    is_disordered = variations.random_pipelines and chance.random() < 0.7
+    is_drawn = variations.random_schedules and chance.random() < (0.3 if is_disordered else 0.9)
+    drawn = {"loops": drawn_schedules(machine, chance)} if is_drawn else {}
+    own = [machine, *registry().parse(variations.passes)]
+    steps = spelled_out(expanded(empty := ModuleOp([]), own, "schedule", drawn), empty)
+    steps = disordered(steps, chance) if is_disordered else steps
+    if target_named(target).compiles():
+        subject = Compiling(target, threads=machine.threads, cpu=machine.cpu, steps=steps)
     else:
-        runnable = [
-            name for name, cpu in NAMED_CPUS.items() if target_named(target).takes_cpu and not cpu.lacking_here()
-        ]
-        cpu = runnable[seed // 2 % len(runnable)] if runnable and seed % 2 else "host"
-        subject = Compiling(target, threads=1 + seed % 3, cpu=cpu)
-    example = find(subject, module, trial_inputs(module, 4, seed))
-    return example and subject.explain(shrink(subject, example, SHRINK_SECONDS))
+        subject = Rewriting(steps)
+    # Graphs have float64, which a GPU may lack.
+    judged = allowing_refusal(subject) if is_disordered or machine.profile else subject
+    if not (example := find(judged, module, trial_inputs(module, 4, seed))):
+        return None
+    description = subject.explain(shrink(judged, example, SHRINK_SECONDS))
+    return f"{description}\nthe pipeline: {','.join(map(str, steps))}" if is_disordered or is_drawn else description
 
 
 def _finite_trials(module: ModuleOp, seed: int) -> Iterator[Inputs]:
@@ -108,7 +131,7 @@ def against_onnxruntime(module: ModuleOp, target: str, seed: int) -> str | None:
     return None
 
 
-def main(target: str, against: str, first_seed: str) -> None:
+def main(target: str, against: str, first_seed: str, options: str) -> None:
     reports = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # so that stray prints cannot be mistaken for reports
     faulthandler.enable()
@@ -116,7 +139,9 @@ def main(target: str, against: str, first_seed: str) -> None:
     def report(event: str, text: str = "") -> None:
         print(json.dumps([event, text]), file=reports, flush=True)
 
-    compare = against_interpreter if against == "interp" else against_onnxruntime
+    variations = Variations(**json.loads(options))
+    load(*variations.load)
+    compare = partial(against_interpreter, variations=variations) if against == "interp" else against_onnxruntime
     for seed in itertools.count(int(first_seed)):
         module = generate(seed, against)
         report("started", str(module))
@@ -124,6 +149,8 @@ def main(target: str, against: str, first_seed: str) -> None:
         try:
             description = compare(module, target, seed)
             report("failed" if description else "passed", description or "")
+        except Refused:
+            report("refused")
         except NothingCompared:
             report("skipped")
 

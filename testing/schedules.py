@@ -1,7 +1,7 @@
 """Draws legal schedules. Every one of them must give a map's right result."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ from ..dialects import cpu, gpu, loop
 from ..dialects.loop import SCHEDULE_KEY, MapAnalysis, ScheduleAttr
 from ..dialects.program import target_of
 from ..machines.gpus import Gpu
+from ..passes.host.forms import has_buffers
+from ..passes.kernels.scheduled import is_scheduled
 from .draft import Choose
 
 T = TypeVar("T")
@@ -30,9 +32,14 @@ class DrawSchedules(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         draw = gpu_schedule if isinstance(target_of(op).machine, Gpu) else cpu_schedule
         choose = random.Random(self.seed).randrange
-        for kernel in loop.all_maps(op):
+        for kernel in [] if has_buffers(op) else list(_unscheduled(op)):
             if (schedule := _legal(draw, MapAnalysis(kernel), choose)) is not None:
                 kernel.attributes[SCHEDULE_KEY] = schedule
+
+
+def _unscheduled(module: ModuleOp) -> Iterator[loop.MapOp]:
+    for kernel in loop.maps_of(module):
+        yield from () if is_scheduled(kernel) else (kernel, *loop.stages_of(kernel))
 
 
 def _legal(
@@ -49,7 +56,7 @@ def _legal(
 
 
 def cpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
-    """It may not be legal."""
+    """A random schedule, which may be illegal."""
     kernel = analysis.kernel
     tasks = 1 if isinstance(kernel.parent_op(), loop.MapOp) else _pick(choose, (1, 2, 3, 7))
     if loop.stages_of(kernel):
@@ -77,7 +84,7 @@ def cpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
 
 
 def gpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
-    """It may not be legal. Its work-groups fit any device."""
+    """A random schedule, which may be illegal. Its work-groups fit any device."""
     if analysis.contraction is not None and choose(4):
         tiles = gpu.Tiles(
             item=(_pick(choose, (1, 2, 3, 4)), _pick(choose, (1, 2, 3, 4, 8))),

@@ -74,7 +74,7 @@ def _is_vector(value: SSAValue) -> bool:
 
 
 class _CpuPrinter(Printer[Value]):
-    MACHINE = "a CPU"
+    MACHINE, PASSES = "a CPU", "choose-schedules, tile and split-tasks"
 
     def __init__(self, kernel: Kernel, cpu: Cpu, function: Function, scratch_stride: int) -> None:
         super().__init__(kernel.op, function, Widths(4, cpu.vector_bytes // kernel.lane_bytes))

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 from ...dialects import device, host, loop, nn, simd
 from ...dialects.base import node_name
 from ...dialects.simd import dtype_of, tile_of
-from ...errors import UnsupportedError
+from ...errors import NotReady, UnsupportedError
 from ...runtime.opencl_program import ARGUMENT_BYTES
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
@@ -34,7 +34,8 @@ _GUARANTEED_BYTES = 1024  # of arguments, on any device with OpenCL's full profi
 def items_of(kernel: host.KernelOp) -> device.ItemsOp:
     last = kernel.body.block.last_op
     if not isinstance(last, device.ItemsOp) or len(kernel.axes) > 1:
-        raise UnsupportedError(f"the kernel '{kernel.symbol}' is not scheduled for a device")
+        way_out = f"run {DevicePrinter.PASSES} before outline-kernels"
+        raise NotReady(f"the kernel '{kernel.symbol}' is not scheduled for a device", way_out)
     return last
 
 

@@ -27,6 +27,7 @@ from xdsl.traits import (
     Pure,
     RecursiveMemoryEffect,
 )
+from xdsl.utils.exceptions import VerifyException
 
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Shape, Size
@@ -127,7 +128,7 @@ class UnorderedOp(NestOp):
     """A loop inside a map whose trips may run in any order. Tiling copies `lanes` and `unroll` from the schedule."""
 
     lanes: int = param(1)  # trips of the last axis that fill one vector
-    unroll: tuple[int, ...] = param(())  # for each axis, the trips that are emitted in a row
+    unroll: tuple[int, ...] = param(())  # for each axis, the unroll factor
 
     def verify_(self) -> None:
         super().verify_()
@@ -175,8 +176,8 @@ class ReduceOp(ReductionOp):
 class ForOp(NestOp):
     """Runs its body in order from `start` on, handing what each trip yields to the next.
 
-    With `exits`, the first of these values is a boolean, and the loop ends as soon as it is false. `unroll` asks for
-    that many trips to be emitted in a row.
+    With `exits`, the first of these values is a boolean, and the loop ends as soon as it is false. `unroll` is the
+    unroll factor.
 
         %total = loop.for %zero (k0 < n) : f32 { ^bb0(%sum: !simd.tile<f32>): … loop.yield %next }
     """
@@ -207,7 +208,8 @@ class TileOp(Op):
     """One register tile: runs its body for each `row` below `rows` and each `lane` below `lanes`, in any order.
 
     With `count`, only that many lanes run. The other parameters come from the schedule: `pack-weights` obeys `pack`,
-    `dot` and `prefetch`, and `vectorize` obeys `roll_epilogue`.
+    `dot` and `prefetch`, and `vectorize` obeys `roll_epilogue`. `prefetch=[n, total]` says that this is
+    use `n` of `total` of the current panel of weights.
 
         loop.tile <rows=6, lanes=16> { loop.define <symbol=i1, extent=64, value=t1 * 16 + lane> … }
     """
@@ -218,7 +220,7 @@ class TileOp(Op):
     count: Size | None = param(None)
     pack: bool = param(False)
     dot: bool = param(False)
-    prefetch: tuple[Size, Size] | None = param(None)  # which of how many uses of a panel of weights this is
+    prefetch: tuple[Size, Size] | None = param(None)
     roll_epilogue: bool = param(False)
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
@@ -305,6 +307,26 @@ class AccessOp(Op):
     def verify_(self) -> None:
         expect(len(self.index) == len(self.seen_shape), "the index must have an entry for each axis")
         expect(all(isinstance(item, int | Expr) for item in self.index), "an index is made of sizes")
+        if (ranges := _ranges_taken_whole(self)) is not None:
+            for axis, (item, size) in enumerate(zip(self.index, self.seen_shape)):
+                if (outside := ranges.reached_outside(item, size)) is not None:
+                    where = f"axis {axis}, of size {size}" if len(self.index) > 1 else f"a tensor of {size} elements"
+                    raise VerifyException(f"it is out of bounds: the index {item} reaches {outside} in {where}")
+
+
+def _ranges_taken_whole(op: AccessOp) -> indices.Ranges | None:
+    """The variables around the op, if it runs at every combination of their values. Others then stand for sizes."""
+    around = list(enclosing(op))
+    if not around or not isinstance(around[-1], MapOp) or isinstance(around[-1].parent_op(), MapOp):
+        return None
+    if not all(isinstance(x, NestOp) and getattr(x, "start", 0) == 0 and not getattr(x, "exits", 0) for x in around):
+        return None
+    axes = [axis for nest in around for axis in variables_of(nest)]
+    extents = [extent for _, extent in axes]
+    if 0 in extents or (0 in op.seen_shape and not sizes.is_static(extents)):
+        return None
+    named = {str(variable) for variable, _ in _variables_in(around[-1])} if sizes.symbols_of(extents) else set()
+    return indices.Ranges(axes) if named.isdisjoint(sizes.symbols_of(extents)) else None
 
 
 @loop_op

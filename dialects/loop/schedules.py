@@ -32,7 +32,7 @@ class Schedule:
 
     def expect_flags(self, *names: str) -> None:
         for name in names:
-            expect(isinstance(getattr(self, name), bool), f"{name} must be True or False")
+            expect(isinstance(getattr(self, name), bool), f"{name} must be True or False, capitalised as in Python")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class LoopSchedule(Schedule):
     """Both fields pair the variable of a `loop.reduce`, `loop.contract` or `loop.each` with a number."""
 
     loop_lanes: tuple[tuple[Expr, int], ...] = ()  # trips that fill a vector, for the last axis of an innermost loop
-    unroll: tuple[tuple[Expr, int], ...] = ()  # trips that are emitted in a row, as far as they divide the extent
+    unroll: tuple[tuple[Expr, int], ...] = ()  # the unroll factor, as far as it divides the extent
 
 
 ScheduleT = TypeVar("ScheduleT", bound=Schedule)

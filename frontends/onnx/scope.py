@@ -12,6 +12,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from xdsl.ir import Block
 from xdsl.utils.exceptions import VerifyException
 
+from ...dialects.naming import name_after
 from ...dialects.nn import Graph, Value
 from ...dialects.nn.folding import LONGEST_FORMULA
 from ...errors import LowerdeckError, ModelError, UnsupportedError
@@ -55,6 +56,7 @@ class Scope:
         key = (name, self.model.graph.builder.insertion_point.block)
         if key not in scope._constants:
             scope._constants[key] = self.model.graph.constant(found)
+            name_after(scope._constants[key].ssa, name)
         return scope._constants[key]
 
     def attributes_of(self, node: NodeProto) -> dict[str, AttributeProto]:
@@ -144,6 +146,8 @@ class Scope:
             value = values[position]
             if value is not None and value.is_tensor:
                 value = _checked(self.model.graph, value, name)
+            if value is not None and not self.is_standard_body:
+                name_after(value.ssa, name)
             self.names[name] = value
 
 

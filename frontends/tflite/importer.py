@@ -11,6 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from ...dialects import program
 from ...dialects.base import expect
+from ...dialects.naming import name_after
 from ...dialects.nn import Graph, Value
 from ...errors import InputError, LowerdeckError, ModelError, UnsupportedError
 from ...symbolic import sizes
@@ -208,6 +209,8 @@ class Scope:
         expect(len(results) == node.output_count, f"it has {len(results)} results but lists {node.output_count}")
         for index, result in zip(operator.outputs, results):
             self.write(index, result)
+            if isinstance(result, Value) and index >= 0:
+                name_after(result.ssa, self.subgraph.tensors[index].name)
 
 
 def _called(operator: Operator) -> list[int]:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -26,7 +27,10 @@ from ...machines.cpus import Cpu
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ..costs import estimate
+from ..host.forms import TENSORS
 from ..kernels.scheduled import is_scheduled
+from ..needs import needs
+from ..remarks import listener, remark, subject_of
 from .band_layouts import Units, lay_out_fixed, units_of
 from .band_nesting import Chain, nest
 from .batches import batch_symbols
@@ -41,6 +45,7 @@ _LARGE_SIZE = 1024  # at which a unit of a chain of open size must still fit the
 _FEWEST_ROWS = 24  # of a product in a band of open size, so that its other operand is used often enough
 
 
+@needs(TENSORS)
 @dataclass(frozen=True)
 class FuseBands(ModulePass):
     """Nests each chain's maps in one map over bands, with the tensors between them as its local memory.
@@ -68,7 +73,10 @@ class FuseBands(ModulePass):
         main, target = program.main_function(op), target_of(op)
         planner = _Planner(target.machine_as(Cpu, self.name), target.threads, batch_symbols(main), self.bands)
         for run in list(_runs(main.body.block)):
-            for chain in planner.best_chains(planner.gathered(run)):
+            chains = planner.best_chains(run := planner.gathered(run))
+            if listener():
+                planner.explain(run, chains)
+            for chain in chains:
                 nest(chain)
 
 
@@ -129,6 +137,29 @@ class _Planner:
                 if best[start][0] + chain.gain > best[end][0]:
                     best[end] = best[start][0] + chain.gain, [*best[start][1], chain]
         return best[-1][1]
+
+    def explain(self, run: list[MapOp], chains: list[Chain]) -> None:
+        chain_of = {stage.analysis.kernel: chain for chain in chains for stage in chain.stages}
+        for chain in chains:
+            first, *_, last = (stage.analysis.kernel for stage in chain.stages)
+            gain = "as forced" if self.forced else f"which saves about {chain.gain:,.0f} cycles"
+            remark(last, f"runs in {chain.items * chain.bands} bands with the maps from {subject_of(first)} on, {gain}")
+        for writer, reader in pairwise(run):
+            passed = self.inputs(reader).intersection(self.outputs(writer))
+            if passed and (writer not in chain_of or chain_of[writer] is not chain_of.get(reader)):
+                is_shared = any(
+                    len(self.users(tensor) - {writer, reader}) > len(self._parts(tensor)) - 1 for tensor in passed
+                )
+                why = (
+                    "what passes between them has other users"
+                    if is_shared
+                    else "no way to cut them saves more than it costs"
+                )
+                remark(reader, f"not in bands with {subject_of(writer)}: {why}")
+
+    @staticmethod
+    def _parts(tensor: SSAValue) -> Sequence[SSAValue]:
+        return tensor.owner.parts if isinstance(tensor.owner, loop.JoinOp) else [tensor]
 
     @staticmethod
     def _users(tensor: SSAValue) -> set[MapOp | None]:

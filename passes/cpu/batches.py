@@ -24,13 +24,17 @@ from ...tensors import dtypes
 from ..costs import estimate
 from ..host.batch_groups import GROUP_KEY, group_of
 from ..host.buffers import source_of
+from ..host.forms import TENSORS
 from ..interface import substitute_sizes
 from ..kernels.scheduled import is_scheduled
+from ..needs import needs
+from ..remarks import remark, subject_of
 from .stages import ITEM, STEP
 
 _MOST_COPIED = 1 / 8  # of the bytes that a run writes; what it hands on is copied out of each group
 
 
+@needs(TENSORS)
 @dataclass(frozen=True)
 class SplitBatches(ModulePass):
     """Loops over groups of an open batch, around maps that keep its items apart. The groups' size suits the cache.
@@ -64,7 +68,9 @@ class SplitBatches(ModulePass):
             for members in list(_runs(main.body.block, batch)):
                 run = _Run(_with_whole_joins(members), batch)
                 if (self.items or run.is_worth_splitting()) and run.can_be_split():
-                    run.split(graph, self.items or run.items_for(room))
+                    items = self.items or run.items_for(room)
+                    remark(members[-1], f"takes {batch} in groups of {items}, from {subject_of(members[0])} on")
+                    run.split(graph, items)
 
 
 def batch_symbols(main: FuncOp) -> list[str]:

@@ -13,16 +13,18 @@ from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn
 from ...dialects.cpu import Tasks, TasksAttr, Tiles, TilesAttr
-from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, MapOp
+from ...dialects.loop import MapAnalysis, MapOp
 from ...dialects.program import target_of
 from ...dialects.quick_operation import ops_in
 from ...machines.cpus import Cpu
 from ...symbolic import sizes
 from ...symbolic.sizes import Expr, Size
 from ..costs import estimate, instructions_of
-from ..kernels.scheduled import is_lowered, note_work
+from ..host.forms import TENSORS
+from ..kernels.scheduled import is_lowered, note_work, propose
 from ..kernels.short_loops import SHORT_LOOP, short_reductions
 from ..kernels.structure import structural_key, type_and_constness
+from ..needs import needs
 from .biases import biases_of
 from .packing import has_dot_product, has_whole_words
 from .register_tiles import Choice, TileModel
@@ -35,6 +37,7 @@ _MOST_IN_A_STEP = 32  # multiply-adds in one trip of a longer reduction
 _SMALLEST_SHARED = 1 << 14  # bytes; a second copy of smaller weights costs nothing to speak of
 
 
+@needs(TENSORS)
 class ChooseCpuSchedules(ModulePass):
     """Gives each map that has no schedule the one that the cost model ranks first.
 
@@ -96,7 +99,7 @@ class _Chooser:
         tiles = replace(
             plan.tiles, tasks=tasks, parallel=self._parallel_loops(TileGrid(kernel.axes, plan.tiles), tasks)
         )
-        kernel.attributes.setdefault(SCHEDULE_KEY, TilesAttr(tiles))
+        propose(kernel, TilesAttr(tiles))
         note_work(kernel, plan.operations, plan.traffic)
 
     def schedule_band(self, band: MapOp, stages: list[MapOp]) -> None:
@@ -104,11 +107,11 @@ class _Chooser:
         busiest = max(range(len(plans)), key=lambda at: estimate(plans[at].cycles))
         for at, (stage, plan) in enumerate(zip(stages, plans)):
             tiles = replace(plan.tiles, prefetch_band=at == busiest != 0 and plan.reduces)
-            stage.attributes.setdefault(SCHEDULE_KEY, TilesAttr(tiles))
+            propose(stage, TilesAttr(tiles))
         largest = {str(op.symbol): op.extent - 1 for op in ops_in(band.body.block) if isinstance(op, loop.DefineOp)}
         in_all = lambda amounts: band.trips * sizes.substitute(sizes.total(amounts), largest)
         tasks = self._task_count(in_all(plan.cycles for plan in plans)) if band.axes else 1
-        band.attributes.setdefault(SCHEDULE_KEY, TasksAttr(Tasks(tasks, max(len(band.axes), 1))))
+        propose(band, TasksAttr(Tasks(tasks, max(len(band.axes), 1))))
         note_work(band, in_all(plan.operations for plan in plans))
 
     def _plan(self, kernel: MapOp) -> _Plan:

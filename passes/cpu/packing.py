@@ -106,7 +106,7 @@ class _Packer:
         return [(sizes.symbol(name), sizes.fixed(extent)) for name, extent in extents.items() if name in names]
 
     def _transpose(self, reduction: loop.ReductionOp, read: ReadOp, array: np.ndarray) -> None:
-        """Where the reduction's own trips fill the vectors, it is they that must lie side by side."""
+        """Where the reduction axis is vectorised, makes the weights contiguous along it."""
         axes, (variable, _) = self._fixed_axes(read.offset), reduction.axes[-1]
         if axes is None or indices.stride(read.offset, variable) in (0, 1):
             return

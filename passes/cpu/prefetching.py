@@ -30,7 +30,7 @@ class Stream(NamedTuple):
 
 
 def streams_after(first_stage: loop.MapOp, cpu: Cpu, threads: int) -> Iterator[Stream]:
-    """For each large tensor that the stage reads densely, as many elements again, from where it stops."""
+    """For each large tensor that the stage reads densely, the range that the next band will read."""
     stage = loop.MapAnalysis(first_stage)
     for access in {access.op.tensor: access for access in stage.accesses if first_stage.axes}.values():
         (step, steps), tensor = first_stage.axes[0], access.op.tensor

@@ -107,6 +107,7 @@ class _Tiler:
                 extents = tuple(grid.loops.values())
                 stream.prefetch(body, indices.flatten(index, extents), sizes.product(extents))
             tile = self.counters["rows"] + self.counters.get("block", 0) * grid.loops["rows"]
+            # Skips the spare tiles of the last block of rows.
             with body.when(*((0, 1) if grid.row_blocks == 1 else (tile, grid.row_tiles))):
                 self._rows(tile)
         self._fill_tiles()

@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import gpu, loop, nn, simd
 from ...dialects.base import node_name
-from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, ScheduleAttr
+from ...dialects.loop import MapAnalysis, ScheduleAttr
 from ...dialects.program import target_of
 from ...errors import UnsupportedError
 from ...machines.gpus import Gpu
@@ -19,9 +19,11 @@ from ...symbolic import sizes
 from ...symbolic.sizes import Expr, Size
 from ...tensors import dtypes
 from ..costs import estimate
-from ..kernels.scheduled import is_lowered, note_work
+from ..host.forms import TENSORS
+from ..kernels.scheduled import is_lowered, note_work, propose
 from ..kernels.short_loops import short_reductions
 from ..kernels.structure import structural_key, type_and_constness
+from ..needs import needs
 from .products import SKEW
 
 _ENOUGH_GROUPS = 16  # groups are made smaller until there are this many, so that every core has some
@@ -33,6 +35,7 @@ _TALLEST_BLOCK = 128  # rows of a work-group
 _TILES_FOR_A_PANEL = 16  # without staging, this many items in a row use the same weights
 
 
+@needs(TENSORS)
 class ChooseGpuSchedules(ModulePass):
     """Gives a work-item a tile of a contraction, a share of a long row, or else a few neighbouring points.
 
@@ -58,7 +61,7 @@ class ChooseGpuSchedules(ModulePass):
                     analysis.operations,
                     analysis.traffic,
                 )
-            kernel.attributes.setdefault(SCHEDULE_KEY, plans[key][0])
+            propose(kernel, plans[key][0])
             note_work(kernel, *plans[key][1:])
 
 

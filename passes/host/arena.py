@@ -53,9 +53,10 @@ class PlanArena(ModulePass):
                     free.detach()
                     free.erase()
         _place(lives)
+        taken = planned.data if isinstance(planned := op.attributes.get(host.ARENA_KEY), Param) else 0
         for life in lives:
-            life.alloc.offset = life.offset
-        op.attributes[host.ARENA_KEY] = Param(max((life.offset + life.size for life in lives), default=0))
+            life.alloc.offset = taken + life.offset
+        op.attributes[host.ARENA_KEY] = Param(taken + max((life.offset + life.size for life in lives), default=0))
 
 
 def _place(lives: list[_Life]) -> None:

@@ -13,8 +13,12 @@ from xdsl.passes import ModulePass
 from ...dialects import host, loop, nn, program
 from ...dialects.attributes import ShapedType
 from ...symbolic import sizes
+from ..loops.legality import ALL_IN_MAPS
+from ..needs import is_checking, needs, require
+from .forms import BUFFERS, OBEYED, has_buffers
 
 
+@needs(ALL_IN_MAPS, OBEYED)
 class AssignBuffers(ModulePass):
     """Afterwards maps have no results: they write into buffers from `host.alloc` and `host.output`.
 
@@ -30,6 +34,8 @@ class AssignBuffers(ModulePass):
     name = "assign-buffers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if is_checking() and has_buffers(op):
+            return require(op, "a second assign-buffers", BUFFERS)
         _Assigner(program.main_function(op).body.block, owns_arguments=False).run()
 
 

@@ -16,10 +16,13 @@ from ...dialects.base import Op, mentioned_symbols
 from ...symbolic import sizes
 from ..kernels.scheduled import OPERATIONS_KEY, TRAFFIC_KEY
 from ..kernels.structure import structural_key
-from ..loops.legality import HOST_OPS, allow_only
+from ..loops.legality import ALL_IN_MAPS
+from ..needs import CheckPass, needs
 from .batch_groups import per_trip
+from .forms import BUFFERS, LAUNCHES
 
 
+@needs(ALL_IN_MAPS, BUFFERS)
 class OutlineKernels(ModulePass):
     """Moves the body of each map out into a kernel. Maps that differ only in their buffers share one.
 
@@ -35,13 +38,14 @@ class OutlineKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main, names = program.main_function(op), {}
+        earlier = sum(isinstance(inner, host.KernelOp) for inner in op.ops)
         for kernel in list(loop.maps_of(op)):
             if kernel.body.block.first_op is None:
                 Rewriter.erase_op(kernel)
                 continue
             _flatten_indices(kernel)
             key, buffers = structural_key(kernel, simd.dtype_of)
-            fresh = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{len(names)}"
+            fresh = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{earlier + len(names)}"
             if (name := names.setdefault(key, fresh)) is fresh:
                 op.body.block.insert_op_before(_outlined(kernel, buffers, name), main)
             described = {"strategy": kernel.strategy, "nodes": kernel.nodes, **_work(kernel, buffers)}
@@ -84,10 +88,8 @@ def _outlined(kernel: loop.MapOp, buffers: list[SSAValue], name: str) -> host.Ke
     return outlined
 
 
-class CheckHost(ModulePass):
+class CheckHost(CheckPass):
     """Checks that the host program computes on no tensor: it only allocates, launches, copies and decides."""
 
     name = "check-host"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        allow_only(program.main_function(op).body.block, (*HOST_OPS, host.EffectOp), "schedule")
+    needs = (ALL_IN_MAPS, BUFFERS, LAUNCHES)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from ...dialects import simd
@@ -15,6 +15,7 @@ from ...dialects.program import target_of
 from ...dialects.quick_operation import walk
 from ...machines import Machine
 from ...tensors.dtypes import BF16, F16, F32
+from ..needs import Lack, Need, before
 from . import approximations
 
 _CONVERSIONS: dict[object, Callable[[Scalar], Scalar]] = {
@@ -62,3 +63,17 @@ def _expansion(op: simd.ComputeOp, machine: Machine) -> Callable[[Scalar], Scala
     if dtype == F32 and not machine.has_vector_math:
         return approximations.approximation_of(op)
     return (lambda x: 1 / ((-x).apply("exp") + 1)) if op.FUNCTION == "sigmoid" else None
+
+
+def _unexpanded(op: Operation) -> Lack | None:
+    """A back end calls the C library for `exp` and its kin, but has nothing for these."""
+    if op.name == "host.kernel" and isinstance(module := op.parent_op(), ModuleOp):
+        machine = target_of(module).machine
+        for inner in op.walk():
+            is_foreign = isinstance(inner, simd.ComputeOp) and inner.FUNCTION in ("cast", "sigmoid")
+            if is_foreign and _expansion(inner, machine):  # pyright: ignore[reportArgumentType]
+                return Lack(f"has {inner.name}", before("expand-functions"))
+    return None
+
+
+EXPANDED = Need("only functions that the target has", _unexpanded)

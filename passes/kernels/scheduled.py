@@ -8,8 +8,10 @@ from ...dialects import loop
 from ...dialects.attributes import Param
 from ...dialects.base import node_name
 from ...dialects.loop import SCHEDULE_KEY, LoopSchedule, MapOp, Schedule, ScheduleAttr
-from ...errors import InputError
+from ...errors import NotReady
 from ...symbolic.sizes import Size
+from ..needs import before
+from ..remarks import listener, remark
 
 OPERATIONS_KEY = "operations"  # on a scheduled map: the arithmetic that it does, without any repeated work
 TRAFFIC_KEY = "traffic"  # and the bytes that it touches, if that may be less than all of its tensors
@@ -27,6 +29,11 @@ def is_scheduled(kernel: MapOp) -> bool:
     return SCHEDULE_KEY in kernel.attributes or OPERATIONS_KEY in kernel.attributes
 
 
+def is_planned(kernel: MapOp) -> bool:
+    """Whether a choice has been made for the map, which a change to its axes or its body would spoil."""
+    return is_scheduled(kernel) or not kernel.results or bool(loop.stages_of(kernel))
+
+
 def is_lowered(kernel: MapOp) -> bool:
     return SCHEDULE_KEY not in kernel.attributes and OPERATIONS_KEY in kernel.attributes
 
@@ -39,10 +46,19 @@ def required_schedule(
         return schedule
     which = f"the map of node '{node_name(kernel)}'" if node_name(kernel) else "a map"
     if schedule is None:
-        raise InputError(f"{step} needs a schedule on {which}", f"run {earlier} before it")
+        raise NotReady(
+            f"the pass '{step}' needs a schedule on {which}", before(*dict.fromkeys(["choose-schedules", earlier]))
+        )
     is_foreign = type(schedule).__module__ != kinds[0].__module__
-    way_out = "remove it, or compile for the target that it is for" if is_foreign else f"run {earlier} before it"
-    raise InputError(f"{step} cannot obey #{kernel.attributes[SCHEDULE_KEY].name} on {which}", way_out)
+    way_out = "remove it, or compile for the target that it is for" if is_foreign else before(earlier)
+    raise NotReady(f"the pass '{step}' cannot obey #{kernel.attributes[SCHEDULE_KEY].name} on {which}", way_out)
+
+
+def propose(kernel: MapOp, schedule: ScheduleAttr) -> None:
+    """Gives the map the schedule, unless it has one."""
+    own = kernel.attributes.setdefault(SCHEDULE_KEY, schedule)
+    if listener():
+        remark(kernel, str(own) if own == schedule else f"keeps {own}, where the cost model would choose {schedule}")
 
 
 def note_work(kernel: MapOp, operations: Size, traffic: Size = 0) -> None:

@@ -1,15 +1,12 @@
 """The core: the ops that may remain after `legalize`, and that every later phase must handle."""
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation
-from xdsl.passes import ModulePass
 
 from ...dialects import nn
-from ...dialects.base import node_name
-from ...dialects.quick_operation import walk
-from ...errors import UnsupportedError
+from ...dialects.custom import CustomOp
+from ..needs import CheckPass, Lack, Need, before
 from .narrow_types import computes_narrow
 
 CORE = (
@@ -21,30 +18,39 @@ CORE = (
 )
 
 
-def outside_core(op: Operation) -> str | None:
+_REMOVED_BY = {
+    "expand-custom-ops": (CustomOp,),
+    "legalize-unbind and legalize-sequences": (nn.UnbindOp,),
+    "legalize-sequences": (nn.SequenceOp,),
+    "legalize-quantization": (nn.QuantizeOp, nn.DequantizeOp, nn.RequantizeOp),
+    "legalize-conv-transpose": (nn.ConvTransposeOp,),
+    "legalize-nms": (nn.NmsOp,),
+}
+
+
+def outside_core(op: Operation) -> Lack | None:
     """Why the op is not in the core subset of `nn` that lowering accepts, or None if it is."""
     if not isinstance(op, CORE):
-        return op.name
+        if op.dialect_name() in ("loop", "host"):
+            return Lack("is already below them", "put end-phase{phase=loops} after the passes that lower to loops")
+        own = next((before(name) for name, kinds in _REMOVED_BY.items() if isinstance(op, kinds)), None)
+        return Lack("is not one", own or "add a pass that rewrites it with core ops, which docs/legalization.md lists")
+    if isinstance(op, nn.ConvOp | nn.PoolOp) and isinstance(op.pads, str) and getattr(op, "window", ()) is not None:
+        return Lack(f"has the pads '{op.pads}'", before("legalize-autopad"))
     if isinstance(op, nn.PoolOp) and (op.window is None or op.ceil_mode or op.kind in ("average", "lp")):
-        return f"{op.name} that is global, an average or a norm, or has ceil_mode"
-    if isinstance(op, nn.ConvOp | nn.PoolOp) and isinstance(op.pads, str):
-        return f"{op.name} with the pads '{op.pads}'"
+        return Lack("is global, an average or a norm, or has ceil_mode", before("legalize-pools"))
     arguments = [argument for region in op.regions for block in region.blocks for argument in block.args]
     if others := [value.type for value in (*op.results, *arguments) if not isinstance(value.type, nn.TensorType)]:
-        return f"{op.name} with a value of the type {others[0]}"
-    return f"{op.name} that computes in a narrow type" if computes_narrow(op) else None
+        return Lack(f"has a value of the type {others[0]}", before("legalize-sequences"))
+    return Lack("computes in a narrow type", before("legalize-narrow-types")) if computes_narrow(op) else None
 
 
-class CheckCore(ModulePass):
+ONLY_CORE = Need("only core ops", outside_core)
+CORE_FORMS = Need("each op in its core form", lambda op: outside_core(op) if isinstance(op, CORE) else None)
+
+
+class CheckCore(CheckPass):
     """Refuses a module that has anything but core ops."""
 
     name = "check-core"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for inner in walk(op):
-            if what := outside_core(inner):
-                where = f"node '{node_name(inner)}'" if node_name(inner) else "the model"
-                raise UnsupportedError(
-                    f"{where} cannot be compiled: after legalize it still has {what}",
-                    "add a pass that rewrites it with core ops, which docs/legalization.md lists",
-                )
+    needs = (ONLY_CORE,)

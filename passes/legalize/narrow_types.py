@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from ...dialects import nn
 from ...tensors import dtypes
 from ...tensors.dtypes import F32, F64, HALVES, I8, I32, STORAGE_ONLY, U8, DType
+from ..needs import Lack, Need, before, needs
 from ..rewriting import PatternPass, replace
 from .common import NARROW, computing_dtype, widen
 
@@ -128,6 +129,13 @@ class ComputeWide(RewritePattern):
             replace(op, rewriter, *(new.cast(nn.type_of(old).dtype) for new, old in zip(wide, op.results)))
 
 
+def _quantizes_narrow(op: Operation) -> Lack | None:
+    """Its type decides where it saturates, so it cannot be computed in a wider one."""
+    is_lacking = isinstance(op, nn.QuantizeOp | nn.RequantizeOp) and op.result.type.dtype in NARROW
+    return Lack("is not spelled out", before("legalize-quantization")) if is_lacking else None
+
+
+@needs(Need("no quantisation to a narrow type", _quantizes_narrow))
 class LegalizeNarrowTypes(PatternPass):
     """Computes 16-bit floats in float32, and spells out the casts of smaller types."""
 

@@ -7,6 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...dialects import loop, simd
 from ...dialects.loop import MapOp, ReadOp
 from ...symbolic.indices import Ranges
+from ..kernels.scheduled import is_planned
 
 LARGEST_BODY = 160  # ops; past this, fusing saves little and compiles slowly
 MOST_TENSORS = 64  # each is an argument of 8 bytes, and OpenCL promises a kernel only 1,024 for those and its sizes
@@ -52,3 +53,8 @@ def indices_stay_small(outer: Iterable[loop.AccessOp], ranges: Ranges, inner: Ma
 
 def _divisions(accesses: Iterable[loop.AccessOp], ranges: Ranges) -> int:
     return max((sum(1 for _ in ranges.compound_atoms(op.offset)) for op in accesses), default=0)
+
+
+def planned_maps(module: Operation) -> set[MapOp]:
+    """Those that fusion leaves alone, with their stages."""
+    return {own for kernel in loop.maps_of(module) if is_planned(kernel) for own in (kernel, *loop.stages_of(kernel))}

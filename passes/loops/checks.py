@@ -1,7 +1,7 @@
 """Kernels cannot fail, so whatever could go wrong in one is checked before it."""
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
@@ -13,6 +13,8 @@ from ...dialects.nn.indexing import OUT_OF_RANGE
 from ...symbolic import sizes
 from ...tensors import dtypes
 
+_ASSERTED_KEY = "asserted"  # on an op whose data an `nn.assert` before it tests
+
 
 class SpellOutChecks(ModulePass):
     """Turns what ops require of sizes into `nn.check`, and what they require of data into `nn.assert`.
@@ -23,7 +25,11 @@ class SpellOutChecks(ModulePass):
     name = "spell-out-checks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        _check_block(program.main_function(op).body.block, set())
+        spell_out_checks(op)
+
+
+def spell_out_checks(module: ModuleOp) -> None:
+    _check_block(program.main_function(module).body.block, set())
 
 
 def _check_block(block: Block, done: set[tuple]) -> None:
@@ -62,6 +68,8 @@ def _check_block(block: Block, done: set[tuple]) -> None:
 
 
 def _assert_data(op: Operation) -> None:
+    if _ASSERTED_KEY in op.attributes:
+        return
     if isinstance(op, nn.ScatterOp) or (isinstance(op, nn.GatherOp) and not op.clamp):
         graph = nn.Graph.before(op)
         indices = [graph.wrap(index) for index in op.indices]
@@ -69,9 +77,11 @@ def _assert_data(op: Operation) -> None:
         for index, size in zip(indices, nn.shape_of(op.input)[op.axis :]):
             wide = index.cast(dtypes.I64)
             _require((wide >= -size) & (wide < size), used, OUT_OF_RANGE)
+        op.attributes[_ASSERTED_KEY] = UnitAttr()
     elif isinstance(op, DividingOp) and dtypes.is_integer(op.result.type.dtype):
         graph = nn.Graph.before(op)
         _require(~graph.elementwise(nn.EqualOp, graph.wrap(op.rhs), 0), op.result.type.shape, DIVISION_BY_ZERO)
+        op.attributes[_ASSERTED_KEY] = UnitAttr()
 
 
 def _require(valid: nn.Value, shape: sizes.Shape, message: str) -> None:

@@ -15,6 +15,7 @@ from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
 from ...symbolic import indices, sizes
 from ...symbolic.indices import Axes, Ranges
 from ...symbolic.sizes import Size
+from ..remarks import remark, subject_of
 from .axes import Reindexing
 from .bodies import (
     LARGEST_BODY,
@@ -23,6 +24,7 @@ from .bodies import (
     indices_stay_small,
     is_flat,
     note_fused,
+    planned_maps,
     reads_of,
     tensors_of,
 )
@@ -35,10 +37,11 @@ class FuseEpilogues(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         order = {inner: position for position, inner in enumerate(_host_ops(op))}
+        planned = planned_maps(op)
         for consumer in list(loop.maps_of(op)):
-            if is_flat(consumer) and consumer.results:
-                _fuse_into_a_producer(consumer, order)
-        for kernel in list(loop.maps_of(op)):
+            if is_flat(consumer) and consumer not in planned:
+                _fuse_into_a_producer(consumer, order, planned)
+        for kernel in [] if planned else list(loop.maps_of(op)):  # this changes the readers too
             _drop_duplicate_results(kernel)
 
 
@@ -85,28 +88,35 @@ def _writes(result: OpResult) -> list[WriteOp] | None:
     return None if has_control and loop.looked_up_in(kernel) else writes
 
 
-def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int]) -> None:
+def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int], planned: set[MapOp]) -> None:
     reads = [op for op in consumer.body.ops if isinstance(op, ReadOp)]
-    owners = {read.tensor.owner for read in reads}
+    owners = {read.tensor.owner for read in reads} - planned
     producers = [op for op in owners if isinstance(op, MapOp) and op.parent is consumer.parent]
     for producer in sorted(producers, key=order.__getitem__, reverse=True):
         own = [read for read in reads if read.tensor.owner is producer]
         result = own[0].tensor
         assert isinstance(result, OpResult)
-        if any((read.tensor, read.offset) != (result, own[0].offset) for read in own):
-            continue
         writes, inverse = _writes(result), _invert(consumer, own[0])
-        if writes is None or inverse is None or any(isinstance(u.operation, loop.JoinOp) for u in result.uses):
-            continue
-        if arithmetic(producer.walk()) + len(writes) * arithmetic(consumer.body.ops) > 2 * LARGEST_BODY:
-            continue
-        if len(tensors_of(producer) | tensors_of(consumer)) > MOST_TENSORS:
-            continue
-        if not indices_stay_small(writes, loop.ranges_in(producer), consumer):
-            continue
-        if _stays_contiguous(producer, consumer, writes[0], inverse) and _bring_together(producer, consumer, order):
-            _fuse(producer, consumer, result, writes, inverse, order)
-            return
+        if inverse is None or any((read.tensor, read.offset) != (result, own[0].offset) for read in own):
+            obstacle = "it does not read each element exactly once"
+        elif writes is None or any(isinstance(use.operation, loop.JoinOp) for use in result.uses):
+            obstacle = "that does not write each element once and for all"
+        elif not (obstacle := _obstacle(producer, consumer, writes, inverse)):
+            if _bring_together(producer, consumer, order):
+                remark(consumer, f"fused into {subject_of(producer)}")
+                return _fuse(producer, consumer, result, writes, inverse, order)
+            obstacle = "something between them needs the one and is needed by the other"
+        remark(consumer, f"not fused into {subject_of(producer)}: {obstacle}")
+
+
+def _obstacle(producer: MapOp, consumer: MapOp, writes: list[WriteOp], inverse: _Inverse) -> str | None:
+    if arithmetic(producer.walk()) + len(writes) * arithmetic(consumer.body.ops) > 2 * LARGEST_BODY:
+        return "the body would be too long"
+    if len(tensors_of(producer) | tensors_of(consumer)) > MOST_TENSORS:
+        return "the kernel would have too many tensors"
+    if not indices_stay_small(writes, loop.ranges_in(producer), consumer):
+        return "the indices would grow too long"
+    return None if _stays_contiguous(producer, consumer, writes[0], inverse) else "it would lose its whole vectors"
 
 
 def _stays_contiguous(producer: MapOp, consumer: MapOp, write: WriteOp, inverse: _Inverse) -> bool:
@@ -180,6 +190,8 @@ def _fuse(
         epilogue.source, epilogue.written = result, Scalar(body, write.value)
         epilogue.copy_block(consumer.body.block)
     note_fused(producer, producer, consumer)
+    for copy in (copy for copy in consumer.results if copy.name_hint is None):
+        copy.name_hint = result.name_hint
     loop.discard(consumer)
     fused = _with_results(producer, [*producer.results, *consumer.results])
     order[fused] = order[producer]

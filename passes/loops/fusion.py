@@ -15,6 +15,7 @@ from ...dialects import loop, nn
 from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
+from ..remarks import remark
 from .axes import Reindexing
 from .bodies import (
     LARGEST_BODY,
@@ -23,11 +24,13 @@ from .bodies import (
     indices_stay_small,
     is_flat,
     note_fused,
+    planned_maps,
     reads_of,
     tensors_of,
 )
 
 _CHEAP_BODY = 3  # arithmetic ops that are worth doing twice to save a trip through memory
+_IRREGULAR = "a read that is repeated would become irregular"
 
 
 def _defining_write(kernel: MapOp) -> WriteOp | None:
@@ -59,40 +62,57 @@ class FuseProducers(ModulePass):
     into_loops: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        reader_of = cache(_Reader)
+        reader_of, planned = cache(_Reader), planned_maps(op)
         for kernel in reversed(list(loop.maps_of(op))):
-            if (write := _defining_write(kernel)) is None or (found := reads_of(kernel.results[0])) is None:
+            if (write := _defining_write(kernel)) is None:
                 continue
-            readers = {reader_of(reader): reads for reader, reads in found.items()}
-            if self._pays(kernel, write, readers):
-                for reader, reads in readers.items():
-                    _inline(kernel, write, reader, reads)
-                loop.discard(kernel)
+            if (found := reads_of(kernel.results[0])) is None:
+                remark(kernel, "not fused: it is an output, or is needed whole")
+            elif not planned.isdisjoint([kernel, *found]):
+                remark(kernel, "not fused: it or a reader has a schedule")
+            else:
+                self._fuse(kernel, write, {reader_of(reader): reads for reader, reads in found.items()})
 
-    def _pays(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> bool:
+    def _fuse(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> None:
+        if obstacle := self._obstacle(kernel, write, readers):
+            return remark(kernel, f"not fused: {obstacle}")
+        remark(kernel, f"fused into {_counted_readers(len(readers))}")
+        for reader, reads in readers.items():
+            _inline(kernel, write, reader, reads)
+        loop.discard(kernel)
+
+    def _obstacle(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> str | None:
         sources = sum(isinstance(op, ReadOp | loop.LetOp) for op in kernel.body.ops)
         work = arithmetic(kernel.body.ops)
         if not sources or not readers:
-            return True
+            return None
         if not all(indices_stay_small(reads, reader.ranges, kernel) for reader, reads in readers.items()):
-            return False
+            return "the indices would grow too long"
         if sources == 1 and not work:  # a view
-            reused = (pair for pair in readers.items() if _is_reused(pair[1]))
-            return all(_stays_regular(kernel, write, reader, read) for reader, reads in reused for read in reads)
+            reused = [(reader, read) for reader, reads in readers.items() if _is_reused(reads) for read in reads]
+            return None if all(_stays_regular(kernel, write, *pair) for pair in reused) else _IRREGULAR
         if len(readers) > 1:
-            return False
+            return _counted_readers(len(readers))
         ((reader, reads),) = readers.items()
-        if reader.kernel.parent is not kernel.parent or not (self.into_loops or reader.is_flat):
-            return False
+        if reader.kernel.parent is not kernel.parent:
+            return "its reader is in a branch or a loop"
+        if not (self.into_loops or reader.is_flat):
+            return "its reader has loops, so it may first become an epilogue"
         if len(reader.tensors | tensors_of(kernel)) - 2 > MOST_TENSORS:  # less the tensor between them, seen from each
-            return False
+            return "the kernel would have too many tensors"
         copies = len({(read.index, read.parent) for read in reads})
-        if work * copies + reader.work > LARGEST_BODY or any(map(_is_repeated, reads)):
-            return False
+        if work * copies + reader.work > LARGEST_BODY:
+            return "the body would be too long"
+        if any(map(_is_repeated, reads)) or (work > _CHEAP_BODY and copies > 1):
+            return "each element would be computed several times"
         if work > _CHEAP_BODY:
             is_in_order = self.into_loops or all(_keeps_order(read, reader.kernel) for read in reads)
-            return copies == 1 and is_in_order and not _is_partial(reader.kernel, reads)
-        return copies == 1 or all(_stays_regular(kernel, write, reader, read) for read in reads)
+            return None if is_in_order and not _is_partial(reader.kernel, reads) else "it would lose its whole vectors"
+        return None if copies == 1 or all(_stays_regular(kernel, write, reader, read) for read in reads) else _IRREGULAR
+
+
+def _counted_readers(count: int) -> str:
+    return {1: "its reader", 2: "two readers"}.get(count, f"{count} readers")
 
 
 def _around(read: Operation) -> list[tuple[sizes.Expr, Size]]:

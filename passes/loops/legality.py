@@ -1,31 +1,29 @@
-"""What may remain after `loops`."""
+"""What may remain after `loops`, and what the passes on maps need."""
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Block
-from xdsl.passes import ModulePass
+from xdsl.ir import Operation
 
-from ...dialects import loop, nn, program
-from ...dialects.base import node_name
-from ...errors import UnsupportedError
+from ...dialects import loop, nn
+from ..legalize.core import outside_core
+from ..needs import CheckPass, Lack, Need, before
 
 HOST_OPS = (nn.ConstantOp, nn.CheckOp, nn.AssertOp, nn.BindSizeOp, nn.ControlOp, nn.YieldOp, loop.ViewOp, ReturnOp)
 
 
-def allow_only(block: Block, kinds: tuple[type, ...], phase: str) -> None:
-    for op in block.ops:
-        if not isinstance(op, kinds):
-            where = f" of node '{node_name(op)}'" if node_name(op) else ""
-            raise UnsupportedError(f"{op.name}{where} remains after '{phase}'", "register a lowering for it")
-        for region in op.regions if isinstance(op, nn.ControlOp) else ():
-            allow_only(region.block, kinds, phase)
+def _outside_maps(op: Operation) -> Lack | None:
+    if isinstance(op, nn.AssertOp) and nn.shape_of(op.condition):
+        return Lack("tests a whole tensor", before("lower-to-loops"))
+    if isinstance(op, HOST_OPS) or op.dialect_name() in ("loop", "simd", "device", "host", "func", "builtin"):
+        return None
+    earlier = outside_core(op)
+    return Lack("is not", before("lower-to-loops") if earlier is None else earlier.way_out)
 
 
-class CheckLoops(ModulePass):
+ALL_IN_MAPS = Need("every computation in a map", _outside_maps)
+
+
+class CheckLoops(CheckPass):
     """Checks that every computation on tensors is in a map."""
 
     name = "check-loops"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        allow_only(program.main_function(op).body.block, (*HOST_OPS, loop.MapOp, loop.JoinOp), "loops")
+    needs = (ALL_IN_MAPS,)

@@ -24,7 +24,10 @@ from ...dialects.quick_operation import ops_in
 from ...errors import UnsupportedError
 from ...machines import Machine
 from ...symbolic.sizes import Shape, Size
+from ..legalize.core import CORE_FORMS
+from ..needs import is_checking, needs
 from ..rewriting import remove_dead_ops
+from .checks import spell_out_checks
 
 OpT = TypeVar("OpT", bound=Operation)
 Rule = Callable[[Any, "LoopBuilder"], SSAValue | Sequence[SSAValue] | None]
@@ -89,6 +92,7 @@ def read_broadcast(body: loop.Body, tensor: SSAValue, index: Sequence[Size]) -> 
     return body.read(tensor, broadcast_index(index, nn.shape_of(tensor)))
 
 
+@needs(CORE_FORMS)
 class LowerToLoops(ModulePass):
     """Replaces each `nn` op that computes on tensors with one or more maps."""
 
@@ -97,6 +101,8 @@ class LowerToLoops(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = program.main_function(op)
         _refuse_variable_names(main)
+        if is_checking():  # a pipeline may have left out `spell-out-checks`, and a map keeps no trace of what it needs
+            spell_out_checks(op)
         _lower_block(main.body.block, target_of(op).machine)
         remove_dead_ops(op)
 

@@ -13,6 +13,7 @@ from ...dialects import loop
 from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp, drop_unused_values, expressions_of
 from ...symbolic import sizes
 from ...symbolic.sizes import Expr, Size
+from ..kernels.scheduled import is_planned
 from ..rewriting import remove_dead_ops
 from .axes import Reindexing
 
@@ -23,7 +24,7 @@ class NormalizeLoops(ModulePass):
     name = "normalize-loops"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in list(loop.maps_of(op)):
+        for kernel in [kernel for kernel in loop.maps_of(op) if not is_planned(kernel)]:
             drop_unused_values(kernel.body.block)
             replace_map(kernel, _normalized(kernel))
         remove_dead_ops(op)

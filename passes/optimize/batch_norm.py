@@ -8,6 +8,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from ...dialects import nn
 from ...dialects.nn import Value
+from ..remarks import remark
 from ..rewriting import PatternPass, replace
 from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, along_last_axis, may_be_rewritten
 
@@ -96,13 +97,14 @@ class FoldAffineAfter(RewritePattern):
             if step is None or user.parent is not op.parent or not affine.then(step).fits(value.dtype):
                 break
             if affine.shift.any() and (affine.shifts_far or affine.then(step).shifts_far):
+                remark(user, "not folded: with so large a shift, that would cancel digits")
                 break
             affine, value = affine.then(step), graph.wrap(user.results[0])
             chain.append(user)
         if not chain or (len(chain) == 1 and isinstance(chain[0], nn.AddOp)):
             return
         if affine.gives_zeros or (scaled := _scaled(array, affine.scale)) is None:
-            return
+            return remark(chain[0], "not folded: a weight would overflow or become zero")
         product = x.apply(type(op), graph.constant(scaled), **op.parameters)
         graph.location = chain[-1].location
         replace(chain.pop(), rewriter, _shifted(product, affine.shift))

@@ -14,6 +14,7 @@ from ...dialects.program import target_of
 from ...dialects.quick_operation import walk
 from ...tensors.dtypes import I8, I32, U8
 from ..costs import instructions_for
+from ..remarks import remark
 from ..rewriting import remove_dead_ops
 
 
@@ -40,6 +41,8 @@ class TabulateBytes(ModulePass):
             x: found for x, found in formulas.items() if found.table.dtype in (I8, U8) and found.cost > lookup
         }
         for value, formula in worthwhile.items():
+            if isinstance(last := value.owner, nn.NNOp):
+                remark(last, f"looked up in a table, which takes {lookup} instructions in place of {formula.cost}")
             _look_up(value, formula)
         if worthwhile:
             remove_dead_ops(op)

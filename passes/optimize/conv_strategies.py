@@ -21,9 +21,11 @@ from ...errors import InputError
 from ...machines import Rates
 from ...symbolic import sizes
 from ...tensors import dtypes
+from ..remarks import listener, remark
 from .rules import CONTRACTIONS
 
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width
+_WINOGRAD_MARGIN = 1.1  # it is less precise, so it has to win clearly
 
 
 class Strategy(NamedTuple):
@@ -71,11 +73,15 @@ def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
     return max(arithmetic, streaming) + 0.2 * min(arithmetic, streaming) + transforms
 
 
+def _weighed_cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
+    return _cost(op, rates, m) * (1 if m == 1 else _WINOGRAD_MARGIN)
+
+
 def _winograd(m: int, priority: int) -> Strategy:
     def pays(op: nn.ConvOp, rates: Rates) -> bool:
         # It mixes the pixels of a tile, so an infinite weight would spoil results that it never touches.
         weights = nn.constant_array(op.weights)
-        costs = {tile: _cost(op, rates, tile) * (1 if tile == 1 else 1.1) for tile in (1, 2, 4)}
+        costs = {tile: _weighed_cost(op, rates, tile) for tile in (1, 2, 4)}
         return min(costs, key=costs.__getitem__) == m and weights is not None and math.isfinite(weights.sum())
 
     return Strategy(f"winograd{m}", priority, _not_winograd, pays, mixes_pixels=True)
@@ -109,6 +115,21 @@ def best_strategy(op: nn.ConvOp, rates: Rates, is_raw: bool) -> str:
     return max((strategy for strategy in safe if strategy.pays(op, rates)), key=lambda strategy: strategy.priority).name
 
 
+def _reason(op: nn.ConvOp, chosen: str, rates: Rates, is_raw: bool) -> str:
+    if chosen in ("matmul", "depthwise"):
+        return "its window is 1×1" if chosen == "matmul" else "it has one group for each input channel"
+    if obstacle := _not_winograd(op):
+        return f"Winograd does not apply: {obstacle}"
+    if is_raw:
+        return "Winograd is not safe on a model's raw input"
+    direct, *others = (_weighed_cost(op, rates, m) for m in (1, 2, 4))
+    if chosen != "direct":
+        return f"direct would take {direct / max(min(others), 1):.1f}× as long"
+    if min(others) < direct:
+        return "a weight is not finite"
+    return f"Winograd would take {min(others) / max(direct, 1):.1f}× as long"
+
+
 def _raw_values(module: ModuleOp) -> set[SSAValue]:
     """The values that inputs reach before any convolution or matmul. They may hold huge no-data markers."""
     pending: list[SSAValue] = [x for op in module.ops if isinstance(op, FuncOp) for b in op.body.blocks for x in b.args]
@@ -135,6 +156,9 @@ class ChooseConvStrategies(ModulePass):
         for conv in (inner for inner in walk(op) if isinstance(inner, nn.ConvOp)):
             if name := self.force or conv.strategy:
                 require_applicable(conv, name)
+                remark(conv, f"{name}, as {'forced' if self.force else 'already marked'}")
             else:
                 name = best_strategy(conv, rates, is_raw=conv.input in raw)
+                if listener():
+                    remark(conv, f"{name}, as {_reason(conv, name, rates, is_raw=conv.input in raw)}")
             conv.strategy = name

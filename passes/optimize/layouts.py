@@ -152,6 +152,7 @@ class _Sweep:
         built = graph.build(type(op), *operands, **plan.parameters(order, result))
         if isinstance(op, nn.ReshapeOp) and built.shape == operands[0].shape:
             built = operands[0]
+        built.ssa.name_hint = built.ssa.name_hint or op.result.name_hint
         back = built.reshape(shape_of(op.result)[axis] for axis in result).transpose(map(result.index, sorted(result)))
         Rewriter.replace_op(op, [], [back.ssa])
         if isinstance(transpose := back.ssa.owner, nn.TransposeOp):

@@ -15,6 +15,7 @@ from ...dialects.nn import shape_of
 from ...dialects.quick_operation import walk
 from ...system.records import record
 from ...tensors import dtypes
+from ..remarks import remark, subject_of
 from ..rewriting import remove_dead_ops
 from .rules import CONTRACTIONS, along_last_axis, may_be_rewritten
 
@@ -31,6 +32,7 @@ class MergeSiblings(ModulePass):
                 families[sibling.family()].append(sibling)
         for family in families.values():
             if len(family) > 1:
+                remark(family[0].op, f"merged with {', '.join(subject_of(other.op) for other in family[1:])}")
                 _merge(family)
         remove_dead_ops(op)
 

@@ -153,6 +153,10 @@ def _fuzz(parser: Parser) -> None:
     parser.add_argument("--against", choices=("interp", "onnxruntime"), default="interp", help="default: interp")
     parser.add_argument("--seconds", type=amount, default=60.0, metavar="S", help="how long to go on (default: 60)")
     parser.add_argument("--seed", type=whole_number(0), metavar="N", help="repeat an earlier run (default: a new one)")
+    arguments.add_load(parser)
+    arguments.add_passes(parser)
+    parser.add_argument("--random-pipelines", action="store_true", help="drop, repeat and swap passes")
+    parser.add_argument("--random-schedules", action="store_true", help="draw legal schedules in place of the best")
 
 
 @_command(
@@ -197,4 +201,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     flags = parser.parse_args(argv)
     if flags.command is None:
         parser.exit(2, parser.format_help())
-    return run_command(lambda: import_module(f".commands.{flags.command}", __package__).run(flags))
+
+    def command() -> int:
+        with arguments.remarks_for(flags):
+            return import_module(f".commands.{flags.command}", __package__).run(flags)
+
+    return run_command(command)

@@ -4,7 +4,7 @@ import argparse
 import math
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -75,9 +75,17 @@ def add_import_flags(parser: argparse.ArgumentParser) -> None:
     repeated(group, "--shape", type=named_shape, metavar="NAME=1x3x224x224", help="fix an input's open sizes")
     repeated(group, "--constant", metavar="NAME=FILE", help="pin an input, or replace an initializer")
     repeated(group, "--expose", metavar="TENSOR", help="return this tensor in place of the model's outputs")
+    add_load(group)
+
+
+def add_load(parser: Any) -> None:
     repeated(
-        group, "--load", type=Path, metavar="FILE", help="register the passes, patterns and ops of a .py or PDL file"
+        parser, "--load", type=Path, metavar="FILE", help="register the passes, patterns and ops of a .py or PDL file"
     )
+
+
+def add_passes(parser: Any) -> None:
+    repeated(parser, "-p", "--passes", metavar="PIPELINE", help="passes and phases to run, such as 'a,legalize,b{x=1}'")
 
 
 def add_compile_flags(parser: argparse.ArgumentParser) -> Any:
@@ -90,8 +98,23 @@ def add_compile_flags(parser: argparse.ArgumentParser) -> Any:
         "--device-profile", metavar="P", help="for opencl: nvidia, amd, mobile or cpu (default: detected)"
     )
     group.add_argument("--conv-strategy", metavar="S", help="force direct, matmul, depthwise, winograd2 or winograd4")
-    repeated(group, "-p", "--passes", metavar="PIPELINE", help="passes and phases to run, such as 'a,legalize,b{x=1}'")
+    add_passes(group)
+    repeated(group, "--remarks", nargs="?", const="", metavar="PASS", help="say what passes did, and what not and why")
+    group.add_argument("--count-patterns", action="store_true", help="say how often each pattern fired")
     return group
+
+
+def wants_remarks(flags: argparse.Namespace) -> bool:
+    return bool(getattr(flags, "remarks", None) or getattr(flags, "count_patterns", False))
+
+
+def remarks_for(flags: argparse.Namespace) -> AbstractContextManager[None]:
+    """Loads the compiler only if there is something to say."""
+    if not wants_remarks(flags):
+        return nullcontext()
+    from .remarks import printing_remarks
+
+    return printing_remarks(flags)
 
 
 def add_input_flags(parser: argparse.ArgumentParser) -> None:

@@ -17,6 +17,7 @@ from ...runtime import CompiledModel, Model, Signature, binding
 from ...runtime.saved import open_saved
 from ...system.threads import thread_count
 from ..console.display import printable
+from .arguments import wants_remarks
 
 if TYPE_CHECKING:
     from ...driver import Compilation
@@ -57,7 +58,7 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
         compilation, how, start = set_up(), "compiled", time.perf_counter()
         return compiled(replace(compilation, on_stage=on_stage) if on_stage else compilation)[0]
 
-    if use_cache and not flags.load and not flags.passes and flags.conv_strategy is None:
+    if use_cache and not flags.load and not flags.passes and flags.conv_strategy is None and not wants_remarks(flags):
         if flags.constant:
             options = (compilation := set_up()).options
         else:
@@ -81,7 +82,7 @@ def protect_model(model: str | None, output: Path | None) -> None:
 
 def refuse_compile_flags(source: Source, flags: Namespace) -> None:
     """Refuses compile flags on an `.ldk` file, but for `--shape` on random inputs and `--constant` on its source."""
-    refused = ["expose", "load", "passes", "conv_strategy", "device_profile"]
+    refused = ["expose", "load", "passes", "remarks", "count_patterns", "conv_strategy", "device_profile"]
     refused += [] if hasattr(flags, "source") else ["constant"]
     if given := [name.replace("_", "-") for name in refused if getattr(flags, name, None)]:
         raise InputError(

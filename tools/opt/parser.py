@@ -59,10 +59,13 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(argv)
+    if options.file == "-" and options.remarks and Path(options.remarks[-1]).is_file():  # `--remarks FILE`
+        options.file, options.remarks[-1] = options.remarks[-1], ""
 
     def command() -> None:
         from .workbench import Workbench
 
-        Workbench(options).run()
+        with arguments.remarks_for(options):
+            Workbench(options).run()
 
     return run_command(command)

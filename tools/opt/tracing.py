@@ -1,7 +1,6 @@
 """Shows what passes do to a module, and how long they take."""
 
 import difflib
-import itertools
 import sys
 import time
 from io import StringIO
@@ -10,27 +9,27 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.printer import Printer
 
+from ...frontends.ir_text import TidyPrinter
 from ...passes.running import run_pass, verify_after
 from ..console.display import print_styled, table
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
-class SteadyPrinter(Printer):
+class SteadyPrinter(TidyPrinter):
     """Keeps each value's name between prints, so that a new op does not renumber the rest of the diff."""
 
     def __init__(self, locations: bool) -> None:
         super().__init__(print_debuginfo=locations)
         self.names: dict[SSAValue, str] = {}
-        self.numbers = itertools.count()
+        self.uses: dict[str, int] = {}
 
     def print_ssa_value(self, value: SSAValue) -> str:
         if value not in self.names:
-            self.names[value] = (
-                f"{value.name_hint}_{next(self.numbers)}" if value.name_hint else str(next(self.numbers))
-            )
+            stem = value.name_hint or ""
+            number = self.uses[stem] = self.uses.get(stem, -1) + 1
+            self.names[value] = f"{stem}_{number}" if stem and number else stem or str(number)
         self.print_string(f"%{self.names[value]}")
         return self.names[value]
 
