@@ -9,7 +9,7 @@ from .runtime.saving import load
 from .tensors.interface import Quantization, TensorInfo
 
 if TYPE_CHECKING:
-    from . import rewriting, testing
+    from . import loops, rewriting, testing
     from .api import compile, import_model
 
 __version__ = "0.1.0"
@@ -25,6 +25,7 @@ __all__ = [
     "compile",
     "import_model",
     "load",
+    "loops",
     "rewriting",
     "testing",
 ]
@@ -34,7 +35,7 @@ def __getattr__(name: str) -> Any:
     """The compiler loads on first use, so that a program which only runs models never imports xDSL."""
     if name in ("compile", "import_model"):
         return getattr(_import_module(".api", __name__), name)
-    if name in ("rewriting", "testing"):
+    if name in ("loops", "rewriting", "testing"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
 

@@ -1,20 +1,48 @@
-"""Ops that users define. Each says how it is made of `nn` ops, so no later phase has to know it."""
+"""Ops that users define. Each says how it is made of `nn` ops or of maps, so no pass has to know it."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from xdsl.ir import Operation, SSAValue
+
 from ..errors import InputError
+from ..tensors.dtypes import STORAGE_ONLY
 from . import DIALECTS
 from .base import op_definition
-from .nn import NNOp, Value
+from .nn import NNOp, TensorType, Value, type_of
 
 
 class CustomOp(NNOp):
-    """An `NNOp` with a lowering: `expand` takes the operands by position and the parameters by keyword."""
+    """An `NNOp` with one lowering or two. Each method takes the operands by position and the parameters by keyword."""
 
     @staticmethod
     def expand(*operands: Any, **parameters: Any) -> Value | Sequence[Value]:
         raise NotImplementedError
+
+    @staticmethod
+    def build_kernel(loops: Any, /, *operands: Any, **parameters: Any) -> SSAValue | Sequence[SSAValue]:
+        raise NotImplementedError
+
+    @staticmethod
+    def kernel_applies(*types: Any, **parameters: Any) -> bool:
+        return True
+
+
+def defines(kind: type[CustomOp], method: str) -> bool:
+    return getattr(kind, method, None) not in (None, getattr(CustomOp, method))
+
+
+def has_own_kernel(op: Operation) -> bool:
+    """Whether it is a user's op that stays as it is until `lower-to-loops`."""
+    if not isinstance(op, CustomOp) or not defines(type(op), "build_kernel"):
+        return False
+    values = (*op.operands, *op.results)
+    if not all(isinstance(value.type, TensorType) for value in values):
+        return False
+    # A kernel can only move these types, while `legalize` spells out an expansion's arithmetic on them.
+    if defines(type(op), "expand") and any(type_of(value).dtype in STORAGE_ONLY for value in values):
+        return False
+    return bool(op.kernel_applies(*op.operand_types, **op.parameters))
 
 
 CustomOpT = TypeVar("CustomOpT", bound=CustomOp)
@@ -26,8 +54,9 @@ def custom_op(cls: type[CustomOpT]) -> type[CustomOpT]:
     dialect, _, rest = getattr(cls, "name", "").partition(".")
     if not rest or dialect in DIALECTS:
         raise InputError(f"the op {cls.__name__} needs a name in a dialect of your own", 'write name = "my.op"')
-    for method in ("infer_type", "evaluate", "expand"):
-        if getattr(cls, method, None) in (None, getattr(CustomOp, method)):
-            raise InputError(f"the op {cls.name} has no {method}", "a CustomOp needs infer_type, evaluate and expand")
+    for method in ("infer_type", "evaluate", "build_kernel" if defines(cls, "build_kernel") else "expand"):
+        if not defines(cls, method):
+            way_out = "a CustomOp needs infer_type, evaluate, and expand or build_kernel"
+            raise InputError(f"the op {cls.name} has no {method}", way_out)
     CUSTOM_OPS[cls.name] = defined = op_definition(cls)
     return defined

@@ -21,7 +21,7 @@ LAYERS = [
     {"machines"},
     {"dialects", "runtime"},
     {"frontends", "passes", "backends"},
-    {"extensions", "rewriting", "targets"},
+    {"extensions", "loops", "rewriting", "targets"},
     {"driver", "cache"},
     {"api"},
     {"testing"},

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from ...errors import InputError
 from ...symbolic import sizes
 from ...symbolic.indices import Ranges
 from ...symbolic.sizes import Expr, Shape, Size
@@ -52,6 +53,12 @@ class Scalar:
     __le__, __ge__ = _binary("less_equal"), _binary("less_equal", True)
     equals, min, max = _binary("equal"), _binary("min"), _binary("max")
 
+    def __bool__(self) -> bool:
+        """To a user, `if x < 0` and `max(x, y)` look as if they worked. Our passes only ask whether a value exists."""
+        if self.body.is_users:
+            raise InputError("a Scalar has no value until the kernel runs", "use condition.select(a, b), or a.max(b)")
+        return True
+
     def __neg__(self) -> Scalar:
         return self.apply("neg")
 
@@ -85,6 +92,8 @@ def identity(kind: str, dtype: DType) -> Any:
 
 class Body:
     """Adds ops to a block, before `before` if given. Equal pure ops are made once, and axes of extent 1 vanish."""
+
+    is_users = False  # whether a user's code is holding its values
 
     def __init__(self, block: Block, before: Operation | None = None, ranges: Ranges | None = None) -> None:
         self.block, self.before, self.ranges = block, before, ranges or Ranges()

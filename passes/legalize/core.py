@@ -8,6 +8,7 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.base import node_name
+from ...dialects.custom import has_own_kernel
 from ...dialects.quick_operation import walk
 from ...errors import UnsupportedError
 from .narrow_types import computes_narrow
@@ -23,7 +24,7 @@ CORE = (
 
 def outside_core(op: Operation) -> str | None:
     """Why the op is not in the core subset of `nn` that lowering accepts, or None if it is."""
-    if not isinstance(op, CORE):
+    if not isinstance(op, CORE) and not has_own_kernel(op):
         return op.name
     if isinstance(op, nn.PoolOp) and (op.window is None or op.ceil_mode or op.kind in ("average", "lp")):
         return f"{op.name} that is global, an average or a norm, or has ceil_mode"

@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from ...dialects import nn
+from ...dialects.custom import has_own_kernel
 from ...tensors import dtypes
 from ...tensors.dtypes import F32, F64, HALVES, I8, I32, STORAGE_ONLY, U8, DType
 from ..rewriting import PatternPass, replace
@@ -24,7 +25,7 @@ def computes_narrow(op: Operation) -> bool:
     if not isinstance(op, nn.NNOp | nn.GreedySelectOp) or isinstance(op, MOVING_OPS):
         return False
     found = {nn.type_of(value).dtype for value in (*op.operands, *op.results)}
-    if found.isdisjoint(NARROW) or (isinstance(op, nn.ScatterOp) and op.combine == "set"):
+    if found.isdisjoint(NARROW) or (isinstance(op, nn.ScatterOp) and op.combine == "set") or has_own_kernel(op):
         return False
     return not (isinstance(op, nn.CastOp) and F32 in found and found & HALVES)
 

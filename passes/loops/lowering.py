@@ -17,6 +17,7 @@ from xdsl.passes import ModulePass
 from ...dialects import loop, nn, program
 from ...dialects.attributes import ShapedType
 from ...dialects.base import Op, node_name
+from ...dialects.custom import CustomOp, has_own_kernel
 from ...dialects.loop import MapBuilder, Scalar
 from ...dialects.nn.constants import release_weights
 from ...dialects.program import target_of
@@ -87,6 +88,13 @@ def broadcast_index(index: Sequence[Size], shape: Shape) -> list[Size]:
 
 def read_broadcast(body: loop.Body, tensor: SSAValue, index: Sequence[Size]) -> Scalar:
     return body.read(tensor, broadcast_index(index, nn.shape_of(tensor)))
+
+
+@lowering(CustomOp)
+def own_kernel(op: CustomOp, builder: LoopBuilder) -> Sequence[SSAValue] | None:
+    from .authoring import kernel_of
+
+    return kernel_of(op) if has_own_kernel(op) else None
 
 
 class LowerToLoops(ModulePass):
