@@ -97,16 +97,19 @@ def _rewrites_among(values: Any, package: str) -> Rewrites:
 def _load_pdl(path: Path) -> Rewrites:
     """Each pattern goes by its symbol's name, or else by the file's."""
     from xdsl.dialects import pdl
-    from xdsl.interpreters.pdl import PDLRewritePattern
+
+    from .passes.pdl_patterns import PdlPattern
 
     context = full_context()
     module = read_module(read_file(path), str(path), context)
     verify(module, str(path))
     groups: dict[str, list[RewritePattern]] = {}
-    for op in module.walk():
-        if isinstance(op, pdl.RewriteOp) and isinstance(owner := op.parent_op(), pdl.PatternOp):
-            name = owner.sym_name.data if owner.sym_name else path.name.partition(".")[0]
-            groups.setdefault(name, []).append(PDLRewritePattern(op, context))
+    patterns = [op for op in module.walk() if isinstance(op, pdl.PatternOp)]
+    if not patterns:
+        raise InputError(f"cannot load {path}: it has no pdl.pattern", "give a model as the argument, not with --load")
+    for pattern in sorted(patterns, key=lambda pattern: -pattern.benefit.value.data):
+        name = pattern.sym_name.data if pattern.sym_name else path.name.partition(".")[0]
+        groups.setdefault(name, []).append(PdlPattern(pattern, context, f"the pattern '{name}' of {path}"))
 
     def match_and_rewrite(self: Any, op: Any, rewriter: Any) -> None:
         for pattern in self.patterns:

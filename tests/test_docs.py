@@ -49,7 +49,7 @@ def test_links_and_quoted_examples(path):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-    for name, code in re.findall(r"(?s)```python\n# (\w+\.py)\n(.*?)```", text):
+    for name, code in re.findall(r"(?s)```(?:python\n#|mlir\n//) (\w+\.(?:py|mlir))\n(.*?)```", text):
         assert code.strip() == (ROOT / "examples" / name).read_text(encoding="utf-8").strip()
 
 
@@ -58,21 +58,23 @@ def test_every_page_is_in_the_readme():
     assert [path.name for path in PAGES if path.name != "README.md" and str(path.relative_to(ROOT)) not in readme] == []
 
 
-def test_the_tutorials_run_as_written(tmp_path, monkeypatch):
+@pytest.mark.parametrize("names", ["pipeline pattern property-test", "kernel", "schedule", "pdl"])
+def test_the_tutorials_run_as_written(names, tmp_path, monkeypatch):
     """Each line that a page shows of an output must be in it, in order, with … for any text."""
     monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "work"))
-    text = "".join(page(f"tutorials/{name}.md") for name in ("pipeline", "pattern", "property-test"))
+    text = "".join(page(f"tutorials/{name}.md") for name in names.split())
     steps = re.split(r"(?m)^\$ ", "".join(re.findall(r"(?s)```console\n(.*?)```", text)))[1:]
-    assert len(steps) > 10
+    assert len(steps) > 3 * len(names.split())
     for line, *shown in map(str.splitlines, steps):
         name, *arguments = shlex.split(line)
-        if name == "python":
-            done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+        if name in ("python", "sed"):
+            program = sys.executable if name == "python" else name
+            done = subprocess.run([program, *arguments], capture_output=True, text=True)
             status, output = done.returncode, done.stdout + done.stderr
         else:
             result = command(name, *arguments, *["--seconds=0"] * (arguments[0] == "bench"), merge=True)
             status, output = result.status, result.out
-        assert status == any(item.startswith("AssertionError") for item in shown), f"{line}\n{output}"
+        assert status == any(item.startswith(("AssertionError", "error:")) for item in shown), f"{line}\n{output}"
         patterns = [".*".join(map(re.escape, item.split("…"))) for item in shown]
         assert re.search(r"(?s:.*?)".join(patterns), output), f"{line}\n{output}"
 

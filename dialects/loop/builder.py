@@ -66,19 +66,23 @@ class Scalar:
         return self.apply("not")
 
     def apply(self, function: str) -> Scalar:
+        if function not in simd.COMPUTE:
+            raise InputError(f"{function!r} is not a function of a kernel", f"choose one of {', '.join(simd.COMPUTE)}")
         return self.body.compute(function, self)
 
     def is_nan(self) -> Scalar:
         return ~self.equals(self)
 
     def select(self, if_true: Any, if_false: Any) -> Scalar:
+        if not isinstance(if_true, Scalar) and not isinstance(if_false, Scalar):
+            raise InputError("one side of a choice must be a Scalar", "give it a type with body.scalar(number, dtype)")
         return self.body.compute("select", self, if_true, if_false)
 
     def cast(self, to: DType) -> Scalar:
-        return self if to == self.dtype else self.body.compute("cast", self, to=to)
+        return self if to == self.dtype else self.body.compute("cast", self, to=np.dtype(to))
 
     def bitcast(self, to: DType) -> Scalar:
-        return self if to == self.dtype else self.body.compute("bitcast", self, to=to)
+        return self if to == self.dtype else self.body.compute("bitcast", self, to=np.dtype(to))
 
     def fma(self, factor: Any, addend: Any) -> Scalar:
         operands = [self, *(self.body.like(value, self.dtype) for value in (factor, addend))]

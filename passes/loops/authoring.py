@@ -153,7 +153,8 @@ class Body:
         first = [self._term(value) for value in initial]
 
         def checked(*arguments: Any) -> list[Scalar]:
-            if not isinstance(given := trip(*arguments) or (), Sequence) or len(given) != len(first):
+            given = () if (returned := trip(*arguments)) is None else returned
+            if not isinstance(given, Sequence) or len(given) != len(first):
                 raise InputError(f"each trip must give a list of {len(first)}, as the loop carries that many values")
             return [self._term(value, start.dtype) for value, start in zip(given, first)]
 
@@ -166,7 +167,8 @@ class Body:
             raise InputError("a value that a loop carries cannot be recomputed")
         formula, written = loop.factor_of(scalar.ssa, _sources_in(kernel)), _written_in(kernel)
         ops = [inner for op in formula.ops for inner in op.walk()]
-        carried = (x.owner.parent_op() for op in ops for x in op.operands if not isinstance(x.owner, Operation))
+        scalars = (x for op in ops for x in op.operands if isinstance(x.type, simd.TileType))
+        carried = (x.owner.parent_op() for x in scalars if not isinstance(x.owner, Operation))
         if any(not written.isdisjoint(op.operands) for op in ops) or not set(carried) <= set(ops):
             raise InputError("a value that depends on what its map writes or carries cannot be recomputed")
         bindings = {str(variable): item for variable, item in at.items()}
