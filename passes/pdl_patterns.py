@@ -53,7 +53,7 @@ def _plain(attribute: Attribute) -> Any:
         case builtin.ArrayAttr():
             return tuple(map(_plain, attribute.data))
         case builtin.DenseArrayBase():
-            return tuple(attribute.iter_values())
+            return tuple(attribute.elt_type.iter_unpack(attribute.data.data))
     raise VerifyException(f"{attribute} is not the value of a parameter")
 
 
@@ -185,7 +185,9 @@ def _check_signature(op: pdl.OperationOp, kind: type[Op], is_new: bool) -> None:
     for name, declared in definition.properties.items() if is_new else ():
         is_needed = declared.default_value is None and not isinstance(declared, OptionalDef)
         expect(name in named or not is_needed, f"a new {kind.name} needs the parameter '{name}'")
-    counts = [("operands", definition.operands, len(op.operand_values))]
+    counts: list[tuple[str, Sequence[tuple[str, object]], int]] = [
+        ("operands", definition.operands, len(op.operand_values))
+    ]
     if op.type_values or not is_new or not issubclass(kind, nn.NNOp | nn.ConstantOp):
         counts.append(("result types", definition.results, len(op.type_values)))
     for what, declared, count in counts:

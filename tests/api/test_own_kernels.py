@@ -64,12 +64,13 @@ def define_product():
 @pytest.mark.parametrize("target", targets.TARGETS)
 def test_a_contraction_fuses_with_its_neighbours(target, tmp_path):
     define_product()
-    w, b, x = (RNG.integers(-4, 5, shape).astype("f") for shape in [(37, 19), (37,), (19, 23)])
-    text = "m (float[19, n] x) => (float[n, 37] y) { t = Transpose(x) p = my.ops.Op(t, w) s = Add(p, b) y = Relu(s) }"
+    w, b, x = (RNG.integers(-4, 5, shape).astype("f") for shape in [(37, 19), (37,), (23, 40)])
+    text = """m (float[n, 40] x) => (float[n, 37] y) <int64[1] one = {1}, int64[1] end = {20}> {
+        t = Slice(x, one, end, one) p = my.ops.Op(t, w) s = Add(p, b) y = Relu(s) }"""
     model = models.from_text(text, w=w, b=b)
     assert ir(model, tmp_path, "--until", "loops").count("loop.map") == 1
     got = lowerdeck.compile(model, target, passes="loops")(x)
-    np.testing.assert_array_equal(got, np.maximum(x.T @ w.T + b, 0))
+    np.testing.assert_array_equal(got, np.maximum(x[:, 1:20] @ w.T + b, 0))
 
 
 @pytest.mark.parametrize("target", targets.COMPILED)
