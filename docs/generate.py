@@ -80,7 +80,8 @@ def passes_page() -> Iterator[str]:
     yield f"{NOTICE}\n\n# Passes"
     yield (
         "Each phase is a list of passes, shown here in the order of their first run. `lowerdeck-opt --print-pipeline`\n"
-        "prints the whole sequence. Options are in braces, with their defaults. xDSL's own passes work too."
+        "prints the whole sequence. Options are in braces, with their defaults. xDSL's own passes work too.\n"
+        "A pass refuses IR that lacks what it needs, and names the pass that should have run."
     )
     known, listed = own_passes(), {"end-phase"}
     sections = {
@@ -96,8 +97,12 @@ def passes_page() -> Iterator[str]:
 
 
 def table_of(names: list[str], known: dict[str, Any]) -> str:
-    rows = [f"| `{name}{options_of(known[name])}` | {cell(summary_of(known[name]))} |" for name in names]
-    return "\n".join(["| Pass | What it does |", "| --- | --- |", *rows])
+    needs = lambda kind: "; ".join(need.summary for need in getattr(kind, "needs", ())).capitalize()
+    rows = [
+        f"| `{name}{options_of(kind)}` | {cell(summary_of(kind))} | {needs(kind)} |"
+        for name, kind in zip(names, map(known.__getitem__, names))
+    ]
+    return "\n".join(["| Pass | What it does | What it needs |", "| --- | --- | --- |", *rows])
 
 
 def operators_page(form: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from ...errors import InputError
 from ...symbolic import sizes
 from ...symbolic.indices import Ranges
 from ...symbolic.sizes import Expr, Shape, Size
@@ -52,6 +53,12 @@ class Scalar:
     __le__, __ge__ = _binary("less_equal"), _binary("less_equal", True)
     equals, min, max = _binary("equal"), _binary("min"), _binary("max")
 
+    def __bool__(self) -> bool:
+        """To a user, `if x < 0` and `max(x, y)` look as if they worked. Our passes only ask whether a value exists."""
+        if self.body.is_users:
+            raise InputError("a Scalar has no value until the kernel runs", "use condition.select(a, b), or a.max(b)")
+        return True
+
     def __neg__(self) -> Scalar:
         return self.apply("neg")
 
@@ -59,19 +66,23 @@ class Scalar:
         return self.apply("not")
 
     def apply(self, function: str) -> Scalar:
+        if function not in simd.COMPUTE:
+            raise InputError(f"{function!r} is not a function of a kernel", f"choose one of {', '.join(simd.COMPUTE)}")
         return self.body.compute(function, self)
 
     def is_nan(self) -> Scalar:
         return ~self.equals(self)
 
     def select(self, if_true: Any, if_false: Any) -> Scalar:
+        if not isinstance(if_true, Scalar) and not isinstance(if_false, Scalar):
+            raise InputError("one side of a choice must be a Scalar", "give it a type with body.scalar(number, dtype)")
         return self.body.compute("select", self, if_true, if_false)
 
     def cast(self, to: DType) -> Scalar:
-        return self if to == self.dtype else self.body.compute("cast", self, to=to)
+        return self if to == self.dtype else self.body.compute("cast", self, to=np.dtype(to))
 
     def bitcast(self, to: DType) -> Scalar:
-        return self if to == self.dtype else self.body.compute("bitcast", self, to=to)
+        return self if to == self.dtype else self.body.compute("bitcast", self, to=np.dtype(to))
 
     def fma(self, factor: Any, addend: Any) -> Scalar:
         operands = [self, *(self.body.like(value, self.dtype) for value in (factor, addend))]
@@ -85,6 +96,8 @@ def identity(kind: str, dtype: DType) -> Any:
 
 class Body:
     """Adds ops to a block, before `before` if given. Equal pure ops are made once, and axes of extent 1 vanish."""
+
+    is_users = False  # whether a user's code is holding its values
 
     def __init__(self, block: Block, before: Operation | None = None, ranges: Ranges | None = None) -> None:
         self.block, self.before, self.ranges = block, before, ranges or Ranges()

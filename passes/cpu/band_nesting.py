@@ -77,7 +77,7 @@ def nest(chain: Chain) -> None:
             copier = _StageCopier(body, bindings, tensors)
             copier.homes = homes
             copier.copy_block(kernel.body.block)
-        body.add(MapOp.make(regions=[Region(block)], axes=axes, strategy=kernel.strategy))
+        body.add(MapOp.make(regions=[Region(block)], axes=axes, strategy=kernel.strategy, nodes=kernel.nodes))
     body.map_axes = band_axes
     strategies = dict.fromkeys(kernel.strategy for kernel in maps if kernel.strategy not in ("", "border"))
     nodes = tuple(dict.fromkeys(node for kernel in maps for node in kernel.nodes))

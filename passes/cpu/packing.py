@@ -12,7 +12,7 @@ from xdsl.ir import Block, OpResult, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ...dialects import cpu, loop, nn, simd
+from ...dialects import loop, nn, simd
 from ...dialects.loop import Body, MapOp, ReadOp, Scalar
 from ...dialects.program import target_of
 from ...dialects.quick_operation import ops_in
@@ -22,13 +22,15 @@ from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Size
 from ...tensors.dtypes import I32, I64, DType
 from ..kernels.packing import Packed, add_constant, is_worth_packing, redirect, release_unused
-from ..kernels.scheduled import is_lowered, required_schedule
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at
+from ..needs import needs
+from .forms import TILED
 
 _PART = sizes.symbol("_part")  # which of the integers in one word
 FixedAxes = list[tuple[Expr, int]]
 
 
+@needs(TILED)
 class PackWeights(ModulePass):
     """Obeys `pack`, `dot` and `prefetch` on each `loop.tile`: its weights become panels that it reads straight through.
 
@@ -46,8 +48,6 @@ class PackWeights(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         machine, tables = target_of(op).machine_as(Cpu, self.name), TiedTables(op)
         for kernel in list(loop.maps_of(op)):
-            if not is_lowered(kernel):
-                required_schedule(kernel, (cpu.Tasks,), self.name, "tile")
             ops = list(kernel.walk())
             _narrow_multipliers([inner for inner in ops if isinstance(inner, ReadOp)])
             if tiles := [inner for inner in ops if isinstance(inner, loop.TileOp) and inner.pack]:

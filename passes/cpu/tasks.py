@@ -14,9 +14,12 @@ from ...dialects.loop import SCHEDULE_KEY, Body, MapOp
 from ...symbolic import sizes
 from ...symbolic.indices import Axes
 from ...symbolic.sizes import Shape, Size
-from ..kernels.scheduled import is_lowered, required_schedule
+from ..kernels.scheduled import is_lowered, schedule_as
+from ..needs import needs
+from .forms import TILED
 
 
+@needs(TILED)
 class SplitTasks(ModulePass):
     """Leaves each map one axis, for its tasks. A task loops over its run of tiles, and over the stages of a band.
 
@@ -37,7 +40,7 @@ class SplitTasks(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
             stages = loop.stages_of(kernel)
-            schedule, *_ = [required_schedule(own, (cpu.Tasks,), self.name, "tile") for own in (kernel, *stages)]
+            schedule = schedule_as(kernel, cpu.Tasks)
             for stage in stages:
                 loop.move_ops(_in_loops(stage.axes, stage.body.block), kernel.body.block, before=stage)
                 kernel.body.block.erase_op(stage)

@@ -19,10 +19,13 @@ from ...machines.cpus import Cpu
 from ...symbolic import indices, sizes
 from ...symbolic.indices import Axes, Ranges
 from ...symbolic.sizes import Size
-from ..kernels.scheduled import OPERATIONS_KEY, annotate_loops, is_lowered, required_schedule
+from ..kernels.scheduled import OPERATIONS_KEY, annotate_loops, is_lowered, schedule_of
+from ..needs import needs
+from .forms import SCHEDULED
 from .prefetching import Stream, streams_after
 
 
+@needs(SCHEDULED)
 class Tile(ModulePass):
     """Makes each map one over register tiles, and puts its scalar body in a `loop.tile`.
 
@@ -47,7 +50,7 @@ class Tile(ModulePass):
         for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
             kernel.attributes.setdefault(OPERATIONS_KEY, Param(0))
             stages = loop.stages_of(kernel) or [kernel]
-            schedules = [required_schedule(stage, (cpu.Tiles, cpu.Tasks), self.name) for stage in stages]
+            schedules = [schedule_of(stage) for stage in stages]
             tiled = [(stage, own) for stage, own in zip(stages, schedules) if isinstance(own, cpu.Tiles)]
             is_fetched = stages[0] is not kernel and any(own.prefetch_band for _, own in tiled)
             streams = list(streams_after(stages[0], machine, target.threads)) if is_fetched else []

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ...dialects import cpu, host, loop
+from ...dialects import host, loop
 from ...dialects.loop import Body
 from ...dialects.program import target_of
 from ...dialects.quick_operation import ops_in
@@ -16,10 +16,12 @@ from ...machines.cpus import Cpu
 from ...symbolic import sizes
 from ...symbolic.indices import Ranges
 from ...symbolic.sizes import Size
-from ..kernels.scheduled import is_lowered, required_schedule
 from ..kernels.vectorizer import Vectorizer
+from ..needs import needs
+from .forms import TILED
 
 
+@needs(TILED)
 class Vectorize(ModulePass):
     """Replaces each `loop.tile` with `simd` ops on whole tiles, and the loops inside it with `loop.for`.
 
@@ -40,8 +42,6 @@ class Vectorize(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         machine = target_of(op).machine_as(Cpu, self.name)
         for kernel in [*loop.maps_of(op), *(inner for inner in op.ops if isinstance(inner, host.KernelOp))]:
-            if isinstance(kernel, loop.MapOp) and not is_lowered(kernel):
-                required_schedule(kernel, (cpu.Tasks,), self.name, "tile")
             ranges, tiles = Ranges(kernel.axes), list[loop.TileOp]()
             _find_tiles(kernel.body.block, ranges, tiles)
             written = {inner.tensor for inner in kernel.walk() if isinstance(inner, loop.WriteOp)} if tiles else set()

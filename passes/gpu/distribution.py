@@ -13,14 +13,16 @@ from ...dialects.program import target_of
 from ...errors import InputError
 from ...machines.gpus import Gpu
 from ...symbolic import sizes
-from ..kernels.scheduled import annotate_loops, is_lowered, required_schedule
+from ..kernels.scheduled import annotate_loops, is_lowered, schedule_need, schedule_of
 from ..loops.normalize import replace_map
+from ..needs import needs
 from .grid import Grid
 from .points import spread_points
 from .products import tile_product
 from .rows import share_rows
 
 
+@needs(schedule_need("a GPU schedule on every map", (gpu.Points, gpu.Rows, gpu.Tiles)))
 class Distribute(ModulePass):
     """Makes each map one over work-groups, whose items compute on whole tiles.
 
@@ -42,7 +44,7 @@ class Distribute(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         machine = target_of(op).machine_as(Gpu, self.name)
         for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
-            schedule, grid = required_schedule(kernel, (gpu.Points, gpu.Rows, gpu.Tiles), self.name), Grid(kernel)
+            schedule, grid = schedule_of(kernel), Grid(kernel)
             if isinstance(schedule, LoopSchedule):
                 annotate_loops(kernel, schedule)
             if kernel.trips != 0 and any(isinstance(inner, loop.WriteOp) for inner in kernel.walk()):

@@ -4,6 +4,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import host, loop, nn
+from ...symbolic import sizes
 from ..kernels.scheduled import is_lowered
 from ..needs import Lack, Need, before
 
@@ -21,9 +22,11 @@ def _without_buffer(op: Operation) -> Lack | None:
 
 
 def _is_handed_over(value: SSAValue) -> bool:
+    """An output of open size may stay in any buffer."""
+    is_open = not sizes.is_static(nn.shape_of(value))
     while isinstance(value.owner, loop.ViewOp):
         value = value.owner.input
-    return isinstance(value.owner, host.OutputOp | host.AllocOp | host.GrowOp | nn.ControlOp)
+    return is_open or isinstance(value.owner, host.OutputOp)
 
 
 def _planned_too_late(op: Operation) -> Lack | None:

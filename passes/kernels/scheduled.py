@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TypeVar
 
+from xdsl.ir import Operation
+
 from ...dialects import loop
 from ...dialects.attributes import Param
-from ...dialects.base import node_name
 from ...dialects.loop import SCHEDULE_KEY, LoopSchedule, MapOp, Schedule, ScheduleAttr
-from ...errors import NotReady
 from ...symbolic.sizes import Size
-from ..needs import before
+from ..needs import Lack, Need, before
 from ..remarks import listener, remark
 
 OPERATIONS_KEY = "operations"  # on a scheduled map: the arithmetic that it does, without any repeated work
@@ -38,20 +38,28 @@ def is_lowered(kernel: MapOp) -> bool:
     return SCHEDULE_KEY not in kernel.attributes and OPERATIONS_KEY in kernel.attributes
 
 
-def required_schedule(
-    kernel: MapOp, kinds: tuple[type[ScheduleT], ...], step: str, earlier: str = "choose-schedules"
-) -> ScheduleT:
-    """For the pass named `step`, which obeys these kinds, as the pass `earlier` leaves them."""
-    if isinstance(schedule := schedule_of(kernel), kinds):
-        return schedule
-    which = f"the map of node '{node_name(kernel)}'" if node_name(kernel) else "a map"
-    if schedule is None:
-        raise NotReady(
-            f"the pass '{step}' needs a schedule on {which}", before(*dict.fromkeys(["choose-schedules", earlier]))
-        )
-    is_foreign = type(schedule).__module__ != kinds[0].__module__
-    way_out = "remove it, or compile for the target that it is for" if is_foreign else before(earlier)
-    raise NotReady(f"the pass '{step}' cannot obey #{kernel.attributes[SCHEDULE_KEY].name} on {which}", way_out)
+def schedule_need(summary: str, kinds: tuple[type[Schedule], ...], earlier: str = "choose-schedules") -> Need:
+    """That each map which is not lowered yet, and each of its stages, has one of these kinds, as `earlier` leaves it."""
+
+    def lack(op: Operation) -> Lack | None:
+        if not isinstance(op, MapOp) or is_lowered(op):
+            return None
+        for own in [op, *loop.stages_of(op)]:
+            if (schedule := schedule_of(own)) is None:
+                return Lack("has none", before(*dict.fromkeys(["choose-schedules", earlier])))
+            if not isinstance(schedule, kinds):
+                is_foreign = type(schedule).__module__ != kinds[0].__module__
+                way_out = "remove it, or compile for the target that it is for" if is_foreign else before(earlier)
+                return Lack(f"has #{own.attributes[SCHEDULE_KEY].name}", way_out)
+        return None
+
+    return Need(summary, lack)
+
+
+def schedule_as(kernel: MapOp, *kinds: type[ScheduleT]) -> ScheduleT:
+    """For a pass whose needs have made sure of it."""
+    assert isinstance(schedule := schedule_of(kernel), kinds)
+    return schedule
 
 
 def propose(kernel: MapOp, schedule: ScheduleAttr) -> None:

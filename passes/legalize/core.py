@@ -5,7 +5,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation
 
 from ...dialects import nn
-from ...dialects.custom import CustomOp
+from ...dialects.custom import CustomOp, has_own_kernel
 from ..needs import CheckPass, Lack, Need, before
 from .narrow_types import computes_narrow
 
@@ -30,7 +30,7 @@ _REMOVED_BY = {
 
 def outside_core(op: Operation) -> Lack | None:
     """Why the op is not in the core subset of `nn` that lowering accepts, or None if it is."""
-    if not isinstance(op, CORE):
+    if not isinstance(op, CORE) and not has_own_kernel(op):
         if op.dialect_name() in ("loop", "host"):
             return Lack("is already below them", "put end-phase{phase=loops} after the passes that lower to loops")
         own = next((before(name) for name, kinds in _REMOVED_BY.items() if isinstance(op, kinds)), None)
@@ -46,7 +46,9 @@ def outside_core(op: Operation) -> Lack | None:
 
 
 ONLY_CORE = Need("only core ops", outside_core)
-CORE_FORMS = Need("each op in its core form", lambda op: outside_core(op) if isinstance(op, CORE) else None)
+CORE_FORMS = Need(
+    "each op in its core form", lambda op: outside_core(op) if isinstance(op, CORE) or has_own_kernel(op) else None
+)
 
 
 class CheckCore(CheckPass):
