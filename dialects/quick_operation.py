@@ -49,6 +49,11 @@ class _Operands(list[SSAValue]):
 class _Result(OpResult):
     __hash__, __eq__ = object.__hash__, object.__eq__
     owner = property(attrgetter("op"))  # pyright: ignore[reportAssignmentType]
+    type: Any = None  # a plain attribute, which xDSL never changes: a value of another type is a new value
+
+    def __init__(self, kind: Attribute, op: Operation, index: int) -> None:
+        OpResult.__init__(self, kind, op, index)
+        self.type = kind
 
 
 class QuickOperation(IRDLOperation, metaclass=PlainChecks):

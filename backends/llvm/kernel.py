@@ -40,7 +40,7 @@ class Kernel:
         self.scratch_bytes = self._stack_bytes = 0
         self.arithmetic = ""  # the integers that it takes dot products of, if any
         vectors, stored = set[DType](), set[DType]()
-        for inner in op.body.walk():
+        for inner in op.walk():
             if isinstance(inner, simd.StoreOp):
                 stored.add(dtype_of(inner.buffer))
                 vectors.update([dtype_of(inner.buffer)] if inner.tile[1] > 1 else ())

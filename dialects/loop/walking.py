@@ -33,7 +33,7 @@ def captured(kernel: Operation) -> list[SSAValue]:
     inside: set[SSAValue] = set()
     used: dict[SSAValue, None] = {}
     for op in kernel.walk():
-        if not isinstance(op, ComputeOp | ConstantOp | YieldOp):  # these have no tensors
+        if not isinstance(op, (ComputeOp, ConstantOp, YieldOp)):  # these have no tensors
             for value in op.operands:
                 if value not in inside and not isinstance(value.type, TileType):
                     used[value] = None
@@ -85,5 +85,5 @@ def discard(kernel: MapOp) -> None:
     """Erases a map whose results have no use. Only ops on tensors use anything outside it, so the rest need no care."""
     kernel.detach()
     for op in kernel.walk():
-        if isinstance(op, AccessOp | MapOp) and op.operands:
+        if isinstance(op, (AccessOp, MapOp)) and op.operands:
             op.operands = ()

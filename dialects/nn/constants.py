@@ -40,7 +40,7 @@ class ConstantOp(Op):
 
     @property
     def array(self) -> np.ndarray:
-        return self.data.data.array
+        return self.properties["data"].data.array  # pyright: ignore[reportAttributeAccessIssue]
 
     def verify_(self) -> None:
         expect(self.result.type.data == (self.data.data.dtype, self.data.data.shape), "the type must be the array's")

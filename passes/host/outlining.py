@@ -78,7 +78,7 @@ def _free_symbols(kernel: Operation) -> list[str]:
 def _outlined(kernel: loop.MapOp, buffers: list[SSAValue], name: str) -> host.KernelOp:
     block, symbols = kernel.body.block, tuple(map(sizes.symbol, _free_symbols(kernel)))
     arguments = {b: block.insert_arg(host.BufferType.of(nn.type_of(b).dtype), len(block.args)) for b in buffers}
-    for op in block.walk():
+    for op in kernel.walk():
         if op.operands and op.operands[0] in arguments:
             op.operands[0] = arguments[op.operands[0]]
     outlined = host.KernelOp.make(

@@ -39,7 +39,7 @@ def is_lowered(kernel: MapOp) -> bool:
 
 
 def schedule_need(summary: str, kinds: tuple[type[Schedule], ...], earlier: str = "choose-schedules") -> Need:
-    """That each map which is not lowered yet, and each of its stages, has one of these kinds, as `earlier` leaves it."""
+    """That each map that is not lowered yet, and its stages, have one of these kinds, as `earlier` leaves it."""
 
     def lack(op: Operation) -> Lack | None:
         if not isinstance(op, MapOp) or is_lowered(op):
@@ -58,7 +58,8 @@ def schedule_need(summary: str, kinds: tuple[type[Schedule], ...], earlier: str 
 
 def schedule_as(kernel: MapOp, *kinds: type[ScheduleT]) -> ScheduleT:
     """For a pass whose needs have made sure of it."""
-    assert isinstance(schedule := schedule_of(kernel), kinds)
+    schedule = schedule_of(kernel)
+    assert isinstance(schedule, kinds)
     return schedule
 
 
@@ -78,7 +79,7 @@ def note_work(kernel: MapOp, operations: Size, traffic: Size = 0) -> None:
 def annotate_loops(kernel: MapOp, schedule: LoopSchedule) -> None:
     """Copies the schedule's choices for the loops in the body onto those loops."""
     lanes, unroll = dict(schedule.loop_lanes), dict(schedule.unroll)
-    for op in kernel.body.walk() if lanes or unroll else ():
+    for op in kernel.walk() if lanes or unroll else ():
         if isinstance(op, loop.UnorderedOp) and op.axes:
             op.lanes = lanes.get(op.axes[-1][0], 1)
             if any(variable in unroll for variable, _ in op.axes):

@@ -6,6 +6,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...dialects import loop, simd
 from ...dialects.loop import MapOp, ReadOp
+from ...dialects.quick_operation import ops_in
 from ...symbolic.indices import Ranges
 from ..kernels.scheduled import is_planned
 
@@ -25,7 +26,7 @@ def reads_of(tensor: SSAValue) -> dict[MapOp, list[ReadOp]] | None:
 
 
 def is_flat(kernel: MapOp) -> bool:
-    return kernel.initial is None and not any(op.regions for op in kernel.body.ops)
+    return kernel.initial is None and not any(op.regions for op in ops_in(kernel.body.block))
 
 
 def arithmetic(ops: Iterable[Operation | Block]) -> int:

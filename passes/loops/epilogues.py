@@ -101,27 +101,26 @@ def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int], planned:
             obstacle = "it does not read each element exactly once"
         elif writes is None or any(isinstance(use.operation, loop.JoinOp) for use in result.uses):
             obstacle = "that does not write each element once and for all"
-        elif not (obstacle := _obstacle(producer, consumer, writes, inverse)):
+        elif not (obstacle := _obstacle(producer, consumer, writes, inverse, ranges := loop.ranges_in(producer))):
             if _bring_together(producer, consumer, order):
                 remark(consumer, f"fused into {subject_of(producer)}")
-                return _fuse(producer, consumer, result, writes, inverse, order)
+                return _fuse(producer, consumer, result, writes, inverse, order, ranges)
             obstacle = "something between them needs the one and is needed by the other"
         remark(consumer, f"not fused into {subject_of(producer)}: {obstacle}")
 
 
-def _obstacle(producer: MapOp, consumer: MapOp, writes: list[WriteOp], inverse: _Inverse) -> str | None:
+def _obstacle(producer: MapOp, consumer: MapOp, writes: list[WriteOp], inverse: _Inverse, ranges: Ranges) -> str | None:
     if arithmetic(producer.walk()) + len(writes) * arithmetic(consumer.body.ops) > 2 * LARGEST_BODY:
         return "the body would be too long"
     if len(tensors_of(producer) | tensors_of(consumer)) > MOST_TENSORS:
         return "the kernel would have too many tensors"
-    if not indices_stay_small(writes, loop.ranges_in(producer), consumer):
+    if not indices_stay_small(writes, ranges, consumer):
         return "the indices would grow too long"
-    return None if _stays_contiguous(producer, consumer, writes[0], inverse) else "it would lose its whole vectors"
+    return None if _stays_contiguous(consumer, writes[0], inverse, ranges) else "it would lose its whole vectors"
 
 
-def _stays_contiguous(producer: MapOp, consumer: MapOp, write: WriteOp, inverse: _Inverse) -> bool:
+def _stays_contiguous(consumer: MapOp, write: WriteOp, inverse: _Inverse, ranges: Ranges) -> bool:
     """Whether the producer's innermost axis still runs through memory, at least for a vector at a time."""
-    ranges = loop.ranges_in(producer)
     axes = [axis for op in loop.enclosing(write) if isinstance(op, loop.NestOp) for axis in op.axes]
     lanes = next((axis for axis in axes if indices.stride(write.offset, axis[0]) == 1), None)
     if lanes is None or sizes.at_most(lanes[1], 4):
@@ -179,8 +178,9 @@ def _fuse(
     writes: list[WriteOp],
     inverse: _Inverse,
     order: dict[Operation, int],
+    ranges: Ranges,
 ) -> None:
-    block, ranges = producer.body.block, loop.ranges_in(producer)
+    block = producer.body.block
     outputs: dict[SSAValue, SSAValue] = {
         old: block.insert_arg(old.type, len(block.args)) for old in consumer.body.block.args
     }
