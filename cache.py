@@ -180,10 +180,9 @@ def _is_extended() -> bool:
     def table(module: str, name: str) -> Any:
         return getattr(sys.modules.get(f"{__package__}.{module}"), name, {})
 
-    tflite = table("frontends.tflite.registry", "CONVERTERS").values()
     return bool(
         table("frontends.onnx.registry", "_CUSTOM")
         or table("dialects.custom", "CUSTOM_OPS")
-        or any(not getattr(item.function, "__module__", "").startswith(f"{__package__}.") for item in tflite)
+        or table("frontends.tflite.registry", "_USERS")
         or _has_plugins()
     )

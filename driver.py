@@ -56,6 +56,11 @@ class Compilation:
     most_items: int | None = None  # in a work-group, where a kernel has turned out to allow fewer than its device
     steps: Sequence[Step] = ()  # the user's pipeline, after which the missing phases run
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of version 1 has its first passes in `extra`, under None."""
+        extra = dict(state["extra"])
+        vars(self).update({"steps": extra.pop(None, ()), **state, "extra": extra})
+
     @property
     def users_passes(self) -> list[Step]:
         return [*self.steps, *(step for steps in self.extra.values() for step in steps)]

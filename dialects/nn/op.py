@@ -105,7 +105,7 @@ class NNOp(Op):
         except (TypeError, ValueError, IndexError, AttributeError) as error:
             raise VerifyException(f"{self.name} has a malformed operand or parameter ({error})") from error
         if tuple(types) != tuple(self.result_types):
-            raise VerifyException(f"{self.name} must give {', '.join(map(show_type, types))}")
+            raise VerifyException(f"it must give {', '.join(map(show_type, types))}")
 
 
 def type_of(value: SSAValue) -> ShapedType:

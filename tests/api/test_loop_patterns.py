@@ -120,7 +120,7 @@ def test_the_chosen_schedule_is_changed_or_handed_back():
         ("loops", cpu.Tiles(lane_axis="k0", lanes=8), "node 'dense'.*not a legal schedule: k0 is not an axis"),
         ("loops", cpu.Tiles(rows=4), "rows need row_axes"),
         ("loops", gpu.Rows(items=3), "items must be a power of two"),
-        ("loops", gpu.Points(), "cannot obey #gpu.points"),
+        ("loops", gpu.Points(), "has #gpu.points"),
         ("loops", "fast", "'fast' is not a schedule"),
         ("optimize,spell-out-checks,lower-to-loops", cpu.Tiles(), "would be lost"),
         ("loops,choose-schedules,tile", cpu.Tiles(), "already follows a schedule"),

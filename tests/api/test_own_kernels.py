@@ -181,7 +181,9 @@ def test_a_wrong_kernel_is_blamed(tmp_path):
 
 
 def test_the_interpreter_finds_a_stray_read():
-    define(lambda x: np.roll(x, -1), lambda loops, x: loops.tabulate(x.type, lambda b, i: b.read(x, [i[0] + 1])))
+    define(
+        lambda x: np.roll(x, -1), lambda loops, x: loops.tabulate(x.type, lambda b, i: b.read(x, [i[0] + i[0] // 3]))
+    )
     with pytest.raises(AssertionError, match=r"(?s)'lower-to-loops'.*mine"):
         testing.assert_equivalent("loops", one_op("float[4]"))
 

@@ -13,6 +13,7 @@ STRAY = """
 import guard_pages, lowerdeck, numpy as np, small_models
 from lowerdeck.dialects import loop
 from lowerdeck.rewriting import ModulePass
+from lowerdeck.symbolic.indices import Ranges
 
 class Stray(ModulePass):
     name = "stray"
@@ -22,6 +23,7 @@ class Stray(ModulePass):
         access = [op for op in kernel.walk() if op.name == "loop.{access}"][0]
         access.index = (access.offset + {shift},)
 
+Ranges.reached_outside = lambda *arguments: None  # or the verifier would stop it first
 guard_pages.install()
 text = "m (float[8, 8] x) => (float y) {{ t = MatMul(x, x) y = MatMul(t, t) }}"
 model = lowerdeck.compile(small_models.from_text(text), threads=1, passes={{"loops": [Stray()]}})

@@ -31,8 +31,7 @@ def scaling(factor):
 @pytest.fixture(autouse=True)
 def builds(monkeypatch):
     """Each compilation that really happens, without the extensions that other tests have registered."""
-    own = {key: item for key, item in tflite_registry.CONVERTERS.items() if "lowerdeck." in item.function.__module__}
-    monkeypatch.setattr(tflite_registry, "CONVERTERS", own)
+    monkeypatch.setattr(tflite_registry, "_USERS", {})
     monkeypatch.setattr(registry, "_CUSTOM", {})
     monkeypatch.setattr(custom, "CUSTOM_OPS", {})
     seen, build = [], Compilation._build

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from ir import function, in_map
 from lowerdeck.backends.interpreter import interpret, kernels
+from lowerdeck.symbolic.indices import Ranges
 
 X = np.array([3, -1, 4, 1.5, -5, 9, 2, 6], np.float32)
 ZERO = "%zero = simd.constant <value=0.0> : f32\n"
@@ -169,7 +170,8 @@ UNSOUND_MAPS = {
 
 
 @pytest.mark.parametrize("complaint", UNSOUND_MAPS)
-def test_an_unsound_map_is_refused(complaint):
+def test_an_unsound_map_is_refused(complaint, monkeypatch):
+    monkeypatch.setattr(Ranges, "reached_outside", lambda *arguments: None)  # or the verifier would stop some first
     with pytest.raises(lowerdeck.ModelError) as caught:
         run(UNSOUND_MAPS[complaint])
     assert complaint in caught.value.message

@@ -7,7 +7,7 @@ import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import device, host, loop, nn, simd
 from lowerdeck.passes.pipeline import pipeline
-from lowerdeck.symbolic import sizes
+from lowerdeck.symbolic import indices, sizes
 from lowerdeck.symbolic.indices import Ranges
 from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing import assert_equivalent, checks
@@ -168,6 +168,7 @@ def test_the_bug_is_caught_and_blamed(bug, monkeypatch):
     monkeypatch.setattr(checks, "TRIALS", 2)
     monkeypatch.setattr(checks, "shrink", lambda subject, example: example)
     assert_equivalent(passes, module)
+    monkeypatch.setattr(indices, "_are_numbers", lambda extents: False)  # so that no answer is remembered or reused
     monkeypatch.setattr(kind, "apply", lambda *arguments, apply=kind.apply: bugged(apply, *arguments))
     with pytest.raises(AssertionError, match=f"^(after )?the pass '{culprit}'.*{symptom}"):
         assert_equivalent(passes, module)

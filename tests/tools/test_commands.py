@@ -405,7 +405,7 @@ def test_fuzz_reports_what_it_compared():
 
 
 def test_fuzz_fails_with_the_command_that_repeats_it(monkeypatch):
-    def finds_one(target, seconds, seed, against, on_failure):
+    def finds_one(target, seconds, seed, against, on_failure, variations):
         on_failure(failure := Failure(seed + 2, "it went wrong"))
         return Report(3, 0, [failure])
 

@@ -194,7 +194,7 @@ def test_run_applies_a_loaded_pattern(folder, target, pipeline):
     ("name", "message"),
     [
         ("crash", "the pass 'crash' failed at node 'squash'"),
-        ("spoil", "'spoil' left invalid IR: nn.softmax of node 'softmax'"),
+        ("spoil", "'spoil' left invalid IR: %scores = nn.softmax of node 'softmax'"),
     ],
 )
 def test_a_failing_pass_comes_with_a_reproducer(folder, name, message):

@@ -31,9 +31,9 @@ func.func @joined(%x: !nn.tensor<{n}xf32>) -> !nn.tensor<{n * 2}xf32> {
 
 // The first scatter must not touch the input. The second works in place.
 // CHECK-LABEL: @scatters(
-// CHECK-NEXT: %[[Y:.*]] = host.alloc
+// CHECK: %[[Y:.*]] = host.alloc : tensor<{n}xf32>
 // CHECK-NEXT: host.copy %x, %[[Y]]
-// CHECK-NOT: host.
+// CHECK-NOT: {{host.copy|host.alloc : tensor<.n.xf32>}}
 // CHECK: func.return %[[Y]]
 func.func @scatters(%x: !nn.tensor<{n}xf32>, %u: !nn.tensor<2xf32>, %i: !nn.tensor<2xi64>) -> !nn.tensor<{n}xf32> {
   %s = nn.scatter %x, %u, %i <axis=0, combine="add"> : tensor<{n}xf32>

@@ -10,8 +10,8 @@ func.func @main(%x: !nn.tensor<2xf32>) -> !nn.tensor<2xf32> {
 // -----
 
 // CHECK: // -----
-// CHECK-NEXT: error: {{.*}} is not valid: nn.neg
-// FIRST: error: {{.*}} is not valid: nn.neg
+// CHECK-NEXT: error: {{.*}}:17:3 is not valid: %y = nn.neg: it must give tensor<2xf32>
+// FIRST: error: {{.*}}:17:3 is not valid: %y = nn.neg: it must give tensor<2xf32>
 func.func @main(%x: !nn.tensor<2xf32>) -> !nn.tensor<3xf32> {
   // expected-error @+1 {{must give tensor<2xf32>}}
   %y = nn.neg %x : tensor<3xf32>

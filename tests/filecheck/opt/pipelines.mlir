@@ -19,8 +19,8 @@ func.func @main(%x: !nn.tensor<{n}xf32>) -> !nn.tensor<{n}xf32> {
 // PHASE-SAME: lowerdeck.phase = "legalize"
 
 // DIFF: // cse: changed
-// DIFF: - %b_2 = nn.neg %x_0
-// DIFF: + %y_3 = nn.mul %a_1, %a_1
+// DIFF: - %b = nn.neg %x
+// DIFF: + %y = nn.mul %a, %a
 // DIFF: // dce: no change
 
 // TYPO: error: there is no pass named 'legalise'
