@@ -20,7 +20,7 @@ from ..passes.running import first_defect
 from ..runtime.binding import show_type
 from ..symbolic import sizes
 from ..tensors.interface import Port
-from .oracle import Difference, first_difference, run_interpreted
+from .oracle import CannotJudge, Difference, NothingCompared, first_difference, run_interpreted
 from .values import RANGES_KEY, Inputs
 
 Run = Callable[[Inputs], list[Any]]
@@ -75,17 +75,16 @@ def _shown(value: Any) -> str:
     return show_type(value.dtype, value.shape) + ("\n" if "\n" in text else " ") + text
 
 
-class NothingCompared(Exception):
-    """The module faults on all the inputs that were tried."""
-
-
 def find(subject: Subject, module: ModuleOp, trials: Iterable[Inputs]) -> Counterexample | None:
-    """Looks for inputs that give a mismatch. Those on which the interpreter fails are skipped: the op may be dead."""
+    """Looks for inputs that give a mismatch. Those on which the interpreter fails are skipped: the op may be dead.
+
+    It raises NothingCompared if that is all of them, and CannotJudge if it finds no mismatch but one that is in doubt.
+    """
     try:
         run = subject(module)
     except LowerdeckError as error:
         return Counterexample(module, None, error)
-    fault, compared = None, False
+    fault, doubt, compared = None, None, False
     for inputs in trials:
         try:
             want = run_interpreted(module, inputs)
@@ -99,8 +98,13 @@ def find(subject: Subject, module: ModuleOp, trials: Iterable[Inputs]) -> Counte
             got = run(inputs)
         except LowerdeckError as error:
             return Counterexample(module, inputs, error)
-        if difference := first_difference(module, inputs, want, got):
-            return Counterexample(module, inputs, difference)
+        try:
+            if difference := first_difference(module, inputs, want, got):
+                return Counterexample(module, inputs, difference)
+        except CannotJudge as error:
+            doubt = error
+    if doubt:
+        raise doubt
     if not compared:
         raise NothingCompared(fault)
     return None

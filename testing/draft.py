@@ -36,6 +36,8 @@ SIZES = (2, 3, 1, 4, 5, 2, 3, 1, 4, 6, 7, 8, 9, 16, 17, 24, 33, 64, 70)
 LARGE_SIZES = (12, 13, 14, 15, 19, 28, 31, 32, 48, 56, 65, 96, 100, 128, 130, 257, 515, 1100)  # for tiles and threads
 SCALARS = (1, 2, 0, -1, 3, 0.5, -0.0, 4, 6, 0.1, -2.5, math.inf, -math.inf, math.nan)
 VOLUME = 3000  # about the most elements of an operand
+LARGE_VOLUME = 40_000  # enough for whole tiles and several threads
+LARGE_SHARE = 8  # one graph in so many is that large
 MAX_RANK = 5
 # The kinds of element types: floats, integers, booleans, and those that are only stored.
 FLOATS, INTEGERS, NUMBERS, COMPUTED, ANY = "f", "i", "fi", "fib", "fibs"
@@ -180,8 +182,8 @@ class Draft:
         kept = [size if declarable(size) and not (form == "some" and self.one_in(2)) else 1 for size in kept]
         return self.leaf(dtype, kept, within)
 
-    def step(self) -> None:
-        made = self.one_of(self.generators)(self)
+    def step(self, generator: Generator | None = None) -> None:
+        made = (generator or self.one_of(self.generators))(self)
         self.values += [] if made is None else made if isinstance(made, list) else [made]
 
     @contextmanager

@@ -25,6 +25,7 @@ from ..tensors import dtypes
 from .values import Inputs
 
 DISTURBED_RUNS, REGROUPED_RUNS = 24, 8
+MOST_FAULTS = 48  # disturbed runs that may fault, and be replaced by others
 MARGIN = 8  # the allowed error, as a multiple of the largest change caused by perturbing the ops
 JUMP = 1 / 16  # a change this large is taken to be a discontinuity, as of `floor`
 ULPS = 4  # the error allowed in an approximated function, and in a sum relative to the magnitudes of its terms
@@ -180,36 +181,49 @@ class Difference:
     detail: str
 
 
+class NothingCompared(Exception):
+    """The module faults on all the inputs that were tried."""
+
+
+class CannotJudge(NothingCompared):
+    """Results differ, but rounding decides a size or whether the module faults, so nothing bounds its effect."""
+
+
 def first_difference(module: ModuleOp, inputs: Inputs, want: Sequence[Any], got: Sequence[Any]) -> Difference | None:
-    """The first mismatch that rounding cannot explain. `want` is the interpreter's result."""
+    """The first mismatch that rounding cannot explain. `want` is the interpreter's result. It may raise CannotJudge."""
     if len(got) != len(want):
         position = min(len(got), len(want))
         return Difference(position, [*want, None][position], [*got, None][position], "the number of outputs differs")
     disturbed: list[list[Any]] = []
     regrouped: list[list[Any]] = []
+    faults, is_in_doubt = 0, False
     for position, (have, right) in enumerate(zip(got, want)):
         # More perturbed runs only widen the bound, and one or two are enough for plain rounding.
         while detail := _mismatch(have, right, *([run[position] for run in runs] for runs in (disturbed, regrouped))):
+            if faults > MOST_FAULTS or any(_form(run[position]) != _form(right) for run in disturbed):
+                is_in_doubt = True
+                break
             if len(regrouped) == REGROUPED_RUNS:
                 return Difference(position, right, have, detail)
             runs = disturbed if len(disturbed) < DISTURBED_RUNS else regrouped
             try:
-                runs.append(run_interpreted(module, inputs, _Disturbed(len(runs), runs is regrouped)))
+                runs.append(run_interpreted(module, inputs, _Disturbed(len(runs) + faults, runs is regrouped)))
             except RunError:
-                if runs is disturbed:  # rounding decides whether it faults
-                    return None
-                runs.append(list(want))
+                if runs is disturbed:  # what is under test did not fault, so only such runs say how far it may be off
+                    faults += 1
+                else:
+                    runs.append(list(want))
+    if is_in_doubt:
+        raise CannotJudge(None)
     return None
 
 
 @np.errstate(all="ignore")
 def _mismatch(got: Any, want: Any, variants: Sequence[Any], regrouped: Sequence[Any]) -> str | None:
     """`regrouped` variants excuse only small changes: a jump in them comes from a tie that is really exact."""
-    if any(_form(variant) != _form(want) for variant in variants):
-        return None  # rounding decides its size
     if _form(got) != _form(want):
         return "its type or its shape differs"
-    regrouped = [variant for variant in regrouped if _form(variant) == _form(want)]
+    variants, regrouped = ([run for run in runs if _form(run) == _form(want)] for runs in (variants, regrouped))
     for have, right, *others in zip(*(_arrays([output]) for output in (got, want, *variants, *regrouped))):
         allowed = _allowance(right)
         for number, other in enumerate(others):

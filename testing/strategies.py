@@ -1,7 +1,7 @@
 """Hypothesis strategies for tensors, graphs and their inputs."""
 
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,12 @@ from ..errors import InputError
 from ..tensors import dtypes as element_types
 from ..tensors.dtypes import DType
 from . import structures  # noqa: F401 (it registers its generators)
-from .draft import VOLUME, Choose, Draft, Generator
+from .draft import LARGE_SHARE, LARGE_VOLUME, VOLUME, Choose, Draft, Generator
 from .generators import GENERATORS
+from .plans import Recipe
 from .values import OPEN_SIZES, STYLES, Inputs, make_array, make_inputs
 
+_RECIPE_KEY = "lowerdeck_recipe"
 ALL_TYPES = tuple(element_types.BY_NAME.values())
 # What real models are mostly made of, and where rewrites and kernels have most to get wrong.
 COMMON = (
@@ -68,15 +70,23 @@ def build_graph(
     return draft.module()
 
 
-def drafted(build: Callable[[Choose], ModuleOp]) -> st.SearchStrategy[ModuleOp]:
+def drafted(recipe: Recipe) -> st.SearchStrategy[ModuleOp]:
     @st.composite
     def modules(draw: st.DrawFn) -> ModuleOp:
-        module = build(lambda count: draw(st.integers(0, count - 1)) if count > 1 else 0)
+        choose = lambda count: draw(st.integers(0, count - 1)) if count > 1 else 0
+        room = LARGE_VOLUME if choose(LARGE_SHARE) == LARGE_SHARE - 1 else VOLUME
+        module = build_graph(choose, recipe.generators, recipe.max_ops, recipe.dtypes, recipe.open_sizes, room)
         # Hypothesis prints a failing module with this. Its default, field by field, takes exponential time.
         vars(module)["_repr_pretty_"] = lambda printer, cycle: printer.text(str(module))
         return module
 
-    return modules()
+    vars(strategy := modules())[_RECIPE_KEY] = recipe
+    return strategy
+
+
+def recipe_of(strategy: st.SearchStrategy[ModuleOp]) -> Recipe | None:
+    """None unless it is just as `drafted` made it."""
+    return vars(strategy).get(_RECIPE_KEY)
 
 
 def graphs(
@@ -90,7 +100,7 @@ def graphs(
     generators, types = generators_of(ops), _checked_types(dtypes)
     if not isinstance(max_ops, int) or max_ops < 1:
         raise InputError(f"max_ops must be a positive whole number, not {max_ops!r}")
-    return drafted(lambda choose: build_graph(choose, generators, max_ops, types, open_sizes))
+    return drafted(Recipe(generators, max_ops, types, open_sizes))
 
 
 def tensors(dtype: Any = None, shape: Sequence[int] | None = None) -> st.SearchStrategy[np.ndarray]:

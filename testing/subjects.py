@@ -1,8 +1,10 @@
 """The things that can be checked against the interpreter: a list of passes, and a whole compilation."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -16,8 +18,11 @@ from ..passes.pipeline import After, Step, expanded
 from ..passes.running import blamed_on, run_pass
 from ..passes.target import SetTarget
 from .counterexamples import Counterexample, Run
-from .oracle import first_difference, run_interpreted
+from .oracle import CannotJudge, first_difference, run_interpreted
 from .values import Inputs
+from .watching import Wrapped, named_passes
+
+Wrap = Callable[[ModulePass], ModulePass]
 
 
 def passes_of(rewrite: Any) -> list[Step]:
@@ -30,10 +35,17 @@ def _run_rewritten(module: ModuleOp, inputs: Inputs) -> list[Any]:
         return run_interpreted(module, inputs)
 
 
+def _wrapped(steps: Sequence[Any], wrap: Wrap) -> list[Any]:
+    return [wrap(step) if named_passes([step]) else step for step in steps]
+
+
 @dataclass
 class Rewriting:
     passes: Sequence[Step]
     fired: bool = False  # whether they have changed any module so far
+
+    def wrapped(self, wrap: Wrap) -> "Rewriting":
+        return Rewriting(_wrapped(self.passes, wrap))
 
     def rewritten(self, module: ModuleOp) -> ModuleOp:
         result, context = module.clone(), full_context()
@@ -58,11 +70,32 @@ class Compiling:
     cpu: str = "host"
     steps: Sequence[Step] = ()
 
+    @property
+    def passes(self) -> list[Step]:
+        return [*self.steps, *(step for steps in self.extra.values() for step in steps)]
+
+    def wrapped(self, wrap: Wrap) -> "Compiling":
+        extra = {phase: _wrapped(steps, wrap) for phase, steps in self.extra.items()}
+        return replace(self, steps=_wrapped(self.steps, wrap), extra=extra)
+
     def __call__(self, module: ModuleOp) -> Run:
-        passes: Any = {None: self.steps, **self.extra}
+        """Native code checks no index, so it only gets inputs on which the IR that the given passes left is sound."""
+        left: list[ModuleOp] = []
+
+        @contextmanager
+        def keeping(step: ModulePass, ir: ModuleOp) -> Iterator[None]:
+            yield
+            left[:] = [ir.clone()] if next(numbers) >= len(named_passes(self.passes)) else []
+
+        numbers = count(1)
+        guarded = self.wrapped(lambda step: Wrapped(step, keeping)) if target_named(self.target).compiles() else self
+        passes: Any = {None: guarded.steps, **guarded.extra}
         model = api.compile(module, self.target, threads=self.threads, passes=passes, cpu=self.cpu)
 
         def run(inputs: Inputs) -> list[Any]:
+            for ir in left:
+                with suppress(UnsupportedError):
+                    _run_rewritten(ir, inputs)
             model.reset()
             return model.run(inputs)
 
@@ -102,9 +135,10 @@ def explain(
             continue
         except LowerdeckError as error:
             return Counterexample(example.module, inputs, error).describe(_named(suspects), module)
-        if difference := first_difference(example.module, inputs, want, got):
-            return Counterexample(example.module, inputs, difference).describe(_named(suspects), module)
-        suspects = []
+        with suppress(CannotJudge):
+            if difference := first_difference(example.module, inputs, want, got):
+                return Counterexample(example.module, inputs, difference).describe(_named(suspects), module)
+            suspects = []
     if back_end is None:
         return None
     return example.describe(f"{_named(suspects)} or {back_end}" if suspects else back_end)

@@ -6,12 +6,13 @@ from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing.draft import FLOATS, kind_of
 from lowerdeck.testing.generators import GENERATORS
-from lowerdeck.testing.strategies import build_graph, drafted, generators_of
+from lowerdeck.testing.plans import Recipe
+from lowerdeck.testing.strategies import drafted, generators_of
 
 
 def graphs_with(*motifs, ops=(), max_ops=4, dtypes=(F32,)):
     generators = [*motifs, *(generators_of(ops) if ops else ())]
-    return drafted(lambda choose: build_graph(choose, generators, max_ops, dtypes))
+    return drafted(Recipe(generators, max_ops, dtypes))
 
 
 def weights(d, shape):

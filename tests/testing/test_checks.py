@@ -3,7 +3,9 @@
 import lowerdeck
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 from legalizing import module_of, tensor
+from lowerdeck.dialects import loop
 from lowerdeck.rewriting import Graph, RewritePattern, nn, replace
 from lowerdeck.testing import assert_equivalent, check_pipeline, check_rewrite, graphs
 
@@ -121,7 +123,55 @@ def test_the_first_wrong_pass_of_a_pipeline_is_blamed():
     text = failure(check_pipeline, module, "interp", passes={"legalize": [first], "optimize": [second]})
     assert text.startswith(("the pass 'first' changes", "the pass 'second' changes"))
     assert ("nn.abs" in text) == ("'first'" in text)  # whichever half of the model was kept
-    check_pipeline(module, "interp", passes={"optimize": [pattern(nn.ExpOp, lambda op, x: x)]})
+
+
+@pytest.mark.parametrize("source", [module_of(lambda graph, x: -x, tensor(F32, 2)), graphs(["nn.neg"], max_ops=1)])
+@pytest.mark.parametrize("place", [lambda passes: ["legalize", *passes], lambda passes: {"optimize": passes}])
+def test_a_pass_that_never_fires_fails_a_pipeline_unless_that_is_allowed(source, place):
+    busy, idle = pattern(nn.NegOp, lambda op, x: 0 - x, "Busy"), pattern(nn.ExpOp, lambda op, x: x, "Idle")
+    for passes, name in (([idle], "idle"), ([busy, idle], "idle"), (["cse"], "cse")):
+        check = lambda **options: check_pipeline(source, "interp", passes=place(passes), examples=2, **options)  # noqa: B023
+        assert failure(check).startswith(f"'{name}' never fired")
+        assert check(allow_unfired=True).compared >= 2
+
+
+class ReadFarAway(RewritePattern):
+    def match_and_rewrite(self, op, rewriter):
+        if isinstance(op, loop.ReadOp) and op.index and "1000000000000" not in str(op.index):
+            op.index = (*op.index[:-1], op.index[-1] * 10**12)
+            rewriter.notify_op_modified(op)
+
+
+def test_a_read_far_outside_a_tensor_is_blamed_and_kills_nothing():
+    module = module_of(lambda graph, x: -x, tensor(F32, "n"))
+    text = failure(check_pipeline, module, "cpu", passes={"loops": [ReadFarAway()]})
+    assert text.startswith("after the pass 'read-far-away', the IR is unsound")
+
+
+def on_the_edge_of_a_fault(count):
+    """exp(0) is 1, but may be a little less in a right implementation. Then the divisor is 0."""
+    build = lambda graph, x, y: [abs(y), 1 / (x * 0).apply(nn.ExpOp).cast(np.int32)]
+    return module_of(build, tensor(F32, count), tensor(F32, 9))
+
+
+def test_a_fault_in_a_disturbed_run_excuses_nothing():
+    wrong = pattern(nn.AbsOp, lambda op, x: x)
+    assert "changes output 0" in failure(assert_equivalent, wrong, on_the_edge_of_a_fault(1))
+    module = on_the_edge_of_a_fault(40)  # of so many, one is always too small
+    assert "too many sets of inputs cannot be judged" in failure(assert_equivalent, wrong, module)
+    assert "0 that fault unchanged, 1 that cannot be judged" in failure(check_rewrite, wrong, st.just(module))
+
+
+def test_a_few_examples_that_cannot_be_judged_are_only_counted():
+    inputs = [{"x0": np.zeros(40, F32), "x1": np.full(9, y, F32)} for y in (-1, 1, 2, 3, 4, 5)]
+    wrong = pattern(nn.AbsOp, lambda op, x: x)
+    report = check_pipeline(on_the_edge_of_a_fault(40), "interp", passes=[wrong], inputs=inputs)
+    assert (report.compared, report.unjudged) == (5, 1)
+
+
+def test_graphs_that_all_fault_are_not_a_pass():
+    module = module_of(lambda graph, x: -x / 0, tensor(np.int32, 2))
+    assert "too many graphs fault" in failure(check_rewrite, pattern(nn.NegOp, lambda op, x: 0 - x), st.just(module))
 
 
 @pytest.mark.parametrize(
