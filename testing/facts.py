@@ -2,8 +2,9 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from .generators import GENERATORS
 from .strategies import build_graph
 
 SAMPLES = 100  # of an op's generator, which tell what values it can make
+OF_TYPES = ("type", "rank", "size")  # what a fact is about, if not an attribute or an operand
 LONG_AXES = (64, 16)  # longer than any register tile, and than any vector
 
 
@@ -44,6 +46,12 @@ def facts_of(op: Operation) -> Iterator[Fact]:
             yield Fact(op.name, "type", dtypes.NAMES[kind.dtype])
             yield Fact(op.name, "rank", str(kind.rank))
             yield from (Fact(op.name, "size", _size_class(size)) for size in kind.shape)
+
+
+def pairs_of(facts: Iterable[Fact]) -> Iterator[tuple[Fact, Fact]]:
+    """A mistake often shows only where two attributes of an op are both unusual."""
+    own = sorted({fact for fact in facts if fact.about not in OF_TYPES and fact.op.startswith("nn.")})
+    return ((first, second) for first, second in combinations(own, 2) if first.about != second.about)
 
 
 def _classes(value: Any) -> list[str]:

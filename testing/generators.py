@@ -148,10 +148,11 @@ def slice_(d: Draft) -> Value:
 def pad(d: Draft) -> Value:
     mode = d.one_of(["constant", "constant", "constant", "edge", "reflect", "symmetric", "wrap"])
     x = d.tensor(ANY, SOME_AXES, bool if mode == "constant" else filled)
-    pads = []
-    for size in x.shape:
+    pads, is_image = [], x.rank > 2 and d.one_in(2)  # models mostly pad all the axes between batch and channels
+    for axis, size in enumerate(x.shape):
         counts = [0, 1, 2, 3, *([-1] if sizes.at_most(2, size) else [])]
-        pads.append((d.one_of(counts), d.one_of(counts)) if d.one_in(2) else (0, 0))
+        is_padded = 0 < axis < x.rank - 1 if is_image else d.one_in(2)
+        pads.append((d.one_of(counts), d.one_of(counts)) if is_padded else (0, 0))
     value = d.leaf(x.dtype, []) if d.one_in(2) else d.graph.constant(0, x.dtype)
     return x.apply(nn.PadOp, value, pads=pads, mode=mode)
 

@@ -10,12 +10,18 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from .draft import LARGE_SHARE, Generator
+from .facts import OF_TYPES, Fact
 from .generators import GENERATORS
-from .plans import Choice, Place, Plan, Recipe, Site, Step
+from .plans import Choice, Place, Plan, Recipe, Step
 from .watching import Sighting, Watch
 
 FIRST_NEW = 12  # graphs before any variation
 NEW_SHARE = 0.3  # of the graphs after those
+
+
+def _worth(feature: Hashable) -> float:
+    """Element types and sizes are many, and would crowd out the attributes."""
+    return 0.2 if isinstance(feature, Fact) and feature.about in OF_TYPES else 1
 
 
 class Steering:
@@ -25,27 +31,31 @@ class Steering:
         self.shown = Counter[Hashable]()  # by how many graphs
         self.showing: dict[Hashable, Plan] = {}  # the latest of the smallest plans that show it
         self.taken = Counter[Hashable]()  # how often its plan was varied
-        self.fired_with = Counter[tuple[Site, int]]()  # how many graphs that fired made each choice
-        self.tried_with = Counter[tuple[Site, int]]()
+        self.firing: dict[int, Plan] = {}  # by id
+        self.changed: list[Place] = []  # in the latest proposal, if that varies a plan that fired
+        self.changes, self.kept_firing = Counter[Place](), Counter[Place]()
 
     def propose(self) -> Plan:
-        self.proposed += 1
+        self.proposed, self.changed = self.proposed + 1, []
         if not self.showing or self.proposed <= FIRST_NEW or self.chance.random() < NEW_SHARE:
             return self._new()
         features = list(self.showing)
-        weights = [(self.shown[feature] + self.taken[feature] / 4) ** -2 for feature in features]
+        weights = [_worth(feature) / (self.shown[feature] + self.taken[feature] / 4) ** 2 for feature in features]
         plan = self.showing[self.chance.choices(features, weights)[0]]
         self.taken.update(feature for feature in features if self.showing[feature] is plan)
-        return replace(self._varied(plan), is_large=self._is_large())
+        varied = self._varied(plan)
+        self.changed = self.changed if id(plan) in self.firing else []
+        return replace(varied, is_large=self._is_large())
 
     def learn(self, plan: Plan, sighting: Sighting) -> None:
-        for feature in (*sighting.reached, *sighting.matched):
+        for feature in (*sighting.reached, *sighting.matched, *sighting.together):
             self.shown[feature] += 1
             if len(plan.steps) <= len(self.showing.get(feature, plan).steps):
                 self.showing[feature] = plan
-        made = {(site, choice.number) for step in plan.steps for (site, _), choice in step.choices.items()}
-        self.tried_with.update(made)
-        self.fired_with.update(made if sighting.fired else ())
+        if sighting.fired:
+            self.firing[id(plan)] = plan
+            self.kept_firing.update(self.changed)
+        self.changes.update(self.changed)
 
     def _is_large(self) -> bool:
         return self.chance.randrange(LARGE_SHARE) == 0
@@ -70,22 +80,17 @@ class Steering:
         if roll < 0.35 and count < self.recipe.max_ops:
             return plan.spliced(self.chance.randint(0, count), 0, Step(self._generator()))
         # Bold changes are worth their misses: a graph on which nothing fires is cheap, and a near copy shows little.
-        share, steps = self.chance.choice([0.1, 0.25, 0.5, 1]), list(plan.steps)
-        for position in self.chance.sample(range(count), self.chance.randint(1, count)):
-            generator, choices = steps[position].generator, steps[position].choices
-            steps[position] = Step(
-                generator,
-                {
-                    place: self._redrawn(place, choice) if self.chance.random() < share else choice
-                    for place, choice in choices.items()
-                },
-            )
-        return replace(plan, steps=tuple(steps))
+        share = self.chance.choice([0.25, 0.5, 1, 1])
+        return replace(plan, steps=tuple(self._redrawn(step, share) for step in plan.steps))
 
-    def _redrawn(self, place: Place, choice: Choice) -> Choice:
-        """A number is likelier if the pass has fired with it, as a share of its tries, and if it has done so seldom."""
-        numbers = [choice.number, *self.chance.sample(range(choice.options), min(choice.options, 4))]
-        numbers = list(dict.fromkeys(numbers))
-        counts = [(self.fired_with[place[0], number], self.tried_with[place[0], number]) for number in numbers]
-        weights = [((fired + 0.5) / (tried + 1)) / (fired + 1) ** 0.5 for fired, tried in counts]
-        return choice._replace(number=self.chance.choices(numbers, weights)[0])
+    def _redrawn(self, step: Step, share: float) -> Step:
+        choices, usual = dict(step.choices), (self.kept_firing.total() + 1) / (self.changes.total() + 2)
+        for place, (number, options) in step.choices.items():
+            if self.chance.random() < share * self._freedom(place, usual):
+                choices[place] = Choice(self.chance.randrange(options), options)
+                self.changed += [place] * (choices[place].number != number)
+        return Step(step.generator, choices)
+
+    def _freedom(self, place: Place, usual: float) -> float:
+        """It falls towards 0 for a choice that has to stay as it is if the pass is to fire."""
+        return min(1, (self.kept_firing[place] / usual + 1) / (self.changes[place] + 1))

@@ -19,7 +19,7 @@ from ..passes.pipeline import EndPhase, Step
 from ..passes.remarks import Listener, listening
 from ..passes.rewriting import PatternPass, _matched_types, pattern_name
 from ..passes.target import SetTarget
-from .facts import Fact, facts_of
+from .facts import Fact, facts_of, pairs_of
 
 _PACKAGE = __name__.partition(".")[0]
 _LIBRARIES = {_PACKAGE, "xdsl", *sys.stdlib_module_names}
@@ -81,6 +81,7 @@ class Sighting:
 
     firings: Counter[str] = field(default_factory=Counter)  # by pattern, or by pass if it has none
     matched: dict[Fact, None] = field(default_factory=dict)  # of the ops that were changed or removed
+    together: dict[tuple[Fact, Fact], None] = field(default_factory=dict)  # true of one such op
     offered: dict[Fact, None] = field(default_factory=dict)  # of all ops
     reached: dict[tuple[int, int], None] = field(default_factory=dict)  # instructions of the passes' code
     passes_run: int = 0
@@ -141,6 +142,7 @@ class Watch:
             changed = [op for op in before if op not in after or before[op][:3] != after[op][:3]]
             changed = changed or [op for op in before if before[op] != after[op]]
             seen.matched.update(dict.fromkeys(fact for op in changed for fact in facts[op]))
+            seen.together.update(dict.fromkeys(pair for op in changed for pair in pairs_of(facts[op])))
         seen.passes_run += 1
         if self.stops_idle and seen.passes_run == len(self.passes) and not seen.fired:
             raise Idle
