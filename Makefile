@@ -11,7 +11,7 @@ OPENCL_DRIVER := $(CHECK_DEVICE) 2>/dev/null || { \
 	echo "There is no good OpenCL driver. Trying Intel's for x86-64 Linux, in $(VENV) (830 MB, under Intel's licence)."; \
 	$(INSTALL) '.[opencl-cpu]' || true; }
 
-.PHONY: demo test lint docs install clean
+.PHONY: demo test mutants lint docs install clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/lowerdeck demo $(if $(MODEL),"$(MODEL)")
@@ -22,6 +22,10 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@$(OPENCL_DRIVER)
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -rfEs -n auto $(TESTS)
+
+# How much the property tests catch: see docs/testing.md. `make mutants OPTIONS='--seed 1'` takes another sample.
+mutants: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/python tests/mutants/study.py $(OPTIONS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check

@@ -37,7 +37,6 @@ LARGE_SIZES = (12, 13, 14, 15, 19, 28, 31, 32, 48, 56, 65, 96, 100, 128, 130, 25
 SCALARS = (1, 2, 0, -1, 3, 0.5, -0.0, 4, 6, 0.1, -2.5, math.inf, -math.inf, math.nan)
 VOLUME = 3000  # about the most elements of an operand
 LARGE_VOLUME = 40_000  # enough for whole tiles and several threads
-LARGE_SHARE = 8  # one graph in so many is that large
 MAX_RANK = 5
 # The kinds of element types: floats, integers, booleans, and those that are only stored.
 FLOATS, INTEGERS, NUMBERS, COMPUTED, ANY = "f", "i", "fi", "fib", "fibs"

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from .draft import LARGE_SHARE, Generator
+from .draft import Generator
 from .facts import OF_TYPES, Fact
 from .generators import GENERATORS
 from .plans import Choice, Place, Plan, Recipe, Step
@@ -17,6 +17,7 @@ from .watching import Sighting, Watch
 
 FIRST_NEW = 12  # graphs before any variation
 NEW_SHARE = 0.3  # of the graphs after those
+LARGE_SHARE = 1 / 8
 
 
 def _worth(feature: Hashable) -> float:
@@ -58,7 +59,7 @@ class Steering:
         self.changes.update(self.changed)
 
     def _is_large(self) -> bool:
-        return self.chance.randrange(LARGE_SHARE) == 0
+        return self.chance.random() < LARGE_SHARE
 
     def _new(self) -> Plan:
         hinted, most = self.chance.choice([0, 0.7, 1]), self.recipe.max_ops

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..tensors import dtypes as element_types
 from ..tensors.dtypes import DType
 from . import structures  # noqa: F401 (it registers its generators)
-from .draft import LARGE_SHARE, LARGE_VOLUME, VOLUME, Choose, Draft, Generator
+from .draft import VOLUME, Choose, Draft, Generator
 from .generators import GENERATORS
 from .plans import Recipe
 from .values import OPEN_SIZES, STYLES, Inputs, make_array, make_inputs
@@ -74,8 +74,7 @@ def drafted(recipe: Recipe) -> st.SearchStrategy[ModuleOp]:
     @st.composite
     def modules(draw: st.DrawFn) -> ModuleOp:
         choose = lambda count: draw(st.integers(0, count - 1)) if count > 1 else 0
-        room = LARGE_VOLUME if choose(LARGE_SHARE) == LARGE_SHARE - 1 else VOLUME
-        module = build_graph(choose, recipe.generators, recipe.max_ops, recipe.dtypes, recipe.open_sizes, room)
+        module = build_graph(choose, recipe.generators, recipe.max_ops, recipe.dtypes, recipe.open_sizes)
         # Hypothesis prints a failing module with this. Its default, field by field, takes exponential time.
         vars(module)["_repr_pretty_"] = lambda printer, cycle: printer.text(str(module))
         return module

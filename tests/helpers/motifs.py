@@ -3,7 +3,7 @@
 import numpy as np
 from lowerdeck.dialects import nn
 from lowerdeck.symbolic import sizes
-from lowerdeck.tensors.dtypes import F32
+from lowerdeck.tensors.dtypes import F32, I64
 from lowerdeck.testing.draft import FLOATS, kind_of
 from lowerdeck.testing.generators import GENERATORS
 from lowerdeck.testing.plans import Recipe
@@ -15,8 +15,8 @@ def graphs_with(*motifs, ops=(), max_ops=4, dtypes=(F32,)):
     return drafted(Recipe(generators, max_ops, dtypes))
 
 
-def weights(d, shape):
-    return d.constant(F32, shape, (-1.0, 1.0))
+def weights(d, shape, dtype=F32):
+    return d.constant(dtype, shape, (-1.0, 1.0))
 
 
 def has_channels(shape):
@@ -27,7 +27,8 @@ def contraction(d, x):
     """A function that applies new constant weights to a tensor like `x`, always with the same geometry."""
     channels = x.shape[-1]
     if x.rank < 3 or d.one_in(3):
-        return lambda x: x.apply(nn.MatmulOp, weights(d, [channels, d.between(1, 5)]))
+        batch = [size for size in x.shape[:-2] if isinstance(size, int)] if x.rank == 3 and d.one_in(2) else []
+        return lambda x: x.apply(nn.MatmulOp, weights(d, [*batch, channels, d.between(1, 5)]))
     groups, window, rank = d.one_of([1, 1, channels, 2 - channels % 2]), d.between(1, 2), x.rank - 2
     geometry = {"strides": [d.between(1, 2)] * rank, "dilations": [1] * rank, "pads": [(d.choose(2), 0)] * rank}
     shape = [*[window] * rank, channels // groups]
@@ -37,14 +38,18 @@ def contraction(d, x):
 def affine(d, x):
     for _ in range(d.choose(4)):
         kind = d.one_of([nn.MulOp, nn.AddOp, nn.SubOp, nn.DivOp])
-        other = d.partner(F32, x.shape) if d.one_in(6) else d.constant(F32, d.one_of([x.shape[-1:], ()]))
+        by_row = (x.shape[-2], 1) if isinstance(x.shape[-2], int) else ()
+        shape = d.one_of([x.shape[-1:], (), x.shape[-1:], by_row])
+        other = d.partner(F32, x.shape) if d.one_in(6) else d.constant(F32, shape)
         x = other.apply(kind, x) if d.one_in(4) else x.apply(kind, other)
         d.values += [x] if d.one_in(8) else []
     return x
 
 
 def batch_norm(d):
-    x = affine(d, d.tensor(FLOATS, [2, 3, 4], has_channels))
+    is_square = d.one_in(4)  # so that a size does not tell which axis a constant belongs to
+    x = d.input(nn.TensorType.of(F32, [3] * d.between(2, 4))) if is_square else None
+    x = affine(d, d.tensor(FLOATS, [2, 3, 4], has_channels) if x is None else x)
     return affine(d, contraction(d, x)(x))
 
 
@@ -83,7 +88,7 @@ def classifier(d):
     x = d.tensor(FLOATS, [3, 4], lambda shape: sizes.is_static(shape[1:]))
     x = x.transpose([0, *(1 + axis for axis in d.permutation(x.rank - 1))])
     x = x.reshape([x.shape[0], sizes.product(x.shape[1:])])
-    return x.apply(nn.MatmulOp, weights(d, [x.shape[1], 2]))
+    return x.apply(nn.MatmulOp, weights(d, [x.shape[1], 2], x.dtype))
 
 
 def split_and_join(d):
@@ -122,7 +127,39 @@ def padded_window(d):
     geometry = {"strides": [d.between(1, 2)], "dilations": [1], "pads": [(d.between(-1, 1), d.choose(2))]}
     if d.one_in(2):
         return x.apply(nn.PoolOp, kind=d.one_of(["max", "sum", "max_index"]), window=[2], **geometry)
-    return x.apply(nn.ConvOp, weights(d, [2, x.shape[2], 2]), **geometry)
+    return x.apply(nn.ConvOp, weights(d, [2, x.shape[2], 2], x.dtype), **geometry)
+
+
+def known_branch(d):
+    x, known = d.tensor(FLOATS), d.graph.constant(d.one_in(2))
+    (result,) = nn.build_if(d.graph, d.input(known.type), lambda: [x + 1], lambda: [-x])
+    result.ssa.owner.operands[0] = known.ssa  # the builder would have taken the branch itself
+    return result
+
+
+def function_of_a_move(d):
+    """The other operand is a constant that may vary along any axes."""
+    d.values.append(x := GENERATORS[d.one_of(["nn.reshape", "nn.pad", "nn.broadcast"])](d))
+    if kind_of(x.dtype) not in "fi":
+        return None
+    kept = [size if isinstance(size, int) and d.one_in(2) else 1 for size in x.shape[d.choose(x.rank + 1) :]]
+    return x.apply(d.one_of([nn.AddOp, nn.MulOp, nn.MaxOp]), d.constant(x.dtype, [*[1] * d.one_in(4), *kept]))
+
+
+def ragged_sequence(d):
+    """Only the run knows the sizes of its elements."""
+    shape = [d.between(1, 3) for _ in range(d.between(1, 3))]
+    axis = d.choose(len(shape))
+    if d.one_in(2):
+        x, first = d.input(nn.TensorType.of(F32, shape)), d.input(nn.TensorType.of(I64, [1]), (0, shape[axis]))
+        sequence = x.apply(nn.SequenceSplitOp, d.graph.concat([first, shape[axis] - first], 0), axis=axis)
+    else:
+        shape[d.choose(len(shape))] = d.one_of([2, sizes.symbol("n")])
+        shape[axis] = d.one_of([None, shape[axis]])
+        sequence = d.input(nn.SequenceType.of(F32, shape))
+    joined = nn.SequenceConcatOp.joined_shape(sequence.type, axis, False)
+    defines = [d.graph.fresh_symbol("size") for size in joined if size is None]
+    return sequence if d.one_in(3) else sequence.apply(nn.SequenceConcatOp, axis=axis, stack=False, defines=defines)
 
 
 def large_window(d):

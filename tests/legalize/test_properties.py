@@ -1,10 +1,18 @@
 """Each pass of `legalize` keeps the results of generated graphs, and changes at least one of those graphs."""
 
+import random
+
+import integer_motifs
 import motifs
 import pytest
 from lowerdeck.dialects import nn
 from lowerdeck.passes import legalize
+from lowerdeck.passes.value_ranges import range_of
 from lowerdeck.testing import check_rewrite, graphs
+from lowerdeck.testing.counterexamples import Recorder
+from lowerdeck.testing.oracle import run_interpreted
+from lowerdeck.testing.strategies import build_graph
+from lowerdeck.testing.values import trial_inputs
 from motifs import graphs_with
 
 SEQUENCES = [kind for kind in nn.OPS if issubclass(kind, nn.SequenceOp)]
@@ -27,9 +35,35 @@ CASES = {
 }
 
 
+SUMS = graphs_with(integer_motifs.requantized_sum, max_ops=1)
+# These choose among many formulas.
+MORE_CASES = {
+    "fold-quantization-pairs": graphs_with(integer_motifs.quantized_network, max_ops=1),
+    "legalize-quantization": SUMS,
+    "set-target{kind=opencl profile=mobile},legalize-quantization": SUMS,
+    "legalize-narrow-types": graphs(["nn.cast"], max_ops=1),
+    "note-sequences,legalize-sequences": graphs_with(motifs.ragged_sequence, max_ops=1),
+}
+
+
 @pytest.mark.parametrize("pipeline", CASES)
 def test_results_are_kept(pipeline):
     check_rewrite(pipeline, CASES[pipeline], examples=25)
+
+
+@pytest.mark.parametrize("pipeline", MORE_CASES)
+def test_every_formula_keeps_results(pipeline):
+    check_rewrite(pipeline, MORE_CASES[pipeline], examples=80)
+
+
+def test_values_stay_within_their_ranges():
+    for seed in range(100):
+        module = build_graph(random.Random(seed).randrange, [integer_motifs.integer_formula], 1)
+        for inputs in trial_inputs(module, 4, seed):
+            run_interpreted(module, inputs, recorder := Recorder())
+            for value, array in recorder.seen.items():
+                low, high = range_of(value)
+                assert low <= array.min() and array.max() <= high, f"out of range in\n{module}"
 
 
 def test_every_pass_is_covered():

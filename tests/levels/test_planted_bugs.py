@@ -7,7 +7,7 @@ import pytest
 from legalizing import module_of, tensor
 from lowerdeck.dialects import device, host, loop, nn, simd
 from lowerdeck.passes.pipeline import pipeline
-from lowerdeck.symbolic import sizes
+from lowerdeck.symbolic import indices, sizes
 from lowerdeck.symbolic.indices import Ranges
 from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing import assert_equivalent, checks
@@ -166,6 +166,8 @@ def test_the_bug_is_caught_and_blamed(bug, monkeypatch):
     passes = pipeline(GPU if culprit == "distribute" else AVX2)
     kind = next(type(step) for step in passes if step.name == culprit)
     monkeypatch.setattr(checks, "TRIALS", 2)
+    # Its cache would hide a bug in ranges, and then hand that on to later tests.
+    monkeypatch.setattr(indices, "_fixed_simplification", indices._fixed_simplification.__wrapped__)
     monkeypatch.setattr(checks, "shrink", lambda subject, example: example)
     assert_equivalent(passes, module)
     monkeypatch.setattr(kind, "apply", lambda *arguments, apply=kind.apply: bugged(apply, *arguments))

@@ -3,8 +3,10 @@
 import motifs
 import pytest
 from lowerdeck.passes import optimize
+from lowerdeck.passes.optimize.simplify import Simplify
 from lowerdeck.tensors.dtypes import BOOL, F32, I8, U32
 from lowerdeck.testing import check_rewrite, graphs
+from lowerdeck.testing.strategies import ALL_TYPES
 from motifs import graphs_with
 
 
@@ -27,11 +29,7 @@ COMPOSITES = (motifs.normalization, motifs.softmax, motifs.activation)
 CASES = {
     "pin-checks": [graphs(names("gather pad arg_reduce if loop"))],
     "simplify": [
-        graphs(MOVES, dtypes=["f32"]),
-        graphs(ARITHMETIC, dtypes=["f32", "i8", "ui32", "i1"]),
-        graphs_with(motifs.with_scalars, dtypes=[F32, I8, U32, BOOL]),
-        graphs(names("cast cast cast bitcast")),
-        graphs_with(*LAYERS, ops=["nn.slice"]),
+        graphs_with(*LAYERS, motifs.with_scalars, ops=[*MOVES, *ARITHMETIC], max_ops=8, dtypes=[F32, I8, U32, BOOL]),
     ],
     "cse": [graphs(names("neg constant if loop"), dtypes=["f32"])],
     "recognize-composites": [graphs_with(*COMPOSITES, max_ops=2)],
@@ -49,6 +47,20 @@ CASES = {
 )
 def test_results_are_kept(pipeline, position):
     check_rewrite(pipeline, CASES[pipeline][position], examples=40)
+
+
+FOR_RULES = graphs_with(
+    *(*LAYERS[1:], motifs.with_scalars, motifs.known_branch, motifs.function_of_a_move),
+    ops=[*MOVES, *ARITHMETIC, *names("cast bitcast check assert conv pool reduce")],
+    max_ops=3,
+    dtypes=ALL_TYPES,
+)
+
+
+@pytest.mark.parametrize("rule", Simplify.patterns, ids=lambda rule: f"simplify-{type(rule).__name__}")
+def test_each_rule_keeps_results(rule):
+    """Alone, so that the graphs are steered towards it."""
+    check_rewrite(rule, FOR_RULES, examples=25)
 
 
 def test_every_pass_is_covered():

@@ -109,6 +109,7 @@ BUGS = {
 def test_the_bug_is_caught_and_blamed(bug, monkeypatch):
     culprit, change, strategy = BUGS[bug]
     monkeypatch.setattr(checks, "SHRINK_STEPS", 0)  # other tests are about the size of the counterexample
+    monkeypatch.setattr(checks, "shrink", lambda subject, example: example)
     plant(monkeypatch, *change)
     with pytest.raises(AssertionError, match=f"^(after )?the pass '{culprit}'"):
         check_rewrite("legalize,optimize", strategy, examples=400)

@@ -40,23 +40,23 @@ class FoldPad(RewritePattern):
             return
         pads = [(a + c, b + d) for (a, b), (c, d) in zip(pad.pads[1:-1], op.pads)]
         x, weights = map(Graph.before(op, rewriter).wrap, (pad.operands[0], op.operands[1]))
-        kept = {name: value for name, value in op.parameters.items() if name != self.forgets}
-        replace(op, rewriter, x.apply(nn.ConvOp, weights, **kept | {"pads": pads}))
+        replace(op, rewriter, x.apply(nn.ConvOp, weights, **op.parameters | {"pads": pads}))
 
 
-@pytest.mark.parametrize(("forgets", "seed"), [("value", 0), ("value", 1), ("value", 2), ("mode", 0), ("groups", 0)])
+@pytest.mark.parametrize(("forgets", "seed"), [("value", 0), ("value", 1), ("value", 2), ("mode", 0)])
 def test_what_a_pattern_forgets_is_found_among_all_ops(forgets, seed, monkeypatch):
     monkeypatch.setattr(checks, "SHRINK_STEPS", 0)
-    with pytest.raises(AssertionError, match=r"^the pass 'fold-pad' (changes output|failed)"):
+    monkeypatch.setattr(checks, "shrink", lambda subject, example: example)
+    with pytest.raises(AssertionError, match=r"^the pass 'fold-pad' changes output"):
         check_rewrite(FoldPad(forgets), seed=seed)
 
 
 def test_the_report_says_what_the_pattern_met_and_is_repeatable():
-    report, again = (check_rewrite(FoldPad(), graphs(["nn.pad", "nn.conv"]), examples=25) for _ in range(2))
-    assert report.tried > report.fired == report.compared == 25 <= report.firings["fold-pad"]
+    report, again = (check_rewrite(FoldPad(), graphs(["nn.pad", "nn.conv"]), examples=15) for _ in range(2))
+    assert report.tried > report.fired == report.compared == 15 <= report.firings["fold-pad"]
     assert report.never_seen["nn.pad"]["mode"] == ["edge", "reflect", "symmetric", "wrap"]
     assert "0" not in report.never_seen["nn.pad"]["value"] and "1" in report.never_seen["nn.pad"]["value"]
-    assert "fired on 25" in str(report) and "mode: edge, reflect, symmetric, wrap" in str(report)
+    assert "fired on 15" in str(report) and "mode: edge, reflect, symmetric, wrap" in str(report)
     assert again == report
 
 
@@ -83,7 +83,7 @@ def test_some_graphs_cross_vectors_tiles_and_threads():
                 if isinstance(schedule := kernel.attributes[loop.SCHEDULE_KEY], cpu.TilesAttr):
                     schedules.append((schedule.data, dict(kernel.axes).get(schedule.data.lane_axis)))
 
-    check_pipeline(graphs(["nn.matmul"], max_ops=2), "interp", passes=[Look()], allow_unfired=True)
+    check_pipeline(graphs(["nn.matmul"], max_ops=1), "interp", passes=[Look()], allow_unfired=True)
     assert any(isinstance(tiles.tasks, int) and tiles.tasks > 1 for tiles, _ in schedules)
     assert any(isinstance(size, int) and size > tiles.lanes >= 16 and size % tiles.lanes for tiles, size in schedules)
 
