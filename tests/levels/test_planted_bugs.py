@@ -166,6 +166,8 @@ def test_the_bug_is_caught_and_blamed(bug, monkeypatch):
     passes = pipeline(GPU if culprit == "distribute" else AVX2)
     kind = next(type(step) for step in passes if step.name == culprit)
     monkeypatch.setattr(checks, "TRIALS", 2)
+    # Its cache would hide a bug in ranges, and then hand that on to later tests.
+    monkeypatch.setattr(indices, "_fixed_simplification", indices._fixed_simplification.__wrapped__)
     monkeypatch.setattr(checks, "shrink", lambda subject, example: example)
     assert_equivalent(passes, module)
     monkeypatch.setattr(indices, "_are_numbers", lambda extents: False)  # so that no answer is remembered or reused
