@@ -40,14 +40,14 @@ class _Operands(list[SSAValue]):
         self.op = state[0]
         super().extend(state[1])
 
-    def _refuse(self, *arguments: Any, **options: Any) -> Any:
+    def _refuse(*arguments: Any, **options: Any) -> Any:
         raise TypeError("to add, remove or reorder operands, assign to `op.operands`")
 
     append = extend = insert = pop = remove = clear = sort = reverse = __delitem__ = __iadd__ = __imul__ = _refuse
 
 
 class _Result(OpResult):
-    __hash__, __eq__ = object.__hash__, object.__eq__
+    __hash__, __eq__ = object.__hash__, object.__eq__  # pyright: ignore[reportAssignmentType]
     owner = property(attrgetter("op"))  # pyright: ignore[reportAssignmentType]
     type: Any = None  # a plain attribute, which xDSL never changes: a value of another type is a new value
 
@@ -57,7 +57,7 @@ class _Result(OpResult):
 
 
 class QuickOperation(IRDLOperation, metaclass=PlainChecks):
-    __hash__, __eq__ = object.__hash__, object.__eq__
+    __hash__, __eq__ = object.__hash__, object.__eq__  # pyright: ignore[reportAssignmentType]
 
     def _replace_operands(self, new: Sequence[SSAValue]) -> None:
         if (shown := getattr(self, "_operand_list", None)) is None:

@@ -95,7 +95,7 @@ def read_module(data: bytes, label: str, context: Context | None = None, weights
         try:
             module = _Parser(context or make_context(), text, label).parse_module()
         except ParseError as error:
-            where = SourceLine(error.span.input, error.span.start)
+            where = SourceLine(Input(text, label), error.span.start)
             raise ModelError(f"{where}: {error.msg}\n{where.shown}") from None
         except Exception as error:  # xDSL builds ops as it parses, and lets through whatever that raises
             raise ModelError(f"{label} is not valid IR: {error or type(error).__name__}") from error

@@ -39,8 +39,8 @@ class Variations:
 class Report:
     graphs: int = 0  # those whose results were compared
     skipped: int = 0  # those that the reference could not run
-    refused: int = 0  # those whose random pipeline was refused
     failures: list[Failure] = field(default_factory=list)
+    refused: int = 0  # the graphs whose random pipeline was refused
 
 
 def fuzz(

@@ -53,7 +53,7 @@ def _plug_ins() -> tuple[dict[str, type[ModulePass]], dict[str, Callable[[], Dia
     passes = {name: _as_pass(name, kind) for name, kind in installed_rewrites().items() if name not in get_all_passes()}
     names = {op.dialect_name() for op in CUSTOM_OPS.values()} - get_all_dialects().keys()
     ops_of = lambda name: [op for op in CUSTOM_OPS.values() if op.dialect_name() == name]
-    return passes, {name: lambda name=name: Dialect(name, ops_of(name), []) for name in names}
+    return passes, {name: lambda name=name: Dialect(name, [*ops_of(name)], []) for name in names}
 
 
 _THEIR_PASSES, _THEIR_DIALECTS = _plug_ins()
