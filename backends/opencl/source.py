@@ -50,6 +50,10 @@ class Kind(NamedTuple):
         return f"({self})(-(int){scalar})" if self.dtype == BOOL else f"({self})({scalar})"
 
 
+# The number of dimensions is at most 3. PoCL gives 0 or an infinity for `exp` of what it knows to be NaN.
+_HIDDEN_NAN = "as_float(0x7fc00000u + (get_work_dim() >> 8))"
+
+
 def literal(value: Any, dtype: DType) -> str:
     if dtype == BOOL:
         return "true" if value else "false"
@@ -57,7 +61,7 @@ def literal(value: Any, dtype: DType) -> str:
         if math.isfinite(value):
             text = f"{short_float(np.float32(value))}f" if dtype == F32 else repr(float(value))
         else:
-            text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+            text = _HIDDEN_NAN if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
             text = text if dtype == F32 else f"(double){text}"
     elif dtype.itemsize < 4:
         text = f"({stored_type(dtype)}){int(value)}"

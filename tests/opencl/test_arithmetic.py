@@ -132,3 +132,10 @@ def test_division_is_repaired_where_the_device_cannot_round_it(monkeypatch):
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(quotients, a / b)
     np.testing.assert_array_equal(roots, np.sqrt(a))
+
+
+def test_a_function_of_a_constant_nan_is_nan():
+    module = module_of(
+        lambda g, x: [(x - np.nan).apply(nn.ExpOp), (x - np.nan).apply(nn.SoftmaxOp, axis=0)], tensor(F32, "n")
+    )
+    assert np.isnan(lowerdeck.compile(module, "opencl")(np.zeros(5, F32))).all()
