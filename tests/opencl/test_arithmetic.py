@@ -7,7 +7,7 @@ import lowerdeck
 import numpy as np
 import pytest
 from legalizing import module_of, tensor
-from lowerdeck.dialects import simd
+from lowerdeck.dialects import nn, simd
 from lowerdeck.dialects.loop import MapBuilder
 from lowerdeck.passes.pipeline import PHASE_KEY
 from lowerdeck.runtime import opencl_devices
