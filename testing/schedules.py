@@ -82,7 +82,7 @@ def gpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
         tiles = gpu.Tiles(
             item=(_pick(choose, (1, 2, 3, 4)), _pick(choose, (1, 2, 3, 4, 8))),
             group=(_pick(choose, (1, 2, 3, 4)), _pick(choose, (1, 2, 4, 5))),
-            staged=_pick(choose, (0, 0, 1, 3, 8)),
+            staged=_pick(choose, (0, 0, 1, 3, 4, 8, 8)),
             run=_pick(choose, (1, 2, 3)),
             pack=bool(choose(2)),
             unroll_epilogue=bool(choose(2)),

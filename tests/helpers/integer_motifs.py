@@ -12,12 +12,13 @@ def any_value(d, dtype, shape):
 
 def integer_product(d):
     """Bytes, widened and moved by a zero point, times weights that may have had one too."""
-    dtype, depth, columns = d.one_of([U8, I8]), d.one_of([4, 3, 8, 13, 32, 37]), d.one_of([16, 1, 5, 17, 40])
-    window = d.one_of([(), (), (1, 1), (3, 3), (2, 3)])
+    dtype, depth, columns = d.one_of([U8, I8]), d.one_of([4, 2, 2, 3, 8, 13, 37]), d.one_of([16, 1, 5, 17, 40])
+    window = d.one_of([(), (), (1, 1), (3, 3), (2, 4)])
     x = any_value(d, dtype, [1, 4, 5, depth] if window else [d.size(20), depth]).cast(I16)
     low, high = map(int, dtypes.extremes(dtype))
-    x = x - x.slice(1, 0, 1) if not window and d.one_in(4) else x - d.one_of([0, low, high, low + 131, 5])
-    lift, groups = d.one_of([0, 0, 128, -127, 23]), d.one_of([1, 1, 1, depth]) if window else 1
+    by_row = not window and d.one_in(3)
+    x = x - (x.slice(1, 0, 1) * d.one_of([1, -3]) if by_row else d.one_of([0, low, high, low + 131, 5]))
+    lift, groups = d.one_of([0, 0, 128, -127, 23]), d.one_of([1, 1, depth]) if window else 1
     shape = [*window, depth // groups, columns if groups == 1 else depth]
     weights = d.constant(I16, shape, (lift - 128, lift + 127))
     if not window:
@@ -34,7 +35,7 @@ def widened_sum(d):
 
 def requantized_sum(d):
     """The formula depends on how large the sum can be, and few results may saturate if the rounding is to show."""
-    rounding = d.one_of(["fixed31", "fixed31", "fixed31", "fixed15", "half_even", "half_away", "half_away"])
+    rounding = d.one_of(["fixed31", "fixed31", "fixed31", "fixed15", "half_even", "half_away"])
     source, shape = d.one_of([I8, I16, I16, I32, I64]), [64, 3]
     sums = I64 if rounding == "fixed15" or (source == I64 and rounding != "fixed31") else I32
     bits = min(d.one_of([7, 12, 15, 24, 31, 60]), 8 * min(source.itemsize, sums.itemsize) - 1)
@@ -44,14 +45,23 @@ def requantized_sum(d):
     x = x + d.constant(sums, shape[1:], (-bias, bias)) if bias else x
     stored = d.one_of([I8, U8, I16, I32])
     low, high = map(int, dtypes.extremes(stored))
-    top = min(2.0 ** (d.one_of([6, 8, 3, 14]) - bits), 64.0)
+    top = 1.0 if d.one_in(4) else min(2.0 ** (d.one_of([6, 8, 3, 14]) - bits), 64.0)
     kind, channels = F64 if rounding.startswith("fixed") or d.one_in(2) else F32, d.one_of([(), shape[1:]])
-    scale = d.one_of([d.constant, d.constant, d.leaf])(kind, channels, (top / 8, top))
+    scale = d.one_of([d.constant, d.constant, d.leaf])(kind, channels, (top / d.one_of([2, 8]), top))
     if d.one_in(3):  # a power of two makes ties, and a decimal fraction makes products that just miss one
         scale = d.graph.constant(top * d.one_of([1, 0.3, 0.7]), kind)
     within = d.one_of([(low, low), (0, 0), (max(low, -128), min(high, 255)), (low, high)])
     zero_point = d.one_of([d.constant, d.constant, d.leaf])(stored, d.one_of([(), (), shape[1:]]), within)
     return x.apply(nn.RequantizeOp, scale, zero_point, rounding=rounding)
+
+
+def near_tie(d):
+    """Whether the product is a tie depends on how float64 rounds the integer, or the product itself."""
+    x, low = (d.input(nn.TensorType.of(dtype, [200]), (-128, 127)).cast(I64) for dtype in (I8, I16))
+    shift = d.one_of([0, 54, 0, 50])
+    scale = d.graph.constant(d.one_of([0.5, 0.3, 0.7, -0.3]) * 2.0**-shift, F64)
+    x = (x << shift) + low if shift else x
+    return x.apply(nn.RequantizeOp, scale, d.graph.constant(0, I8), rounding="half_away")
 
 
 def _real(d, stored, scale=None, axes=()):

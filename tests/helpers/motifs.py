@@ -184,8 +184,9 @@ def quantized_layer(d):
 
 
 def _requantized(d, real):
-    zero_point = d.constant(np.dtype(d.one_of([np.int8, np.uint8])), [], (0, 20))
-    return real.apply(nn.QuantizeOp, d.graph.constant(d.one_of([0.25, 2**-6]), F32), zero_point)
+    zero_point = d.constant(np.dtype(d.one_of([np.int8, np.uint8])), d.one_of([(), real.shape[-1:]]), (0, 20))
+    scale = np.full(d.one_of([(), (), real.shape[-1:]]), d.one_of([0.25, 2**-6]), F32)
+    return real.apply(nn.QuantizeOp, d.graph.constant(scale), zero_point)
 
 
 def _dequantized_input(d, shape):

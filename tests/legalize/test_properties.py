@@ -35,12 +35,13 @@ CASES = {
 }
 
 
-SUMS = graphs_with(integer_motifs.requantized_sum, max_ops=1)
 # These choose among many formulas.
 MORE_CASES = {
     "fold-quantization-pairs": graphs_with(integer_motifs.quantized_network, max_ops=1),
-    "legalize-quantization": SUMS,
-    "set-target{kind=opencl profile=mobile},legalize-quantization": SUMS,
+    "legalize-quantization": graphs_with(integer_motifs.requantized_sum, max_ops=2),
+    "set-target{kind=opencl profile=mobile},legalize-quantization": graphs_with(
+        integer_motifs.near_tie, integer_motifs.requantized_sum, max_ops=1
+    ),
     "legalize-narrow-types": graphs(["nn.cast"], max_ops=1),
     "note-sequences,legalize-sequences": graphs_with(motifs.ragged_sequence, max_ops=1),
 }

@@ -60,13 +60,12 @@ MORE = {
     "fuse-epilogues": FUSING,
     "fold-biases": [DENSE] * 6,
     "pack-gpu-weights": [DENSE] * 6,
-    "distribute": [DENSE] * 16 + [ROW] * 16,
+    "distribute": [DENSE] * 32 + [ROW] * 16,
 }
 STANDARD = [
     *((AVX2, step) for step in (*loops.PASSES, *cpu.PLANNING, *cpu.LOWERING)),
     (SetTarget("cpu", "x86-64-v4", 3), cpu.SplitTasks()),
     *((GPU, step) for step in (*gpu.PLANNING, *gpu.LOWERING)),
-    (SetTarget("opencl", profile="cpu"), gpu.Distribute()),
 ]
 FOR_LARGE_TENSORS = ("split-batches", "fuse-bands")  # these have their own tests
 CASES = [
@@ -75,11 +74,9 @@ CASES = [
         for target, step in STANDARD
         if not step.name.startswith(("check-", *FOR_LARGE_TENSORS))
     ),
-    *(
-        (target, step, OF_INTEGERS)
-        for target in (VNNI, ARM)
-        for step in (loops.LowerToLoops(), cpu.PackWeights(), cpu.Vectorize())
-    ),
+    *((target, step, OF_INTEGERS) for target in (VNNI, ARM) for step in (cpu.PackWeights(), cpu.Vectorize())),
+    (SetTarget("opencl", profile="cpu"), gpu.Distribute(), GENERAL),
+    (VNNI, loops.LowerToLoops(), [INTEGERS] * 30),
     (SSE, cpu.ExpandFunctions(), FUNCTIONS),
 ]
 

@@ -144,7 +144,7 @@ def main() -> None:
     settled = {name for name, verdict in verdicts.items() if verdict in CAUGHT or name in harmless}
     study = Study([mutant for mutant in mutants if mutant.name not in settled], verdicts, path)
     files = [str(ROOT / "tests" / name) for name in TEST_FILES]
-    if status := pytest.main(["-qq", "-s", "-p", "no:cacheprovider", *files], [study]):
+    if status := pytest.main(["-qq", "-s", "-p", "no:cacheprovider", "--disable-warnings", *files], [study]):
         sys.exit(status)
     print(summary({mutant.name: verdicts[mutant.name] for mutant in mutants}, harmless))
 
