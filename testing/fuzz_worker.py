@@ -22,6 +22,7 @@ from ..passes.pipeline import expanded, spelled_out
 from ..passes.target import SetTarget
 from ..tensors import dtypes
 from .counterexamples import NothingCompared, Recorder, Run, find, shrink
+from .custom_ops import custom_generators
 from .draft import VOLUME
 from .fuzz import Variations
 from .onnx_export import EXPORTED_OPS, NotExportable, export
@@ -44,6 +45,8 @@ def generate(seed: int, against: str) -> ModuleOp:
         return build_graph(chance.randrange, generators_of(EXPORTED_OPS), max_ops, [dtypes.F32], open_sizes=False)
     # A few kinds of ops at a time meet each other far more often than all of them together would.
     ops = chance.choice([None, None, COMMON, chance.sample(COMMON, 4)])
+    if (custom := list(custom_generators())) and chance.random() < 0.5:
+        ops = [*custom, *chance.sample(COMMON, 3)]
     types = chance.choice([ALL_TYPES, [dtypes.F32], [dtypes.F32], [dtypes.I8, dtypes.U8, dtypes.I16, dtypes.I32]])
     room = chance.choice([VOLUME, VOLUME, LARGE])
     return build_graph(chance.randrange, generators_of(ops), max_ops, types, room=room)

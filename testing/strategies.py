@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..tensors import dtypes as element_types
 from ..tensors.dtypes import DType
 from . import structures  # noqa: F401 (it registers its generators)
+from .custom_ops import custom_generators
 from .draft import VOLUME, Choose, Draft, Generator
 from .generators import GENERATORS
 from .plans import Recipe
@@ -31,13 +32,14 @@ def generators_of(ops: Iterable[Any] | None) -> list[Generator]:
     if ops is None:
         return [GENERATORS[kind.name] for kind in COMMON * 5] + list(GENERATORS.values())
     names = [ops] if isinstance(ops, str) else [getattr(op, "name", op) for op in ops]
+    known = GENERATORS | custom_generators()
     for name in names:
-        if name not in GENERATORS:
+        if name not in known:
             close = difflib.get_close_matches(f"nn.{str(name).removeprefix('nn.')}", GENERATORS, 1)
             raise InputError(f"there is no strategy for {name!r}", f"did you mean '{close[0]}'?" if close else None)
     if not names:
         raise InputError("ops must name at least one op", "leave it out to get all of them")
-    return [GENERATORS[name] for name in names]
+    return [known[name] for name in names]
 
 
 def _checked_types(given: Iterable[Any] | None) -> Sequence[DType]:

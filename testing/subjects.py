@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from .. import api
+from ..dialects.custom import has_own_kernel
 from ..errors import LowerdeckError, UnsupportedError
 from ..extensions import full_context, registry
 from ..machines import target_named
@@ -79,7 +80,7 @@ class Compiling:
         return replace(self, steps=_wrapped(self.steps, wrap), extra=extra)
 
     def __call__(self, module: ModuleOp) -> Run:
-        """Native code checks no index, so it only gets inputs on which the IR that the given passes left is sound."""
+        """Native code checks no index, so it only gets inputs on which what users' code left is sound."""
         left: list[ModuleOp] = []
 
         @contextmanager
@@ -91,6 +92,8 @@ class Compiling:
         guarded = self.wrapped(lambda step: Wrapped(step, keeping)) if target_named(self.target).compiles() else self
         passes: Any = {None: guarded.steps, **guarded.extra}
         model = api.compile(module, self.target, threads=self.threads, passes=passes, cpu=self.cpu)
+        if target_named(self.target).compiles() and any(map(has_own_kernel, module.walk())):
+            left.append(Rewriting(["loops"]).rewritten(module))
 
         def run(inputs: Inputs) -> list[Any]:
             for ir in left:

@@ -240,3 +240,17 @@ def test_a_stencil_inside_a_branch(target):
         then_branch = a () => (float[n] r) { r = my.ops.Op(x) }, else_branch = b () => (float[n] s) { s = Neg(x) }> }"""
     model = lowerdeck.compile(models.from_text(text), target, passes="loops")
     assert model(True, np.arange(40, dtype="f") ** 2).tolist() == [1, *range(4, 156, 4), 77]
+
+
+def test_a_read_far_outside_is_a_failure_and_no_crash():
+    far = lambda loops, x: loops.tabulate(x.type, lambda b, i: b.read(x, [i[0] + i[0] // 3 * (1 << 40)]))
+    define(lambda x: x, far)
+    with pytest.raises(AssertionError, match=r"(?s)'lower-to-loops'.*out of bounds"):
+        testing.check_pipeline(one_op("float[4]"))
+
+
+def test_generated_graphs_find_the_shapes_at_which_a_kernel_is_wrong():
+    first_row = lambda b, i, x: b.read(x, [0, *i[1:]] if len(i) == 3 else i)
+    define(lambda x: x, lambda loops, x: loops.tabulate(x.type, lambda b, i: first_row(b, i, x)))
+    with pytest.raises(AssertionError, match="'lower-to-loops' changes output"):
+        testing.check_pipeline(testing.graphs(ops=["my.op"], max_ops=1))
