@@ -143,6 +143,7 @@ class Compilation:
         target, is_observed = self.wanted, bool(self.users_passes)  # a user's pass may keep what it sees
         module = self.imported(borrow_weights=target.copies_weights and not is_observed)
         self.on_stage(phase_of(module), module)
+        target.prepare()
         try:
             self.lower(module, target.last_phase)
             signature = signature_of(module)

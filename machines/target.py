@@ -85,6 +85,9 @@ class Target:
         """The rest of that phase."""
         return ()
 
+    def prepare(self) -> None:
+        """Called before the passes, which use one core. It may start work for `build` on another."""
+
     def build(self, module: Any, threads: int) -> Executable:
         """A function from the inputs' arrays to the outputs'."""
         return self.load(self.program(module), threads, self.device)

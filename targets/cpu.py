@@ -66,6 +66,11 @@ class CpuTarget(Target):
     def program_type(cls) -> type:
         return NativeProgram
 
+    def prepare(self) -> None:
+        from ..backends.llvm import prepare
+
+        prepare(self.machine)
+
     def program(self, module: ModuleOp) -> NativeProgram:
         from ..backends.llvm import build_program
 

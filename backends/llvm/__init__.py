@@ -13,7 +13,7 @@ from ...dialects.attributes import Param, ShapedType
 from ...dialects.program import target_of
 from ...machines.cpus import Cpu
 from ...runtime.native import NativeProgram, Operand
-from .codegen import CodeGenerator, assembly
+from .codegen import Ahead, CodeGenerator, assembly
 from .entry import Entry
 from .heap import heap_bytes
 from .weights import joined_weights
@@ -22,6 +22,7 @@ from .weights import joined_weights
 # groups are smaller, so that the other cores start sooner.
 _GROUP_CHARACTERS = 60_000
 _SLACK = 64  # after the arena and the weights
+_STARTED: dict[Cpu, Ahead] = {}  # each is taken by the next program for its processor
 _PAUSES = {
     "x86": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
     "arm": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
@@ -98,6 +99,16 @@ def emit_assembly(module: ModuleOp) -> str:
     return assembly(emit_llvm(module), cpu_of(module))
 
 
+def _python_call(cpu: Cpu) -> Ahead:
+    return Ahead(f'target triple = "{cpu.triple}"\n{_resource("python_call.ll")}', cpu)
+
+
+def prepare(cpu: Cpu) -> None:
+    """Starts on the one part of a program that is the same for every model."""
+    if cpu not in _STARTED:
+        _STARTED[cpu] = _python_call(cpu)
+
+
 def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
     """Its objects define `<prefix>_create`, `<prefix>_run` and the rest of the contract in docs/ldk-format.md."""
     cpu, declarations = cpu_of(module), dict[str, str]()
@@ -114,14 +125,14 @@ def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
 def program_from(module: ModuleOp, prefix: str, entry: Entry, generator: CodeGenerator) -> NativeProgram:
     """The generator has been given the module with the host program, and then any with kernels."""
     cpu, main = cpu_of(module), program.main_function(module)
-    generator.submit(f'target triple = "{cpu.triple}"\n{_resource("python_call.ll")}', optimize=False)
+    python_call = _STARTED.pop(cpu, None) or _python_call(cpu)
     weights = joined_weights(entry.weights, entry.weight_bytes + _SLACK)
-    code, *kernels, python_call = generator.objects()
+    code, *kernels = generator.objects()
     return NativeProgram(
         cpu=cpu,
         prefix=prefix,
         code=code,
-        python_call=python_call,
+        python_call=python_call.result(),
         weights=weights,
         arena_bytes=_arena_bytes(module) + entry.scratch_bytes,
         inputs=tuple(_operand(nn.type_of(value)) for value in main.args),

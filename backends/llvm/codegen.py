@@ -85,6 +85,25 @@ class CodeGenerator:
             self._jobs[number].run()
 
 
+class Ahead:
+    """One module that compiles on a spare core, long before it is needed. That also brings LLVM's code into memory."""
+
+    def __init__(self, text: str, cpu: Cpu) -> None:
+        self._job = _Job(text, cpu, optimize=True)
+        self._worker = threading.Thread(target=self._job.run, name="lowerdeck codegen")
+        if thread_count(None) > 1:
+            with suppress(RuntimeError):  # where no thread can be started, `result` does the work
+                self._worker.start()
+
+    def result(self) -> bytes:
+        if self._worker.is_alive():
+            self._worker.join()
+        if not self._job.buffer:
+            self._job.run()
+        self._job.close()
+        return self._job.result()
+
+
 class _Job:
     """Only `run` is for a worker, which after any call into LLVM may wait 5 ms for the thread that has the GIL."""
 

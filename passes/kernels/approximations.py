@@ -141,7 +141,8 @@ def _sine(x: Scalar, quarter_turns: int) -> Scalar:
     whole = halves.apply("round")
     angle = ((halves - whole) * math.pi).cast(F32)
     square, is_odd = angle * angle, (whole.cast(F32) + _ROUNDER).bitcast(U32) << 31
-    return ((angle * square).fma(_polynomial(square, _SINE), angle).bitcast(U32) ^ is_odd).bitcast(F32)
+    sine = (angle * square).fma(_polynomial(square, _SINE), angle).min(1.0).max(-1.0)  # it overshoots at the peak
+    return (sine.bitcast(U32) ^ is_odd).bitcast(F32)
 
 
 def sin(x: Scalar) -> Scalar:

@@ -1,4 +1,4 @@
-"""The accuracy that passes/schedule/approximations.py states, and its conversions of every 16-bit float."""
+"""The accuracy that passes/kernels/approximations.py states, and its conversions of every 16-bit float."""
 
 import math
 
@@ -50,6 +50,13 @@ def test_accuracy(cpu, name):
         allowed[want < 2.0**-127] = 2.0**-127
     wrong = finite & ~(np.abs(got - want) <= allowed)
     assert not wrong.any(), (x[wrong][:5], got[wrong][:5], want[wrong][:5])
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tanh", "erf", "sigmoid"])
+def test_a_bounded_function_stays_within_one(cpu, name):
+    (kind, exact, _), x = FUNCTIONS[name], np.append(samples(), F32.type(math.pi / 2))
+    got = compiled_for(cpu, 1, module_of(lambda g, x: x.apply(kind), tensor(F32, "n")))(x)
+    assert np.nanmax(np.abs(got)) == 1 and got[0] == exact(0.0)
 
 
 @pytest.mark.parametrize("name", ["tanh", "erf"])
