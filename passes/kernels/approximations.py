@@ -18,6 +18,7 @@ from ...tensors.dtypes import BF16, F16, F32, F64, I32, U16, U32
 _LN2_HIGH = 0.693359375  # has so few bits that a multiple of it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _TURNS = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107  # 2¹⁹⁶ / 2π
+_AT_THE_PEAK = (math.pi / 2 - 2**-12) ** 2  # above it, a squared angle's sine rounds to 1, so that cos(0) is exact
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then stands in the low bits
 _BIAS = 127  # of a float32's exponent
 _VANISHING = -103.98  # below it, the exponential rounds to zero
@@ -141,7 +142,8 @@ def _sine(x: Scalar, quarter_turns: int) -> Scalar:
     whole = halves.apply("round")
     angle = ((halves - whole) * math.pi).cast(F32)
     square, is_odd = angle * angle, (whole.cast(F32) + _ROUNDER).bitcast(U32) << 31
-    sine = (angle * square).fma(_polynomial(square, _SINE), angle).min(1.0).max(-1.0)  # it overshoots at the peak
+    sine = (angle * square).fma(_polynomial(square, _SINE), angle)
+    sine = (square > _AT_THE_PEAK).select(_with_sign(x.body.constant(1, F32), angle), sine)
     return (sine.bitcast(U32) ^ is_odd).bitcast(F32)
 
 
