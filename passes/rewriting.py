@@ -51,7 +51,7 @@ def replace(op: Operation, rewriter: PatternRewriter, *values: nn.Value) -> None
     rewriter.replace(op, [], [value.ssa for value in fitted])
 
 
-def _matched_types(pattern: RewritePattern) -> Any:
+def matched_types(pattern: RewritePattern) -> Any:
     """Its `op_types`, or the annotation that `op_type_rewrite_pattern` keeps in a closure, or else any op."""
     method = pattern.match_and_rewrite
     if getattr(method, "__qualname__", "").startswith("op_type_rewrite_pattern."):
@@ -74,7 +74,7 @@ class _Driver:
     """
 
     def __init__(self, patterns: Sequence[RewritePattern]) -> None:
-        typed = [(pattern, _matched_types(pattern)) for pattern in patterns]
+        typed = [(pattern, matched_types(pattern)) for pattern in patterns]
         self.patterns_for = cache(lambda kind: [pattern for pattern, types in typed if issubclass(kind, types)])
         self.worklist = Worklist[Operation]()
         self.limit = 0

@@ -17,7 +17,7 @@ from xdsl.pattern_rewriter import RewritePattern
 from ..dialects import nn
 from ..passes.pipeline import EndPhase, Step
 from ..passes.remarks import Listener, listening
-from ..passes.rewriting import PatternPass, _matched_types, pattern_name
+from ..passes.rewriting import PatternPass, matched_types, pattern_name
 from ..passes.target import SetTarget
 from .facts import Fact, facts_of, pairs_of
 
@@ -106,7 +106,7 @@ class Watch:
         self._packages = {name.partition(".")[0] for name in self._modules} - _LIBRARIES
         self._tracers: dict[int, tuple[CodeType, Any]] = {}  # by id, as to hash code is slow
         for pattern in patterns:
-            self._hint(_matched_types(pattern))
+            self._hint(matched_types(pattern))
 
     def wrap(self, step: ModulePass) -> ModulePass:
         return Wrapped(step, self._around) if any(step is own for own in self.passes) else step
