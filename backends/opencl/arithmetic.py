@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...tensors import dtypes
 from ...tensors.dtypes import BOOL, F32, I32, U32
-from .source import Helpers, Kind, lane_of
+from .source import HIDDEN_ZERO, Helpers, Kind, lane_of
 
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<="}
 _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -131,8 +131,8 @@ def _integer(helpers: Helpers, function: str, operands: Sequence[str], kind: Kin
         return f"{function}({a}, {b})"
     if function == "mul_high":
         return f"mul_hi({a}, {b})"
-    if function == "not":
-        return f"~{a}"
+    if function == "not":  # Intel's driver for CPUs loses the `~` of `~max(max(a, b), 0)`
+        return f"{a} ^ {kind.filled(f'({Kind(kind.dtype)})~(long){HIDDEN_ZERO}')}"
     if function == "neg":
         return _wrapping("-", zero, a, kind)
     if function == "abs":

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -19,6 +20,7 @@ from ...errors import NotReady, UnsupportedError
 from ...runtime.opencl_program import ARGUMENT_BYTES
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
+from ...tensors import dtypes
 from ...tensors.dtypes import F64, I64, DType
 from ..printer import Access, DevicePrinter, Loop
 from ..tiles import Chunk, Widths, chunks
@@ -149,6 +151,9 @@ class _OpenCLPrinter(DevicePrinter[Value]):
         return self.writer.from_lanes(lanes, vector.kind.dtype)
 
     def reduce(self, kind: str, vector: Value, dtype: DType) -> Value:
+        if kind == "add" and dtypes.is_integer(dtype):  # not by halves: Intel's driver then drops lanes from some sums
+            lanes = [self.writer.lane(vector, lane) for lane in range(vector.width)] or [vector]
+            return reduce(lambda a, b: self.compute(kind, [a, b], dtype, dtype), lanes)
         while vector.width:
             name, half = self.writer.named(vector).name, Kind(dtype, vector.width // 2)
             halves = [Value(f"{name}.{part}", half, vector.depth) for part in ("lo", "hi")]

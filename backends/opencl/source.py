@@ -50,8 +50,9 @@ class Kind(NamedTuple):
         return f"({self})(-(int){scalar})" if self.dtype == BOOL else f"({self})({scalar})"
 
 
-# The number of dimensions is at most 3. PoCL gives 0 or an infinity for `exp` of what it knows to be NaN.
-_HIDDEN_NAN = "as_float(0x7fc00000u + (get_work_dim() >> 8))"
+# No launch has an offset, but a driver cannot know that. It keeps constants from folds that drivers get wrong.
+HIDDEN_ZERO = "get_global_offset(0)"
+_HIDDEN_NAN = f"as_float(0x7fc00000u + (uint){HIDDEN_ZERO})"  # PoCL folds `exp` of a known NaN to 0 or an infinity
 
 
 def literal(value: Any, dtype: DType) -> str:

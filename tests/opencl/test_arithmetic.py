@@ -139,3 +139,11 @@ def test_a_function_of_a_constant_nan_is_nan():
         lambda g, x: [(x - np.nan).apply(nn.ExpOp), (x - np.nan).apply(nn.SoftmaxOp, axis=0)], tensor(F32, "n")
     )
     assert np.isnan(lowerdeck.compile(module, "opencl")(np.zeros(5, F32))).all()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i4", "u4", "i8"])
+def test_a_complement_of_nested_maxima(dtype):
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 42)).astype(dtype)
+    build = lambda g, a, b: [a.maximum(b).slice(0, 0, 21, 2).maximum(0).apply(nn.NotOp)]
+    got = lowerdeck.compile(module_of(build, tensor(dtype, 42), tensor(dtype, 42)), "opencl")(a, b)
+    np.testing.assert_array_equal(got, ~np.maximum(np.maximum(a, b)[::2], 0))
