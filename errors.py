@@ -38,6 +38,10 @@ class NeedsInputs(UnsupportedError):
         self.shapes, self.values = shapes, values
 
 
+class NoDevice(UnsupportedError):
+    """This machine has no driver, or no device, that can run the target's code."""
+
+
 class GroupTooLarge(UnsupportedError):
     """A kernel, as the driver has built it, allows only `most_items` in a work-group."""
 

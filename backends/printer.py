@@ -144,3 +144,13 @@ class DevicePrinter(Printer[V]):
 
     @abstractmethod
     def barrier(self, op: device.BarrierOp) -> None: ...
+
+    def shuffle(self, op: device.ShuffleOp, value: V) -> V:
+        raise self.lacking(op.name)
+
+    def matrix(self, op: device.MatrixOp, operands: Sequence[V]) -> V:
+        raise self.lacking(op.instruction)
+
+    def lacking(self, what: str) -> UnsupportedError:
+        message = f"the kernel '{self.kernel.symbol}' uses {what}, which this target's device lacks"
+        return UnsupportedError(message, "schedule the model again for this target and profile")

@@ -5,7 +5,8 @@
     simd.store %out[lane], %y <tile=[1, 16]>      x1 = load in[8:16]
                                                   store out[8:16], -x1
 
-Only stores, barriers and control flow are printed where they stand. Any other op waits until one of those needs it.
+Only stores, control flow and ops between work-items are printed where they stand. Any other op waits until one of those
+needs it.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from .scopes import V
 from .tiles import Chunk, LazyTile, chunks, positions
 
 _LONGEST_CHAIN = 60  # of lazy tiles that wait for each other, well within Python's limit on recursion
+_FETCHES = "fetches"
 
 
 def print_kernel(printer: Printer[V]) -> None:
@@ -52,9 +54,9 @@ class _Walker(Generic[V]):
         self.contents: dict[Operation, _Contents] = {}
         written, self.has_barrier, _ = self._summarize(printer.kernel)
         self.versions = dict.fromkeys(written, 0)  # how many stores each buffer has had
-        # What the current scope may not have emitted yet: the loads of each buffer that is written, and under None
-        # every value, if there is a barrier for them to precede.
-        self.pending: dict[SSAValue | None, list[LazyTile[V]]] = {}
+        # What the current scope may not have emitted yet: the loads of each buffer that is written. Where there is
+        # a barrier, also every value under None, and the other loads under `_FETCHES`.
+        self.pending: dict[SSAValue | str | None, list[LazyTile[V]]] = {}
 
     def _summarize(self, op: Operation) -> _Contents:
         written, has_barrier, has_loop = {}, False, False
@@ -89,6 +91,8 @@ class _Walker(Generic[V]):
                 loaded = self._defer(op.result, memory.load, variables.inputs(memory.access.offset))
                 if op.buffer in self.versions:
                     self.pending.setdefault(op.buffer, []).append(loaded)
+                elif self.has_barrier:
+                    self.pending.setdefault(_FETCHES, []).append(loaded)
             case simd.StoreOp():
                 self._flush([op.buffer])
                 self._memory(op, dtype_of(op.buffer), op.tile, op.count).store_tile(self.values[op.value])
@@ -124,6 +128,8 @@ class _Walker(Generic[V]):
                 self._flush([None])
                 printer.barrier(op)
                 self.versions = {buffer: version + 1 for buffer, version in self.versions.items()}
+            case device.SubgroupOp() if isinstance(printer, DevicePrinter):
+                self._exchange(printer, op)
             case _:
                 raise printer.refusal(op.name)
 
@@ -136,7 +142,7 @@ class _Walker(Generic[V]):
             self.pending.setdefault(None, []).append(tile)
         return tile
 
-    def _flush(self, keys: Iterable[SSAValue | None]) -> None:
+    def _flush(self, keys: Iterable[SSAValue | str | None]) -> None:
         for key in keys:
             for tile in self.pending.pop(key, ()):
                 tile.force(self.widths)
@@ -171,6 +177,17 @@ class _Walker(Generic[V]):
             simd.refuse_narrow(function, source, dtype)
             emit = lambda row, chunk: printer.compute(function, [x.at(row, chunk) for x in operands], source, dtype)
         self._defer(result, emit, operands)
+
+    def _exchange(self, printer: DevicePrinter[V], op: device.SubgroupOp) -> None:
+        """Printed where it stands, since the items of a subgroup must all come to it. Each row is one vector."""
+        operands = [self.values[value] for value in op.operands]
+        if isinstance(op, device.MatrixOp):
+            counts = [layout.elements for layout in (op.described.lhs, op.described.rhs, op.described.total)]
+            rows = [printer.matrix(op, [x.at(0, Chunk(0, n, n)) for x, n in zip(operands, counts)])]
+        else:
+            assert isinstance(op, device.ShuffleOp)
+            rows = [printer.shuffle(op, value) for value in operands[0].force(self.widths)]
+        self.values[op.result] = LazyTile(self.code, tile_of(op.result), lambda row, chunk: rows[row])
 
     def _fold(self, op: simd.FoldOp, operand: LazyTile[V], row: int) -> V:
         """Combines the vectors of each width first, since it is across lanes that reducing is slow."""
@@ -233,6 +250,7 @@ class _Walker(Generic[V]):
             with self._inner_scope():
                 return flattened(unrolled(variables.define(variable, counter), regrouped(carried)))
 
+        self._flush([_FETCHES])  # a device starts these now, and waits for them only where they are used
         self._flush_before(op)
         initial = broadcast([self.values[value] for value in op.initial])
         if is_whole:

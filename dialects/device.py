@@ -22,15 +22,17 @@ from __future__ import annotations
 import math
 
 from xdsl.ir import Dialect
-from xdsl.irdl import result_def, traits_def
+from xdsl.irdl import operand_def, result_def, traits_def
 from xdsl.traits import MemoryWriteEffect, NoTerminator, RecursiveMemoryEffect
 
+from ..machines.matrices import MATRIX_INSTRUCTIONS, MatrixInstruction
 from ..symbolic import sizes
 from .attributes import TensorType
 from .base import Op, OpList, expect, param
 from .effects import AllocatesResult
 from .host import KernelOp
 from .loop import MapOp, NestOp, enclosing
+from .simd import TileType, fits, tile_of, tile_type
 
 OPS = OpList()
 device_op = OPS.define
@@ -91,6 +93,75 @@ class BarrierOp(Op):
 
     def verify_(self) -> None:
         expect(any(isinstance(outer, ItemsOp) for outer in enclosing(self)), "it must be inside device.items")
+
+
+class SubgroupOp(Op):
+    """A subgroup is `items` neighbouring items from a multiple of that on. All of them must come to this very op."""
+
+    result = result_def(TileType)
+    traits = traits_def(MemoryWriteEffect())  # so that it is neither merged with another nor moved
+
+    @property
+    def items(self) -> int:
+        raise NotImplementedError
+
+    def verify_(self) -> None:
+        group = next((outer for outer in enclosing(self) if isinstance(outer, ItemsOp)), None)
+        expect(group and group.count % self.items == 0, f"it must be inside device.items of a multiple of {self.items}")
+
+
+@device_op
+class ShuffleOp(SubgroupOp):
+    """The value of the item whose number differs from this one's in the bit `partner`. A few make a reduction.
+
+    %other = device.shuffle %sum <partner=16> : f32
+    """
+
+    name = "device.shuffle"
+    value = operand_def(TileType)
+    partner: int = param()
+
+    @property
+    def items(self) -> int:
+        return 2 * self.partner
+
+    def verify_(self) -> None:
+        expect(type(self.partner) is int and self.partner > 0 and self.partner.bit_count() == 1, "partner is one bit")
+        expect(self.value.type == self.result.type and tile_of(self.result)[1] == 1, "it moves a tile of one lane")
+        super().verify_()
+
+
+@device_op
+class MatrixOp(SubgroupOp):
+    """A subgroup adds the product of two small matrices to a third, each of which is spread over its items' lanes.
+
+    `machines/matrices.py` has the instructions, with the element that each lane of each item holds.
+
+        %sum = device.matrix %a, %b, %acc <instruction="mma.m16n8k16.f16"> : <1x4xf32>
+    """
+
+    name = "device.matrix"
+    lhs = operand_def(TileType)
+    rhs = operand_def(TileType)
+    addend = operand_def(TileType)
+    instruction: str = param()
+
+    @property
+    def described(self) -> MatrixInstruction:
+        return MATRIX_INSTRUCTIONS[self.instruction]
+
+    @property
+    def items(self) -> int:
+        return self.described.items
+
+    def verify_(self) -> None:
+        expect(self.instruction in MATRIX_INSTRUCTIONS, f"the instruction is one of {', '.join(MATRIX_INSTRUCTIONS)}")
+        one = self.described
+        factors = [tile_type(one.factors, (1, layout.elements)) for layout in (one.lhs, one.rhs)]
+        total = tile_type(one.sums, (1, one.total.elements))
+        is_fitting = all(map(fits, self.operands, [*factors, total])) and self.result.type == total
+        expect(is_fitting, "the operands and the result must be one item's share of the instruction's matrices")
+        super().verify_()
 
 
 DIALECT = Dialect("device", [*OPS], [])

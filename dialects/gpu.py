@@ -11,6 +11,7 @@ from typing import NamedTuple
 from xdsl.ir import Dialect, Operation
 from xdsl.irdl import irdl_attr_definition
 
+from ..machines.matrices import MATRIX_INSTRUCTIONS, MatrixInstruction
 from ..symbolic import sizes
 from ..symbolic.indices import Axes
 from ..symbolic.sizes import Expr, Size
@@ -49,15 +50,42 @@ class Points(LoopSchedule):
 
 @dataclass(frozen=True)
 class Rows(LoopSchedule):
-    """A work-group for each point of the map, whose `items` share its loops: for sums, softmax and normalisation."""
+    """A work-group for each point of the map, whose `items` share its loops: for sums, softmax and normalisation.
+
+    Partial results meet by shuffles within each `subgroup` of items, and then in local memory.
+    """
 
     items: int = 1
+    subgroup: int = 1
 
     def check(self, kernel: MapOp) -> None:
         self.expect_counts("items")
+        _expect_subgroup(self, self.subgroup, self.items)
         expect(self.items.bit_count() == 1 and self.items > 1, "items must be a power of two, from 2 on")
         (analysis := _analysis_of(kernel)).expect_loops(self)
         expect(can_share_loops(analysis), "the map has a loop.local, or writes inside a loop.for or a loop.when")
+
+
+def _expect_subgroup(schedule: Schedule, subgroup: int, items: int) -> None:
+    schedule.expect_counts("subgroup")
+    expect(subgroup.bit_count() == 1 and items % subgroup == 0, "subgroup is a power of two that divides the group")
+
+
+def _expect_pairs(**pairs: object) -> None:
+    for pair in pairs.values():
+        is_pair = isinstance(pair, tuple) and len(pair) == 2 and all(type(n) is int and n > 0 for n in pair)
+        expect(is_pair, f"{' and '.join(pairs)} are pairs of positive integers")
+
+
+def _expect_product(kernel: MapOp) -> MatrixProduct:
+    product = matrix_product(_analysis_of(kernel))
+    expect(
+        product,
+        "the map's only loop must be a loop.contract of tensors from outside, with no index from data, and the "
+        "map's last axis must be among its rows or columns",
+    )
+    assert product is not None
+    return product
 
 
 def can_share_loops(analysis: MapAnalysis) -> bool:
@@ -82,9 +110,10 @@ class Tiles(Schedule):
     | Field | Meaning |
     | --- | --- |
     | `item` | The rows and columns of one work-item. The columns are the map's last axis |
-    | `group` | The items of a work-group, down and across. Without staging, only their product counts |
+    | `group` | The items of a work-group, down and across. Those across share a panel of columns |
     | `staged` | The terms of both factors that a group copies to local memory at once, or 0 for none |
-    | `run` | Without staging, this many items in a row use the same columns |
+    | `buffers` | Copies of those terms. With 2, the next terms are fetched while these are multiplied |
+    | `run` | Without staging, this many tiles in a row use the same columns |
     | `pack` | Stores constant weights panel by panel, each as wide as the columns that are read together |
     | `unroll_epilogue` | Emits each row's epilogue on its own, which a GPU needs to keep the sums in registers |
     """
@@ -95,6 +124,7 @@ class Tiles(Schedule):
     run: int = 1
     pack: bool = False
     unroll_epilogue: bool = False
+    buffers: int = 1
 
     @property
     def items(self) -> int:
@@ -107,20 +137,100 @@ class Tiles(Schedule):
 
     @property
     def panel(self) -> int:
-        return self.block[1] if self.staged else self.item[1]
+        return self.block[1]
 
     def check(self, kernel: MapOp) -> None:
-        for pair in (self.item, self.group):
-            is_pair = isinstance(pair, tuple) and len(pair) == 2 and all(type(n) is int and n > 0 for n in pair)
-            expect(is_pair, "item and group are pairs of positive integers")
+        _expect_pairs(item=self.item, group=self.group)
         self.expect_counts("run", *["staged"] * (self.staged != 0))
         self.expect_flags("pack", "unroll_epilogue")
+        expect(self.buffers in (1, 2), "buffers is 1 or 2")
         expect(self.item[0] * self.item[1] <= MOST_ELEMENTS, f"a tile has at most {MOST_ELEMENTS} elements")
+        _expect_product(kernel)
+
+
+@dataclass(frozen=True)
+class Matrices(Schedule):
+    """For a contraction of float16 or int8: each subgroup sums its part of a block with a matrix `instruction`.
+
+    | Field | Meaning |
+    | --- | --- |
+    | `fragments` | The instruction's results that one subgroup holds, down and across |
+    | `group` | The subgroups of a work-group, down and across |
+    | `staged`, `buffers` | As in `#gpu.tiles`. The terms are a multiple of the instruction's |
+    | `pack` | Stores constant weights column by column |
+    """
+
+    instruction: str = ""
+    fragments: tuple[int, int] = (1, 1)
+    group: tuple[int, int] = (1, 1)
+    staged: int = 0
+    buffers: int = 1
+    pack: bool = False
+
+    @property
+    def described(self) -> MatrixInstruction:
+        return MATRIX_INSTRUCTIONS[self.instruction]
+
+    @property
+    def items(self) -> int:
+        return self.group[0] * self.group[1] * self.described.items
+
+    @property
+    def block(self) -> tuple[int, int]:
+        rows, columns = (a * b * c for a, b, c in zip(self.described.total.shape, self.fragments, self.group))
+        return rows, columns
+
+    def check(self, kernel: MapOp) -> None:
+        expect(self.instruction in MATRIX_INSTRUCTIONS, f"the instruction is one of {', '.join(MATRIX_INSTRUCTIONS)}")
+        _expect_pairs(fragments=self.fragments, group=self.group)
+        self.expect_counts("staged")
+        self.expect_flags("pack")
+        one = self.described
+        expect(self.buffers in (1, 2), "buffers is 1 or 2")
+        expect(self.staged % one.terms == 0, f"staged must be a multiple of {one.terms}")
+        count = self.fragments[0] * self.fragments[1] * one.total.elements
+        expect(count <= MOST_ELEMENTS, f"an item has at most {MOST_ELEMENTS} sums")
+        expect(suits(one, _expect_product(kernel).contraction), "the instruction is for other types")
+
+
+def suits(instruction: MatrixInstruction, contraction: loop.ContractOp) -> bool:
+    types = (*contraction.stored_types, contraction.result.type.dtype)
+    is_exact = not contraction.offset or instruction.sums.kind == "i"
+    return types == (instruction.factors, instruction.factors, instruction.sums) and is_exact
+
+
+@dataclass(frozen=True)
+class Attention(Schedule):
+    """For a `loop.attend` whose scores are a contraction: a group takes a block of queries through the keys.
+
+    `item`, `group` and `staged` are as in `#gpu.tiles`, with a block of keys as the columns. Each row's scores meet
+    by shuffles within a `subgroup`, and else in local memory.
+    """
+
+    item: tuple[int, int] = (1, 2)
+    group: tuple[int, int] = (1, 1)
+    staged: int = 1
+    subgroup: int = 1
+
+    @property
+    def tiles(self) -> Tiles:
+        return Tiles(self.item, self.group, self.staged, unroll_epilogue=True)
+
+    def check(self, kernel: MapOp) -> None:
+        _expect_pairs(item=self.item, group=self.group)
+        self.expect_counts("staged")
+        _expect_subgroup(self, self.subgroup, self.tiles.items)
+        expect(self.item[1] > 1 and self.group[1].bit_count() == 1, "an item has lanes, and 2ⁿ items are across")
+        expect(self.tiles.panel % self.staged == 0, "staged must divide the keys of a block")
+        found = attention_products(_analysis_of(kernel))
         expect(
-            matrix_product(_analysis_of(kernel)),
-            "the map's only loop must be a loop.contract of tensors from outside, with no index from data, and the "
-            "map's last axis must be among its rows or columns",
+            found,
+            "the map's only loops must be a loop.attend and the contraction of its scores, and its values alone "
+            "must vary along the map's last axis, which is of fixed size",
         )
+        assert found is not None
+        count = self.item[0] * self.item[1] * -(-found.width // self.tiles.panel)
+        expect(count <= MOST_ELEMENTS, f"an item has at most {MOST_ELEMENTS} sums")
 
 
 class MatrixProduct(NamedTuple):
@@ -156,6 +266,41 @@ def matrix_product(analysis: MapAnalysis) -> MatrixProduct | None:
     return MatrixProduct(contraction, left, right, batch, rows, column, is_swapped)
 
 
+class AttentionProducts(NamedTuple):
+    attend: loop.AttendOp
+    scores: MatrixProduct  # of queries by keys, with the keys as its columns
+    score: Factor  # which includes that contraction
+    value: Factor
+    column: Expr  # the map's last axis
+    width: int
+
+
+def attention_products(analysis: MapAnalysis) -> AttentionProducts | None:
+    kernel = analysis.kernel
+    match analysis.structured:
+        case [loop.AttendOp() as attend, loop.ContractOp() as contraction] if contraction.parent_op() is attend:
+            pass
+        case _:
+            return None
+    if not kernel.axes or analysis.has_locals or not analysis.control.isdisjoint(analysis.ranges.extents):
+        return None
+    (column, width), key = kernel.axes[-1], attend.axes[0]
+    factors = [loop.factor_of(value, {}) for value in (*contraction.factors, *loop.yielded(attend.body))]
+    left, right, score, value = factors
+    named = {str(op.symbol) for op in analysis.ops if isinstance(op, loop.NamingOp)}
+    if any(named & x.symbols or any(_reads_result(op, kernel) for op in x.ops) for x in factors):
+        return None
+    is_plain = not contraction.operands and not contraction.dot and contraction.result.type == attend.result.type
+    if not is_plain or not sizes.at_most(1, contraction.trips) or not isinstance(width, int):
+        return None
+    if str(column) in score.symbols or str(key[0]) in left.symbols or contraction in value.ops:
+        return None
+    rows = tuple(axis for axis in kernel.axes[:-1] if str(axis[0]) not in right.symbols | value.symbols)
+    batch = tuple(axis for axis in kernel.axes[:-1] if axis not in rows)
+    scores = MatrixProduct(contraction, left, right, batch, rows, key, is_swapped=False)
+    return AttentionProducts(attend, scores, score, value, column, width)
+
+
 def _reads_result(op: Operation, kernel: MapOp) -> bool:
     return isinstance(op, loop.ReadOp) and op.tensor in kernel.body.block.args
 
@@ -178,4 +323,16 @@ class TilesAttr(ScheduleAttr[Tiles]):
     SCHEDULE = Tiles
 
 
-DIALECT = Dialect("gpu", [], [PointsAttr, RowsAttr, TilesAttr])
+@irdl_attr_definition
+class MatricesAttr(ScheduleAttr[Matrices]):
+    name = "gpu.matrices"
+    SCHEDULE = Matrices
+
+
+@irdl_attr_definition
+class AttentionAttr(ScheduleAttr[Attention]):
+    name = "gpu.attention"
+    SCHEDULE = Attention
+
+
+DIALECT = Dialect("gpu", [], [PointsAttr, RowsAttr, TilesAttr, MatricesAttr, AttentionAttr])

@@ -55,3 +55,18 @@ class Machine:
     @property
     def avoids_float64(self) -> bool:
         return False
+
+    @property
+    def has_math_library(self) -> bool:
+        """Whether kernels can call `sinh`, `pow` and the like, in float64 too."""
+        return True
+
+    @property
+    def multiplies_float16(self) -> bool:
+        """Whether products of float16 are much faster than those of float32."""
+        return False
+
+    @property
+    def busy_items(self) -> int:
+        """How many points keep it busy, if those are so many that even a sort or a running sum must be shared out."""
+        return 0

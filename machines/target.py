@@ -66,6 +66,10 @@ class Target:
         """With what only the hardware can tell."""
         return self
 
+    def without_hardware(self) -> Self:
+        """For IR that is only printed, where no device or profile is named."""
+        return self.on_this_machine()
+
     def with_most_items(self, count: int) -> Self:
         """For when a kernel has turned out to allow a smaller work-group than its device does."""
         return self
@@ -108,6 +112,11 @@ class Target:
         raise NotImplementedError
 
     @classmethod
+    def devices(cls) -> Sequence[Any]:
+        """Each has a `number` and a `name`."""
+        return ()
+
+    @classmethod
     def peaks(cls, executable: Any) -> Any:
         """Measures the machine's greatest speeds, for `lowerdeck profile`."""
         raise InputError(f"the target '{cls.kind}' cannot be profiled", "choose another --target")
@@ -117,6 +126,8 @@ class Target:
 _TARGETS: dict[str, type[Target] | str] = {
     "cpu": "lowerdeck.targets.cpu:CpuTarget",
     "opencl": "lowerdeck.targets.opencl:OpenCLTarget",
+    "cuda": "lowerdeck.targets.cuda:CudaTarget",
+    "rocm": "lowerdeck.targets.rocm:RocmTarget",
     "interp": "lowerdeck.targets.interpreter:InterpreterTarget",
 }
 TargetT = TypeVar("TargetT", bound=type[Target])

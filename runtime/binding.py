@@ -75,15 +75,19 @@ def check_shape(slot: Slot, what: str, shape: tuple[int, ...], symbols: Symbols 
 
 def _checked_tensor(slot: Slot, what: str, value: Any, symbols: Symbols | None) -> np.ndarray:
     array = value if type(value) is np.ndarray and value.dtype.isnative else _as_array(slot, what, value)
+    check_type(slot, what, array, symbols)
+    if array.dtype == dtypes.BOOL and array.view(np.uint8).max(initial=0) > 1:
+        array = np.asarray(array.view(np.uint8) != 0)  # kernels read one bit of a boolean
+    return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
+
+
+def check_type(slot: Slot, what: str, array: Any, symbols: Symbols | None) -> None:
     if slot.dtype is not None and array.dtype != slot.dtype:
         way_out = f"convert it with .astype('{slot.dtype}')"
         if slot.quantization:
             way_out = "the model takes raw integers: round(real / scale) + zero_point, with the input's .quantization"
         raise InputError(f"{what} must be {slot.dtype}, but is {array.dtype}", way_out)
     check_shape(slot, what, array.shape, symbols)
-    if array.dtype == dtypes.BOOL and array.view(np.uint8).max(initial=0) > 1:
-        array = np.asarray(array.view(np.uint8) != 0)  # kernels read one bit of a boolean
-    return array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
 
 
 def _as_array(slot: Slot, what: str, value: Any) -> np.ndarray:

@@ -9,4 +9,4 @@ class Launch(NamedTuple):
     nodes: tuple[str, ...]
     operations: str  # this and the next are size expressions
     bytes: str
-    arithmetic: str = "f32"  # or the integers of its dot products, "i8" or "i16"
+    arithmetic: str = "f32"  # or the factors of its dot products or matrix instructions: "i8", "i16" or "f16"

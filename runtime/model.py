@@ -15,7 +15,7 @@ from ..tensors import dtypes
 from ..tensors.interface import TensorInfo
 from . import binding
 from .saved import Saved, checked_path, read_saved
-from .signature import Signature, visible
+from .signature import Signature, Slot, visible
 from .variants import Recipe, Variants, departure_of
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # in `ndarray.flags.num`
@@ -164,11 +164,19 @@ class CompiledModel(Model):
         symbols: binding.Symbols = {}
         try:
             binding.check_names(inputs, self._slots)
-            return {slot.name: binding.checked(slot, inputs.get(slot.name), symbols) for slot in self._slots}
+            return {slot.name: self._checked_input(slot, inputs.get(slot.name), symbols) for slot in self._slots}
         except InputError as refusal:
             return refusal.with_traceback(None)  # the traceback would keep the inputs alive in a reference cycle
         except MemoryError:
             raise no_memory("to make the inputs contiguous") from None
+
+    def _checked_input(self, slot: Slot, value: Any, symbols: binding.Symbols) -> Any:
+        """An executable that has the method `borrow` takes tensors that are on its device as they are."""
+        borrow, what = getattr(self.executable, "borrow", None), f"the input '{slot.name}'"
+        if borrow and slot.form == "tensor" and (array := borrow(value, what)) is not None:
+            binding.check_type(slot, what, array, symbols)
+            return array
+        return binding.checked(slot, value, symbols)
 
     def _run_variant(self, inputs: Mapping[str, Any], refusal: InputError) -> list[Any]:
         departure = departure_of(self.signature, inputs)
@@ -221,9 +229,7 @@ def unpickled(
     """Loads a pickled model, on a device of the same name if there is one, with no more threads than cores."""
     saved = read_saved(io.BytesIO(content), label := "the pickled model")
     if device:
-        from .opencl_devices import all_devices
-
-        device = next((str(found.number) for found in all_devices() if found.name == device), "")
+        device = next((str(found.number) for found in target_named(saved.target).devices() if found.name == device), "")
     model = CompiledModel.from_saved(saved, label, threads and min(threads, thread_count(None)), device)
     model.state = [np.array(array, order="C") for array in state]
     model.variants.recipe = recipe

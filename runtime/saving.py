@@ -14,7 +14,7 @@ def load(
     """Opens a model that `save` or `lowerdeck compile` wrote. The file holds native code: trust it like a program.
 
     `threads=None` uses as many as it was compiled for, or the cores that the process may run on if those are fewer.
-    `device` chooses among OpenCL devices, as for `compile`.
+    `device` chooses among the devices of its target, as for `compile`.
     """
     count = None if threads is None else thread_count(threads)
     saved, label = open_saved(source)

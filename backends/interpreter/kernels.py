@@ -135,6 +135,8 @@ class KernelRun:
                     self.run_block(chosen, op.body.block)
             case loop.ReductionOp():
                 points[op.result] = self._reduce(points, op)
+            case loop.AttendOp():
+                points[op.result] = self._attend(points, op)
             case loop.ForOp():
                 if op.results or op in self.in_order or not self._try_at_once(points, op):
                     points.update(zip(op.results, self._run_in_order(points, op)))
@@ -181,6 +183,26 @@ class KernelRun:
         if self.blur is None or not is_blurred:
             return totals.astype(dtype)
         return self.blur(totals.astype(dtype), magnitudes if op.kind == "add" else magnitudes * np.abs(totals))
+
+    def _attend(self, points: Points, op: loop.AttendOp) -> np.ndarray:
+        peaks, (totals, sums, magnitudes) = np.full(points.count, -np.inf), np.zeros((3, points.count))
+        points[op] = column(np.arange(points.count))
+
+        def find_peaks(inner: Points, scores: np.ndarray, _: np.ndarray) -> None:
+            np.maximum.at(peaks, inner.each(inner[op]), inner.each(scores))
+
+        def add_up(inner: Points, scores: np.ndarray, values: np.ndarray) -> None:
+            weights = np.exp(inner.each(scores) - peaks[owners := inner.each(inner[op])])
+            terms = weights * inner.each(values)
+            for array, addends in ((totals, weights), (sums, terms), (magnitudes, np.abs(terms))):
+                np.add.at(array, owners, addends)
+
+        for take in (find_peaks, add_up):
+            self.run_parallel(points, op.axes, op.body.block, take=take)
+        is_void = ~(totals > 0) if op.nan_is_zero else totals == 0
+        result, scale = (column(np.where(is_void, 0, x / totals)) for x in (sums, magnitudes))
+        result = result.astype(op.result.type.dtype)
+        return result if self.blur is None else self.blur(result, scale)
 
     def _try_at_once(self, points: Points, op: loop.ForOp) -> bool:
         """Most loops over tiles are parallel in all but name. If this one is not, what it did is undone."""

@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...machines.cpus import Cpu
 from ...tensors import dtypes
-from ...tensors.dtypes import BOOL, F16, I16, I32, DType
+from ...tensors.dtypes import BOOL, F16, I16, DType
 from .text import Function, Value, constant, element_type, mangled
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -85,6 +85,9 @@ def _integer(code: Function, function: str, signed: bool, a: Value, b: Value | N
         return _unary_integer(code, function, signed, a)
     if function in ("add", "sub", "mul", "and", "or", "xor"):
         return code.binary(function, a, b)
+    if function == "mul_high":
+        wide = [code.convert("sext" if signed else "zext", x, f"i{2 * bits}") for x in (a, b)]
+        return code.convert("trunc", code.binary("lshr", code.binary("mul", *wide), bits), a.element)
     if function == "equal":
         return code.binary("icmp eq", a, b)
     if function in _COMPARISONS:
@@ -100,7 +103,7 @@ def _integer(code: Function, function: str, signed: bool, a: Value, b: Value | N
         return code.select(code.binary("icmp ult", b, bits), shifted, _filled(0, a))
     if function in ("div", "rem", "mod"):
         return _divide(code, function, sign, a, b)
-    raise UnsupportedError(f"a CPU has no simd.{function} of integers", f"use nn.{function}, which is spelled out")
+    raise UnsupportedError(f"LLVM has no simd.{function} of integers", f"use nn.{function}, which is spelled out")
 
 
 def _unary_integer(code: Function, function: str, signed: bool, a: Value) -> Value:
@@ -173,12 +176,8 @@ def fold(code: Function, kind: str, a: Value, dtype: DType) -> Value:
     return code.lane(a, 0)
 
 
-def upper_product(code: Function, cpu: Cpu, dtype: DType, a: Value, b: Value) -> Value:
-    """The upper half of a product that has twice the bits."""
-    bits, signed = 8 * dtype.itemsize, dtypes.is_signed(dtype)
-    if not (cpu.is_x86 and dtype == I32 and a.width > 1):
-        wide = [code.convert("sext" if signed else "zext", x, f"i{2 * bits}") for x in (a, b)]
-        return code.convert("trunc", code.binary("lshr", code.binary("mul", *wide), bits), a.element)
+def upper_product_on_x86(code: Function, a: Value, b: Value) -> Value:
+    """`mul_high` for vectors of int32."""
 
     # x86's pmuldq gives the 64-bit products of the even lanes. Two of those are cheaper than widening all the lanes.
     def of_even_lanes(*factors: Value) -> Value:

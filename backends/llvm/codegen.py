@@ -28,7 +28,7 @@ def object_code(text: str, cpu: Cpu) -> bytes:
 
 
 def assembly(text: str, cpu: Cpu) -> str:
-    with _parsed(text) as module, _target_machine(cpu, optimize=True) as machine:
+    with parsed(text) as module, _target_machine(cpu, optimize=True) as machine:
         return machine.emit_assembly(module)
 
 
@@ -108,7 +108,7 @@ class _Job:
     """Only `run` is for a worker, which after any call into LLVM may wait 5 ms for the thread that has the GIL."""
 
     def __init__(self, text: str, cpu: Cpu, optimize: bool) -> None:
-        self._module, self._machine = _parsed(text), _target_machine(cpu, optimize)
+        self._module, self._machine = parsed(text), _target_machine(cpu, optimize)
         self._emit, self._error = _unlocked_emit(), binding.ffi.OutputString()
         self.buffer: Any = None  # LLVM's own, from the end of `run` until `close`
         self._code = b""
@@ -130,7 +130,7 @@ class _Job:
         return self._code
 
 
-def _parsed(text: str) -> binding.ModuleRef:
+def parsed(text: str) -> binding.ModuleRef:
     """In a context of its own, whose types and constants go when the module does."""
     module = binding.parse_assembly(text, binding.create_context())
     if VERIFY:
@@ -139,7 +139,7 @@ def _parsed(text: str) -> binding.ModuleRef:
 
 
 @cache
-def _target(triple: str) -> binding.Target:
+def target_for(triple: str) -> binding.Target:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     return binding.Target.from_triple(triple)
@@ -148,7 +148,7 @@ def _target(triple: str) -> binding.Target:
 def _target_machine(cpu: Cpu, optimize: bool) -> binding.TargetMachine:
     """A processor's name would imply instructions beyond its features, so it is left to each function's `tune-cpu`."""
     baseline, level = "x86-64" if cpu.is_x86 else "generic", 2 if optimize else 0
-    return _target(cpu.triple).create_target_machine(baseline, cpu.features, level, reloc="pic", codemodel="small")
+    return target_for(cpu.triple).create_target_machine(baseline, cpu.features, level, reloc="pic", codemodel="small")
 
 
 @cache

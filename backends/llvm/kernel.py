@@ -7,8 +7,7 @@ open size, and last the scratch for large locals of fixed size.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
@@ -17,13 +16,14 @@ from ...dialects.simd import dtype_of, tile_of
 from ...machines.cpus import Cpu
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
-from ...tensors.dtypes import DType
-from ..printer import Access, Loop, Printer
-from ..tiles import Chunk, Widths
+from ...tensors.dtypes import I32, DType
+from ..printer import Access, Loop
+from ..tiles import Widths
 from ..walker import print_kernel
 from . import arithmetic
 from .memory import VectorMemory
-from .text import Function, Value, constant, element_type, first_lanes
+from .printer import LlvmPrinter
+from .text import Function, Value
 
 _STACK_BYTES = 8 << 10  # for the locals of one kernel; a caller's thread may have only 128 KB in all
 _CACHE_LINE = 64
@@ -73,7 +73,7 @@ def _is_vector(value: SSAValue) -> bool:
     return isinstance(value.type, simd.TileType) and tile_of(value)[1] > 1
 
 
-class _CpuPrinter(Printer[Value]):
+class _CpuPrinter(LlvmPrinter):
     MACHINE, PASSES = "a CPU", "choose-schedules, tile and split-tasks"
 
     def __init__(self, kernel: Kernel, cpu: Cpu, function: Function, scratch_stride: int) -> None:
@@ -111,58 +111,18 @@ class _CpuPrinter(Printer[Value]):
     def memory(self, access: Access) -> VectorMemory:
         return VectorMemory(access, self.variables, self.widths, self.function, self.cpu, self.buffers[access.buffer])
 
-    def constant(self, number: Any, dtype: DType) -> Value:
-        return constant(number, element_type(dtype))
-
-    def index(self, size: Size, row: int, chunk: Chunk) -> Value:
-        return self.variables.vector(size, row, chunk)
-
-    def clamp(self, integer: Value, last: Value, extent: Size) -> Value:
-        code = self.function
-        if integer.element == "i32" and sizes.at_most(extent, 1 << 31):  # twice the lanes in each instruction
-            last = code.convert("trunc", last, "i32")
-        elif integer.element == "i32":
-            integer = code.convert("sext", integer, "i64")
-        below = code.intrinsic("smin", integer, code.splat(last, integer.width))
-        inside = code.intrinsic("smax", below, constant(0, below.element, below.width))
-        return inside if inside.element == "i64" else code.convert("sext", inside, "i64")
-
     def compute(self, function: str, operands: Sequence[Value], source: DType, result: DType) -> Value:
-        if function == "mul_high":
-            return arithmetic.upper_product(self.function, self.cpu, result, *operands)
-        return arithmetic.compute(self.function, function, operands, source, result)
+        if function == "mul_high" and self.cpu.is_x86 and result == I32 and operands[0].width > 1:
+            return arithmetic.upper_product_on_x86(self.function, *operands)
+        return super().compute(function, operands, source, result)
+
+    def counter(self, value: Value, bounds: Loop[Value]) -> Value:
+        """LLVM's loop strength reduction takes a third of its time, and pays only in the innermost loop of a reduction.
+
+        Elsewhere the counter is hidden from it. The `add` keeps LLVM from removing the `freeze`.
+        """
+        is_hot = bounds.is_innermost and bounds.initial
+        return value if is_hot else self.function.pinned(self.function.binary("add", value, 0))
 
     def dot(self, parts: tuple[DType, DType], operands: Sequence[Value]) -> Value:
         return arithmetic.dot(self.function, self.cpu, parts, *operands)
-
-    def padded(self, vector: Value, count: int, filler: Value) -> Value:
-        return self.function.select(first_lanes(count, vector.width), vector, self.code.splat(filler, vector.width))
-
-    def reduce(self, kind: str, vector: Value, dtype: DType) -> Value:
-        return arithmetic.fold(self.function, kind, vector, dtype)
-
-    def loop(self, bounds: Loop[Value], trip: Callable[[Value, Sequence[Value]], Sequence[Value]]) -> list[Value]:
-        code = self.function
-
-        def goes_on(counter: Value, carried: Sequence[Value]) -> Value:
-            inside = code.binary("icmp slt", counter, bounds.end)
-            return code.binary("and", inside, carried[0]) if bounds.exits else inside
-
-        def body(values: list[Value]) -> tuple[Value, list[Value]]:
-            counter, *carried = values
-            # LLVM's loop strength reduction takes a third of its time, and pays only in the innermost loop of a
-            # reduction. Elsewhere the counter is hidden from it. The `add` keeps LLVM from removing the `freeze`.
-            is_hot = bounds.is_innermost and carried
-            following = trip(counter if is_hot else code.pinned(code.binary("add", counter, 0)), carried)
-            counter = code.binary("add nsw", counter, bounds.step)
-            return goes_on(counter, following), [counter, *following]
-
-        enters = None if bounds.always_enters else goes_on(bounds.start, bounds.initial)
-        return code.loop(enters, [bounds.start, *bounds.initial], body)[1:]
-
-    def when(self, low: Value, high: Value, body: Callable[[], object]) -> None:
-        def arm() -> list[Value]:
-            body()
-            return []
-
-        self.function.branch(self.function.binary("icmp slt", low, high), arm)

@@ -37,6 +37,10 @@ def vector_type(element: str, width: int) -> str:
     return f"<{width} x {element}>" if width else element
 
 
+def pointer_type(space: int) -> str:
+    return f"ptr addrspace({space})" if space else "ptr"
+
+
 def element_type(dtype: DType) -> str:
     """In registers. A float that kernels only move, such as float16, is an integer of its size."""
     return _ELEMENTS.get(dtype) or f"i{8 * dtype.itemsize}"
@@ -70,9 +74,9 @@ def first_lanes(count: int, width: int) -> Value:
 
 
 class Function(Code[Value]):
-    def __init__(self, declarations: dict[str, str]) -> None:
+    def __init__(self, declarations: dict[str, str], index: str = "i64") -> None:
         super().__init__()
-        self.declarations, self._allocas = declarations, list[str]()
+        self.declarations, self.index, self._allocas = declarations, index, list[str]()
         self._block = "entry"  # the label of the one that the innermost scope's next line goes to
 
     def text(self, header: str) -> str:
@@ -95,16 +99,17 @@ class Function(Code[Value]):
         """An instruction that can be hoisted to `depth`, which is the greatest among its operands."""
         return Value(element, width, self.once("%v", "", instruction, depth, version), depth)
 
-    def alloca(self, size: int) -> Value:
-        self._allocas.append(f"{(name := self.fresh('%v'))} = alloca [{size} x i8], align 64")
-        return Value("ptr", 0, name)
+    def alloca(self, size: int, alignment: int = 64, space: int = 0) -> Value:
+        where = f", addrspace({space})" if space else ""
+        self._allocas.append(f"{(name := self.fresh('%v'))} = alloca [{size} x i8], align {alignment}{where}")
+        return Value(pointer_type(space), 0, name)
 
     def advanced(self, pointer: Value, element: str, offset: Value | int) -> Value:
         """By a number of elements. A vector of offsets gives a vector of pointers."""
-        start = f"getelementptr {element}, ptr {pointer.name}"
+        start, kind = f"getelementptr {element}, {pointer.element} {pointer.name}", pointer.element
         if isinstance(offset, int):
-            return self.pure("ptr", 0, f"{start}, i64 {offset}", pointer.depth) if offset else pointer
-        return self.pure("ptr", offset.width, f"{start}, {offset}", max(pointer.depth, offset.depth))
+            return self.pure(kind, 0, f"{start}, i64 {offset}", pointer.depth) if offset else pointer
+        return self.pure(kind, offset.width, f"{start}, {offset}", max(pointer.depth, offset.depth))
 
     def binary(self, opcode: str, a: Value, b: Value | float) -> Value:
         b = b if isinstance(b, Value) else constant(b, a.element, a.width)
@@ -172,7 +177,7 @@ class Function(Code[Value]):
         return vector
 
     def index_constant(self, numbers: int | tuple[int, ...]) -> Value:
-        return Value("i64", 0, str(numbers)) if isinstance(numbers, int) else sequence(numbers, "i64")
+        return Value(self.index, 0, str(numbers)) if isinstance(numbers, int) else sequence(numbers, self.index)
 
     def index_op(self, operator: IndexOperator, a: Value, b: Value) -> Value:
         if a.width != b.width:
@@ -183,7 +188,7 @@ class Function(Code[Value]):
             case "urem":  # which shares its division with the quotient
                 return self.binary("sub", a, self.binary("mul", self.binary("udiv", a, b), b))
             case "floordiv":  # for a negative number, floor(a / b) is ~(~a / b)
-                sign = self.binary("ashr", a, 63)
+                sign = self.binary("ashr", a, int(self.index[1:]) - 1)
                 return self.binary("xor", self.binary("udiv", self.binary("xor", a, sign), b), sign)
         return self.binary(operator, a, b)
 

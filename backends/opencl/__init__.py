@@ -5,8 +5,8 @@ from __future__ import annotations
 from xdsl.dialects.builtin import ModuleOp
 
 from ...dialects import host
-from ...runtime.opencl_program import OpenCLProgram
-from .host_program import HostProgram
+from ...runtime.device_program import OpenCLProgram
+from ..device.host_program import HostProgram
 from .kernel import emit_kernel
 from .source import Helpers
 
@@ -25,4 +25,4 @@ def _source(module: ModuleOp, helpers: Helpers) -> str:
 
 def build_program(module: ModuleOp) -> OpenCLProgram:
     source = _source(module, helpers := Helpers())
-    return HostProgram(module).with_source(source, helpers.uses_doubles)
+    return HostProgram(module).with_code(OpenCLProgram, source=source, uses_doubles=helpers.uses_doubles)

@@ -5,7 +5,6 @@ Each vector of a register tile is a variable of its own, never an element of an 
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -13,38 +12,20 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from ...dialects import device, host, loop, nn, simd
+from ...dialects import device, host, loop, simd
 from ...dialects.base import node_name
 from ...dialects.simd import dtype_of, tile_of
-from ...errors import NotReady, UnsupportedError
-from ...runtime.opencl_program import ARGUMENT_BYTES
-from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
 from ...tensors.dtypes import F64, I64, DType
+from ..device.index_type import index_type
+from ..device.interface import is_written, items_of, own_elements, packs_sizes
 from ..printer import Access, DevicePrinter, Loop
 from ..tiles import Chunk, Widths, chunks
 from ..walker import print_kernel
 from . import arithmetic
-from .index_type import index_type
 from .memory import Buffer, VectorMemory
 from .source import Helpers, Kind, Value, Writer, literal, stored_type
-
-_GUARANTEED_BYTES = 1024  # of arguments, on any device with OpenCL's full profile
-
-
-def items_of(kernel: host.KernelOp) -> device.ItemsOp:
-    last = kernel.body.block.last_op
-    if not isinstance(last, device.ItemsOp) or len(kernel.axes) > 1:
-        way_out = f"run {DevicePrinter.PASSES} before outline-kernels"
-        raise NotReady(f"the kernel '{kernel.symbol}' is not scheduled for a device", way_out)
-    return last
-
-
-def packs_sizes(kernel: host.KernelOp) -> bool:
-    """Whether it takes its sizes in one buffer, since a device might not allow so many arguments."""
-    count = len(kernel.body.block.args) + len(kernel.sizes)
-    return len(kernel.sizes) > 1 and count * ARGUMENT_BYTES > _GUARANTEED_BYTES
 
 
 def emit_kernel(kernel: host.KernelOp, helpers: Helpers) -> str:
@@ -69,8 +50,7 @@ class _OpenCLPrinter(DevicePrinter[Value]):
     def begin(self) -> None:
         kernel, writer = self.kernel, self.writer
         for number, buffer in enumerate(kernel.body.block.args):
-            is_written = any(isinstance(use.operation, simd.StoreOp) for use in buffer.uses)
-            name, qualifier = (f"out{number}", "") if is_written else (f"in{number}", "const ")
+            name, qualifier = (f"out{number}", "") if is_written(buffer) else (f"in{number}", "const ")
             self.buffers[buffer] = Buffer(name, "global")
             self.parameters.append(f"global {qualifier}{stored_type(dtype_of(buffer))} *restrict {name}")
         if packed := packs_sizes(kernel):
@@ -96,12 +76,7 @@ class _OpenCLPrinter(DevicePrinter[Value]):
         self.writer.do(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * op.buffers});")
 
     def local(self, op: loop.LocalOp) -> None:
-        if not sizes.is_static(nn.shape_of(op.result)):
-            raise UnsupportedError(
-                f"the kernel '{self.kernel.symbol}' has private memory of open size, which a device cannot provide",
-                "fix the sizes with shapes=, or choose the target 'cpu'",
-            )
-        self.writer.do(f"{self._array(op.result, 'own', 'private')};")
+        self.writer.do(f"{self._array(op, 'own', 'private')};")
 
     def group_local(self, op: device.LocalOp) -> None:
         users = [use.operation for use in op.result.uses]
@@ -109,11 +84,11 @@ class _OpenCLPrinter(DevicePrinter[Value]):
         _, lanes = simd.widest([*tiles, *(tile_of(value) for user in users for value in user.results)])
         vector_bytes = chunks(lanes, self.widths)[0].width * dtype_of(op.result).itemsize
         aligned = f" __attribute__((aligned({vector_bytes})))" if vector_bytes else ""
-        self.writer.do(f"local {self._array(op.result, 'shared', 'local')}{aligned};")
+        self.writer.do(f"local {self._array(op, 'shared', 'local')}{aligned};")
 
-    def _array(self, value: SSAValue, stem: str, space: str) -> str:
-        self.buffers[value] = Buffer(name := self.writer.fresh(stem), space)
-        return f"{stored_type(dtype_of(value))} {name}[{max(math.prod(sizes.static(nn.shape_of(value))), 1)}]"
+    def _array(self, op: loop.LocalOp | device.LocalOp, stem: str, space: str) -> str:
+        self.buffers[op.result] = Buffer(name := self.writer.fresh(stem), space)
+        return f"{stored_type(dtype_of(op.result))} {name}[{own_elements(self.kernel, op)}]"
 
     def memory(self, access: Access) -> VectorMemory:
         if access.dtype != dtype_of(access.buffer):

@@ -9,6 +9,7 @@ from .copying import Copier
 from .ops import (
     OPS,
     AccessOp,
+    AttendOp,
     DefineOp,
     EachOp,
     ForOp,

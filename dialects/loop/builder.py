@@ -238,6 +238,14 @@ class Body:
         )
         return Scalar(self, op.result)
 
+    def attend(self, extent: Size, terms: Callable[[Size], Sequence[Scalar]], nan_is_zero: bool = False) -> Scalar:
+        """`terms` takes the index, and gives a score and a value."""
+        axes = ((variable := self.variable("k", extent), extent),)
+        with self.inside(block := Block()):
+            self.add(ops.YieldOp.make(values := [term.ssa for term in terms(variable)]))
+        self.add(op := ops.AttendOp.make((), [values[0].type], [Region(block)], axes=axes, nan_is_zero=nan_is_zero))
+        return Scalar(self, op.result)
+
     @contextmanager
     def each(self, extents: Sequence[Size]) -> Iterator[list[Size]]:
         index, axes = self.axes("j", extents)

@@ -101,8 +101,17 @@ class Copier:
             self.bind(op, index)
             return self.copy_block(op.body.block)
 
-        initial = None if op.initial is None else self.values[op.initial]
-        return self.body.contract(op.result.type.dtype, self.extents(op), factors, op.offset, initial)
+        return self.body.contract(op.result.type.dtype, self.extents(op), factors, op.offset, self.initial_of(op))
+
+    def initial_of(self, op: ContractOp) -> Scalar | None:
+        return None if op.initial is None else self.values[op.initial]
+
+    def copy_attend(self, op: ops.AttendOp) -> Scalar:
+        def terms(index: Size) -> list[Scalar]:
+            self.bind(op, [index])
+            return self.copy_block(op.body.block)
+
+        return self.body.attend(self.extents(op)[0], terms, op.nan_is_zero)
 
     def copy_each(self, op: ops.EachOp) -> None:
         with self.body.each(self.extents(op)) as index:

@@ -173,6 +173,28 @@ class ReduceOp(ReductionOp):
 
 
 @loop_op
+class AttendOp(NestOp):
+    """The body yields a score and a value at every point. The result sums the values, weighted by the scores' softmax.
+
+    A softmax is NaN if every score is -inf, or if one is +inf or NaN. With `nan_is_zero`, its weights are then zeros.
+
+        %y = loop.attend (k0 < n) : f32 { … loop.yield %score, %value }
+    """
+
+    name = "loop.attend"
+    nan_is_zero: bool = param(False)
+    result = result_def(TileType)
+    traits = traits_def(RecursiveMemoryEffect())
+
+    def verify_(self) -> None:
+        super().verify_()
+        kind = self.result.type
+        expect(len(self.axes) == 1 and not kind.rank and kind.dtype.kind == "f", "it has one axis, and gives a float")
+        expect([value.type for value in yielded(self.body)] == [kind, kind], "the body yields a score and a value")
+        expect(not any(isinstance(op, WriteOp) for op in self.body.walk()), "the body writes nothing")
+
+
+@loop_op
 class ForOp(NestOp):
     """Runs its body in order from `start` on, handing what each trip yields to the next.
 

@@ -47,7 +47,7 @@ from .elementwise import (
 )
 from .indexing import ArgReduceOp, GatherOp, ScatterOp, SortOp
 from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, Pads, ReshapeOp, SliceOp, TransposeOp
-from .op import OPS, NNOp, Requirement, Tensor, same_size, shape_of, type_of
+from .op import OPS, NNOp, Requirement, Tensor, in_precision, same_size, shape_of, type_of
 from .quantization import DequantizeOp, QuantizationOp, QuantizeOp, RequantizeOp
 from .reductions import MatmulOp, NormalizeOp, ReduceOp, ScanOp, SoftmaxOp
 from .regions import build_if, build_loop

@@ -15,6 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 from ...symbolic import sizes
 from ...symbolic.sizes import Shape, Size
 from ...tensors import dtypes
+from ...tensors.dtypes import DType
 from .. import syntax
 from ..attributes import Param, ShapedType, TensorType
 from ..base import Op, OpList, expect, show_type
@@ -168,3 +169,8 @@ def broadcast_requirements(*shapes: Shape) -> Iterator[Requirement]:
 def widened(array: np.ndarray) -> np.ndarray:
     """Narrow floats compute in float32."""
     return array.astype(np.float32) if dtypes.is_float(array.dtype) and array.dtype.itemsize < 4 else array
+
+
+def in_precision(kind: type[NNOp], dtype: DType) -> dict[str, DType]:
+    """The parameters with which a product in float32 remembers that the model's own type was this one."""
+    return {"precision": dtype} if dtype == dtypes.F16 and "precision" in kind.PARAMETER_NAMES else {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from xdsl.irdl import operand_def, result_def
@@ -162,26 +163,29 @@ def exact_matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 class MatmulOp(NNOp):
     """[…, m, k] times […, k, n]. The leading axes broadcast.
 
-    %c = nn.matmul %a, %b : tensor<12x128x64xf32>
+    With `precision`, here or in a convolution, a target may round both factors to that type if it is faster then.
+
+        %c = nn.matmul %a, %b : tensor<12x128x64xf32>
     """
 
     name = "nn.matmul"
     lhs = operand_def(TensorType)
     rhs = operand_def(TensorType)
     accumulator: DType | None = param(None)
+    precision: DType | None = param(None)
     result = result_def(TensorType)
 
     @staticmethod
-    def infer_type(a: TensorType, b: TensorType, *, accumulator: DType | None) -> TensorType:
+    def infer_type(a: TensorType, b: TensorType, *, accumulator: DType | None, **others: Any) -> TensorType:
         expect(min(a.rank, b.rank) >= 2, "both operands need at least two axes")
         shape = [*broadcast_shape(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]]
         return TensorType.of(contraction_dtype(a, b, accumulator), shape)
 
     @staticmethod
-    def requirements(a: TensorType, b: TensorType, *, accumulator: DType | None) -> Iterator[Requirement]:
+    def requirements(a: TensorType, b: TensorType, **others: Any) -> Iterator[Requirement]:
         yield from broadcast_requirements(a.shape[:-2], b.shape[:-2])
         yield same_size(a.shape[-1], b.shape[-2], "the inner sizes of a matrix product")
 
     @staticmethod
-    def evaluate(a: np.ndarray, b: np.ndarray, *, accumulator: DType | None) -> np.ndarray:
+    def evaluate(a: np.ndarray, b: np.ndarray, *, accumulator: DType | None, **others: Any) -> np.ndarray:
         return exact_matmul(a, b)

@@ -114,6 +114,7 @@ class FilterOp(NNOp):
     pads: Pads | str = param()
     groups: int = param(1)
     accumulator: DType | None = param(None)
+    precision: DType | None = param(None)
     result = result_def(TensorType)
 
     @staticmethod

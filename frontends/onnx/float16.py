@@ -45,7 +45,7 @@ class CarryingGraph(Graph):
             return results
         if any(x.dtype == F32 for x in operands):  # mixed types, which the op may have to refuse
             return super().build_all(kind, *operands, **parameters)
-        results = super().build_all(kind, *map(self._wide, operands), **parameters)
+        results = super().build_all(kind, *map(self._wide, operands), **nn.in_precision(kind, F16) | parameters)
         return [result.cast(F16) if result.dtype == F32 else result for result in results]
 
     def lift(self, value: Any, dtype: DType) -> Value:

@@ -10,14 +10,15 @@ from ..kernels.functions import ExpandFunctions
 from .choosing import ChooseGpuSchedules
 from .distribution import Distribute
 from .packing import PackGpuWeights
+from .splitting import SplitReductions
 
-PLANNING: tuple[ModulePass, ...] = (ChooseGpuSchedules(),)
+PLANNING: tuple[ModulePass, ...] = (SplitReductions(), ChooseGpuSchedules())
 _MAPPING = (PackGpuWeights(), Distribute())
 LOWERING: tuple[ModulePass, ...] = (*_MAPPING, AssignBuffers(), OutlineKernels(), ExpandFunctions(), CheckHost())
 
 
 class MapToDevice(PassGroup):
-    """Runs `choose-gpu-schedules`, `pack-gpu-weights`, `distribute` and `expand-functions`."""
+    """Runs `split-reductions`, `choose-gpu-schedules`, `pack-gpu-weights`, `distribute` and `expand-functions`."""
 
     name = "map-to-device"
     members = (*PLANNING, *_MAPPING, ExpandFunctions())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -24,14 +25,13 @@ from ..kernels.scheduled import is_lowered, note_work, propose
 from ..kernels.short_loops import short_reductions
 from ..kernels.structure import structural_key, type_and_constness
 from ..needs import needs
-from .products import SKEW
+from .blocking import Blocking, power_of_two
+from .rows import only_inner
 
 _ENOUGH_GROUPS = 16  # groups are made smaller until there are this many, so that every core has some
 _ENOUGH_POINTS = 4096  # with fewer, an item for each leaves most of a GPU idle
 _SHORTEST_ROW = 32  # trips; one item is done with a shorter loop before a group has met at a barrier
 _MOST_SCATTERED = 0.4  # of the accesses, for an item to still take a vector of points
-_WIDEST_GROUP = 16  # items along the columns
-_TALLEST_BLOCK = 128  # rows of a work-group
 _TILES_FOR_A_PANEL = 16  # without staging, this many items in a row use the same weights
 
 
@@ -57,7 +57,7 @@ class ChooseGpuSchedules(ModulePass):
                 _check_types(analysis := MapAnalysis(kernel), machine)
                 chooser = _Chooser(analysis, machine)
                 plans[key] = (
-                    chooser.tiles() or chooser.rows() or chooser.points(),
+                    chooser.product() or chooser.attention() or chooser.rows() or chooser.points(),
                     analysis.operations,
                     analysis.traffic,
                 )
@@ -75,12 +75,12 @@ def _check_types(analysis: MapAnalysis, machine: Gpu) -> None:
         )
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << max(least - 1, 0).bit_length()
+def _shared(nest: loop.NestOp) -> loop.NestOp:
+    return nest if (inner := only_inner(nest)) is None else _shared(inner)
 
 
 class _Chooser:
-    """Each of `tiles` and `rows` gives None if it does not suit the map."""
+    """Each of `product`, `attention` and `rows` gives None if it does not suit the map."""
 
     def __init__(self, analysis: MapAnalysis, machine: Gpu) -> None:
         self.analysis, self.kernel, self.machine, self.profile = analysis, analysis.kernel, machine, machine.profile
@@ -89,8 +89,8 @@ class _Chooser:
     def _group_size(self, items: Size) -> int:
         if not isinstance(items, int):
             return self.machine.items
-        least = min(self.profile.lockstep, _power_of_two(items))
-        return min(self.machine.items, max(least, _power_of_two(items // _ENOUGH_GROUPS)))
+        least = min(self.profile.lockstep, power_of_two(items))
+        return min(self.machine.items, max(least, power_of_two(items // _ENOUGH_GROUPS)))
 
     def _scattered(self, variable: Expr) -> float:
         """The share of the accesses that are not side by side for neighbours along the axis."""
@@ -124,47 +124,64 @@ class _Chooser:
         if not isinstance(extent, int):
             return self.lanes
         whole = max(1, min(self.lanes, extent & -extent))
-        return whole if whole >= min(4, self.lanes) or extent < 4 else min(self.lanes, _power_of_two(extent))
+        return whole if whole >= min(4, self.lanes) or extent < 4 else min(self.lanes, power_of_two(extent))
 
     def rows(self) -> gpu.RowsAttr | None:
         analysis, kernel = self.analysis, self.kernel
         if self.profile.lockstep == 1 or not gpu.can_share_loops(analysis):
             return None
         nests = [op for op in analysis.structured if isinstance(op, loop.UnorderedOp) and not analysis.nests[op]]
-        trips = max((estimate(analysis.most(nest.trips)) for nest in nests), default=0)
+        trips = max((estimate(analysis.most(_shared(nest).trips)) for nest in nests), default=0)
         side_by_side = any(self._scattered(variable) == 0 for variable, _ in kernel.axes)
         is_busy = estimate(kernel.trips) >= _ENOUGH_POINTS or trips < 8 * _SHORTEST_ROW
         if trips < _SHORTEST_ROW or (side_by_side and is_busy):
             return None
-        items = min(self.machine.items, max(_power_of_two(trips // 4), self.profile.lockstep))
+        items = min(self.machine.items, max(power_of_two(trips // 4), self.profile.lockstep))
         reductions = sum(isinstance(nest, loop.ReductionOp) for nest in nests)
         while items > 1 and reductions * 2 * items * 8 > self.machine.limits.local_bytes:
             items //= 2
         loops = self._loops([op for op in analysis.innermost if op not in nests])
-        return gpu.RowsAttr(gpu.Rows(**loops, items=items)) if items >= 4 else None
+        return (
+            gpu.RowsAttr(gpu.Rows(**loops, items=items, subgroup=min(self.machine.subgroup, items)))
+            if items >= 4
+            else None
+        )
 
-    def tiles(self) -> gpu.TilesAttr | None:
+    def attention(self) -> gpu.AttentionAttr | None:
+        found = gpu.attention_products(self.analysis)
+        chosen = found and Blocking(found.scores, self.machine, self.lanes).attention(found.width)
+        return gpu.AttentionAttr(chosen) if chosen else None
+
+    def product(self) -> gpu.TilesAttr | gpu.MatricesAttr | None:
         if (product := gpu.matrix_product(self.analysis)) is None:
             return None
         reads = (op for op in product.right.ops if isinstance(op, loop.ReadOp))
         pack = any(nn.constant_array(read.tensor) is not None for read in reads)
-        common = {"pack": pack, "unroll_epilogue": self.profile.lockstep > 1}
-        rows, columns = estimate(product.row_count), estimate(product.column[1])
-        if staged := self._staged(product, rows, columns):
-            return gpu.TilesAttr(gpu.Tiles(*staged, run=1, **common))
+        blocking, is_gpu = Blocking(product, self.machine, self.lanes), self.profile.lockstep > 1
+        if matrices := blocking.matrices():
+            return gpu.MatricesAttr(replace(matrices, pack=pack))
+        tiles = blocking.tiles() or self._unstaged(product, blocking.rows, blocking.columns)
+        return tiles and gpu.TilesAttr(replace(tiles, pack=pack, unroll_epilogue=is_gpu))
+
+    def _unstaged(self, product: gpu.MatrixProduct, rows: int, columns: int) -> gpu.Tiles | None:
         batch = sizes.product(extent for _, extent in product.batch)
         if self.profile.lockstep > 1 and rows * columns * estimate(batch) < _ENOUGH_POINTS:
             return None
         item, run = self._register_tile(rows, columns), _TILES_FOR_A_PANEL
-        if isinstance(row_tiles := sizes.ceildiv(product.row_count, item[0]), int) and row_tiles:
+        row_tiles, column_tiles = sizes.ceildiv(product.row_count, item[0]), sizes.ceildiv(product.column[1], item[1])
+        if self.profile.lockstep > 1:  # items that run as one should read neighbouring columns
+            items = self._group_size(batch * row_tiles * column_tiles)
+            across = min(items, self.profile.lockstep, power_of_two(estimate(column_tiles)))
+            return gpu.Tiles(item, (items // across, across))
+        if isinstance(row_tiles, int) and row_tiles:
             run = math.ceil(row_tiles / math.ceil(row_tiles / run))
-        count = batch * sizes.ceildiv(row_tiles, run) * run * sizes.ceildiv(product.column[1], item[1])
-        return gpu.TilesAttr(gpu.Tiles(item, (self._group_size(count), 1), run=run, **common))
+        count = batch * sizes.ceildiv(row_tiles, run) * run * column_tiles
+        return gpu.Tiles(item, (self._group_size(count), 1), run=run)
 
     def _register_tile(self, rows: int, columns: int) -> simd.Tile:
         """The one that covers the result with the fewest loads and multiply-adds."""
         machine, width = self.machine, self.lanes
-        widths = [n * width for n in range(1, machine.vectors + 1)] if columns > width else [_power_of_two(columns)]
+        widths = [n * width for n in range(1, machine.vectors + 1)] if columns > width else [power_of_two(columns)]
 
         def cost(tile: simd.Tile) -> float:
             vectors = math.ceil(tile[1] / width)
@@ -173,19 +190,3 @@ class _Chooser:
 
         most = lambda lanes: min(8, self.profile.rows * machine.vectors // math.ceil(lanes / width))
         return min(((count, lanes) for lanes in widths for count in range(1, most(lanes) + 1)), key=cost)
-
-    def _staged(self, product: gpu.MatrixProduct, rows: int, columns: int) -> tuple[simd.Tile, simd.Tile, int] | None:
-        """The item, the group and the staged terms of the largest block that local memory holds."""
-        lanes, terms, most = self.lanes, estimate(product.contraction.trips), self.machine.items
-        if not self.profile.depth or rows < 8 or columns < 2 * lanes or terms < 4:
-            return None
-        depth, size = min(self.profile.depth, _power_of_two(terms)), product.contraction.result.type.dtype.itemsize
-        while most >= 4:
-            across = min(_WIDEST_GROUP, _power_of_two(math.ceil(columns / lanes)), 1 << (most.bit_length() - 1) // 2)
-            tallest = min(_TALLEST_BLOCK, _power_of_two(rows))
-            tile_rows = min(self.profile.rows, max(2, tallest * across // most))
-            down = min(most // across, tallest // tile_rows)
-            if depth * (tile_rows * down + SKEW + lanes * across) * size <= self.machine.limits.local_bytes:
-                return (tile_rows, lanes), (down, across), depth
-            most //= 2
-        return None

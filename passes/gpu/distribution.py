@@ -16,13 +16,15 @@ from ...symbolic import sizes
 from ..kernels.scheduled import annotate_loops, is_lowered, schedule_need, schedule_of
 from ..loops.normalize import replace_map
 from ..needs import needs
+from .attention import attend
 from .grid import Grid
+from .matrices import multiply_matrices
 from .points import spread_points
 from .products import tile_product
 from .rows import share_rows
 
 
-@needs(schedule_need("a GPU schedule on every map", (gpu.Points, gpu.Rows, gpu.Tiles)))
+@needs(schedule_need("a GPU schedule on every map", (gpu.Points, gpu.Rows, gpu.Tiles, gpu.Matrices, gpu.Attention)))
 class Distribute(ModulePass):
     """Makes each map one over work-groups, whose items compute on whole tiles.
 
@@ -51,6 +53,10 @@ class Distribute(ModulePass):
                 match schedule:
                     case gpu.Tiles():
                         tile_product(grid, schedule)
+                    case gpu.Matrices():
+                        multiply_matrices(grid, schedule)
+                    case gpu.Attention():
+                        attend(grid, schedule)
                     case gpu.Rows():
                         share_rows(grid, schedule)
                     case gpu.Points():

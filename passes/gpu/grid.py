@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial, reduce
 
 from xdsl.ir import Block, Region, SSAValue
 
 from ...dialects import device, loop, simd
 from ...dialects.attributes import Param, TensorType
-from ...dialects.loop import SCHEDULE_KEY, MapBuilder, MapOp
+from ...dialects.loop import SCHEDULE_KEY, MapBuilder, MapOp, Scalar
 from ...symbolic import sizes
+from ...symbolic.indices import Axes
 from ...symbolic.sizes import Size
 from ...tensors.dtypes import DType
 from ..kernels.scheduled import OPERATIONS_KEY
 from ..kernels.vectorizer import Vectorizer
+
+_LONGEST_ROUND = 16  # partial results that an item combines between two barriers
+
+
+def named(axes: Axes, index: Sequence[Size]) -> dict[str, Size]:
+    return {str(variable): item for (variable, _), item in zip(axes, index, strict=True)}
 
 
 class Grid:
@@ -38,6 +46,7 @@ class Grid:
         self.body = body = MapBuilder([count], self.kernel.result_types, prefix="w")
         self.group_block = body.block
         (item,), axes = body.axes("l", [items])
+        self.member, self.items = item, items
         with body.inside(block := Block()):
             yield body.point[0], item
         body.add(device.ItemsOp.make(regions=[Region(block)], axes=axes))
@@ -74,6 +83,22 @@ class Grid:
 
     def barrier(self, buffers: bool = False) -> None:
         self.body.add(device.BarrierOp.make(buffers=buffers))
+
+    def combined(self, kind: str, value: Scalar, width: int, subgroup: int) -> Scalar:
+        """Reduces a tile of one lane over each `width` neighbouring items, which all get the result."""
+        body, rows, done = self.body, value.tile[0], 1
+        while done < min(width, subgroup):
+            body.add(other := device.ShuffleOp.make([value.ssa], [value.ssa.type], partner=done))
+            value, done = body.compute(kind, value, Scalar(body, other.result)), 2 * done
+        while done < width:
+            count, memory = min(width // done, _LONGEST_ROUND), self.local(value.dtype, rows * self.items)
+            item, line = self.item({}, (rows, 1)), simd.ROW * self.items if rows > 1 else 0
+            item.store(memory, line + self.member, value)
+            self.barrier()
+            first = body.ranges.simplify(self.member // (count * done) * (count * done) + self.member % done)
+            parts = [item.load(memory, line + first + at * done) for at in range(count)]
+            value, done = reduce(partial(body.compute, kind), parts), count * done
+        return value
 
     def finish(self) -> MapOp:
         loop.drop_unused_values(self.body.block)

@@ -21,7 +21,7 @@ _PANEL = sizes.symbol("_panel")
 
 
 class PackGpuWeights(ModulePass):
-    """Obeys `pack` in `#gpu.tiles`. The last panel is padded, so that it needs no mask.
+    """Obeys `pack` in `#gpu.tiles` and `#gpu.matrices`. The last panel is padded, so that it needs no mask.
 
         %b = loop.read %w[k0 * 256 + i1] : f32
 
@@ -38,14 +38,12 @@ class PackGpuWeights(ModulePass):
         tables = TiedTables(op)
         for kernel in list(loop.maps_of(op)):
             schedule = schedule_of(kernel)
-            if (
-                isinstance(schedule, gpu.Tiles)
-                and schedule.pack
-                and (product := gpu.matrix_product(MapAnalysis(kernel)))
-            ):
+            if not isinstance(schedule, gpu.Tiles | gpu.Matrices) or not schedule.pack:
+                continue
+            if product := gpu.matrix_product(MapAnalysis(kernel)):
                 for read in (read for read in product.right.ops if isinstance(read, loop.ReadOp)):
-                    _pack(kernel, product, read, schedule.panel, tables)
-                kernel.attributes[SCHEDULE_KEY] = gpu.TilesAttr(replace(schedule, pack=False))
+                    _pack(kernel, product, read, schedule.panel if isinstance(schedule, gpu.Tiles) else 1, tables)
+                kernel.attributes[SCHEDULE_KEY] = type(kernel.attributes[SCHEDULE_KEY])(replace(schedule, pack=False))  # pyright: ignore
 
 
 def _pack(kernel: MapOp, product: gpu.MatrixProduct, read: loop.ReadOp, width: int, tables: TiedTables) -> None:

@@ -20,7 +20,15 @@ def share_rows(grid: Grid, schedule: gpu.Rows) -> None:
         point = grid.digits(group, [extent for _, extent in kernel.axes])
         bindings = {str(variable): index for (variable, _), index in zip(kernel.axes, point)}
         needs_order = not gpu.only_fills(MapAnalysis(kernel))
-        _Member(grid, bindings, item, schedule.items).copy_in_order(list(kernel.body.ops), needs_order)
+        _Member(grid, bindings, item, schedule).copy_in_order(list(kernel.body.ops), needs_order)
+
+
+def only_inner(op: loop.NestOp) -> loop.ReduceOp | None:
+    """The reduction of the same kind that is all of this one's body."""
+    match list(op.body.ops):
+        case [loop.ReduceOp() as inner, loop.YieldOp() as last] if isinstance(op, loop.ReduceOp):
+            return inner if inner.kind == op.kind and last.operands[0] is inner.result else None
+    return None
 
 
 def _accesses(op: Operation) -> list[loop.AccessOp]:
@@ -30,9 +38,9 @@ def _accesses(op: Operation) -> list[loop.AccessOp]:
 class _Member(Vectorizer):
     """The code of one item of the group. All items compute what is outside the loops, and the first one writes it."""
 
-    def __init__(self, grid: Grid, bindings: Mapping[str, Size], item: Size, items: int) -> None:
+    def __init__(self, grid: Grid, bindings: Mapping[str, Size], item: Size, schedule: gpu.Rows) -> None:
         super().__init__(grid.body, bindings, grid.results)
-        self.grid, self.item, self.items = grid, item, items
+        self.grid, self.item, self.items, self.subgroup = grid, item, schedule.items, schedule.subgroup
         self.is_alone = False  # whether it is inside its own share of a loop
 
     def copy_in_order(self, ops: Sequence[Operation], needs_order: bool) -> None:
@@ -60,24 +68,16 @@ class _Member(Vectorizer):
     def copy_reduce(self, op: loop.ReductionOp) -> Scalar:
         if op.parent_op() is not self.grid.kernel:
             return super().copy_reduce(op)
-        grid, dtype = self.grid, op.result.type.dtype
-        start = self.body.constant(identity(op.kind, dtype), dtype)
-        (own,) = self._share(op, [start], lambda total: [self.accumulate(op, total)])
-
-        def combined(memory: SSAValue, count: int, place: Callable[[Size], Size]) -> Scalar:
-            step = lambda k, total: [self.body.compute(op.kind, total, self.load(memory, place(k)))]
-            return self.body.loop(count, step, [start], prefix="k")[0]
-
-        # In two rounds, of about the square root of the items each. All items make the second, in the same order.
-        few = 1 << (self.items.bit_length() - 1) // 2
-        partials, subtotals = grid.local(dtype, self.items), grid.local(dtype, few)
-        self.store(partials, self.item, own)
-        grid.barrier()
-        with self.body.when(self.item, few):
-            self.store(subtotals, self.item, combined(partials, self.items // few, lambda k: k * few + self.item))
-        grid.barrier()
-        total = combined(subtotals, few, lambda k: k)
+        start = self.body.constant(identity(op.kind, op.result.type.dtype), op.result.type.dtype)
+        total = self.grid.combined(op.kind, self._own_part(op, start), self.items, self.subgroup)
         return total + self.values[op.operands[0]] if op.operands else total
+
+    def _own_part(self, op: loop.ReductionOp, start: Scalar) -> Scalar:
+        """Of a sum of sums, it is the inner ones that are shared, since their terms are neighbours."""
+        if (inner := only_inner(op)) is None:
+            return self._share(op, [start], lambda total: [self.accumulate(op, total)])[0]
+        step = lambda carried: [self.body.compute(op.kind, carried[0], self._own_part(inner, start))]
+        return self._loops(op, [start], step)[0]
 
     def _share(self, op: loop.NestOp, carried: list[Scalar], visit: Callable[..., list[Scalar]]) -> list[Scalar]:
         """Neighbouring items take neighbouring trips."""

@@ -1,6 +1,6 @@
 """float32 functions as polynomials that vectorise, and conversions of 16-bit floats as bit arithmetic.
 
-The coefficients come from `benchmarks/fit_polynomials.py`. Sampled over their whole domains, with and without FMA, the
+The coefficients come from `benchmarks/fitpolynomials.py`. Sampled over their whole domains, with and without FMA, the
 errors stay below 2.5 ulp for `exp`, `expm1` and `log1p`, 1.5 for `log`, 2 for `tanh`, 3 for `sin` and `cos`, 3.5 for
 `sigmoid` and 5.5 for `erf`; `1 + tanh` and `1 + erf` are within 2.5 ulp of 1. Each keeps NaN and the infinities. The
 conversions round to the nearest, halves to even.
@@ -41,7 +41,7 @@ _ERF_FAR = (
 )
 
 
-def _polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
+def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     """Lowest power first."""
     total = x.fma(coefficients[-1], coefficients[-2])
     for coefficient in coefficients[-3::-1]:
@@ -57,7 +57,7 @@ def _reduced(x: Scalar, bias: int) -> tuple[Scalar, Scalar]:
 
 
 def _exp_of_small(x: Scalar, factor: float = 1.0) -> Scalar:
-    return _polynomial(x, [term * factor for term in (1.0, 1.0, *_EXP)])
+    return polynomial(x, [term * factor for term in (1.0, 1.0, *_EXP)])
 
 
 def _power_of_two(biased: Scalar) -> Scalar:
@@ -90,7 +90,7 @@ def sigmoid(x: Scalar) -> Scalar:
 
 def tanh(x: Scalar) -> Scalar:
     size, square = x.apply("abs"), x * x
-    near = (size * square).fma(_polynomial(square, _TANH), size)
+    near = (size * square).fma(polynomial(square, _TANH), size)
     return _with_sign((size < 0.625).select(near, _far_tanh(size)), x)
 
 
@@ -100,12 +100,12 @@ def _far_tanh(size: Scalar) -> Scalar:
 
 def erf(x: Scalar) -> Scalar:
     size = x.apply("abs")
-    return _with_sign((size < 0.25).select(size * _polynomial(x * x, _ERF_NEAR), _far_erf(size)), x)
+    return _with_sign((size < 0.25).select(size * polynomial(x * x, _ERF_NEAR), _far_erf(size)), x)
 
 
 def _far_erf(size: Scalar) -> Scalar:
     size = size.min(4.0)
-    return 1 - _bounded_exp(size * _polynomial(size, _ERF_FAR))
+    return 1 - _bounded_exp(size * polynomial(size, _ERF_FAR))
 
 
 def log(x: Scalar) -> Scalar:
@@ -114,7 +114,7 @@ def log(x: Scalar) -> Scalar:
     exponent = (bits - 0x3F3504F3) >> 23  # which leaves a mantissa between √½ and √2
     rest = (bits - (exponent << 23)).bitcast(F32) - 1
     whole = tiny.select(exponent - 23, exponent).cast(F32)
-    tail = (rest * rest).fma(_polynomial(rest, (-0.5, *_LOG)), whole * _LN2_LOW)
+    tail = (rest * rest).fma(polynomial(rest, (-0.5, *_LOG)), whole * _LN2_LOW)
     result = whole.fma(_LN2_HIGH, rest + tail)
     special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, x))
     return ((x > 0) & (x < math.inf)).select(result, special)
@@ -122,7 +122,7 @@ def log(x: Scalar) -> Scalar:
 
 def expm1(x: Scalar) -> Scalar:
     rest, exponent = _reduced(x.max(-30.0).min(89.0), _BIAS - 1)
-    small, half = (rest * rest).fma(_polynomial(rest, _EXPM1), rest), _power_of_two(exponent)
+    small, half = (rest * rest).fma(polynomial(rest, _EXPM1), rest), _power_of_two(exponent)
     return (x.apply("abs") < 2.0**-30).select(x, half.fma(small, half - 0.5) * 2)
 
 
@@ -142,7 +142,7 @@ def _sine(x: Scalar, quarter_turns: int) -> Scalar:
     whole = halves.apply("round")
     angle = ((halves - whole) * math.pi).cast(F32)
     square, is_odd = angle * angle, (whole.cast(F32) + _ROUNDER).bitcast(U32) << 31
-    sine = (angle * square).fma(_polynomial(square, _SINE), angle)
+    sine = (angle * square).fma(polynomial(square, _SINE), angle)
     sine = (square > _AT_THE_PEAK).select(_with_sign(x.body.constant(1, F32), angle), sine)
     return (sine.bitcast(U32) ^ is_odd).bitcast(F32)
 

@@ -14,9 +14,9 @@ from ...dialects.loop import Body, Scalar
 from ...dialects.program import target_of
 from ...dialects.quick_operation import walk
 from ...machines import Machine
-from ...tensors.dtypes import BF16, F16, F32
+from ...tensors.dtypes import BF16, F16, F32, F64
 from ..needs import Lack, Need, before
-from . import approximations
+from . import approximations, doubles
 
 _CONVERSIONS: dict[object, Callable[[Scalar], Scalar]] = {
     (BF16, F32): approximations.from_bfloat16,
@@ -24,7 +24,7 @@ _CONVERSIONS: dict[object, Callable[[Scalar], Scalar]] = {
     (F16, F32): approximations.from_float16,
     (F32, F16): approximations.to_float16,
 }
-_CANDIDATES = frozenset(simd.COMPUTE[function] for function in ("cast", *approximations.FUNCTIONS))
+_CANDIDATES = frozenset(simd.COMPUTE[function] for function in ("cast", *doubles.FUNCTIONS))
 
 
 class ExpandFunctions(ModulePass):
@@ -51,17 +51,19 @@ class ExpandFunctions(ModulePass):
             if expand is not None and (block := inner.parent) is not None:
                 body = bodies.get(block) or bodies.setdefault(block, Body(block))
                 body.before = inner
-                inner.results[0].replace_all_uses_with(expand(Scalar(body, inner.operands[0])).ssa)
+                inner.results[0].replace_all_uses_with(expand(*(Scalar(body, x) for x in inner.operands)).ssa)
                 block.erase_op(inner)
 
 
-def _expansion(op: simd.ComputeOp, machine: Machine) -> Callable[[Scalar], Scalar] | None:
+def _expansion(op: simd.ComputeOp, machine: Machine) -> Callable[..., Scalar] | None:
     dtype = op.result.type.dtype
     if op.FUNCTION == "cast":
         pair = (simd.dtype_of(op.operands[0]), dtype)
         return None if F16 in pair and machine.converts_float16 else _CONVERSIONS.get(pair)
-    if dtype == F32 and not machine.has_vector_math:
+    if dtype == F32 and not machine.has_vector_math and op.FUNCTION in approximations.FUNCTIONS:
         return approximations.approximation_of(op)
+    if dtype in (F32, F64) and not machine.has_math_library:
+        return lambda *operands: doubles.FUNCTIONS[op.FUNCTION](*(x.cast(F64) for x in operands)).cast(dtype)
     return (lambda x: 1 / ((-x).apply("exp") + 1)) if op.FUNCTION == "sigmoid" else None
 
 

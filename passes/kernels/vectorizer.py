@@ -14,6 +14,7 @@ from ...dialects.simd import LANE, ROW, Tile, dtype_of
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
+from .online_softmax import Running
 
 Visit = Callable[[Sequence[Scalar]], Sequence[Scalar]]  # emits one trip: takes what a loop carries, and gives it anew
 
@@ -105,6 +106,17 @@ class Vectorizer(Copier):
 
     def copy_contract(self, op: loop.ContractOp) -> Scalar:
         return self.copy_reduce(op)
+
+    def copy_attend(self, op: loop.AttendOp) -> Scalar:
+        def trip(index: Size, peak: Scalar, total: Scalar, part: Scalar) -> list[Scalar]:
+            self.bind(op, [index])
+            score, value = self.copy_block(op.body.block)
+            now = Running(peak, total, [part]).raised_to(score)
+            return [now.peak, now.total + now.weight(score), now.weight(score).fma(value, now.sums[0])]
+
+        (extent,) = self.extents(op)
+        peak, total, part = self.body.loop(extent, trip, Running.start(self.body, op), [self.tile] * 3, "k")
+        return Running(peak, total, [part]).results(op, extent)[0]
 
     def accumulate(self, op: loop.ReductionOp, total: Scalar) -> Scalar:
         """One trip of a reduction."""

@@ -65,7 +65,7 @@ def _convolve(op: nn.ConvTransposeOp, x: nn.Value, w: nn.Value, block: Sequence[
     axes = zip(block, counts, spans(tuple(window), dilations), x.shape[1:])
     pads = [(-phases.offset, count - 1 + span - size + phases.offset) for phases, count, span, size in axes]
     how = {"strides": [1] * rank, "dilations": dilations, "groups": op.groups, "accumulator": op.accumulator}
-    y = x.apply(nn.ConvOp, w, pads=pads, **how)
+    y = x.apply(nn.ConvOp, w, pads=pads, precision=op.precision, **how)
     y = y.reshape([x.shape[0], *counts, op.groups, *widths, channels // op.groups])
     interleaved = (position for axis in range(rank) for position in (1 + axis, rank + 2 + axis))
     return y.transpose([0, *interleaved, rank + 1, -1]).reshape(shape)

@@ -126,7 +126,8 @@ class ComputeWide(RewritePattern):
     def match_and_rewrite(self, op: nn.NNOp, rewriter: PatternRewriter) -> None:
         if not isinstance(op, nn.CastOp) and computes_narrow(op):
             graph = nn.Graph.before(op, rewriter)
-            wide = graph.build_all(type(op), *(widen(graph.wrap(operand)) for operand in op.operands), **op.parameters)
+            parameters = op.parameters | nn.in_precision(type(op), nn.type_of(op.results[0]).dtype)
+            wide = graph.build_all(type(op), *(widen(graph.wrap(operand)) for operand in op.operands), **parameters)
             replace(op, rewriter, *(new.cast(nn.type_of(old).dtype) for new, old in zip(wide, op.results)))
 
 

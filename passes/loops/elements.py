@@ -44,14 +44,14 @@ def _power(body: Body, base: Scalar, exponent: Scalar, known: np.ndarray | None)
     return vanishes.select(0, result)
 
 
-def _is_formula(op: Any) -> bool:
+def is_formula(op: Any) -> bool:
     return isinstance(op, nn.ElementwiseOp) and op.name.startswith("nn.") and op.name[3:] in simd.COMPUTE
 
 
 @lowering(nn.ElementwiseOp)
 def elementwise(op: nn.ElementwiseOp, builder: LoopBuilder) -> SSAValue | None:
     """Takes in the element-wise ops that only it uses. Maps of their own would be built only to be inlined."""
-    if not _is_formula(op):
+    if not is_formula(op):
         return None
     taken: list[nn.ElementwiseOp] = []
     budget = _LONGEST_FORMULA
@@ -61,7 +61,7 @@ def elementwise(op: nn.ElementwiseOp, builder: LoopBuilder) -> SSAValue | None:
         operands = []
         for x in own.operands:
             is_private = x.has_one_use() and x.owner.parent is op.parent and nn.shape_of(x) == op.result.type.shape
-            if is_private and budget and _is_formula(x.owner) and not isinstance(x.owner, nn.PowOp):
+            if is_private and budget and is_formula(x.owner) and not isinstance(x.owner, nn.PowOp):
                 budget -= 1
                 operands.append(element(cast(nn.ElementwiseOp, x.owner), body, index))
             else:

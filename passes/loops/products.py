@@ -13,7 +13,9 @@ from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
 from . import winograd
+from .attention import attention
 from .elements import padded
+from .halves import halved
 from .integers import Factors, factors
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 from .reductions import position_of
@@ -43,7 +45,9 @@ def _with_aligned_rows(builder: LoopBuilder, x: SSAValue) -> SSAValue:
 
 @lowering(nn.MatmulOp)
 def matmul(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue:
-    kind, operands = op.result.type, factors(builder, op.lhs, op.rhs, op.accumulator, by_row=True)
+    if (fused := attention(op, builder)) is not None:
+        return fused
+    kind, operands = op.result.type, halved(op, builder) or factors(builder, op.lhs, op.rhs, op.accumulator, True)
     a = operands.x
     if missing := -nn.shape_of(op.rhs)[-2] % operands.group:
         a = padded(builder, a, [*[(0, 0)] * (len(nn.shape_of(a)) - 1), (0, missing)], 0)[0]
@@ -110,9 +114,9 @@ def conv(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
     if builder.strategy.startswith("winograd"):
         return winograd.convolve(op, builder)
     kind, (*window, inputs, outputs) = op.result.type, nn.shape_of(op.weights)
-    operands = (
-        factors(builder, op.input, op.weights, op.accumulator) if op.groups == 1 else Factors(op.input, op.weights)
-    )
+    operands = Factors(op.input, op.weights)
+    if op.groups == 1:
+        operands = halved(op, builder) or factors(builder, op.input, op.weights, op.accumulator)
     extra_channels = 0
     # The terms that lie side by side must fill whole dot products: zero weights make up the rest.
     adjacent = window[-1] if op.dilations[-1] == 1 else 1

@@ -10,6 +10,7 @@ from ...dialects.loop import Body, Scalar, identity
 from ...symbolic import sizes
 from ...symbolic.sizes import Shape, Size
 from ...tensors import dtypes
+from . import parallel
 from .lowering import LoopBuilder, lowering
 
 # A float32 sum that may have more terms than this is taken in blocks, whose rounding errors do not pile up.
@@ -91,6 +92,9 @@ def arg_reduce(op: nn.ArgReduceOp, builder: LoopBuilder) -> SSAValue:
 @lowering(nn.ScanOp)
 def scan(op: nn.ScanOp, builder: LoopBuilder) -> SSAValue:
     rows, kind = Rows(nn.shape_of(op.input), [op.axis]), op.result.type
+    # Reordering a product of floats could meet 0 × inf where the order that is given does not.
+    if (op.kind == "add" or dtypes.is_integer(kind.dtype)) and parallel.pays(builder, rows.outer, rows.extents[0]):
+        return parallel.scan(op, builder)
     with builder.map(rows.outer, kind) as body:
 
         def step(k: Size, total: Scalar) -> list[Scalar]:

@@ -1,4 +1,7 @@
-"""Lowerings of the ops that work in order: rows run in parallel, and each has a loop."""
+"""Lowerings of the ops that work in order: rows run in parallel, and each has a loop.
+
+Where that would leave a GPU idle, those of `parallel.py` take their place.
+"""
 
 from collections.abc import Callable
 
@@ -10,8 +13,10 @@ from ...dialects.loop import Body, Scalar
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
-from ...tensors.dtypes import BOOL, I32, U8
-from .elements import apply_elementwise, looked_up, may_be_negative
+from ...tensors.dtypes import BOOL, I32
+from . import parallel, parallel_selection
+from .comparing import clashes, sortable
+from .elements import looked_up, may_be_negative
 from .lowering import LoopBuilder, lowering, read_broadcast
 
 Term = Callable[[Size], Scalar]
@@ -26,6 +31,8 @@ _CLASH_BLOCK = 64  # kept items that are tested at once, before the search may s
 def scatter(op: nn.ScatterOp, builder: LoopBuilder) -> SSAValue:
     kind, updates = op.result.type, nn.shape_of(op.updates)
     end = len(updates) - (kind.rank - op.axis - len(op.indices))
+    if parallel.pays(builder, [*updates[: op.axis], *updates[end:]], sizes.product(updates[op.axis : end])):
+        return parallel.scatter(op, builder, end)
     with builder.map([*updates[: op.axis], *updates[end:]], kind, initial=op.input) as body:
         outer, inner, out = body.point[: op.axis], body.point[op.axis :], body.outputs[0]
 
@@ -46,27 +53,17 @@ def scatter(op: nn.ScatterOp, builder: LoopBuilder) -> SSAValue:
     return builder.results[0]
 
 
-def _sortable(key: Scalar, descending: bool) -> Scalar:
-    """An unsigned integer that orders as the key does."""
-    unsigned = dtypes.unsigned_like(key.dtype)
-    sign, ones = 1 << 8 * unsigned.itemsize - 1, dtypes.extremes(unsigned)[1]
-    if dtypes.is_float(key.dtype):
-        bits = (key + 0.0).bitcast(unsigned)  # adding zero makes the two zeros one
-        ordered = key.is_nan().select(ones, (bits < sign).select(bits | sign, ~bits))
-    else:
-        ordered = key.cast(U8) if key.dtype == BOOL else key.bitcast(unsigned) ^ (sign * dtypes.is_signed(key.dtype))
-    return ~ordered if descending else ordered
-
-
 @lowering(nn.SortOp)
 def sort(op: nn.SortOp, builder: LoopBuilder) -> SSAValue:
     *rows, length = nn.shape_of(op.keys)
+    if builder.machine.busy_items:  # which also has no room for the private tables of a radix sort
+        return parallel.sort(op, builder)
     unsigned = dtypes.unsigned_like(nn.type_of(op.keys).dtype)
     # Two halves, which the passes of the radix sort alternate between. One more slot takes what is not kept.
     scratch = [TensorType.of(dtype, [*rows, 2, length + 1]) for dtype in (unsigned, I32)]
     with builder.map(rows, op.result.type, *scratch) as body:
         row, (out, keys, places) = body.point, body.outputs
-        key = lambda k: _sortable(body.read(op.keys, [*row, k]), op.descending)
+        key = lambda k: sortable(body.read(op.keys, [*row, k]), op.descending)
         kept = _contenders(body, op, key, lambda k: read_broadcast(body, op.keep, [*row, k]))
         count = _list_kept(body, kept, length, row, places)
         with body.when(count, _RANKED_BY_COUNTING + 1):
@@ -178,6 +175,8 @@ def _counting_sort(body: Body, key_of: Term, row: list[Size], keys: SSAValue, pl
 
 @lowering(nn.GreedySelectOp)
 def greedy_select(op: nn.GreedySelectOp, builder: LoopBuilder) -> SSAValue:
+    if parallel.pays(builder, nn.shape_of(op.order)[:2], nn.shape_of(op.order)[2]):
+        return parallel_selection.greedy_select(op, builder)
     items, (batches, groups, candidates) = nn.type_of(op.items), nn.shape_of(op.order)
     features, room = range(int(str(items.shape[2]))), sizes.minimum(op.limit, candidates)
     # The features of what is kept lie in rows, so that a candidate is tested against many at once.
@@ -194,7 +193,7 @@ def greedy_select(op: nn.GreedySelectOp, builder: LoopBuilder) -> SSAValue:
                 start = block * _CLASH_BLOCK
                 other = lambda j: [body.read(kept, [*row, feature, start + j]) for feature in features]
                 length = sizes.minimum(_CLASH_BLOCK, held - start)
-                return [~body.reduce("max", [length], lambda j: _clashes(body, op, [*own, *other(j)]))]
+                return [~body.reduce("max", [length], lambda j: clashes(body, op, [*own, *other(j)]))]
 
             valid = candidate >= 0
             (free,) = body.loop(sizes.ceildiv(held, _CLASH_BLOCK), search, [valid], exits=True)
@@ -209,15 +208,3 @@ def greedy_select(op: nn.GreedySelectOp, builder: LoopBuilder) -> SSAValue:
         with body.each([op.limit - count]) as (j,):
             body.write(out, [*row, count + j], -1)
     return builder.results[0]
-
-
-def _clashes(body: Body, op: nn.GreedySelectOp, features: list[Scalar]) -> Scalar:
-    values: dict[SSAValue, Scalar] = dict(zip(op.clash.block.args, features))
-
-    def value_of(value: SSAValue) -> Scalar:
-        return values[value] if value in values else body.read(value, [])
-
-    for inner in op.clash.ops:
-        if isinstance(inner, nn.ElementwiseOp):
-            values[inner.result] = apply_elementwise(body, inner, [value_of(value) for value in inner.operands])
-    return value_of(nn.yielded(op.clash).operands[0])

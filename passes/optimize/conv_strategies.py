@@ -26,6 +26,7 @@ from .rules import CONTRACTIONS
 
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width
 _WINOGRAD_MARGIN = 1.1  # it is less precise, so it has to win clearly
+_FLOAT16_GAIN = 8  # of matrix instructions over float32
 
 
 class Strategy(NamedTuple):
@@ -152,12 +153,15 @@ class ChooseConvStrategies(ModulePass):
     force: str = ""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rates, raw = target_of(op).machine.rates, _raw_values(op)
+        machine, raw = target_of(op).machine, _raw_values(op)
         for conv in (inner for inner in walk(op) if isinstance(inner, nn.ConvOp)):
             if name := self.force or conv.strategy:
                 require_applicable(conv, name)
                 remark(conv, f"{name}, as {'forced' if self.force else 'already marked'}")
             else:
+                rates = machine.rates
+                if conv.precision == dtypes.F16 and machine.multiplies_float16:  # Winograd needs float32
+                    rates = rates._replace(products=rates.products * _FLOAT16_GAIN, weights=rates.weights * 2)
                 name = best_strategy(conv, rates, is_raw=conv.input in raw)
                 if listener():
                     remark(conv, f"{name}, as {_reason(conv, name, rates, is_raw=conv.input in raw)}")

@@ -35,6 +35,56 @@ def integer_product(g, x):
     return (x.cast(I16) - 3).apply(nn.MatmulOp, g.constant(random_array(I8, 10, 9).astype(I16)), accumulator=I32)
 
 
+def shifted_bytes(g, x):
+    """Weights with a zero point of their own."""
+    weights = g.constant(random_array(I8, 70, 41).astype(I16) + 100)
+    return (x.cast(I16) - 3).apply(nn.MatmulOp, weights, accumulator=I32)
+
+
+def byte_conv(g, x):
+    geometry = {"strides": [1, 1], "dilations": [1, 1], "pads": [(1, 1)] * 2}
+    weights = g.constant(random_array(I8, 3, 3, 16, 24).astype(I16))
+    return (x.cast(I16) + 5).apply(nn.ConvOp, weights, accumulator=I32, **geometry)
+
+
+def of_halves(build):
+    """Factors that float16 holds exactly, and a result that is not rounded to it."""
+
+    def wide(g, x):
+        x = x.cast(F32)
+        return x.apply(nn.MatmulOp, build(g, x), precision=F16)
+
+    return wide
+
+
+def halves(*shape):
+    return of_halves(lambda g, x: g.constant(random_array(F16, *shape).astype(F32)))
+
+
+def attention(width, is_causal=False, guard=False):
+    """Each row of the input has a query, a key and a value."""
+
+    def build(g, x):
+        depth = (x.shape[-1] - width) // 2
+        q, k, v = x.slice(2, 0, depth), x.slice(2, depth, depth), x.slice(2, 2 * depth, width)
+        scores = (q @ k.transpose([0, 2, 1])) * depth**-0.5
+        if is_causal:  # with the guard, the first row is wholly masked
+            position = g.iota(x.shape[1])
+            scores = g.select(position.unsqueeze([1]) < position + int(guard), -np.inf, scores)
+        weights = scores.apply(nn.SoftmaxOp, axis=2)
+        return (g.select(~weights.equal(weights), 0, weights) if guard else weights) @ v
+
+    return build
+
+
+def many_updates(combine):
+    def build(g, x):
+        places = (abs(x.take(1, 0)) * 5).cast(I64) % 7 - 3
+        return g.full([7, 2], 1, F32).apply(nn.ScatterOp, x, places, axis=0, combine=combine)
+
+    return build
+
+
 def pool(g, x):
     return x.apply(nn.PoolOp, kind="max", window=(3, 3), strides=(2, 2), dilations=(1, 1), pads=((1, 1), (1, 1)))
 
@@ -85,6 +135,35 @@ KINDS = {
         ((F32, 3, 90), lambda g, x: x.apply(nn.ArgReduceOp, kind="max", axis=1)),
         ((I8, 200), lambda g, x: (x < 127).reduce("min", [0])),
     ],
+    "matrices": [
+        ((F16, 37, 72), halves(72, 35)),
+        ((F16, "w", 21), halves(21, 16)),
+        ((F16, 2, 24, 24), of_halves(lambda g, x: x)),
+        ((F16, "n", 16, "w"), of_halves(lambda g, x: x.transpose([0, 2, 1]))),
+        ((I8, 19, 70), shifted_bytes),
+        ((I8, 1, 5, 4, 16), byte_conv),
+    ],
+    "attention": [
+        ((F32, 2, 70, 24), attention(8)),
+        ((F32, "n", "w", 17), attention(7, is_causal=True, guard=True)),
+        ((F32, 1, 9, 110), attention(70, is_causal=True)),
+    ],
+    "parts": [
+        ((F32, 1, 512), times(512, 130)),
+        ((F32, 9, 1024), times(1024, 12)),
+        ((F32, 20011), lambda g, x: x.reduce("add", [0])),
+        ((F32, 1, 9001), lambda g, x: x.apply(nn.ArgReduceOp, kind="max", axis=1)),
+        ((I32, "n", "w"), lambda g, x: x.reduce("max", [0, 1])),
+    ],
+    "long rows": [
+        ((F32, 1, 1100), top(70)),
+        ((I8, "n", "w"), lambda g, x: top(x.shape[1])(g, x)),
+        ((I32, 2, 4200), lambda g, x: x.apply(nn.ScanOp, kind="add", axis=1)),
+        ((I32, "w", 3), lambda g, x: x.apply(nn.ScanOp, kind="add", axis=0)),
+        ((F32, 100, 2), many_updates("set")),
+        ((F32, "w", 2), many_updates("add")),
+        ((F32, 1, 300, 6), suppress),
+    ],
     "sequential": [
         ((F32, 2, 110), top(7)),
         ((F32, 3, 20), top(20)),
@@ -113,8 +192,8 @@ def assert_right(kind, run):
             np.testing.assert_allclose(got, want, rtol=0, atol=error, err_msg=f"{kind} {position} at {values}")
 
 
-def assert_right_on_device(kind, profile):
-    model = lowerdeck.compile(model_of(kind)[0], "opencl", device_profile=profile)
+def assert_right_on_device(kind, profile, target="opencl"):
+    model = lowerdeck.compile(model_of(kind)[0], target, device_profile=profile)
     assert_right(kind, lambda inputs: model(*inputs))
     return model
 

@@ -63,11 +63,13 @@ def repeated(parser: Any, *flags: str, **options: Any) -> None:
 
 
 def add_target(parser: Any, default: str | None) -> None:
-    parser.add_argument("--target", default=default, metavar="T", help="cpu (the default), opencl or interp")
+    parser.add_argument(
+        "--target", default=default, metavar="T", help="cpu (the default), cuda, rocm, opencl or interp"
+    )
 
 
 def add_device(parser: Any) -> None:
-    parser.add_argument("--device", metavar="D", help="for opencl: a number or a name from `lowerdeck devices`")
+    parser.add_argument("--device", metavar="D", help="for a GPU: a number or a name from `lowerdeck devices`")
 
 
 def add_import_flags(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +97,10 @@ def add_compile_flags(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--threads", type=whole_number(1, 1024), metavar="N", help="default: one for each core")
     add_device(group)
     group.add_argument(
-        "--device-profile", metavar="P", help="for opencl: nvidia, amd, mobile or cpu (default: detected)"
+        "--device-profile",
+        "--arch",
+        metavar="P",
+        help="sm_75 to sm_120 for cuda; gfx90a, gfx942 or gfx1100 for rocm; nvidia, amd, mobile or cpu for opencl",
     )
     group.add_argument("--conv-strategy", metavar="S", help="force direct, matmul, depthwise, winograd2 or winograd4")
     add_passes(group)

@@ -34,7 +34,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     group = parser.add_argument_group("output")
     group.add_argument("-o", "--output", type=Path, metavar="FILE", help="large weights go to FILE.weights")
-    group.add_argument("-t", "--to", default="mlir", metavar="FORMAT", help="mlir (the default), llvm, asm or opencl")
+    group.add_argument(
+        "-t", "--to", default="mlir", metavar="FORMAT", help="mlir (the default), llvm, asm, ptx, amdgcn or opencl"
+    )
     group.add_argument("--inline-weights", action="store_true", help="put large weights in the text, for a pipe")
     group.add_argument("--print-op-generic", action="store_true", help="use MLIR's generic syntax")
     group.add_argument("--print-debuginfo", action="store_true", help="show the node that each op came from")

@@ -145,7 +145,7 @@ class Workbench:
         if settled or (old.profile and not device and not profile):
             return replace(new, device=device or old.device, profile=old.profile, limits=old.limits)
         # A profile alone needs no driver, so that kernels can be read on any machine.
-        return new if profile and not device else new.on_this_machine()
+        return new.on_this_machine() if device else new if profile else new.without_hardware()
 
     def _transformed(self, source: Source, show: Callable[[str], None] = lambda text: None) -> ModuleOp:
         options, context, module = self.options, full_context(), self._imported(source)

@@ -1,8 +1,9 @@
-"""The host function as the records of `runtime/opencl_program.py`."""
+"""The host function as the records of `runtime/device_program.py`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -13,11 +14,14 @@ from ...dialects import device, host, loop, nn, program
 from ...dialects.base import node_name
 from ...dialects.nn.constants import BAD_SIZE, SIZE_LIMIT
 from ...errors import UnsupportedError
-from ...runtime import opencl_program as plan
+from ...runtime import device_program as plan
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...system.memory import ALIGNMENT, aligned_bytes
-from .kernel import items_of, packs_sizes
+from ...tensors import dtypes
+from .interface import items_of, packs_sizes
+
+ProgramT = TypeVar("ProgramT", bound=plan.DeviceProgram)
 
 
 def _plain(size: Size) -> plan.Size:
@@ -38,10 +42,16 @@ def _kernel(kernel: host.KernelOp) -> plan.Kernel:
     return plan.Kernel(kernel.symbol, _plain(groups), items_of(kernel).count, local_bytes, symbols, packs_sizes(kernel))
 
 
+def _arithmetic(kernel: host.KernelOp) -> str:
+    factors = (op.described.factors for op in kernel.walk() if isinstance(op, device.MatrixOp))
+    return dtypes.NAMES[next(factors, dtypes.F32)]
+
+
 class HostProgram:
     def __init__(self, module: ModuleOp) -> None:
         main = program.main_function(module)
         self.kernels = tuple(_kernel(op) for op in module.ops if isinstance(op, host.KernelOp))
+        self.arithmetic = {op.symbol: _arithmetic(op) for op in module.ops if isinstance(op, host.KernelOp)}
         self.numbers: dict[object, int] = {}
         self.arrays: dict[int, np.ndarray] = {}
         self.launches: list[plan.Launch] = []
@@ -49,7 +59,7 @@ class HostProgram:
         self.steps = self._block(main.body.block)
         self.outputs = tuple(map(self._operand, program.returned(main).operands))
 
-    def with_source(self, source: str, uses_doubles: bool) -> plan.OpenCLProgram:
+    def with_code(self, kind: type[ProgramT], **code: Any) -> ProgramT:
         constants, end = list[plan.Constant](), 0
         for number, array in self.arrays.items():
             constants.append(plan.Constant(number, end, array.nbytes))
@@ -57,9 +67,8 @@ class HostProgram:
         weights = aligned_bytes(end)
         for constant, array in zip(constants, self.arrays.values()):
             weights[constant.offset :][: array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
-        return plan.OpenCLProgram(
-            source=source,
-            uses_doubles=uses_doubles,
+        return kind(
+            **code,
             kernels=self.kernels,
             weights=weights,
             buffers=len(self.numbers),
@@ -104,7 +113,8 @@ class HostProgram:
                 return plan.Copy(number(op.source), number(op.destination), size(op.source))
             case host.LaunchOp():
                 touched = op.traffic if op.traffic != 0 else sizes.total(map(_bytes, op.buffers))
-                self.launches.append(plan.Launch(op.kernel, op.strategy, op.nodes, str(op.operations), str(touched)))
+                work = str(op.operations), str(touched), self.arithmetic[op.kernel]
+                self.launches.append(plan.Launch(op.kernel, op.strategy, op.nodes, *work))
                 return plan.Enqueue(len(self.launches) - 1, tuple(map(number, op.buffers)))
             case nn.CheckOp():
                 return plan.Check(_plain(op.low), _plain(op.high), op.equal, node, op.message)

@@ -1,4 +1,4 @@
-"""A model compiled for OpenCL: its kernels' source, its weights, and its host program as records of plain data.
+"""A model compiled for a device: its kernels' code, its weights, and its host program as records of plain data.
 
 A size is a number, or an expression in symbols as text. A buffer is a number below the program's `buffers`.
 """
@@ -151,9 +151,7 @@ def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
 
 
 @dataclass(frozen=True)
-class OpenCLProgram:
-    source: str  # OpenCL C 1.2
-    uses_doubles: bool
+class DeviceProgram:
     kernels: tuple[Kernel, ...]
     weights: np.ndarray  # bytes
     buffers: int
@@ -179,3 +177,15 @@ class OpenCLProgram:
         for size in (*values("bytes", "kept", "low", "high", "trips", "groups"), *sum(values("shape"), ())):
             if isinstance(size, str):
                 sizes.parse(size)
+
+
+@dataclass(frozen=True)
+class OpenCLProgram(DeviceProgram):
+    source: str  # OpenCL C 1.2
+    uses_doubles: bool
+
+
+@dataclass(frozen=True)
+class GpuProgram(DeviceProgram):
+    architecture: str
+    code: bytes  # PTX, or a relocatable object for AMD

@@ -1,0 +1,82 @@
+"""softmax(f(q @ k)) @ v as one map, whose scores never reach memory. A CPU uses bands for that."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation, SSAValue
+
+from ...dialects import nn
+from ...dialects.loop import Body, Scalar
+from ...symbolic import sizes
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import F32
+from .elements import apply_elementwise, is_formula
+from .lowering import LoopBuilder, broadcast_index, read_broadcast
+
+_FEWEST_QUERIES = 8  # fewer would leave most of a work-group idle
+_VALUE_WIDTHS = range(2, 257)  # the sums of a few rows stay in registers
+_LONGEST_CHAIN = 8  # of element-wise ops between the scores and their softmax
+
+
+def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
+    kind, weights = op.result.type, _without_nan_guard(op.lhs)
+    if not builder.machine.busy_items or kind.dtype != F32 or not isinstance(softmax := weights.owner, nn.SoftmaxOp):
+        return None
+    shape = nn.shape_of(weights)
+    is_own = op.lhs.has_one_use() and softmax.parent is op.parent and shape[:-1] == kind.shape[:-1]
+    if not is_own or softmax.log or softmax.axis != len(shape) - 1 or sizes.at_most(shape[-1], 1):
+        return None
+    if sizes.at_most(shape[-2], _FEWEST_QUERIES - 1) or kind.shape[-1] not in _VALUE_WIDTHS:
+        return None
+    if (chain := _from_product(softmax.input, op, _LONGEST_CHAIN)) is None:
+        return None
+    builder.strategy, builder.fused = "attention", [*chain, softmax, op]
+
+    def factor(body: Body, tensor: SSAValue, batch: list[Size], *index: Size) -> Scalar:
+        return body.read(tensor, [*broadcast_index(batch, nn.shape_of(tensor)[:-2]), *index])
+
+    def element(body: Body, index: list[Size]) -> Scalar:
+        *batch, query, column = index
+
+        def terms(key: Size) -> list[Scalar]:
+            (queries, keys), score = chain[0].operands, chain[0].results[0]
+            pair = lambda k: (factor(body, queries, batch, query, k), factor(body, keys, batch, k, key))
+            value = body.contract(F32, nn.shape_of(queries)[-1:], pair)
+            for step in chain[1:]:
+                assert isinstance(step, nn.ElementwiseOp)
+                operands = [
+                    value if x is score else read_broadcast(body, x, [*batch, query, key]) for x in step.operands
+                ]
+                value, score = apply_elementwise(body, step, operands), step.result
+            return [value, factor(body, op.rhs, batch, key, column)]
+
+        return body.attend(shape[-1], terms, nan_is_zero=weights is not op.lhs)
+
+    return builder.tabulate(kind, element)
+
+
+def _from_product(scores: SSAValue, user: Operation, most: int) -> list[Operation] | None:
+    """A product, and the element-wise ops that lead from it to the scores, if nothing else uses their results."""
+    op = scores.owner
+    if not isinstance(op, Operation) or op.parent is not user.parent or not scores.has_one_use():
+        return None
+    if isinstance(op, nn.MatmulOp):
+        terms = nn.shape_of(op.lhs)[-1]
+        return [op] if op.result.type.dtype == F32 and isinstance(terms, int) and terms > 1 else None
+    if not most or not is_formula(op) or isinstance(op, nn.PowOp):
+        return None
+    chains = (_from_product(x, user, most - 1) for x in op.operands if nn.shape_of(x) == nn.shape_of(scores))
+    return next(([*chain, op] for chain in chains if chain), None)
+
+
+def _without_nan_guard(weights: SSAValue) -> SSAValue:
+    """`x` of `select(x is NaN, 0, x)`, with which PyTorch's exports clear the rows that are wholly masked."""
+    if not isinstance(select := weights.owner, nn.SelectOp):
+        return weights
+    test, kept, other = select.operands
+    if isinstance(test.owner, nn.NotOp) and test.has_one_use():
+        test, kept, other = test.owner.operands[0], other, kept
+    is_test = isinstance(test.owner, nn.EqualOp) and tuple(test.owner.operands) == (kept, kept) and test.has_one_use()
+    zeros = nn.constant_array(other)
+    is_only_use = all(use.operation in (select, test.owner) for use in kept.uses)
+    is_guard = is_test and is_only_use and zeros is not None and not zeros.any() and kept.type == weights.type
+    return kept if is_guard else weights

@@ -1,0 +1,79 @@
+"""A HIP runtime that runs code objects in tinygrad's emulator of AMD's machine code."""
+
+import ctypes
+import os
+import struct
+import sys
+from types import SimpleNamespace
+
+from lowerdeck.runtime import elf, hip
+from simulated_driver import SimulatedDriver, c_function, put
+
+_FAMILIES = {"gfx90a": "cdna", "gfx942": "cdna", "gfx1100": "rdna3"}
+_DESCRIPTOR = struct.Struct("<III4xq28xI")  # local, private and argument bytes, the code's distance, and `rsrc2`
+_SHARED_OBJECT = 3
+
+
+class _Module:
+    def __init__(self, image, family):
+        table, size, count = struct.unpack("<40xQ10xHH", ctypes.string_at(image, 62))
+        code = ctypes.string_at(image, table + size * count)
+        assert code[16] == _SHARED_OBJECT
+        self.family, self.functions, self.descriptors = family, {}, {}
+        self.memory = ctypes.create_string_buffer(3 * len(code) + (1 << 16))
+        for section in elf.sections(code):
+            if address := struct.unpack_from("<Q", code, section.header + 16)[0]:
+                content = code[section.offset :][: section.size]
+                self.memory[address : address + len(content)] = content
+        for symbol in (symbol for symbol in elf.symbols(code) if symbol.name.endswith(".kd")):
+            (address,) = struct.unpack_from("<Q", code, symbol.entry + 8)
+            self.descriptors[symbol.name.removesuffix(".kd")] = address, *_DESCRIPTOR.unpack_from(self.memory, address)
+
+    def parameter_count(self, name):
+        return self.descriptors[name][3] // 8
+
+    def run(self, name, groups, items, values):
+        from test.mockgpu.amd.emu import run_asm
+
+        address, local, private, _, distance, rsrc2 = self.descriptors[name]
+        entry, rsrc2 = ctypes.addressof(self.memory) + address + distance, rsrc2 | -(-local // 512) << 15
+        padded = (ctypes.c_uint64 * (len(values) + 8))(*values)  # a load of several arguments may reach further
+        assert run_asm(entry, 0, groups, 1, 1, items, 1, 1, ctypes.addressof(padded), rsrc2, private, self.family) == 0
+
+
+class EmulatedHip(SimulatedDriver):
+    architecture = "gfx1100"
+
+    def RuntimeGetVersion(self, out):
+        put(out, 60_342_134, ctypes.c_int)
+
+    def DeviceGetCount(self, out):
+        put(out, 1, ctypes.c_int)
+
+    def DeviceGetProperties(self, out, device):
+        properties = b"Emulated GPU".ljust(1160, b"\0") + self.architecture.encode() + b":sramecc+:xnack-\0"
+        ctypes.memmove(out, properties, len(properties))
+
+    def GetDevice(self, out):
+        put(out, 0, ctypes.c_int)
+
+    def SetDevice(self, device):
+        assert device == 0
+
+    def ModuleLoadData(self, out, image):
+        self.new(out, _Module(image, _FAMILIES[self.architecture]))
+
+
+def install(patch, architecture):
+    """AMD's own `comgr` still does the linking."""
+    if (folder := os.environ["AMD_EMULATOR"]) not in sys.path:
+        sys.path.insert(0, folder)
+    driver, library, real = EmulatedHip(), SimpleNamespace(), hip._library
+    driver.architecture = architecture
+    for name, (own, written, parameters) in hip.CALLS.items():
+        kinds = "p" * bool(written) + "".join("pi"[ctypes.sizeof(kind) == 4] for kind in parameters)
+        setattr(library, own, c_function(driver, name, kinds))
+    library.hipGetErrorName = lambda status: f"error {status}".encode()
+    patch.setattr(hip, "_library", lambda name, versions: library if name == "amdhip64" else real(name, versions))
+    patch.setattr("lowerdeck.targets.rocm.hip_driver", lambda made=hip.HipDriver(): made)  # noqa: B008
+    return driver
