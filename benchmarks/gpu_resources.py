@@ -21,10 +21,11 @@ from lowerdeck.frontends.options import ImportOptions
 from lowerdeck.frontends.sources import open_source
 from lowerdeck.targets.gpu import assembly
 
-# Of one multiprocessor, from the CUDA Programming Guide: warps, groups, and KB of shared memory. All have 64K registers.
+# Of one multiprocessor, from the CUDA Programming Guide: warps, groups, and KB of shared memory. Registers are 64K.
 _NVIDIA = {75: (32, 16, 64), 80: (64, 32, 164), 86: (48, 16, 100), 87: (48, 16, 164), 89: (48, 24, 100)}
 _NVIDIA |= {90: (64, 32, 228), 100: (64, 32, 228), 103: (64, 32, 228), 120: (48, 24, 100)}
 _AMD_WAVES = {"gfx90a": 8, "gfx942": 8, "gfx1100": 16}  # of one SIMD
+_AMD_SPILLS = re.compile(r"sgpr_spill_count: +(\d+)\s+\.symbol: +(\w+)\.kd.*?vgpr_spill_count: +(\d+)", re.S)
 
 
 class Usage(NamedTuple):
@@ -36,7 +37,7 @@ class Usage(NamedTuple):
 
 
 def _number(pattern: str, text: str) -> int:
-    return int(found[1]) if (found := re.search(pattern, text)) else 0
+    return int(re.findall(pattern, text)[-1])
 
 
 def nvidia_usage(ptx: str, architecture: str) -> list[Usage]:
@@ -48,7 +49,7 @@ def nvidia_usage(ptx: str, architecture: str) -> list[Usage]:
     (warps, groups, kilobytes), found = _NVIDIA[int(architecture[3:])], []
     for report in done.stderr.split("Compiling entry function '")[1:]:
         name, registers = report.partition("'")[0], _number(r"Used (\d+) registers", report)
-        local, own = _number(r"(\d+) bytes smem", report), math.ceil(int(items[name]) / 32)
+        local, own = _number(r"(\d+) bytes smem", f"0 bytes smem {report}"), math.ceil(int(items[name]) / 32)
         by_registers = 4 * (2**14 // (math.ceil(registers / 8) * 256)) // own  # each quarter has registers of its own
         resident = min(groups, warps // own, by_registers, (kilobytes << 10) // (local + 1024))
         found.append(Usage(name, registers, _number(r"(\d+) bytes stack frame", report), local, resident * own / warps))
@@ -58,15 +59,13 @@ def nvidia_usage(ptx: str, architecture: str) -> list[Usage]:
 def amd_usage(text: str, architecture: str) -> list[Usage]:
     found = []
     for report in text.split(".amdhsa_kernel ")[1:]:
-        registers = _number(r"; TotalNumVgprs: (\d+)", report) or _number(r"; NumVgprs: (\d+)", report)
+        registers = _number(r"; (?:Total)?NumVgprs: (\d+)", report)
         stack, local, waves = (
             _number(rf"; {key}: (\d+)", report) for key in ("ScratchSize", "LDSByteSize", "Occupancy")
         )
         found.append(Usage(report.split()[0], registers, stack, local, waves / _AMD_WAVES[architecture]))
-    counts = re.findall(
-        r"\.name: +(\w+)\n(?:.*\n)*? +\.sgpr_spill_count: +(\d+)\n(?:.*\n)*? +\.vgpr_spill_count: +(\d+)", text
-    )
-    spilled = {name: 4 * (int(scalars) + int(vectors)) for name, scalars, vectors in counts}
+    counts = _AMD_SPILLS.findall(text)
+    spilled = {name: 4 * (int(scalars) + int(vectors)) for scalars, name, vectors in counts}
     return [usage._replace(spilled_bytes=max(usage.spilled_bytes, spilled[usage.kernel])) for usage in found]
 
 

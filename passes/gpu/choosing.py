@@ -32,6 +32,7 @@ _ENOUGH_GROUPS = 16  # groups are made smaller until there are this many, so tha
 _ENOUGH_POINTS = 4096  # with fewer, an item for each leaves most of a GPU idle
 _SHORTEST_ROW = 32  # trips; one item is done with a shorter loop before a group has met at a barrier
 _MOST_SCATTERED = 0.4  # of the accesses, for an item to still take a vector of points
+_MOST_LOADED = 64  # elements for one item, since a GPU holds in registers all that it has asked for
 _TILES_FOR_A_PANEL = 16  # without staging, this many items in a row use the same weights
 
 
@@ -121,10 +122,13 @@ class _Chooser:
     def _lanes_along(self, variable: Expr, extent: Size) -> int:
         if not self.analysis.is_uniform(variable) or self._scattered(variable) > _MOST_SCATTERED:
             return 1
+        lanes, reads = self.lanes, sum(isinstance(op, loop.ReadOp) for op in self.kernel.body.ops)
+        while self.profile.lockstep > 1 and lanes > 1 and reads * lanes > _MOST_LOADED:
+            lanes //= 2
         if not isinstance(extent, int):
-            return self.lanes
-        whole = max(1, min(self.lanes, extent & -extent))
-        return whole if whole >= min(4, self.lanes) or extent < 4 else min(self.lanes, power_of_two(extent))
+            return lanes
+        whole = max(1, min(lanes, extent & -extent))
+        return whole if whole >= min(4, lanes) or extent < 4 else min(lanes, power_of_two(extent))
 
     def rows(self) -> gpu.RowsAttr | None:
         analysis, kernel = self.analysis, self.kernel

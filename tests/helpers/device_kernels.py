@@ -135,11 +135,13 @@ KINDS = {
         ((F32, 3, 90), lambda g, x: x.apply(nn.ArgReduceOp, kind="max", axis=1)),
         ((I8, 200), lambda g, x: (x < 127).reduce("min", [0])),
     ],
-    "matrices": [
+    "float16": [
         ((F16, 37, 72), halves(72, 35)),
         ((F16, "w", 21), halves(21, 16)),
         ((F16, 2, 24, 24), of_halves(lambda g, x: x)),
         ((F16, "n", 16, "w"), of_halves(lambda g, x: x.transpose([0, 2, 1]))),
+    ],
+    "int8": [
         ((I8, 19, 70), shifted_bytes),
         ((I8, 1, 5, 4, 16), byte_conv),
     ],

@@ -10,7 +10,7 @@ from lowerdeck.runtime import elf, hip
 from simulated_driver import SimulatedDriver, c_function, put
 
 _FAMILIES = {"gfx90a": "cdna", "gfx942": "cdna", "gfx1100": "rdna3"}
-_DESCRIPTOR = struct.Struct("<III4xq28xI")  # local, private and argument bytes, the code's distance, and `rsrc2`
+_DESCRIPTOR = struct.Struct("<III4xq28xIH")  # local, private and argument bytes, the code's distance, two sets of flags
 _SHARED_OBJECT = 3
 
 
@@ -35,10 +35,12 @@ class _Module:
     def run(self, name, groups, items, values):
         from test.mockgpu.amd.emu import run_asm
 
-        address, local, private, _, distance, rsrc2 = self.descriptors[name]
+        address, local, private, _, distance, rsrc2, properties = self.descriptors[name]
         entry, rsrc2 = ctypes.addressof(self.memory) + address + distance, rsrc2 | -(-local // 512) << 15
         padded = (ctypes.c_uint64 * (len(values) + 8))(*values)  # a load of several arguments may reach further
-        assert run_asm(entry, 0, groups, 1, 1, items, 1, 1, ctypes.addressof(padded), rsrc2, private, self.family) == 0
+        # The arguments' address is in the first scalar registers, or after the four of a buffer for private memory.
+        registers = [0] * 4 * (properties & 1) + [*divmod(ctypes.addressof(padded), 1 << 32)][::-1]
+        assert run_asm(entry, 0, groups, 1, 1, items, 1, 1, 0, rsrc2, private, self.family, registers) == 0
 
 
 class EmulatedHip(SimulatedDriver):
@@ -68,6 +70,7 @@ def install(patch, architecture):
     """AMD's own `comgr` still does the linking."""
     if (folder := os.environ["AMD_EMULATOR"]) not in sys.path:
         sys.path.insert(0, folder)
+        os.environ.setdefault("DEV", "CPU:LLVM")  # the C that it writes for MFMA of bytes does not compile
     driver, library, real = EmulatedHip(), SimpleNamespace(), hip._library
     driver.architecture = architecture
     for name, (own, written, parameters) in hip.CALLS.items():

@@ -60,7 +60,7 @@ class _Module:
         text = re.sub(r"ptx_kernel | ?addrspace\(\d\)", "", text)
         text = re.sub(r"declare (\{.*\}) @(nvvm_mma\w+)\((.*)\)", _mma_definition, text)
         self.items, self.functions, self.kernels, entries = items, {}, {}, ["declare void @mma(i32, i32, i32, ptr)"]
-        for name, parameters, size, body in re.findall(r'define void @(\w+)\((.*?)\) \S+"(\d+)"(.*?)\n\}', text, re.S):
+        for name, parameters, size, body in _KERNEL.findall(text):
             kinds = [parameter.split()[0] for parameter in parameters.split(", ") if parameter]
             self.kernels[name] = len(kinds), int(size), bool(re.search("@nvvm_(barrier|shfl|mma)", body))
             entries.append(f"define void @enter_{name}(ptr %values) {{")

@@ -20,6 +20,7 @@ _CODE_OBJECT_VERSION = 500  # which every ROCm from 6.0 on loads
 class Amd(Vendor):
     TRIPLE, CONVENTION, PRIVATE = "amdgcn-amd-amdhsa", "amdgpu_kernel", 5
     POSITIONS = "llvm.amdgcn.workgroup.id.x", "llvm.amdgcn.workitem.id.x"
+    REPORTS_IN_COMMENTS = True
     footer = "\n".join(
         [
             "attributes #0 = { convergent nounwind " + " ".join(f'"amdgpu-no-{name}"' for name in _UNUSED) + " }",

@@ -22,6 +22,7 @@ class Vendor(ABC):
     CONVENTION: ClassVar[str]  # that makes a function a kernel
     PRIVATE: ClassVar[int]  # the address space of an item's own memory
     POSITIONS: ClassVar[tuple[str, str]]  # the intrinsics for the number of the group, and that of the item in it
+    REPORTS_IN_COMMENTS: ClassVar[bool] = False  # whether verbose assembly has each kernel's use of registers
     footer: ClassVar[str]  # ends a module, and defines the attributes `#0` of its kernels
 
     def __init__(self, architecture: str, machine: Gpu) -> None:
@@ -53,11 +54,13 @@ class Vendor(ABC):
 
     def _emitted(self, text: str, emit: Callable[[binding.TargetMachine, binding.ModuleRef], Emitted]) -> Emitted:
         with target_for(self.TRIPLE).create_target_machine(self.architecture, self.features, 2, reloc="pic") as machine:
+            machine.set_asm_verbosity(self.REPORTS_IN_COMMENTS)
             head = f'target triple = "{self.TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n'
             with parsed(head + text) as module:
                 passes = binding.create_new_module_pass_manager()
                 passes.add_always_inliner_pass()
                 passes.add_sroa_pass()  # which moves an item's small arrays to registers
+                passes.add_instruction_combine_pass()
                 passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
                 return emit(machine, module)
 
