@@ -1,4 +1,4 @@
-"""lowerdeck compiles ONNX and TFLite models to native code and OpenCL kernels."""
+"""lowerdeck compiles ONNX and TFLite models to native code for CPUs and GPUs."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any

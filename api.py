@@ -49,7 +49,8 @@ def compile(
     `passes` is a pipeline, as a list or as `-p` takes it. A dict puts passes after the phases that are its keys.
     `cpu` names the least processor that a saved or pickled model must run on. `cache` keeps the result for later
     processes, in the user's cache folder or in the one given.
-    For OpenCL, `device` is a number or a name from `lowerdeck devices`, and `device_profile` overrides its profile.
+    On a GPU, `device` is a number or a name from `lowerdeck devices`, and `device_profile` overrides its profile,
+    which for "cuda" and "rocm" is an architecture.
     `conv_strategy` forces one way to compute every convolution.
     """
     opened = open_source(source)

@@ -47,12 +47,14 @@ class CudaDriver(GpuDriver):
 
     def describe(self, number: int) -> GpuDevice:
         handle, attributes = self.call("DeviceGet", number), self.api.CUdevice_attribute
-        major = self.call("DeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
-        minor = self.call("DeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+        major, minor, cores = (
+            self.call("DeviceGetAttribute", getattr(attributes, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MULTIPROCESSOR_COUNT")
+        )
         name = self.call("DeviceGetName", 256, handle).partition(b"\0")[0].decode(errors="replace")
         earlier = [profile for profile in CUDA_PROFILES if _capability(profile) <= 10 * major + minor]
         profile = max(earlier, key=_capability, default="")
-        return GpuDevice(number, name, f"sm_{major}{minor}", profile, self.call("DeviceTotalMem", handle), self)
+        return GpuDevice(number, name, f"sm_{major}{minor}", profile, self.call("DeviceTotalMem", handle), cores, self)
 
     @contextmanager
     def current(self, device: GpuDevice) -> Iterator[None]:

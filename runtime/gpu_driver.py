@@ -27,6 +27,7 @@ class GpuDevice:
     architecture: str
     profile: str  # the architecture that models are compiled for, or "" if none suits
     memory_bytes: int
+    cores: int  # multiprocessors, or compute units
     driver: GpuDriver = field(repr=False)
 
     @property

@@ -14,9 +14,8 @@ from . import device_program as plan
 from .device_queue import Queue
 from .gpu_driver import DriverError, GpuDevice
 
-VECTOR_BYTES = (
-    16  # kernels load whole vectors, so a buffer starts at a multiple of this, and may be read up to the next
-)
+# Kernels load whole vectors, so a buffer starts at a multiple of this, and may be read up to the next.
+VECTOR_BYTES = 16
 _NON_BLOCKING = 1  # a stream that does not wait for the default one
 
 

@@ -17,6 +17,7 @@ from .gpu_driver import DriverError, GpuDevice, GpuDriver
 
 _OLDEST_RUNTIME = 60_000_000  # ROCm 6.0
 _NAME_BYTES, _PROPERTIES_BYTES = 256, 1 << 13  # a device's properties start with its name, and take less than this
+CORES_ATTRIBUTE = 63  # hipDeviceAttributeMultiprocessorCount
 _COPY = (c_void_p, c_void_p, c_size_t, c_void_p)
 # HIP's name for each call, the type that it writes to its first parameter, and its other parameters.
 CALLS: dict[str, tuple[str, Any, Sequence[Any]]] = {
@@ -24,6 +25,7 @@ CALLS: dict[str, tuple[str, Any, Sequence[Any]]] = {
     "RuntimeGetVersion": ("hipRuntimeGetVersion", c_int, []),
     "DeviceGetCount": ("hipGetDeviceCount", c_int, []),
     "DeviceGetProperties": ("hipGetDevicePropertiesR0600", None, [c_void_p, c_int]),
+    "DeviceGetAttribute": ("hipDeviceGetAttribute", c_int, [c_int, c_int]),
     "DeviceTotalMem": ("hipDeviceTotalMem", c_size_t, [c_int]),
     "GetDevice": ("hipGetDevice", c_int, []),
     "SetDevice": ("hipSetDevice", None, [c_int]),
@@ -87,7 +89,8 @@ class HipDriver(GpuDriver):
         found = re.search(rb"gfx[0-9a-f]{3,4}(?=[:\0])", properties.raw[_NAME_BYTES:])
         name, architecture = properties.value.decode(errors="replace"), found[0].decode() if found else "unknown"
         profile = architecture if architecture in ROCM_PROFILES else ""
-        return GpuDevice(number, name, architecture, profile, self.call("DeviceTotalMem", number), self)
+        memory, cores = self.call("DeviceTotalMem", number), self.call("DeviceGetAttribute", CORES_ATTRIBUTE, number)
+        return GpuDevice(number, name, architecture, profile, memory, cores, self)
 
     @contextmanager
     def current(self, device: GpuDevice) -> Iterator[None]:

@@ -4,10 +4,7 @@ import numpy as np
 
 from ...runtime.opencl_devices import OpenCLDevice, built
 from ...runtime.opencl_drivers import driver
-
-_SECONDS, _TRIES = 0.01, 5
-_CHAINS = 12  # of multiply-adds that do not wait for each other
-_LARGEST_FOOTPRINT = 1 << 28  # beyond the caches
+from ..device.peaks import CHAINS, LARGEST_FOOTPRINT, rounds_per_second
 
 # On a GPU neighbouring items read neighbouring vectors. On a CPU each item reads a run of its own.
 _SOURCE = """
@@ -33,15 +30,15 @@ kernel void read(global VECTOR *data, int count, int rounds) {
 
 
 class DevicePeaks:
-    """Each figure is the best of a few tries, on the device's own clock."""
+    """Each figure is taken on the device's own clock."""
 
     def __init__(self, device: OpenCLDevice) -> None:
         cl, self.device, is_cpu = driver(), device, device.kind == "cpu"
         self.lanes = min(16, 1 << max(device.limits.lanes, 4).bit_length() - 1)
         self.group = 1 if is_cpu else min(256, device.limits.items)
         self.items = device.handle.max_compute_units * (1 if is_cpu else 4 * self.group)
-        macros = {"VECTOR": f"float{self.lanes}", "CHAINS": _CHAINS, "IS_CPU": int(is_cpu)}
-        macros["EACH(f)"] = " ".join(f"f({number})" for number in range(_CHAINS))
+        macros = {"VECTOR": f"float{self.lanes}", "CHAINS": CHAINS, "IS_CPU": int(is_cpu)}
+        macros["EACH(f)"] = " ".join(f"f({number})" for number in range(CHAINS))
         macros |= {"START(n)": "VECTOR x##n = data[n + 1];", "STEP(n)": "x##n = x##n * factor + x##n;"}
         macros["FINISH(n)"] = "total += x##n;"
         self.code = built(device, "".join(f"#define {name} {text}\n" for name, text in macros.items()) + _SOURCE)
@@ -49,12 +46,12 @@ class DevicePeaks:
 
     def operations(self, arithmetic_kind: str) -> float:
         """Operations per second, in float32 whatever the kind, since OpenCL C has no dot product of narrow integers."""
-        return self._rounds("compute", _CHAINS + 1) * self.items * _CHAINS * self.lanes * 2
+        return self._rounds("compute", CHAINS + 1) * self.items * CHAINS * self.lanes * 2
 
     def bandwidth(self, footprint: int) -> float:
         """Bytes per second, when about this many are read again and again."""
         row = self.items * self.lanes * 4
-        count = max(min(footprint, _LARGEST_FOOTPRINT, self.device.largest_buffer // 2) // row // 4, 1) * 4
+        count = max(min(footprint, LARGEST_FOOTPRINT, self.device.largest_buffer // 2) // row // 4, 1) * 4
         return self._rounds("read", count) * count * row
 
     def _rounds(self, name: str, count: int) -> float:
@@ -70,7 +67,4 @@ class DevicePeaks:
             event.wait()
             return max(event.profile.end - event.profile.start, 1) / 1e9
 
-        rounds = 1
-        while (taken := min(seconds(rounds), seconds(rounds))) < _SECONDS / 2 and rounds < 1 << 26:
-            rounds = int(rounds * min(_SECONDS / taken, 16))
-        return rounds / min(seconds(rounds) for _ in range(_TRIES))
+        return rounds_per_second(seconds)

@@ -22,7 +22,7 @@ from ...tensors import dtypes
 from ..costs import estimate
 from ..host.forms import TENSORS
 from ..kernels.scheduled import is_lowered, note_work, propose
-from ..kernels.short_loops import short_reductions
+from ..kernels.short_loops import SHORT_LOOP, short_reductions
 from ..kernels.structure import structural_key, type_and_constness
 from ..needs import needs
 from .blocking import Blocking, power_of_two
@@ -108,7 +108,20 @@ class _Chooser:
             in_a_row = all(access.stride(variable) in (0, 1) for access in analysis.accesses if op in access.nests)
             if in_a_row and not sizes.at_most(analysis.most(extent), self.lanes - 1):
                 swept[variable] = self.lanes
-        return {"loop_lanes": tuple(swept.items()), "unroll": tuple(short_reductions(analysis, swept))}
+        unroll = dict(short_reductions(analysis, swept)) | self._indexing_registers()
+        return {"loop_lanes": tuple(swept.items()), "unroll": tuple(unroll.items())}
+
+    def _indexing_registers(self) -> dict[Expr, int]:
+        """A GPU keeps a private array in registers only if every index is a constant, so these axes are unrolled."""
+        return {
+            variable: extent
+            for access in self.analysis.accesses
+            if access.is_private and self.profile.lockstep > 1
+            for nest in access.nests
+            if isinstance(nest, loop.UnorderedOp)
+            for variable, extent in nest.axes
+            if isinstance(extent, int) and 1 < extent <= SHORT_LOOP and access.varies_with(variable)
+        }
 
     def points(self) -> gpu.PointsAttr:
         axes, variable, lanes = self.kernel.axes, None, 1
@@ -123,6 +136,7 @@ class _Chooser:
         if not self.analysis.is_uniform(variable) or self._scattered(variable) > _MOST_SCATTERED:
             return 1
         lanes, reads = self.lanes, sum(isinstance(op, loop.ReadOp) for op in self.kernel.body.ops)
+        reads += sum(estimate(op.result.type.count) for op in self.analysis.ops if isinstance(op, loop.LocalOp))
         while self.profile.lockstep > 1 and lanes > 1 and reads * lanes > _MOST_LOADED:
             lanes //= 2
         if not isinstance(extent, int):

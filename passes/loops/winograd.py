@@ -13,7 +13,6 @@ from ...dialects import nn
 from ...dialects.attributes import TensorType
 from ...dialects.loop import Scalar
 from ...symbolic import sizes
-from ...symbolic.sizes import Size
 from .elements import padded
 from .lowering import LoopBuilder
 
@@ -103,8 +102,7 @@ def convolve(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
             column = [body.read(products, [batch, tile, i * n + j, channel]) for i in range(n)]
             for i, value in enumerate(_transform_products(m, column)):
                 body.write(half, [i, j], value)
-        rows: Size = body.ranges.simplify(sizes.minimum(m, height - m * y))
-        with body.each([rows]) as (i,):
+        with body.each([m]) as (i,), body.when(m * y + i, height):
             for j, value in enumerate(_transform_products(m, [body.read(half, [i, j]) for j in range(n)])):
                 with body.when(m * x + j, width):
                     body.write(body.outputs[0], [batch, m * y + i, m * x + j, channel], value)

@@ -56,6 +56,9 @@ class EmulatedHip(SimulatedDriver):
         properties = b"Emulated GPU".ljust(1160, b"\0") + self.architecture.encode() + b":sramecc+:xnack-\0"
         ctypes.memmove(out, properties, len(properties))
 
+    def DeviceGetAttribute(self, out, attribute, device):
+        put(out, {hip.CORES_ATTRIBUTE: 1}[attribute], ctypes.c_int)
+
     def GetDevice(self, out):
         put(out, 0, ctypes.c_int)
 

@@ -103,7 +103,8 @@ class SimulatedCuda(SimulatedDriver):
         put(out, number, ctypes.c_int)
 
     def DeviceGetAttribute(self, out, attribute, device):
-        put(out, self.devices[device][{75: 1, 76: 2}[attribute]], ctypes.c_int)
+        _, major, minor = self.devices[device]
+        put(out, {16: 2, 75: major, 76: minor}[attribute], ctypes.c_int)  # the first is its multiprocessors
 
     def DeviceGetName(self, out, length, device):
         ctypes.memmove(out, name := self.devices[device][0].encode() + b"\0", min(length, len(name)))

@@ -7,6 +7,7 @@ import ctypes
 import itertools
 import mmap
 import threading
+import time
 import traceback
 from collections import Counter, defaultdict
 
@@ -46,7 +47,7 @@ class SimulatedDriver:
 
     def __init__(self):
         self.memory_bytes = self.free_bytes = 8 << 30
-        self.calls, self.clock, self.running = Counter(), 0, threading.RLock()
+        self.calls, self.running = Counter(), threading.RLock()
         self.allocations, self.objects, self.streams = {}, {}, defaultdict(list)
         self.captures, self._handles = {}, itertools.count(1 << 12)
 
@@ -131,19 +132,13 @@ class SimulatedDriver:
         name = module.functions[function]
         pointers = (ctypes.POINTER(ctypes.c_uint64) * module.parameter_count(name)).from_address(parameters)
         values = (ctypes.c_uint64 * len(pointers))(*(pointer[0] for pointer in pointers))
-
-        def command():
-            self.clock += 1
-            module.run(name, groups, items, values)
-
-        self.enqueue(stream, command)
+        self.enqueue(stream, lambda: module.run(name, groups, items, values))
 
     def EventCreate(self, out, flags):
         self.new(out, [])
 
     def EventRecord(self, event, stream):
-        self.enqueue(stream, lambda times=self.objects[event]: times.append(self.clock))
+        self.enqueue(stream, lambda times=self.objects[event]: times.append(1000 * time.perf_counter()))
 
     def EventElapsedTime(self, out, start, end):
-        """Every kernel takes a millisecond."""
         put(out, self.objects[end][0] - self.objects[start][0], ctypes.c_float)

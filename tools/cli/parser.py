@@ -135,8 +135,11 @@ def _inspect(parser: Parser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a page with the graph, the kernels and the IR")
 
 
-@_command("devices", "list the OpenCL devices", "lowerdeck devices")
+@_command("devices", "list the GPUs and other devices", "lowerdeck devices", "lowerdeck devices --target cuda --check")
 def _devices(parser: Parser) -> None:
+    parser.add_argument(
+        "--target", choices=["opencl", "cuda", "rocm"], help="default: all, or opencl with --check or --json"
+    )
     parser.add_argument(
         "--check", action="store_true", help="fail unless a device builds kernels and its driver has no known flaw"
     )

@@ -20,7 +20,10 @@ _REMAINDERS = {"fmod": "double", "fmodf": "float"}
 
 def llvm_text(kernels: Iterable[host.KernelOp], vendor: Vendor) -> str:
     declarations = dict[str, str]()
-    texts = [kernel_text(kernel, vendor, declarations) for kernel in kernels]
+    return module_text([kernel_text(kernel, vendor, declarations) for kernel in kernels], declarations, vendor)
+
+
+def module_text(texts: Iterable[str], declarations: dict[str, str], vendor: Vendor) -> str:
     for name in _REMAINDERS.keys() & declarations.keys():
         template = files(__name__).joinpath("remainder.ll").read_text()
         declarations[name] = template.replace("NAME", name).replace("FLOAT", _REMAINDERS[name])

@@ -70,9 +70,8 @@ class RunMemory(Memory[Value]):
         code, access, lanes = self.code, self.access, list[Value]()
         for run in self._runs(row, chunk):
             pointer, width = self._pointer(row, run.lane), run.count if run.count > 1 else 0
-            if (
-                exists := self._exists(run.lane)
-            ) is not None:  # any buffer has one whole vector, so this needs no branch
+            # Any buffer has one whole vector, so a masked lane needs no branch.
+            if (exists := self._exists(run.lane)) is not None:
                 pointer = code.select(exists, pointer, self.base)
             note = ", !invariant.load !0" if access.version is None else ""
             text = f"load {vector_type(self.element, width)}, {pointer}, align {run.alignment}{note}"

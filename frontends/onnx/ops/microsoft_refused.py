@@ -30,5 +30,5 @@ def search(graph: Graph, node: Node) -> Value:
 
 @converter(*_GPU_ONLY.split(), domain=DOMAIN, limits="always refused: it is for ONNX Runtime's GPU kernels")
 def for_a_gpu(graph: Graph, node: Node) -> Value:
-    way_out = "use the original model, or build or optimise it for the CPU; that file compiles for OpenCL too"
+    way_out = "use the original model, or build or optimise it for the CPU; that file compiles for GPUs too"
     raise node.unsupported("ONNX Runtime's tools write it for their GPU kernels", way_out)
