@@ -2,7 +2,7 @@
 
     python benchmarks/gpu_resources.py MODEL… [--arch sm_80 gfx1100] [--kernels]
 
-For NVIDIA the figures are those of `ptxas`, which must be on the path, and for AMD those of LLVM. It fails if a kernel
+For NVIDIA the figures are those of `ptxas`, from pip or the toolkit, and for AMD those of LLVM. It fails if a kernel
 does not assemble, or if one spills or has any other use for the stack.
 """
 
@@ -10,9 +10,11 @@ import argparse
 import math
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,8 +42,13 @@ def _number(pattern: str, text: str) -> int:
     return int(re.findall(pattern, text)[-1])
 
 
+def _ptxas() -> str:
+    installed = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/ptxas")
+    return str(next(installed, None) or shutil.which("ptxas") or sys.exit("error: pip install nvidia-cuda-nvcc-cu12"))
+
+
 def nvidia_usage(ptx: str, architecture: str) -> list[Usage]:
-    command = ["ptxas", "-v", "-arch", architecture, "-o", os.devnull, "-"]
+    command = [_ptxas(), "-v", "-arch", architecture, "-o", os.devnull, "-"]
     done = subprocess.run(command, input=ptx, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr)

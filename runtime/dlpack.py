@@ -13,7 +13,7 @@ from ..tensors import dtypes
 from ..tensors.dtypes import DType
 
 _TYPE_PREFIXES = {0: "i", 1: "ui", 2: "f", 4: "bf"}  # by DLPack's codes
-_BOOL = 6
+_BOOL, _CPU = 6, 1
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -45,6 +45,10 @@ class DeviceArray:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+
+def is_on_a_device(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] != _CPU
 
 
 def borrowed(value: Any, stream: int, what: str) -> DeviceArray:

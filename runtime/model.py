@@ -14,6 +14,7 @@ from ..system.threads import Lock, thread_count
 from ..tensors import dtypes
 from ..tensors.interface import TensorInfo
 from . import binding
+from .dlpack import is_on_a_device
 from .saved import Saved, checked_path, read_saved
 from .signature import Signature, Slot, visible
 from .variants import Recipe, Variants, departure_of
@@ -166,6 +167,8 @@ class CompiledModel(Model):
             binding.check_names(inputs, self._slots)
             return {slot.name: self._checked_input(slot, inputs.get(slot.name), symbols) for slot in self._slots}
         except InputError as refusal:
+            if hasattr(self.executable, "borrow") and any(map(is_on_a_device, inputs.values())):
+                raise  # other variants are chosen by reading the inputs on the host
             return refusal.with_traceback(None)  # the traceback would keep the inputs alive in a reference cycle
         except MemoryError:
             raise no_memory("to make the inputs contiguous") from None

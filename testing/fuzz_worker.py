@@ -17,7 +17,7 @@ from ..errors import RunError
 from ..extensions import load, registry
 from ..machines import target_named
 from ..machines.cpus import NAMED_CPUS
-from ..machines.gpus import PROFILES
+from ..machines.gpus import CUDA_PROFILES, PROFILES, ROCM_PROFILES
 from ..passes.pipeline import expanded, spelled_out
 from ..passes.target import SetTarget
 from ..tensors import dtypes
@@ -32,7 +32,12 @@ from .strategies import ALL_TYPES, COMMON, build_graph, generators_of
 from .subjects import Compiling, Rewriting
 from .values import Inputs, trial_inputs
 
-CPUS, PROFILE_NAMES = tuple(NAMED_CPUS), tuple(PROFILES)
+CPUS = tuple(NAMED_CPUS)
+GPUS = (
+    *(SetTarget("opencl", profile=name) for name in PROFILES),
+    *(SetTarget("cuda", profile=name) for name in list(CUDA_PROFILES)[:2]),  # later ones differ only in their cores
+    *(SetTarget("rocm", profile=name) for name in ROCM_PROFILES),
+)
 LARGE = 100_000  # elements: enough for whole tiles, cache blocks and several threads
 HANG_SECONDS = 180
 SHRINK_SECONDS = 10
@@ -57,7 +62,7 @@ def _machine_for(target: str, seed: int) -> SetTarget:
     threads, kind = 1 + seed % 3, target_named(target)
     if not kind.compiles():
         if seed % 4 == 3:
-            return SetTarget("opencl", profile=PROFILE_NAMES[seed // 4 % len(PROFILE_NAMES)])
+            return GPUS[seed // 4 % len(GPUS)]
         return SetTarget("cpu", CPUS[seed // 4 % len(CPUS)], threads)
     runnable = [name for name, cpu in NAMED_CPUS.items() if kind.takes_cpu and not cpu.lacking_here()]
     return SetTarget(target, runnable[seed // 2 % len(runnable)] if runnable and seed % 2 else "host", threads)

@@ -84,7 +84,19 @@ def cpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
 
 
 def gpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
-    """A random schedule, which may be illegal. Its work-groups fit any device."""
+    """A random schedule, which may be illegal. Its work-groups fit any device, or are a few subgroups."""
+    module = analysis.kernel.get_toplevel_object()
+    assert isinstance(module, ModuleOp)
+    machine = target_of(module).machine_as(Gpu, DrawSchedules.name)
+    subgroup = _pick(choose, [size for size in (1, 2, 4, 32) if size <= machine.subgroup])
+    pair = lambda *options: (_pick(choose, options), _pick(choose, options))
+    if gpu.attention_products(analysis) and choose(4):
+        item = _pick(choose, (1, 2, 3)), _pick(choose, (2, 4))
+        return gpu.AttentionAttr(gpu.Attention(item, pair(1, 2, 4), _pick(choose, (1, 2, 4, 8)), subgroup))
+    if analysis.contraction is not None and machine.profile.matrices and choose(2):
+        one = _pick(choose, machine.profile.matrices)
+        staged, buffers = one.terms * _pick(choose, (1, 2)), _pick(choose, (1, 2))
+        return gpu.MatricesAttr(gpu.Matrices(one.name, pair(1, 2), pair(1, 2), staged, buffers, bool(choose(2))))
     if analysis.contraction is not None and choose(4):
         tiles = gpu.Tiles(
             item=(_pick(choose, (1, 2, 3, 4)), _pick(choose, (1, 2, 3, 4, 8))),
@@ -93,10 +105,12 @@ def gpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
             run=_pick(choose, (1, 2, 3)),
             pack=bool(choose(2)),
             unroll_epilogue=bool(choose(2)),
+            buffers=_pick(choose, (1, 2)),
         )
         return gpu.TilesAttr(tiles)
     if analysis.structured and choose(2):
-        return gpu.RowsAttr(gpu.Rows(items=_pick(choose, (2, 4, 16)), **_loop_choices(analysis, choose, 1)))
+        items = max(_pick(choose, (2, 4, 16)), subgroup * _pick(choose, (1, 2)))
+        return gpu.RowsAttr(gpu.Rows(items=items, subgroup=subgroup, **_loop_choices(analysis, choose, 1)))
     axis = _pick(choose, [None, *(variable for variable, _ in analysis.kernel.axes)])
     lanes, items = 1 if axis is None else _pick(choose, (1, 2, 3, 4, 8)), _pick(choose, (1, 2, 5, 16))
     return gpu.PointsAttr(gpu.Points(axis=axis, lanes=lanes, items=items, **_loop_choices(analysis, choose, lanes)))

@@ -1,4 +1,4 @@
-"""Keeps tests off the user's cache, samples long lists of cases on OpenCL, and runs a sample from the saved form.
+"""Keeps tests off the user's cache, samples long lists of cases on devices, and runs a sample from the saved form.
 
 Without a good OpenCL driver, the tests that need one are skipped.
 """
@@ -13,14 +13,18 @@ from pathlib import Path
 import lowerdeck
 import pytest
 from lowerdeck.backends.llvm import codegen
+from lowerdeck.machines.target import target_named
 from lowerdeck.runtime import opencl_devices
-from requirements import require_opencl
+from requirements import require_opencl, require_simulated_cuda
+
+from targets import DEVICES, REAL_GPU, REAL_GPU_NUMBER
 
 # The OpenCL driver's own cache only saves time, so it stays where it is.
 os.environ.setdefault("POCL_CACHE_DIR", str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pocl")))
 os.environ.setdefault("POCL_FULL_REPLICATION_THRESHOLD", "0")  # for drawn schedules: see docs/opencl.md, Drivers
 codegen.VERIFY = True
 _numbers = itertools.count()
+_SIMULATED = "" if REAL_GPU else "cuda"
 
 
 @pytest.fixture(autouse=True)
@@ -44,14 +48,16 @@ def device_or_skip():
         yield
 
 
-def _is_for_opencl(item):
+def _device_of(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    return "opencl" in (parameters.get("target"), parameters.get("engine"))
+    return next((name for name in DEVICES if name in (parameters.get("target"), parameters.get("engine"))), None)
 
 
 def pytest_runtest_setup(item):
-    if _is_for_opencl(item):
+    if _device_of(item) == "opencl":
         require_opencl()
+    elif _device_of(item) == _SIMULATED:
+        require_simulated_cuda()
 
 
 @pytest.fixture(autouse=True)
@@ -69,18 +75,34 @@ def saved_and_loaded(request, monkeypatch):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-opencl", action="store_true", help="run every case on OpenCL too, not one in twelve")
+    parser.addoption("--all-cases", action="store_true", help="run every case on the devices too, not a sample")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "ignore:the target '.*' is untested")
+    if REAL_GPU == "opencl":
+        only = opencl_devices.choose_device(REAL_GPU_NUMBER)
+        opencl_devices.all_devices = lambda: (only,)
+    elif REAL_GPU:
+        driver = target_named(REAL_GPU).driver()
+        driver.devices = (driver.choose(REAL_GPU_NUMBER),)
+
+
+def _sampled_group(item):
+    """Each group keeps at least one case. CUDA shares most of its passes with OpenCL, so its simulation gets fewer."""
+    if (device := _device_of(item)) is None or item.path.parent.name in {"opencl", "gpu"}:
+        return None
+    return device, item.path if device == _SIMULATED else item.function
 
 
 def pytest_collection_modifyitems(config, items):
-    """A driver takes about a second to build a model. Each test keeps at least one case, and named cases all stay."""
-    if config.getoption("all_opencl", False) or any("::" in argument for argument in config.args):
-        return
-    cases = {}
-    for item in items:
-        if _is_for_opencl(item) and item.path.parent.name != "opencl":
-            cases.setdefault(item.nodeid.partition("[")[0], []).append(item)
-    shuffled = [sorted(group, key=lambda item: zlib.crc32(item.name.encode())) for group in cases.values()]
-    dropped = {item for group in shuffled for item in group[math.ceil(len(group) / 12) :]}
+    """A driver takes about a second to build a model, so a twelfth of the cases run on it. Named cases all stay."""
+    dropped, groups = {item for item in items if REAL_GPU and not _device_of(item)}, {}
+    if not config.getoption("all_cases", False) and not any("::" in argument for argument in config.args):
+        for item in filter(_sampled_group, items):
+            groups.setdefault(_sampled_group(item), []).append(item)
+    for (device, _), group in groups.items():
+        group.sort(key=lambda item: zlib.crc32(item.name.encode()))
+        dropped.update(group[math.ceil(len(group) / (24 if device == _SIMULATED else 12)) :])
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]

@@ -9,10 +9,12 @@ import lowerdeck
 import numpy as np
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
-from lowerdeck.dialects import nn
+from lowerdeck.dialects import host, nn
+from lowerdeck.passes.pipeline import pipeline
+from lowerdeck.passes.target import SetTarget
 from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import F16, F32, F64, I8, I16, I32, I64
-from lowering import random_array
+from lowering import after, random_array
 
 OPEN_SIZES = [(2, 19), (0, 5), (3, 0)]  # of n and w
 
@@ -180,6 +182,18 @@ KINDS = {
 def model_of(kind):
     types, builders = zip(*((tensor(*described), build) for described, build in KINDS[kind]))
     return module_of(lambda g, *inputs: [build(g, x) for build, x in zip(builders, inputs)], *types), types
+
+
+def scheduled(kind, target, profile, extra=None, **options):
+    return after(pipeline(SetTarget(target, profile=profile, **options), extra=extra), model_of(kind)[0])
+
+
+def kernels_of(module):
+    return [op for op in module.ops if isinstance(op, host.KernelOp)]
+
+
+def has(kernel, kind):
+    return any(isinstance(op, kind) for op in kernel.walk())
 
 
 def assert_right(kind, run):

@@ -4,6 +4,7 @@ import ctypes
 import os
 import struct
 import sys
+from functools import cache
 from types import SimpleNamespace
 
 from lowerdeck.runtime import elf, hip
@@ -33,14 +34,13 @@ class _Module:
         return self.descriptors[name][3] // 8
 
     def run(self, name, groups, items, values):
-        from test.mockgpu.amd.emu import run_asm
-
         address, local, private, _, distance, rsrc2, properties = self.descriptors[name]
         entry, rsrc2 = ctypes.addressof(self.memory) + address + distance, rsrc2 | -(-local // 512) << 15
         padded = (ctypes.c_uint64 * (len(values) + 8))(*values)  # a load of several arguments may reach further
         # The arguments' address is in the first scalar registers, or after the four of a buffer for private memory.
         registers = [0] * 4 * (properties & 1) + [*divmod(ctypes.addressof(padded), 1 << 32)][::-1]
-        assert run_asm(entry, 0, groups, 1, 1, items, 1, 1, 0, rsrc2, private, self.family, registers) == 0
+        launch = entry, 0, groups, 1, 1, items, 1, 1, 0, rsrc2, private, self.family, registers
+        assert _emulator().run_asm(*launch) == 0
 
 
 class EmulatedHip(SimulatedDriver):
@@ -69,11 +69,41 @@ class EmulatedHip(SimulatedDriver):
         self.new(out, _Module(image, _FAMILIES[self.architecture]))
 
 
+@cache
+def _emulator():
+    """With corrections from AMD's manuals of the instruction sets."""
+    sys.path.insert(0, os.environ["AMD_EMULATOR"])
+    os.environ.setdefault("DEV", "CPU:LLVM")  # the C that it writes for MFMA of bytes does not compile
+    from test.mockgpu.amd import emu
+    from tinygrad.renderer.llvmir import CPULLVMRenderer
+
+    # Our kernel descriptors ask for subnormal numbers, which it would flush.
+    emu._get_ftz_lib = lambda: (None, 0)
+    native = CPULLVMRenderer.supported_dtypes
+    CPULLVMRenderer.supported_dtypes = lambda self: {*native(self), emu.dtypes.half}
+    # It takes these signed factors of 24 bits as unsigned.
+    signed = "(64'I((S0.i32 << 8) >> 8) * 64'I((S1.i32 << 8) >> 8))"
+    emu._pcode_fixes["V_MUL_HI_I32_I24"] = ("(64'I(S0.i24) * 64'I(S1.i24))", signed)
+    name_of, write, latest = emu._op_name, emu._Ctx.wvgpr_dyn, SimpleNamespace(name="")
+
+    def renamed(instruction):
+        """It decodes as gfx950, which gave gfx90a's opcode to an instruction that we never emit."""
+        latest.name = name_of(instruction).replace("V_MFMA_F32_32X32X16_F16", "V_MFMA_I32_16X16X16_I8")
+        return latest.name
+
+    def write_half(context, register, lane, value, *rest, **options):
+        """A load of 16 bits from local memory must keep the register's other half."""
+        if latest.name.startswith("DS_LOAD") and "_D16" in latest.name:
+            shift, half = 16 * latest.name.endswith("_HI"), value.cast(emu.dtypes.uint32) & 0xFFFF
+            value = context.rvgpr_dyn(register, lane) & (0xFFFF0000 >> shift) | half << shift
+        return write(context, register, lane, value, *rest, **options)
+
+    emu._op_name, emu._Ctx.wvgpr_dyn = renamed, write_half
+    return emu
+
+
 def install(patch, architecture):
     """AMD's own `comgr` still does the linking."""
-    if (folder := os.environ["AMD_EMULATOR"]) not in sys.path:
-        sys.path.insert(0, folder)
-        os.environ.setdefault("DEV", "CPU:LLVM")  # the C that it writes for MFMA of bytes does not compile
     driver, library, real = EmulatedHip(), SimpleNamespace(), hip._library
     driver.architecture = architecture
     for name, (own, written, parameters) in hip.CALLS.items():

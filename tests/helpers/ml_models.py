@@ -4,7 +4,7 @@ import numpy as np
 from onnx import numpy_helper
 from onnx_models import Fed, one_node
 
-from targets import TARGETS
+from targets import DEVICES, TARGETS
 
 MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")
 # Features and thresholds are both drawn from these, so they are often equal.
@@ -23,7 +23,7 @@ def ml_node(op_type, *inputs, version=3, **attributes):
 def on_targets(cases, compiled, opencl):
     """Pairs of a case's name and a target: all cases are interpreted, and the named ones are compiled too."""
     assert {*compiled, *opencl} <= cases.keys()
-    chosen = {"interp": cases, "opencl": opencl}
+    chosen = {"interp": cases} | dict.fromkeys(DEVICES, opencl)
     return [(name, target) for target in TARGETS for name in chosen.get(target, [*compiled, *opencl])]
 
 

@@ -1,6 +1,7 @@
 """What tests need of the machine. Where it is missing they are skipped with the reason, but under CI=true they fail."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -34,3 +35,13 @@ def _opencl_obstacle():
 def require_opencl():
     if reason := _opencl_obstacle():
         _missing(reason)
+
+
+def require_simulated_cuda():
+    """Gives the driver."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        _missing("CUDA's driver is simulated only on x86-64 Linux")
+    require_program("cc")
+    import simulated_cuda
+
+    return simulated_cuda.install()

@@ -1,9 +1,16 @@
-"""The targets that end-to-end tests run on."""
+"""The targets that end-to-end tests run on.
 
-COMPILED = ("cpu", "opencl")
+`cuda` has a simulated driver. LOWERDECK_TEST_GPU, as in `cuda:0`, names a real device to test in place of them all.
+"""
+
+import os
+
+REAL_GPU, _, REAL_GPU_NUMBER = os.environ.get("LOWERDECK_TEST_GPU", "").partition(":")
+DEVICES = (REAL_GPU,) if REAL_GPU else ("opencl", "cuda")
+COMPILED = ("cpu", *DEVICES)
 TARGETS = ("interp", *COMPILED)
 
 
 def affordable(target, count):
-    """How many models of a sample to compile. An OpenCL driver takes about a second for each."""
-    return -(-count // 5) if target == "opencl" else count
+    """How many models of a sample to compile. A device's driver takes about a second for each."""
+    return -(-count // 5) if target in DEVICES else count

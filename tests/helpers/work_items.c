@@ -107,9 +107,10 @@ void nvvm_barrier_cta_sync_aligned_all(int number) { meet(&whole_group, group_si
 static const uint32_t *of_lane(int lane) { return items[item / WARP * WARP + lane].registers; }
 
 static void share(const uint32_t *registers, int count) {
-    meet(&warps[item / WARP], WARP); /* until the others have read what it shared before */
+    int left = group_size - item / WARP * WARP, present = left < WARP ? left : WARP; /* the rest count as exited */
+    meet(&warps[item / WARP], present); /* until the others have read what it shared before */
     memcpy(items[item].registers, registers, count * sizeof *registers);
-    meet(&warps[item / WARP], WARP);
+    meet(&warps[item / WARP], present);
 }
 
 uint32_t nvvm_shfl_sync_bfly_i32(uint32_t members, uint32_t value, int b, int c) {

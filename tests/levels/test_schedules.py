@@ -75,7 +75,7 @@ def test_schedules_are_kept_through_text_and_through_choosing(module, seed, mach
 
 EDITS = {
     "cpu": "#cpu.tiles<lane_axis=i0, lanes=5, row_axes=[i1], rows=2, tasks=3>",
-    "opencl": "#gpu.tiles<item=[3, 1], group=[2, 4], staged=4>",
+    "gpu": "#gpu.tiles<item=[3, 1], group=[2, 4], staged=4>",
 }
 
 
@@ -87,7 +87,7 @@ def test_a_schedule_that_was_edited_runs(target, tmp_path):
     succeeding("lowerdeck-opt", source, "--target", target, "--until", "loops", "-o", a)
     succeeding("lowerdeck-opt", a, "-p", "choose-schedules", "-o", b)
     chosen = succeeding("lowerdeck-opt", b, "--until", "schedule")
-    text, count = re.subn(r"#[cg]pu\.\w+<[^>]*>", EDITS[target], b.read_text(encoding="utf-8"))
+    text, count = re.subn(r"#[cg]pu\.\w+<[^>]*>", EDITS.get(target, EDITS["gpu"]), b.read_text(encoding="utf-8"))
     b.write_text(text, encoding="utf-8")
     assert count == 1 and succeeding("lowerdeck-opt", b, "--until", "schedule") != chosen
     assert_close([lowerdeck.compile(b, target)(x)], [np.maximum(x @ weights, 0)])

@@ -48,7 +48,7 @@ def agrees(got, want, rtol, atol):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_node_tests_pass_unless_listed_as_refused(node_tests, target):
-    sample, wrong, refused = node_tests[:: {"interp": 1, "opencl": 131}.get(target, 29)], [], []
+    sample, wrong, refused = node_tests[:: {"interp": 1, "cpu": 29}.get(target, 131)], [], []
     for test in sample:
         atol = 1e-3 if re.match("test_(dft|stft)", test.name) else test.atol  # zeros among values in the hundreds
         try:

@@ -7,13 +7,10 @@ from pathlib import Path
 
 import device_kernels
 import pytest
-from device_kernels import KINDS, assert_right, assert_right_on_device, model_of
+from device_kernels import KINDS, assert_right, assert_right_on_device, has, kernels_of
 from lowerdeck.backends.interpreter import interpret
-from lowerdeck.dialects import device, host, simd
+from lowerdeck.dialects import device, simd
 from lowerdeck.machines.gpus import PROFILES, Limits
-from lowerdeck.passes.pipeline import pipeline
-from lowerdeck.passes.target import SetTarget
-from lowering import after
 from requirements import require_program
 
 GPUS = [name for name in PROFILES if name != "cpu"]
@@ -21,15 +18,7 @@ GPUS = [name for name in PROFILES if name != "cpu"]
 
 def scheduled(kind, profile, limits=None):
     limits = limits or PROFILES[profile].usual._replace(doubles=1)
-    return after(pipeline(SetTarget("opencl", profile=profile, limits=tuple(limits))), model_of(kind)[0])
-
-
-def kernels_of(module):
-    return [op for op in module.ops if isinstance(op, host.KernelOp)]
-
-
-def has(kernel, kind):
-    return any(isinstance(op, kind) for op in kernel.walk())
+    return device_kernels.scheduled(kind, "opencl", profile, limits=tuple(limits))
 
 
 @pytest.mark.parametrize("profile", ["cpu", "nvidia"])

@@ -84,8 +84,8 @@ def test_a_loop_appends_on_the_device():
         ("opencl", {"device": "abacus"}, "choose one of 0 "),
         ("opencl", {"device": 1.5}, "a number or a name"),
         ("opencl", {"device_profile": "fpga"}, "not a device profile"),
-        ("cpu", {"device": 0}, "only for the target 'opencl'"),
-        ("interp", {"device_profile": "amd"}, "only for the target 'opencl'"),
+        ("cpu", {"device": 0}, "only for"),
+        ("interp", {"device_profile": "amd"}, "only for"),
     ],
 )
 def test_bad_options(target, options, cause):

@@ -9,7 +9,7 @@ from tflite_models import Net, T, assert_same, check, const, like, noise, out, s
 import targets
 
 on_targets = pytest.mark.parametrize("target", targets.TARGETS)
-DRAWS = {"interp": 40, "cpu": 8, "opencl": 2}
+DRAWS = {"interp": 40, "cpu": 8}
 ARITHMETIC = ["STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM"]
 ALL_KERNELS = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"  # the reference set lacks AND, SHIFT_LEFT and CASE
 
@@ -23,7 +23,7 @@ def body(net, kind, dtype):
 
 def drawn(draw, target, seed=0):
     net, rng = Net(), np.random.default_rng(seed)
-    return net.gives(*(draw(net, rng) for _ in range(DRAWS[target])))
+    return net.gives(*(draw(net, rng) for _ in range(DRAWS.get(target, 2))))
 
 
 def numbers(rng, shape, dtype):

@@ -24,7 +24,8 @@ class Nvidia(Vendor):
         return f"+ptx{_PTX_VERSIONS[int(self.architecture.removeprefix('sm_'))]}"
 
     def group_size(self, items: int) -> str:
-        return f'"nvvm.maxntid"="{items}"'
+        """Unless it is told that one group on a core will do, the assembler spills to fit more."""
+        return f'"nvvm.maxntid"="{items}" "nvvm.minctasm"="1"'
 
     def barrier(self, code: Function) -> None:
         code.do(code.call_text("llvm.nvvm.barrier.cta.sync.aligned.all", "void", [constant(0, "i32")]))
