@@ -11,7 +11,7 @@ OPENCL_DRIVER := $(CHECK_DEVICE) 2>/dev/null || { \
 	echo "There is no good OpenCL driver. Trying Intel's for x86-64 Linux, in $(VENV) (830 MB, under Intel's licence)."; \
 	$(INSTALL) '.[opencl-cpu]' || true; }
 
-.PHONY: demo test mutants lint docs install clean
+.PHONY: demo test test-amd qualify mutants lint docs install clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/lowerdeck demo $(if $(MODEL),"$(MODEL)")
@@ -22,6 +22,15 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	@$(OPENCL_DRIVER)
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -rfEs -n auto $(TESTS)
+
+# AMD's machine code in an emulator: see docs/gpus.md for what it needs.
+test-amd: $(VENV)/.installed-dev
+	@test -d "$$AMD_EMULATOR/test/mockgpu/amd" || { echo "Set AMD_EMULATOR to a checkout of tinygrad: see docs/gpus.md"; exit 1; }
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs -n auto tests/emulated $(TESTS)
+
+# Tests and times every GPU of this machine, and writes qualify.md. `OPTIONS='--torch PYTHON'` names a peer.
+qualify: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/qualify.py $(OPTIONS)
 
 # How much the property tests catch: see docs/testing.md. `make mutants OPTIONS='--seed 1'` takes another sample.
 mutants: $(VENV)/.installed-dev

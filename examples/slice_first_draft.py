@@ -7,7 +7,7 @@ class SliceFirst(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.MatmulOp, rewriter: PatternRewriter) -> None:
         cut = sole_user(op.result, nn.SliceOp)
-        if cut is None or op.result.type.rank != 2:
+        if cut is None or op.result.type.rank != 2 or min(cut.steps) < 0:  # leave reversals alone
             return
         x, w = map(Graph.before(cut, rewriter).wrap, op.operands)
         rows = x.slice(0, cut.starts[0], cut.shape[0])

@@ -132,18 +132,20 @@ class Block:
         grid, body, order, lanes = self.grid, self.grid.body, self._order(), self.lanes
         vectors, terms = math.prod(n for n, _, _ in order), sizes.product(extent for _, extent in self.side.terms)
         lane, fetched = LANE if lanes > 1 else 0, []
-        for start in range(0, vectors, grid.items):  # items that are left over repeat the work of the first ones
+        for start in range(0, vectors, grid.items):  # items that are left over repeat a load, and store nothing
             number = body.ranges.simplify((start + grid.member) % vectors)
             digits = grid.digits(number, [n for n, _, _ in order], "j")
             position, term = (sizes.total(d * steps[axis] for d, steps in zip(digits, order)) for axis in (1, 2))
-            fetched.append((position, term, self._load(self.first + position, first_term + term, terms, whole_to)))
+            value = self._load(self.first + position, first_term + term, terms, whole_to)
+            fetched.append((vectors - start, position, term, value))
 
         def store(copy: Size) -> None:
-            for position, term, value in fetched:
+            for left, position, term, value in fetched:
                 if terms % whole_to != 0:
                     value = (body.index(first_term + term) < terms).select(value, 0)
                 place = (position, term + lane) if self.along_terms else (position + lane, term)
-                grid.item({}, (1, lanes)).store(self.memory, self.offset(copy, *place), value)
+                with body.when(grid.member, left):
+                    grid.item({}, (1, lanes)).store(self.memory, self.offset(copy, *place), value)
 
         return store
 

@@ -51,11 +51,16 @@ def test_a_file_and_a_pickle_give_identical_results(make, target, tmp_path):
 def test_a_new_process_runs_a_file_without_the_compiler(target, tmp_path):
     lowerdeck.compile(small_models.from_text(small_models.ADD), target).save(tmp_path / "m.ldk")
     script = """if 1:
-        import lowerdeck, lowerdeck.tools.cli, sys
+        import sys
+        for name in [name for name in sys.modules if name.startswith("xdsl")]:  # from a simulated driver
+            del sys.modules[name]
+        import lowerdeck, lowerdeck.tools.cli
         print(lowerdeck.load("m.ldk")([[1, 2, 3]], [[4, 5, 6]]).tolist())
         assert lowerdeck.tools.cli.main(["run", "m.ldk"]) == 0
         print(*sys.modules)"""
-    lines = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
+    lines = subprocess.check_output(
+        [sys.executable, "-c", targets.prelude(target) + script], cwd=tmp_path, text=True
+    ).splitlines()
     assert lines[0] == "[[5.0, 7.0, 9.0]]" and not {"xdsl", "onnx", "tflite"} & set(lines[-1].split())
 
 

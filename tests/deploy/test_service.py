@@ -38,9 +38,9 @@ def is_right(model, seed):
     return np.array_equal(y, want) and np.array_equal(high, np.nonzero(want > 60))
 
 
-def python(script, *arguments):
+def python(script, *arguments, target="cpu"):
     done = subprocess.run(
-        [sys.executable, "-c", f"if 1:\n{script}", *arguments],
+        [sys.executable, "-c", f"{targets.prelude(target)}if 1:\n{script}", *arguments],
         cwd=Path(shipped.__file__).parent,
         capture_output=True,
         text=True,
@@ -76,7 +76,7 @@ def test_threads_that_load_at_once_in_a_new_process_get_models_that_work(target,
         from concurrent.futures import ThreadPoolExecutor
         total = lambda _: lowerdeck.load(sys.argv[1])(np.ones((1, 64), "f"))[0].sum()
         print(*ThreadPoolExecutor(4).map(total, range(4)))"""
-    assert list(map(float, python(script, tmp_path / "m.ldk"))) == [WEIGHTS.sum()] * 4
+    assert list(map(float, python(script, tmp_path / "m.ldk", target=target))) == [WEIGHTS.sum()] * 4
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -23,7 +23,15 @@ def in_body(text):
     return in_map(VALUES + text)
 
 
+def in_items(count, text):
+    return in_map(f"device.items (l0 < {count}) {{\n{VALUES}{text}\n}}")
+
+
+ATTEND = "%a = loop.attend (k0 < n) : f32 {\n%t = loop.read %open[k0] : f32\nloop.yield %t, %f\n}"
+MATRIX = """%l = simd.load %bytes[lane] : <1x4xi8>
+%a = device.matrix %l, %l, %i <instruction="mma.m8n8k16.s8"> : <1x2xi32>"""
 VALID_IN_BODY = [
+    ATTEND,
     "%a = loop.read %x[3 - i0, (i0 * 5) % 6] : f32\nloop.write %out[i0], %a",
     "%a = loop.read %x[i0, 0, 1] <shape=[4, 2, 3]> : f32",
     "loop.each (j0 < n, j1 < i0 + 1) {\n%a = simd.index <value=min(j0 // 2, j1)> : i64\n}",
@@ -60,6 +68,8 @@ VALID = [
     in_map(WRITTEN) + "\n%z = loop.join %y : tensor<4xf32>",
     'loop.map () <strategy="direct", nodes=["a", "b"]> {\n}',
     in_map("%l = device.local : tensor<8xf32>\ndevice.items (l0 < 8) {\ndevice.barrier <buffers=True>\n}"),
+    in_items(32, "%a = device.shuffle %f <partner=16> : f32"),
+    in_items(64, MATRIX),
     "%y = loop.view %x : tensor<24xf32>",
     "%a = host.alloc : tensor<{n}xf32>\n%b = host.grow %a : tensor<{n + 1}xf32>\nhost.free %b",
     "%a = host.alloc <offset=128> : tensor<4x6xf32>\nhost.copy %x, %a",
@@ -112,6 +122,11 @@ INVALID = {
     in_map("device.items (l0 < n) {\n}"): "a fixed number of items",
     in_map("device.items () {\n}\n" + WRITTEN): "it ends a kernel's body",
     in_map("device.items () {\n%l = device.local : tensor<8xf32>\n}"): "belongs to the work-group",
+    in_items(16, "%a = device.shuffle %f <partner=16> : f32"): "a multiple of 32",
+    in_items(32, "%a = device.shuffle %f <partner=3> : f32"): "partner is one bit",
+    in_items(32, MATRIX.replace("1x2xi32", "1x4xi32")): "one item's share",
+    in_items(32, MATRIX.replace("m8n8", "m9n9")): "the instruction is one of",
+    in_body(ATTEND.replace("%t, %f", "%t")): "a score and a value",
     in_map("device.barrier"): "inside device.items",
     "host.copy %x, %bytes": "element types must agree",
     'host.launch %open <kernel="absent">': "no kernel named 'absent'",

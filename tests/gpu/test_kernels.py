@@ -8,11 +8,14 @@ import lowerdeck
 import numpy as np
 import pytest
 from device_kernels import KINDS, assert_right, assert_right_on_device, has, kernels_of, model_of, scheduled
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.backends.interpreter.work_groups import WorkGroupRun
 from lowerdeck.dialects import device, loop, nn, simd
 from lowerdeck.machines.gpus import CUDA_PROFILES, ROCM_PROFILES
+from lowerdeck.passes.gpu import SplitReductions
 from lowerdeck.passes.groups import ChooseSchedules
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
@@ -82,6 +85,18 @@ def test_drawn_schedules(seed, kind):
     module = scheduled(kind, "cuda", "sm_80", extra={"loops": [DrawSchedules(seed)]})
     model = lowerdeck.compile(module, "cuda")
     assert_right(kind, lambda inputs: model(*inputs))
+
+
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(st.integers(1, 3), st.integers(8200, 20000), st.sampled_from(["add", "max", "min", "product"]))
+def test_split_reductions_keep_results(rows, length, kind):
+    x, w = random_array(I32, rows, length), random_array(I32, length, 5)
+    build = lambda g, x: x @ g.constant(w) if kind == "product" else x.reduce(kind, [1])
+    whole = after(pipeline(SetTarget("cuda"), until="loops"), module_of(build, tensor(I32, rows, length)))
+    split = after([SplitReductions()], whole)
+    assert len(list(loop.maps_of(split))) == len(list(loop.maps_of(whole))) + 1
+    want = x @ w if kind == "product" else {"add": np.add, "max": np.maximum, "min": np.minimum}[kind].reduce(x, 1, I32)
+    np.testing.assert_array_equal(interpret(split, [x])[0].reshape(want.shape), want)
 
 
 @pytest.mark.parametrize("architecture", MATRIX_INSTRUCTIONS)

@@ -1,6 +1,6 @@
 """Small models that between them have every kind of device kernel, with sizes that leave remainders everywhere.
 
-As a program, it checks them all under a profile, which is how they come to run under oclgrind.
+As a program, it checks some kinds under a profile, which is how they come to run under oclgrind.
 """
 
 import sys
@@ -177,6 +177,7 @@ KINDS = {
         ((F32, 1, "w", 6), suppress),
     ],
 }
+QUICK_KINDS = ("points", "products", "convolutions", "rows")
 
 
 def model_of(kind):
@@ -196,10 +197,10 @@ def has(kernel, kind):
     return any(isinstance(op, kind) for op in kernel.walk())
 
 
-def assert_right(kind, run):
+def assert_right(kind, run, open_sizes=OPEN_SIZES):
     """`run` takes a list of inputs."""
     module, types = model_of(kind)
-    for values in OPEN_SIZES:
+    for values in open_sizes:
         inputs = [random_array(t.dtype, *sizes.substitute(t.shape, dict(zip("nw", values)))) for t in types]
         for position, (got, want) in enumerate(zip(run(inputs), interpret(module, inputs), strict=True)):
             assert (got.dtype, got.shape) == (want.dtype, want.shape)
@@ -208,12 +209,13 @@ def assert_right(kind, run):
             np.testing.assert_allclose(got, want, rtol=0, atol=error, err_msg=f"{kind} {position} at {values}")
 
 
-def assert_right_on_device(kind, profile, target="opencl"):
+def assert_right_on_device(kind, profile, target="opencl", open_sizes=OPEN_SIZES):
     model = lowerdeck.compile(model_of(kind)[0], target, device_profile=profile)
-    assert_right(kind, lambda inputs: model(*inputs))
+    assert_right(kind, lambda inputs: model(*inputs), open_sizes)
     return model
 
 
 if __name__ == "__main__":
-    for kind in KINDS:
-        print(kind, "on", assert_right_on_device(kind, sys.argv[1]).executable.device.name, flush=True)
+    for kind in sys.argv[2:]:
+        model = assert_right_on_device(kind, sys.argv[1], open_sizes=OPEN_SIZES[: 3 if kind in QUICK_KINDS else 1])
+        print(kind, "on", model.executable.device.name, flush=True)

@@ -14,3 +14,9 @@ TARGETS = ("interp", *COMPILED)
 def affordable(target, count):
     """How many models of a sample to compile. A device's driver takes about a second for each."""
     return -(-count // 5) if target in DEVICES else count
+
+
+def prelude(target):
+    """What a new process must run before it uses the target."""
+    install = f"import sys; sys.path.append({os.path.dirname(__file__)!r}); import simulated_cuda as s; s.install()\n"
+    return install if target == "cuda" and not REAL_GPU else ""

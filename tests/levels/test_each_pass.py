@@ -67,7 +67,7 @@ STANDARD = [
     (SetTarget("cpu", "x86-64-v4", 3), cpu.SplitTasks()),
     *((GPU, step) for step in (*gpu.PLANNING, *gpu.LOWERING)),
 ]
-FOR_LARGE_TENSORS = ("split-batches", "fuse-bands")  # these have their own tests
+FOR_LARGE_TENSORS = ("split-batches", "fuse-bands", "split-reductions")  # these have their own tests
 CASES = [
     *(
         (target, step, [*MORE.get(step.name, []), *GENERAL])

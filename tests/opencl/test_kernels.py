@@ -7,7 +7,7 @@ from pathlib import Path
 
 import device_kernels
 import pytest
-from device_kernels import KINDS, assert_right, assert_right_on_device, has, kernels_of
+from device_kernels import KINDS, QUICK_KINDS, assert_right, assert_right_on_device, has, kernels_of
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import device, simd
 from lowerdeck.machines.gpus import PROFILES, Limits
@@ -60,9 +60,11 @@ def under_oclgrind(*arguments):
 
 @pytest.mark.parametrize("profile", PROFILES)
 def test_oclgrind_reports_nothing(profile):
-    result = under_oclgrind(device_kernels.__file__, profile)
+    """Its time grows with the size of a group, so only the profiles with small ones take the slow kinds."""
+    kinds = {"mobile": KINDS, "cpu": [*QUICK_KINDS, "sequential"]}.get(profile, QUICK_KINDS)
+    result = under_oclgrind(device_kernels.__file__, profile, *kinds)
     assert (result.returncode, result.stderr[:3000]) == (0, "")
-    assert result.stdout.splitlines() == [f"{kind} on Oclgrind Simulator" for kind in KINDS]
+    assert result.stdout.splitlines() == [f"{kind} on Oclgrind Simulator" for kind in kinds]
 
 
 def test_oclgrind_reports_a_missing_barrier():

@@ -101,7 +101,7 @@ def test_without_a_driver(monkeypatch, tmp_path):
     monkeypatch.setattr(opencl_devices, "_found", opencl_devices._found.__wrapped__)
     with pytest.raises(lowerdeck.UnsupportedError, match=r"no OpenCL device\n.*PoCL 3.1 or later"):
         lowerdeck.compile(layers(), "opencl")
-    assert command("lowerdeck", "devices").status == 1
+    assert command("lowerdeck", "devices", "--target", "opencl").status == 1
     source = saved(from_text("m (float[8] x) => (float[8] y) { y = Neg(x) }"), tmp_path / "m.onnx")
     assert "kernel __attribute__" in succeeding("lowerdeck-opt", source, "--device-profile", "amd", "-t", "opencl")
 

@@ -2,7 +2,7 @@
 
 // Two terms are too few to stage in local memory.
 // CHECK-LABEL: @product(
-// CHECK: schedule = #gpu.tiles<item=[8, 4], group=[{{[0-9, ]+}}], run={{[0-9]+}}, pack=True
+// CHECK: schedule = #gpu.tiles<item=[8, 4], group=[{{[0-9, ]+}}], pack=True
 func.func @product(%x: !nn.tensor<4096x2xf32>) -> !nn.tensor<4096x8xf32> {
   %w = nn.constant <2x8xf32 = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 10.0, 11.0, 12.0, 13.0, 14.0, 15.0, 16.0, 17.0]>
   %y = loop.map (i0 < 4096, i1 < 8) : tensor<4096x8xf32> {

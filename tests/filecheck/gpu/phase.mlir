@@ -11,10 +11,10 @@ func.func @main(%a: !nn.tensor<128x32xf32>, %b: !nn.tensor<32x64xf32>) -> !nn.te
 // CHECK:      host.kernel
 // CHECK:        device.local
 // CHECK-NEXT:   device.local
-// CHECK-NEXT:   device.items (l0 < 256)
+// CHECK-NEXT:   device.items (l0 < 128)
 // CHECK:          simd.load {{.*}} : <1x4xf32>
 // CHECK:          device.barrier
-// CHECK:          simd.fma {{.*}} : <8x4xf32>
+// CHECK:          simd.fma {{.*}} : <{{[0-9]+}}x4xf32>
 // CHECK:          device.barrier
 // CHECK:          simd.tanh
 // CHECK:      func.func @main
