@@ -23,6 +23,7 @@ _SUBGROUPS_AT_ONCE = 4  # that a core issues instructions for, so that a smaller
 _LOCAL_LOAD, _FETCH = 4, 8  # the time to load a vector from local memory, and to stage one element, in multiply-adds
 _STAGED_BYTES = 64  # of each row and column, for matrix instructions
 _MOST_SUMS = 64  # registers of an item
+_MOST_ROWS_AT_OPEN_SIZES = 8  # where each index takes two registers
 _MATRIX_GAIN = 8  # over float32, for 16-bit factors
 
 
@@ -63,10 +64,12 @@ class Blocking:
         if not profile.depth or self.rows < FEWEST_ROWS or self.columns < 2 * lanes or self.terms < 4:
             return None
         depth, sides = min(profile.depth, power_of_two(self.terms)), list(_powers(2, 32))
+        is_fixed = sizes.is_static((self.product.row_count, self.product.column[1], self.product.contraction.trips))
+        tallest = profile.rows if is_fixed else min(profile.rows, _MOST_ROWS_AT_OPEN_SIZES)
         options = (
             gpu.Tiles((rows, lanes), (down, across), depth, buffers=buffers)
             for buffers in ((2, 1) if self.terms > depth else (1,))
-            for rows, down, across in itertools.product(_powers(2, profile.rows), sides, sides)
+            for rows, down, across in itertools.product(_powers(2, tallest), sides, sides)
         )
 
         def time(option: gpu.Tiles) -> tuple[float, ...]:
