@@ -34,6 +34,7 @@ def compile(
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
     threads: int | None = None,
     passes: Rewrites | Mapping[str, Rewrites] | None = None,
     cpu: str = "host",
@@ -45,7 +46,8 @@ def compile(
     """Compiles an ONNX or TFLite model, or IR from any phase.
 
     `shapes` fixes inputs' open sizes, `constants` pins inputs or replaces initializers, and `outputs` names the
-    tensors to return in place of the model's own. `threads=None` uses the cores that the process may run on.
+    tensors to return in place of the model's own. `state` maps inputs to the outputs that feed them from call to call.
+    `threads=None` uses the cores that the process may run on.
     `passes` is a pipeline, as a list or as `-p` takes it. A dict puts passes after the phases that are its keys.
     `cpu` names the least processor that a saved or pickled model must run on. `cache` keeps the result for later
     processes, in the user's cache folder or in the one given.
@@ -54,7 +56,7 @@ def compile(
     `conv_strategy` forces one way to compute every convolution.
     """
     opened = open_source(source)
-    options = checked_options(opened.label, shapes, constants, outputs)
+    options = checked_options(opened.label, shapes, constants, outputs, state)
     steps, extra = ((), {}) if passes is None else registry().placed(passes)
     if conv_strategy is not None:
         extra = {**extra, "optimize": [forced_strategy(conv_strategy), *extra.get("optimize", ())]}
@@ -78,7 +80,8 @@ def import_model(
     shapes: Mapping[str, Sequence[int]] | None = None,
     constants: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> ModuleOp:
     """The model as a verified module of the `nn` dialect. The options are those of `compile`."""
     opened = open_source(source)
-    return Compilation(opened, checked_options(opened.label, shapes, constants, outputs)).imported()
+    return Compilation(opened, checked_options(opened.label, shapes, constants, outputs, state)).imported()

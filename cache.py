@@ -66,7 +66,9 @@ class Request:
             sorted(options.shapes.items()),
             constants,
         )
-        return _digest(repr((_compiler(), _source_digests(self.source), facts, options.outputs)).encode())
+        return _digest(
+            repr((_compiler(), _source_digests(self.source), facts, options.outputs, options.state)).encode()
+        )
 
 
 def default_folder() -> Path:

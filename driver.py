@@ -26,6 +26,7 @@ from .passes.interface import fix_shapes, signature_of
 from .passes.needs import checking_needs
 from .passes.pipeline import After, EndPhase, Step, expanded, phase_index, phase_of
 from .passes.running import PassError, blamed_on, run_pass, verify
+from .passes.state import keep_state
 from .passes.target import SetTarget
 from .runtime import CompiledModel, Executable, Model, Signature
 from .runtime.specializing import Specialize, SpecializingModel
@@ -94,6 +95,11 @@ class Compilation:
         if is_ir and self.options.shapes:
             with blamed_on(f"fixing the shapes of {self.source.label}"):
                 fix_shapes(module, self.options.shapes)
+        if self.options.state:
+            if phase_of(module) != "import":
+                raise InputError(f"{self.source.label} is lowered already", "give state when the model is imported")
+            with blamed_on(f"keeping the state of {self.source.label}"):
+                keep_state(module, self.options.state)
         return module
 
     def lower(self, module: ModuleOp, until: str) -> None:
@@ -173,7 +179,12 @@ class Compilation:
 
     def with_recipe(self, model: CompiledModel) -> CompiledModel:
         """Lets a model of this compilation compile its variants."""
-        if self.source.format == "onnx" and may_depart(model.signature) and (kept := keep(self.source)):
+        if (
+            self.source.format == "onnx"
+            and may_depart(model.signature)
+            and not self.options.state
+            and (kept := keep(self.source))
+        ):
             plain = replace(self, source=kept.source, on_stage=_unobserved)
             model.variants.recipe = partial(plain._from_kept, kept)  # which pickles
         return model
@@ -191,6 +202,8 @@ class Compilation:
         command += [] if self.target == DEFAULT_TARGET else ["--target", self.target]
         command += ["--device", self.device] if self.device else []
         command += ["--device-profile", self.device_profile] if self.device_profile else []
+        for name, output in self.options.state:
+            command += ["--state", f"{name}={output}"]
         for name, shape in self.options.shapes.items():
             command += ["--shape", f"{name}={'x'.join(map(str, shape))}"]
         if names := [

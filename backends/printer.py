@@ -110,7 +110,7 @@ class Printer(ABC, Generic[V]):
     def compute(self, function: str, operands: Sequence[V], source: DType, result: DType) -> V:
         """One of `simd.COMPUTE`, or "fma". `source` is the type of the last operand."""
 
-    def dot(self, parts: tuple[DType, DType], operands: Sequence[V]) -> V:
+    def dot(self, op: simd.DotOp, operands: Sequence[V]) -> V:
         raise self.refusal(simd.DotOp.name)
 
     @abstractmethod

@@ -170,8 +170,8 @@ class _Walker(Generic[V]):
         printer, (result,), inputs = self.printer, op.results, [*op.operands]
         operands, source, dtype = [self.values[value] for value in inputs], dtype_of(inputs[-1]), dtype_of(result)
         if isinstance(op, simd.DotOp):
-            parts = op.parts
-            emit = lambda row, chunk: printer.dot(parts, [tile.at(row, chunk) for tile in operands])
+            product = op
+            emit = lambda row, chunk: printer.dot(product, [tile.at(row, chunk) for tile in operands])
         else:
             function = op.FUNCTION if isinstance(op, simd.ComputeOp) else "fma"
             simd.refuse_narrow(function, source, dtype)

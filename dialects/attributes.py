@@ -157,6 +157,10 @@ class Array:
         self.array, self.dtype, self.shape = array, array.dtype, array.shape
 
     @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def source(self) -> np.ndarray:
         """What its elements are read from."""
         return self.array

@@ -14,7 +14,9 @@ from ..symbolic import sizes
 from ..symbolic.sizes import Expr, Size
 from .base import expect
 from .loop import MOST_ELEMENTS, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, stages_of
+from .loop.products import NO_ATTENTION, attention_products
 
+MOST_HEADS = 8  # that share a register tile, where there are few queries
 LAST_ROWS = ("shift", "repeat", "repeat_most")
 
 
@@ -88,6 +90,35 @@ class Tiles(LoopSchedule):
 
 
 @dataclass(frozen=True)
+class Attention(Schedule):
+    """For a `loop.attend` whose scores are a contraction. Queries that have the same keys take those together.
+
+    | Field | Meaning |
+    | --- | --- |
+    | `queries` | Of a task. They fill the vectors, so keys and values are read as they lie |
+    | `rows` | Of a register tile: keys in the first product, and features of the values in the second |
+    | `keys` | Of one step of the running softmax |
+    | `few` | Up to this many queries, as in decoding, the features fill the vectors and threads share the keys out |
+    | `lanes` | The features of a register tile then |
+    """
+
+    queries: int = 1
+    rows: int = 1
+    keys: int = 1
+    few: int = 0
+    lanes: int = 1
+
+    def check(self, kernel: MapOp) -> None:
+        self.expect_counts("queries", "rows", "keys", "lanes", *["few"] * (self.few != 0))
+        expect(self.keys % self.rows == 0, "rows must divide keys")
+        most = max(self.rows * self.queries, MOST_HEADS * max(self.keys, self.lanes))
+        expect(most <= MOST_ELEMENTS, f"a tile has at most {MOST_ELEMENTS} elements")
+        expect(not isinstance(kernel.parent_op(), MapOp), "it cannot be a stage of a band")
+        analysis = MapAnalysis(kernel)
+        expect(analysis.is_repeatable and attention_products(analysis), NO_ATTENTION)
+
+
+@dataclass(frozen=True)
 class Tasks(Schedule):
     """Takes the `parallel` outermost axes of a map as one, and cuts them into `tasks` runs for threads.
 
@@ -121,4 +152,10 @@ class TasksAttr(ScheduleAttr[Tasks]):
     SCHEDULE = Tasks
 
 
-DIALECT = Dialect("cpu", [], [TilesAttr, TasksAttr])
+@irdl_attr_definition
+class AttentionAttr(ScheduleAttr[Attention]):
+    name = "cpu.attention"
+    SCHEDULE = Attention
+
+
+DIALECT = Dialect("cpu", [], [TilesAttr, AttentionAttr, TasksAttr])

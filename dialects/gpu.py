@@ -6,18 +6,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from xdsl.ir import Dialect, Operation
+from xdsl.ir import Dialect
 from xdsl.irdl import irdl_attr_definition
 
 from ..machines.matrices import MATRIX_INSTRUCTIONS, MatrixInstruction
-from ..symbolic import sizes
-from ..symbolic.indices import Axes
-from ..symbolic.sizes import Expr, Size
+from ..symbolic.sizes import Expr
 from . import loop
 from .base import expect
-from .loop import MOST_ELEMENTS, Factor, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, stages_of
+from .loop import MOST_ELEMENTS, LoopSchedule, MapAnalysis, MapOp, Schedule, ScheduleAttr, stages_of
+from .loop.products import NO_ATTENTION, MatrixProduct, attention_products, matrix_product
 
 
 def _analysis_of(kernel: MapOp) -> MapAnalysis:
@@ -223,86 +221,10 @@ class Attention(Schedule):
         expect(self.item[1] > 1 and self.group[1].bit_count() == 1, "an item has lanes, and 2ⁿ items are across")
         expect(self.tiles.panel % self.staged == 0, "staged must divide the keys of a block")
         found = attention_products(_analysis_of(kernel))
-        expect(
-            found,
-            "the map's only loops must be a loop.attend and the contraction of its scores, and its values alone "
-            "must vary along the map's last axis, which is of fixed size",
-        )
+        expect(found, NO_ATTENTION)
         assert found is not None
         count = self.item[0] * self.item[1] * -(-found.width // self.tiles.panel)
         expect(count <= MOST_ELEMENTS, f"an item has at most {MOST_ELEMENTS} sums")
-
-
-class MatrixProduct(NamedTuple):
-    """A contraction with the map's last axis as its columns, for which its factors may have changed sides."""
-
-    contraction: loop.ContractOp
-    left: Factor  # the same for every column
-    right: Factor  # the same for every row
-    batch: Axes
-    rows: Axes  # taken as one axis
-    column: tuple[Expr, Size]
-    is_swapped: bool  # whether `left` is the contraction's `rhs`
-
-    @property
-    def row_count(self) -> Size:
-        return sizes.product(extent for _, extent in self.rows)
-
-
-def matrix_product(analysis: MapAnalysis) -> MatrixProduct | None:
-    contraction, kernel = analysis.contraction, analysis.kernel
-    if contraction is None or not kernel.axes or analysis.has_locals or contraction.trips == 0 or contraction.dot:
-        return None
-    column, (lhs, rhs) = kernel.axes[-1], (loop.factor_of(value, {}) for value in contraction.factors)
-    named = {str(op.symbol) for op in analysis.ops if isinstance(op, loop.NamingOp)}
-    if named & (lhs.symbols | rhs.symbols) or not analysis.control.isdisjoint(analysis.ranges.extents):
-        return None
-    if column[0] in contraction.batch or any(_reads_result(op, kernel) for op in (*lhs.ops, *rhs.ops)):
-        return None
-    is_swapped = column[0] in contraction.rows
-    left, right, names = (rhs, lhs, contraction.columns) if is_swapped else (lhs, rhs, contraction.rows)
-    rows = tuple(axis for axis in kernel.axes if axis[0] in names)
-    batch = tuple(axis for axis in kernel.axes[:-1] if axis[0] not in names)
-    return MatrixProduct(contraction, left, right, batch, rows, column, is_swapped)
-
-
-class AttentionProducts(NamedTuple):
-    attend: loop.AttendOp
-    scores: MatrixProduct  # of queries by keys, with the keys as its columns
-    score: Factor  # which includes that contraction
-    value: Factor
-    column: Expr  # the map's last axis
-    width: int
-
-
-def attention_products(analysis: MapAnalysis) -> AttentionProducts | None:
-    kernel = analysis.kernel
-    match analysis.structured:
-        case [loop.AttendOp() as attend, loop.ContractOp() as contraction] if contraction.parent_op() is attend:
-            pass
-        case _:
-            return None
-    if not kernel.axes or analysis.has_locals or not analysis.control.isdisjoint(analysis.ranges.extents):
-        return None
-    (column, width), key = kernel.axes[-1], attend.axes[0]
-    factors = [loop.factor_of(value, {}) for value in (*contraction.factors, *loop.yielded(attend.body))]
-    left, right, score, value = factors
-    named = {str(op.symbol) for op in analysis.ops if isinstance(op, loop.NamingOp)}
-    if any(named & x.symbols or any(_reads_result(op, kernel) for op in x.ops) for x in factors):
-        return None
-    is_plain = not contraction.operands and not contraction.dot and contraction.result.type == attend.result.type
-    if not is_plain or not sizes.at_most(1, contraction.trips) or not isinstance(width, int):
-        return None
-    if str(column) in score.symbols or str(key[0]) in left.symbols or contraction in value.ops:
-        return None
-    rows = tuple(axis for axis in kernel.axes[:-1] if str(axis[0]) not in right.symbols | value.symbols)
-    batch = tuple(axis for axis in kernel.axes[:-1] if axis not in rows)
-    scores = MatrixProduct(contraction, left, right, batch, rows, key, is_swapped=False)
-    return AttentionProducts(attend, scores, score, value, column, width)
-
-
-def _reads_result(op: Operation, kernel: MapOp) -> bool:
-    return isinstance(op, loop.ReadOp) and op.tensor in kernel.body.block.args
 
 
 @irdl_attr_definition

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Dialect
 from xdsl.irdl import irdl_attr_definition, operand_def, region_def, result_def, traits_def, var_operand_def
 from xdsl.traits import IsolatedFromAbove, MemoryReadEffect, MemoryWriteEffect, NoTerminator
@@ -19,7 +20,7 @@ from ..symbolic.sizes import Expr, Size
 from .attributes import ShapedType, TensorType
 from .base import SHORT_TYPES, Axes, Op, OpList, expect, param
 from .effects import AllocatesResult, DefinesSymbols, FreesFirstOperand, ReadsFirstOperand
-from .program import check_block
+from .program import caches, check_block, returned
 from .simd import dtype_of
 
 OPS = OpList()
@@ -87,6 +88,25 @@ class GrowOp(EffectOp):
     buffer = operand_def(TensorType)
     result = result_def(TensorType)
     traits = traits_def(ReadsFirstOperand(), FreesFirstOperand(), AllocatesResult())
+
+
+@host_op
+class ExtendOp(EffectOp):
+    """Sees an argument that is a cache at the size of its result, for which the caller has left room."""
+
+    name = "host.extend"
+    buffer = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(ReadsFirstOperand(), AllocatesResult())
+
+    def verify_(self) -> None:
+        main = self.parent_op()
+        rooms = (
+            [(cache, returned(main).operands[at].type) for at, cache in caches(main).items()]
+            if isinstance(main, FuncOp)
+            else []
+        )
+        expect((self.buffer, self.result.type) in rooms, "it takes a cache, and gives the type of that cache's result")
 
 
 @host_op

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from itertools import accumulate
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -11,7 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from ..errors import ModelError
 from ..machines import Target, stored_target
 from ..symbolic import sizes
-from ..tensors.interface import Form, Port, Quantization
+from ..tensors.interface import STATE_FORMS, Form, Port, Quantization
 from . import syntax
 from .attributes import Param, ShapedType, TensorType
 from .base import Op, mentioned_symbols, shapes_of
@@ -117,3 +118,20 @@ def check_scopes(main: FuncOp) -> None:
     if any(isinstance(size, sizes.Expr) and not sizes.symbol_name(size) for s in shapes_of(main.args) for size in s):
         raise VerifyException("an input's size must be a number or a bare symbol")
     check_block(main.body.block, set(), set(input_symbols(main)))
+
+
+def states(main: FuncOp) -> list[tuple[int, int, Port]]:
+    """For each state, its position among the arguments and among the results."""
+
+    def positions(side: str, count: int) -> list[tuple[int, Port]]:
+        present = [port for port in ports(main, side) if port.form != "absent"]
+        widths = [1 + (port.form == "sequence" and count != len(present)) for port in present]
+        return [(at, port) for at, port in zip(accumulate(widths, initial=0), present) if port.form in STATE_FORMS]
+
+    sides = positions("inputs", len(main.args)), positions("outputs", len(returned(main).operands))
+    return [(argument, result, port) for (argument, port), (result, _) in zip(*sides)]
+
+
+def caches(main: FuncOp) -> dict[int, SSAValue]:
+    """The arguments whose memory is also a result's, by that result's position."""
+    return {result: main.args[argument] for argument, result, port in states(main) if port.form == "cache"}

@@ -194,11 +194,14 @@ class FmaOp(AccumulateOp):
 class DotOp(AccumulateOp):
     """Adds to each int32 the products of the narrow integers that are packed in the same int32 of `a` and of `b`.
 
+    With `small`, the sum of two neighbouring products must fit an int16, which more processors have a way for.
+
     %sum = simd.dot %a, %b, %acc <parts=[dtype("ui8"), dtype("i8")]> : <6x64xi32>
     """
 
     name = "simd.dot"
     parts: tuple[DType, DType] = param()
+    small: bool = param(False)
 
     def verify_(self) -> None:
         super().verify_()

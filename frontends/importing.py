@@ -40,7 +40,9 @@ def import_source(source: Source, options: ImportOptions, context: Context | Non
     return read_module(source.read(), source.label, context, weights if weights and weights.exists() else None)
 
 
-def checked_options(label: str, shapes: Any = None, constants: Any = None, outputs: Any = None) -> ImportOptions:
+def checked_options(
+    label: str, shapes: Any = None, constants: Any = None, outputs: Any = None, state: Any = None
+) -> ImportOptions:
     """Validates and normalises the options, and copies them so that the caller cannot change them later."""
     for option, value in (("shapes", shapes), ("constants", constants)):
         if value is not None and not (isinstance(value, Mapping) and all(isinstance(name, str) for name in value)):
@@ -49,11 +51,15 @@ def checked_options(label: str, shapes: Any = None, constants: Any = None, outpu
         isinstance(outputs, list | tuple) and outputs and all(isinstance(name, str) for name in outputs)
     ):
         raise InputError("outputs must be a list of one or more tensor names")
+    is_named = isinstance(state, Mapping) and all(isinstance(name, str) for pair in state.items() for name in pair)
+    if state is not None and not is_named:
+        raise InputError("state must be a dict from the names of inputs to those of the outputs that feed them")
     return ImportOptions(
         label,
         {name: _checked_shape(name, shape) for name, shape in (shapes or {}).items()},
         {name: _checked_constant(name, value) for name, value in (constants or {}).items()},
         None if outputs is None else tuple(outputs),
+        state=tuple((state or {}).items()),
     )
 
 

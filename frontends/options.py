@@ -17,4 +17,5 @@ class ImportOptions:
     outputs: Sequence[str] | None = None  # tensors to return in place of the model's outputs
     # Triples of input, axis and group (from 1). Axes that share a size name are equal only within a group.
     split_sizes: tuple[tuple[str, int, int], ...] = ()
+    state: tuple[tuple[str, str], ...] = ()  # inputs, each with the output that feeds it
     borrow_weights: bool = False  # they may be views of the file, since the module will not outlive the compilation

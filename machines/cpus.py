@@ -113,6 +113,14 @@ class Cpu(Machine):
         return (*[(U8, I8)] * has_vnni, *[(I8, I8)] * self.has("dotprod"), *[(I16, I16)] * self.is_x86)
 
     @property
+    def small_dot_products(self) -> tuple[tuple[DType, DType], ...]:
+        return ((U8, I8),) * self.has("avx2")
+
+    @property
+    def word_lanes(self) -> int:
+        return self.vector_bytes // 4
+
+    @property
     def byte_lookup_instructions(self) -> int:
         return 8 if self.has("avx512vbmi") else super().byte_lookup_instructions
 

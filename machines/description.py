@@ -34,6 +34,16 @@ class Machine:
         return next((left for left, right in self.dot_products if right == I8), None)
 
     @property
+    def small_dot_products(self) -> tuple[tuple[DType, DType], ...]:
+        """More such pairs, for which the sum of two neighbouring products must fit an int16."""
+        return ()
+
+    @property
+    def word_lanes(self) -> int:
+        """The lanes of a vector in which `simd.dot` works, or 0 if a kernel cannot use that op."""
+        return 0
+
+    @property
     def line_bytes(self) -> int:
         """Of the data cache, or 0 if how rows fall into its sets does not matter."""
         return 0

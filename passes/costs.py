@@ -23,7 +23,7 @@ def instructions_of(op: Operation) -> int:
     if isinstance(op, loop.YieldOp) and isinstance(contraction := op.parent_op(), loop.ContractOp):
         conversions = sum(dtype != contraction.result.type.dtype for dtype in contraction.stored_types)
         return 1 + conversions + bool(contraction.offset)
-    return int(isinstance(op, simd.FmaOp))
+    return int(isinstance(op, simd.AccumulateOp))
 
 
 def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:

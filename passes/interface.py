@@ -15,9 +15,10 @@ from ..dialects.attributes import Param, ShapedType, SizedAttr
 from ..dialects.base import Op
 from ..errors import InputError, ModelError
 from ..runtime import binding
-from ..runtime.signature import Signature, Slot
+from ..runtime.signature import Signature, Slot, states_match
 from ..symbolic import sizes
 from ..tensors import dtypes
+from ..tensors.interface import STATE_FORMS
 from .running import first_defect
 
 SEQUENCES_KEY = "lowerdeck.sequences"
@@ -38,9 +39,8 @@ def signature_of(module: ModuleOp) -> Signature:
         except (TypeError, ValueError, IndexError) as error:
             raise ModelError(f"the attribute '{side}' of the main function does not fit its type: {error}") from None
         packs |= packed
-    before, after = ([(s.dtype, s.shape) for s in side if s.form == "state"] for side in slots)
-    if before != after or any(not isinstance(size, int) for _, shape in before for size in shape or ()):
-        raise ModelError("the state inputs and state outputs of the main function must have the same static types")
+    if not states_match(*slots):
+        raise ModelError("the state inputs and state outputs of the main function must have the same types")
     optional = module.attributes.get(program.OPTIONAL_KEY)
     may_be_absent = frozenset(optional.data if isinstance(optional, Param) else ())
     return Signature(slots[0], slots[1], packs, may_be_absent, _defaults(module))
@@ -65,7 +65,7 @@ def _slots(ports: Sequence[program.Port], types: Sequence[Attribute], packed: bo
 
     for port in ports:
         slot = Slot(port.name, port.form, quantization=port.quantization)
-        if not isinstance(port.name, str) or port.form not in ("tensor", "sequence", "absent", "state"):
+        if not isinstance(port.name, str) or port.form not in ("tensor", "sequence", "absent", *STATE_FORMS):
             raise ValueError("each needs a name and a form")
         if port.form != "absent":
             kind = take()

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import node_fault
 from . import device_program as plan
 from .cuda import CudaDriver
-from .device_memory import Pool
+from .device_memory import Pool, Resident
 from .device_run import Run
 from .gpu_queue import GpuQueue, Resource
 
@@ -20,7 +20,8 @@ from .gpu_queue import GpuQueue, Resource
 def can_replay(program: plan.DeviceProgram) -> bool:
     """Whether the inputs' shapes alone decide what is launched."""
     steps_follow_data = any(isinstance(step, plan.If | plan.Loop | plan.Bind) for step in program.steps)
-    return bool(program.launches) and not steps_follow_data and not any(k.packs_symbols for k in program.kernels)
+    is_plain = not any(k.packs_symbols for k in program.kernels) and not any(x.is_cache for x in program.states)
+    return bool(program.launches) and not steps_follow_data and is_plain
 
 
 class Replay(Run):
@@ -58,7 +59,10 @@ class Replay(Run):
     def place(self, arguments: Sequence[Any]) -> None:
         """Only the address of a borrowed input is kept, so that its owner can free it."""
         super().place(
-            [x if isinstance(x, np.ndarray) else SimpleNamespace(shape=x.shape, address=x.address) for x in arguments]
+            [
+                x if isinstance(x, np.ndarray | Resident) else SimpleNamespace(shape=x.shape, address=x.address)
+                for x in arguments
+            ]
         )
 
     def outputs_for(self, arguments: Sequence[Any]) -> list[np.ndarray]:
@@ -74,7 +78,7 @@ class Replay(Run):
         for step, holds in zip(self.assertions, flags):
             if not holds:
                 raise node_fault(step.node, step.message)
-        return outputs
+        return self.with_state(outputs, arguments)
 
 
 def _captured(queue: GpuQueue, commands: Sequence[Callable[[], None]]) -> Resource:

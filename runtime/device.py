@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .device_memory import Pool
+from ..tensors.dtypes import DType
+from .device_memory import Pool, Resident
 from .device_program import DeviceProgram
 from .device_queue import Device, Queue
 from .device_run import Run
@@ -36,6 +37,20 @@ class DeviceExecutable(Generic[ProgramT]):
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         with self.pool.queue.in_use(), self._lock:
             return self._outputs_for(arguments)
+
+    def room_for(self, cache: np.ndarray | Resident, count: int) -> Any:
+        queue = self.pool.queue
+        with queue.in_use(), self._lock:
+            room = self.pool.lasting(count)
+            if isinstance(cache, Resident) and cache.nbytes:
+                queue.copy(cache.buffer, room, cache.nbytes)
+            elif cache.nbytes:
+                queue.upload(np.asarray(cache).reshape(-1).view(np.uint8), room)
+            queue.finish()
+        return room
+
+    def in_room(self, room: Any, dtype: DType, shape: tuple[int, ...]) -> Resident:
+        return Resident(dtype, shape, room, self.pool.queue)
 
     def _outputs_for(self, arguments: Sequence[Any]) -> list[Any]:
         return self._new_run().outputs_for(arguments)

@@ -4,14 +4,38 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..errors import node_fault
+from ..tensors.dtypes import DType
 from .device_queue import Device, Queue
 
 
 def _megabytes(count: int) -> str:
     return f"{math.ceil(count / 2**20)} MB"
+
+
+class Resident(NamedTuple):
+    """A state, which stays on the device from call to call."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    buffer: Any
+    queue: Queue
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def fetched(self) -> np.ndarray:
+        array = np.empty(self.shape, self.dtype)
+        with self.queue.in_use():
+            if array.size:
+                self.queue.download(self.buffer, array.reshape(-1).view(np.uint8))
+            self.queue.finish()
+        return array
 
 
 class Pool:
@@ -49,6 +73,12 @@ class Pool:
             raise node_fault(node, f"there is not enough memory: {needs}")
         buffer = self.queue.allocate(count)
         self.bytes += count
+        return buffer
+
+    def lasting(self, count: int) -> Any:
+        """A buffer that belongs to its holder, and not to the pool."""
+        buffer = self._create(max(count, 1), "")
+        self.bytes -= max(count, 1)
         return buffer
 
     def _drop(self, buffers: set[Any]) -> None:

@@ -6,7 +6,7 @@ A size is a number, or an expression in symbols as text. A buffer is a number be
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +25,14 @@ class Operand(NamedTuple):
     dtype: DType
     shape: tuple[Size, ...]  # a symbol in an input's shape takes its value from the argument
     buffer: int
+
+
+class State(NamedTuple):
+    """An output that stays on the device, as the next call's input."""
+
+    input: int
+    output: int
+    is_cache: bool
 
 
 class Constant(NamedTuple):
@@ -160,6 +168,7 @@ class DeviceProgram:
     outputs: tuple[Operand, ...]
     launches: tuple[Launch, ...]
     steps: tuple[Step, ...]
+    states: tuple[State, ...] = field(default=(), kw_only=True)
 
     def check(self) -> None:
         """Raises ValueError unless the parts of a program from a file fit together."""
@@ -174,6 +183,8 @@ class DeviceProgram:
             raise ValueError("it launches a kernel that it does not have")
         if not all(0 <= c.offset <= c.offset + c.bytes <= self.weights.size for c in self.constants):
             raise ValueError("a constant is not among its weights")
+        if not all(0 <= a < len(self.inputs) and 0 <= b < len(self.outputs) for a, b, _ in self.states):
+            raise ValueError("a state is not among its inputs and outputs")
         for size in (*values("bytes", "kept", "low", "high", "trips", "groups"), *sum(values("shape"), ())):
             if isinstance(size, str):
                 sizes.parse(size)

@@ -3,38 +3,18 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import no_memory, node_fault
-from ..symbolic import sizes
 from ..tensors import dtypes
 from . import device_program as plan
-from .device_memory import Pool
+from .device_memory import Pool, Resident
+from .formulas import evaluated
 
 _TRIPS_AHEAD = 64  # iterations that a loop may enqueue before it waits for the device, so that Ctrl-C works
-_Formula = Callable[[Mapping[str, int]], int]
-_FUNCTIONS = {"//": lambda a, b: a // max(b, 1), "%": lambda a, b: a % max(b, 1), "min": min, "max": max}
-
-
-def _formula(size: sizes.Size) -> _Formula:
-    def of_atom(atom: sizes.Atom) -> _Formula:
-        if not atom.args:
-            return operator.itemgetter(atom.text)
-        function, (a, b) = _FUNCTIONS[atom.kind], map(_formula, atom.args)
-        return lambda symbols: function(a(symbols), b(symbols))
-
-    terms = [(scale, [*map(of_atom, atoms)]) for atoms, scale in sizes.terms_of(size).items()]
-    return lambda symbols: sum([math.prod([atom(symbols) for atom in atoms], start=scale) for scale, atoms in terms])
-
-
-@lru_cache(maxsize=1 << 14)
-def _parsed(text: str) -> _Formula:
-    return _formula(sizes.parse(text))
 
 
 class Run:
@@ -49,7 +29,7 @@ class Run:
             self.place(arguments)
             self.upload(arguments)
             self.steps(self.program.steps)
-            return self.download()
+            return self.with_state(self.download(), arguments)
         finally:
             try:
                 self.queue.finish()
@@ -60,23 +40,40 @@ class Run:
         """Gives each input its buffer. What is not a numpy array is on the device already."""
         for described, array in zip(self.program.inputs, arguments, strict=True):
             self.symbols.update((name, n) for name, n in zip(described.shape, array.shape) if isinstance(name, str))
-            self.buffers[described.buffer] = self.pool.take(array.nbytes) if isinstance(array, np.ndarray) else array
+            placed = array.buffer if isinstance(array, Resident) else array
+            self.buffers[described.buffer] = self.pool.take(array.nbytes) if isinstance(array, np.ndarray) else placed
 
     def upload(self, arguments: Sequence[Any]) -> None:
         for described, array in zip(self.program.inputs, arguments):
             if isinstance(array, np.ndarray) and array.size:
                 self.queue.upload(_as_bytes(array), self.buffers[described.buffer])
 
-    def download(self) -> list[np.ndarray]:
-        """The outputs, which are complete once the queue has finished."""
-        outputs = [_empty([*map(self.size, described.shape)], described.dtype) for described in self.program.outputs]
-        for described, array in zip(self.program.outputs, outputs):
-            if array.size:
+    def download(self) -> list[Any]:
+        """The outputs, which are complete once the queue has finished. A state is None."""
+        outputs, kept = list[Any](), {state.output for state in self.program.states}
+        for at, described in enumerate(self.program.outputs):
+            outputs.append(array := None if at in kept else _empty([*map(self.size, described.shape)], described.dtype))
+            if array is not None and array.size:
                 self.queue.download(self.buffers[described.buffer], _as_bytes(array))
         return outputs
 
+    def with_state(self, outputs: list[Any], arguments: Sequence[Any]) -> list[Any]:
+        """Comes last, and allocates before it overwrites, so that a call that fails leaves the state as it was."""
+        moves, inputs = [], [self.buffers[described.buffer] for described in self.program.inputs]
+        for state in (state for state in self.program.states if not state.is_cache):
+            described, old = self.program.outputs[state.output], arguments[state.input]
+            new = Resident(described.dtype, tuple(map(self.size, described.shape)), None, self.queue)
+            is_roomy = isinstance(old, Resident) and old.buffer.size >= new.nbytes
+            outputs[state.output] = new._replace(buffer=old.buffer if is_roomy else self.pool.lasting(new.nbytes))
+            if (source := self.buffers[described.buffer]) in inputs:  # which another state may be about to replace
+                self._copy(source, source := self.pool.take(new.nbytes), new.nbytes)
+            moves.append((source, outputs[state.output].buffer, new.nbytes))
+        for move in moves:
+            self._copy(*move)
+        return outputs
+
     def size(self, size: int | str) -> int:
-        return size if isinstance(size, int) else _parsed(size)(self.symbols)
+        return evaluated(size, self.symbols)
 
     def steps(self, steps: Sequence[plan.Step]) -> None:
         for step in steps:

@@ -61,7 +61,7 @@ class GpuExecutable(DeviceExecutable[GpuProgram]):
 
     def _outputs_for(self, arguments: Sequence[Any]) -> list[Any]:
         """A call that repeats the shapes and the device addresses of the one before is worth recording."""
-        call = tuple((x.shape, getattr(x, "address", None)) for x in arguments)
+        call = tuple((x.shape, getattr(getattr(x, "buffer", x), "address", None)) for x in arguments)
         if not self._replays or call != self._last_call:
             self._last_call, self._replay = call, None
             return super()._outputs_for(arguments)

@@ -12,11 +12,12 @@ from ..errors import InputError, RunError, UnsupportedError, no_memory
 from ..machines.target import Executable, target_named, target_names
 from ..system.threads import Lock, thread_count
 from ..tensors import dtypes
-from ..tensors.interface import TensorInfo
+from ..tensors.interface import STATE_FORMS, TensorInfo
 from . import binding
 from .dlpack import is_on_a_device
 from .saved import Saved, checked_path, read_saved
 from .signature import Signature, Slot, visible
+from .state import State
 from .variants import Recipe, Variants, departure_of
 
 _CONTIGUOUS_AND_ALIGNED = 0x101  # in `ndarray.flags.num`
@@ -31,7 +32,7 @@ class Model(ABC):
     def __init__(self, signature: Signature) -> None:
         self.inputs, self.outputs = visible(signature.inputs), visible(signature.outputs)
         self.signature = signature
-        self._slots = [slot for slot in signature.inputs if slot.form != "state"]
+        self._slots = [slot for slot in signature.inputs if slot.form not in STATE_FORMS]
         self._names = [slot.name for slot in self._slots]
 
     @abstractmethod
@@ -41,6 +42,10 @@ class Model(ABC):
     @abstractmethod
     def reset(self) -> None:
         """Clears the state of a streaming model."""
+
+    @abstractmethod
+    def fork(self) -> "Model":
+        """A model with the same code and weights, and a copy of the state as it is now: another conversation."""
 
     def save(self, path: "str | os.PathLike[str]") -> None:
         """Writes an `.ldk` file for `lowerdeck.load`, whole or not at all. A streaming model's state is left out."""
@@ -91,9 +96,7 @@ class CompiledModel(Model):
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
         self.variants = Variants()
-        self.state: list[np.ndarray] = []
-        self._state_lock = Lock()
-        self.reset()
+        self.state, self._state_lock = State(signature), Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         accepted = self._accepted
@@ -114,12 +117,15 @@ class CompiledModel(Model):
 
     def reset(self) -> None:
         self.variants.reset()
-        slots = [slot for slot in self.signature.inputs if slot.form == "state"]
         with self._state_lock:
-            try:
-                self.state = [np.zeros(slot.shape, slot.dtype) for slot in slots]  # pyright: ignore
-            except (MemoryError, ValueError):
-                raise no_memory("for the model's state") from None
+            self.state = State(self.signature)
+
+    def fork(self) -> Self:
+        other = type(self)(self.signature, self.executable, self.source_name, self.planned_threads, self.target)
+        other.chosen_threads, other.variants.recipe = self.chosen_threads, self.variants.recipe
+        with self._state_lock:
+            other.state = State(self.signature, self.state.arrays())
+        return other
 
     def _only_variant(self) -> "CompiledModel":
         return self
@@ -127,7 +133,7 @@ class CompiledModel(Model):
     def __reduce__(self) -> tuple[Any, ...]:
         device, content = getattr(self.executable, "device", None), b"".join(self.saved_form().pieces())
         recipe = self.variants.pickled_recipe()
-        return unpickled, (content, self.state, device.name if device else "", self.chosen_threads, recipe)
+        return unpickled, (content, self.state.arrays(), device.name if device else "", self.chosen_threads, recipe)
 
     def saved_form(self) -> Saved:
         if (program := getattr(self.executable, "program", None)) is None:
@@ -145,15 +151,18 @@ class CompiledModel(Model):
 
     @property
     def is_streaming(self) -> bool:
-        return bool(self.state)
+        return bool(self.state.slots)
 
     def continue_from(self, other: "CompiledModel | None") -> None:
         """Takes over the state of another variant of the same model. With none, it starts afresh."""
         if other is None:
             return self.reset()
-        if [(x.dtype, x.shape) for x in self.state] != [(x.dtype, x.shape) for x in other.state]:
+        if other is self:
+            return None
+        kinds = [[(x.form, x.dtype, len(x.shape or ())) for x in model.state.slots] for model in (self, other)]
+        if kinds[0] != kinds[1]:
             raise InputError("these inputs need a state of another shape than the calls before", "call reset() first")
-        self.state = other.state
+        self.state = State(self.signature, other.state.arrays())
 
     def _code_for(self, inputs: Mapping[str, Any]) -> tuple["CompiledModel", Mapping[str, Any]]:
         if isinstance(refusal := self._checked(inputs), InputError):
@@ -199,16 +208,16 @@ class CompiledModel(Model):
                 # Booleans are never skipped, since their values need checking too.
                 self._accepted = tuple((s.name, values[s.name].dtype, values[s.name].shape) for s in self._slots)
             return self.executable([values[slot.name] for slot in self._slots])
-        if not self.state:
+        if not self.state.slots:
             return self._run_ports(values)
         with self._state_lock:
             return self._run_ports(values)
 
     def _run_ports(self, values: Mapping[str, Any]) -> list[Any]:
         packs = self.signature.packs_sequences
-        arguments, old_state = [], iter(self.state)
+        arguments, old_state = [], iter(self.state.arguments(values, self.executable))
         for slot in self.signature.inputs:
-            if slot.form == "state":
+            if slot.form in STATE_FORMS:
                 arguments.append(next(old_state))
             elif slot.form == "sequence" and packs:
                 arguments += binding.pack_sequence(slot, values[slot.name])
@@ -216,13 +225,13 @@ class CompiledModel(Model):
                 arguments.append(values[slot.name])
         results, outputs, new_state = iter(self.executable(arguments)), [], []
         for slot in self.signature.outputs:
-            if slot.form == "state":
+            if slot.form in STATE_FORMS:
                 new_state.append(next(results))
             elif slot.form == "sequence" and packs:
                 outputs.append(binding.unpack_sequence(next(results), next(results)))
             else:
                 outputs.append(None if slot.form == "absent" else next(results))
-        self.state = new_state
+        self.state.advance(new_state)
         return outputs
 
 
@@ -234,6 +243,6 @@ def unpickled(
     if device:
         device = next((str(found.number) for found in target_named(saved.target).devices() if found.name == device), "")
     model = CompiledModel.from_saved(saved, label, threads and min(threads, thread_count(None)), device)
-    model.state = [np.array(array, order="C") for array in state]
+    model.state = State(model.signature, state)
     model.variants.recipe = recipe
     return model

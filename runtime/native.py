@@ -16,6 +16,7 @@ from llvmlite import binding
 
 from ..errors import UnsupportedError, no_memory, node_fault
 from ..machines.cpus import Cpu
+from ..system.memory import aligned_bytes
 from ..tensors.dtypes import DType
 from . import elf, stack
 from .launches import Launch
@@ -68,6 +69,7 @@ class NativeProgram:
     # Heap bytes for the buffers outside the arena, or None if that depends on the inputs.
     heap_bytes: int | None = None
     kernels: tuple[bytes, ...] = ()  # more objects, with the kernels that `code` does not hold itself
+    caches: tuple[int, ...] = ()  # the outputs that are an input's memory
 
     @property
     def objects(self) -> tuple[bytes, ...]:
@@ -161,7 +163,8 @@ class NativeExecutable:
             partial(np.empty, cast(Any, output.shape), output.dtype) if output.is_fixed else lambda: _NO_ARRAY
             for output in program.outputs
         ]
-        self._open_outputs = [at for at, output in enumerate(program.outputs) if not output.is_fixed]
+        self._makers = [(lambda: _NO_ARRAY) if at in program.caches else make for at, make in enumerate(self._makers)]
+        self._open_outputs = [at for at, x in enumerate(program.outputs) if not x.is_fixed and at not in program.caches]
         places = {size: (at, axis) for at, kind in enumerate(program.inputs) for axis, size in enumerate(kind.shape)}
         self._open_sizes = [(slot, *places[symbol]) for slot, symbol in enumerate(program.symbols, FIRST_SIZE)]
         _EXECUTABLES.add(self)
@@ -187,6 +190,14 @@ class NativeExecutable:
         finally:
             self.idle.append(context)
 
+    def room_for(self, cache: np.ndarray, count: int) -> np.ndarray:
+        room = aligned_bytes(count)
+        self.in_room(room, cache.dtype, cache.shape)[...] = cache
+        return room
+
+    def in_room(self, room: np.ndarray, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
+        return np.ndarray(shape, dtype, room)
+
     def _copy_open_outputs(self, context: _Context, outputs: list[np.ndarray]) -> None:
         places = bytes(context.sizes), context.buffers[len(self.program.inputs) :]
         if places != context.places:
@@ -196,11 +207,11 @@ class NativeExecutable:
 
     def _open_views(self, context: _Context) -> Iterator[tuple[int, np.ndarray]]:
         slot = FIRST_SIZE + len(self.program.symbols)
-        for at in self._open_outputs:
-            dtype, declared = self.program.outputs[at]
-            shape = context.sizes[slot : (slot := slot + len(declared))]
-            address = context.buffers[len(self.program.inputs) + at]
-            yield at, np.ndarray(shape, dtype, _MEMORY, address - 1) if all(shape) else np.empty(shape, dtype)
+        for at, (dtype, declared) in enumerate(self.program.outputs):
+            shape = [] if self.program.outputs[at].is_fixed else context.sizes[slot : (slot := slot + len(declared))]
+            if at in self._open_outputs:
+                address = context.buffers[len(self.program.inputs) + at]
+                yield at, np.ndarray(shape, dtype, _MEMORY, address - 1) if all(shape) else np.empty(shape, dtype)
 
     def timed(self, arguments: Sequence[Any]) -> np.ndarray:
         """For each launch, the nanoseconds that it took in one run and how often it ran. Not for concurrent use."""

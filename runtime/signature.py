@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..tensors.dtypes import DType
-from ..tensors.interface import Form, Quantization, TensorInfo
+from ..tensors.interface import STATE_FORMS, Form, Quantization, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Signature:
 
 
 def visible(slots: tuple[Slot, ...]) -> list[TensorInfo]:
-    return [slot.info for slot in slots if slot.form != "state"]
+    return [slot.info for slot in slots if slot.form not in STATE_FORMS]
 
 
 def operands_of(slot: Slot) -> int:
@@ -55,8 +55,22 @@ def check_signature(signature: Signature, inputs: Sequence[Any], outputs: Sequen
             if not fits:
                 raise ValueError(f"the type of {slot.name!r} is not that of its code")
             at += operands_of(slot)
-    before, after = (
-        [(s.dtype, s.shape) for s in side if s.form == "state"] for side in (signature.inputs, signature.outputs)
-    )
-    if before != after or not all(isinstance(size, int) and size >= 0 for _, shape in before for size in shape or ()):
-        raise ValueError("its state has no fixed type")
+    if not states_match(signature.inputs, signature.outputs):
+        raise ValueError("its state's inputs and outputs differ")
+
+
+def states_of(slots: Sequence[Slot]) -> list[Slot]:
+    return [slot for slot in slots if slot.form in STATE_FORMS]
+
+
+def states_match(inputs: Sequence[Slot], outputs: Sequence[Slot]) -> bool:
+    def match(old: Slot, new: Slot) -> bool:
+        if (old.form, old.dtype) != (new.form, new.dtype) or old.shape is None or new.shape is None:
+            return False
+        pairs = list(zip(old.shape, new.shape))
+        are_sizes = all(isinstance(size, str) or (isinstance(size, int) and size >= 0) for size in sum(pairs, ()))
+        is_fitting = all(a == b or isinstance(a, str) or isinstance(b, str) for a, b in pairs if are_sizes)
+        return len(old.shape) == len(new.shape) and are_sizes and is_fitting
+
+    before, after = states_of(inputs), states_of(outputs)
+    return len(before) == len(after) and all(map(match, before, after))

@@ -40,8 +40,8 @@ class SpecializingModel(Model):
             return model.run(feeds)
         with self._lock:
             model.continue_from(self._streaming)
-            self._streaming = model
-            return model.run(feeds)
+            outputs, self._streaming = model.run(feeds), model
+            return outputs
 
     def _code_for(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, Mapping[str, Any]]:
         model, feeds = self._variant_for(inputs)
@@ -64,6 +64,14 @@ class SpecializingModel(Model):
     def reset(self) -> None:
         with self._lock:
             self._streaming = None
+
+    def fork(self) -> "SpecializingModel":
+        other = SpecializingModel(self.signature, self._specialize, self.first)
+        with self._lock:
+            other._by_shape, other._by_value = set(self._by_shape), set(self._by_value)
+            other._cache = OrderedDict((key, model.fork()) for key, model in self._cache.items())
+            other._streaming = self._streaming and self._streaming.fork()
+        return other
 
     def _only_variant(self) -> CompiledModel:
         if isinstance(self.first, NeedsInputs):

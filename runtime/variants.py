@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, LowerdeckError, UnsupportedError
 from ..system.threads import Lock
+from ..tensors.interface import STATE_FORMS
 from . import binding
 from .signature import Signature
 
@@ -46,7 +47,7 @@ Recipe = Callable[[Departure], "Model"]
 
 def departure_of(signature: Signature, inputs: Mapping[str, Any]) -> Departure:
     """Raises InputError if anything else is wrong with the inputs."""
-    slots = [slot for slot in signature.inputs if slot.form != "state"]
+    slots = [slot for slot in signature.inputs if slot.form not in STATE_FORMS]
     binding.check_names(inputs, slots, defaults=signature.defaults)
     lengths: dict[str, list[int]] = {}
     split = []
@@ -89,7 +90,7 @@ class Variants:
     def _compiled(self, departure: Departure) -> "Model | str":
         """The compiled variant, or the reason why it cannot be compiled."""
         if self.recipe is None:
-            return "the model has no ONNX source with it to compile again"
+            return "the model keeps state, or has no ONNX source with it, so it cannot compile again"
         try:
             return self.recipe(departure)
         except LowerdeckError as error:

@@ -10,7 +10,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, Self, TypeAlias, cast
 
 Size: TypeAlias = "int | Expr"
@@ -414,8 +414,13 @@ def from_syntax(node: ast.expr) -> Size:
             return symbol(name)
         case ast.UnaryOp(ast.USub(), operand):
             return -from_syntax(operand)
-        case ast.BinOp(left, kind, right) if type(kind) in _OPERATORS:
-            return _OPERATORS[type(kind)](from_syntax(left), from_syntax(right))
+        case ast.BinOp(_, kind) if type(kind) in _OPERATORS:
+            steps = list[ast.BinOp]()  # in a loop, since a long sum nests deeper than Python may recurse
+            while isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+                steps.append(node)
+                node = node.left
+            apply = lambda size, step: _OPERATORS[type(step.op)](size, from_syntax(step.right))
+            return reduce(apply, reversed(steps), from_syntax(node))
         case ast.Call(ast.Name("min" | "max" as kind), [left, right], []):
             return BUILD[kind](from_syntax(left), from_syntax(right))
     raise ValueError(f"'{ast.unparse(node)}' is not a size")

@@ -5,7 +5,8 @@ from typing import Literal
 
 from .dtypes import DType
 
-Form = Literal["tensor", "sequence", "absent", "state"]
+Form = Literal["tensor", "sequence", "absent", "state", "cache"]
+STATE_FORMS = ("state", "cache")
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,9 @@ class Port:
     - `sequence`: one of sequence type. After `legalize`, two tensors: the elements flattened and joined, and an
       int64 table with a row for each element that holds its offset and then its shape.
     - `absent`: none. It is an optional that holds nothing.
-    - `state`: one, of static shape, which the caller does not see. The nth state output of a call is the nth state
-      input of the next, and the first call gets zeros.
+    - `state`: one, which the caller does not see. The nth state output of a call is the nth state input of the next.
+      The first call gets zeros, and an open size that no other input has is 0 then.
+    - `cache`: state that grows along its first axis. The output is the input's own memory, which must have room for it.
     """
 
     name: str

@@ -12,6 +12,7 @@ from ..extensions import registry
 from ..machines import target_named
 from ..passes.interface import signature_of
 from ..runtime import binding
+from ..tensors.interface import STATE_FORMS
 from . import strategies
 from .counterexamples import Counterexample, find, shrink
 from .oracle import CannotJudge, NothingCompared
@@ -110,7 +111,7 @@ def _check_module(
 
 
 def _as_arrays(module: ModuleOp, given: Inputs) -> Inputs:
-    slots, symbols = [slot for slot in signature_of(module).inputs if slot.form != "state"], {}
+    slots, symbols = [slot for slot in signature_of(module).inputs if slot.form not in STATE_FORMS], {}
     binding.check_names(given, slots)
     return {slot.name: binding.checked(slot, given.get(slot.name), symbols) for slot in slots}
 

@@ -19,7 +19,7 @@ from ..passes.rewriting import remove_dead_ops
 from ..passes.running import first_defect
 from ..runtime.binding import show_type
 from ..symbolic import sizes
-from ..tensors.interface import Port
+from ..tensors.interface import STATE_FORMS, Port
 from .oracle import CannotJudge, Difference, NothingCompared, first_difference, run_interpreted
 from .values import RANGES_KEY, Inputs
 
@@ -178,7 +178,7 @@ class Recorder(Interpreter):
 def _smaller_modules(example: Counterexample) -> Iterator[tuple[ModuleOp, Inputs | None]]:
     main = program.main_function(example.module)
     outputs, ports = program.returned(main).operands, program.ports(main, "inputs") + program.ports(main, "outputs")
-    if any(port.form in ("state", "absent") for port in ports) or len(ports) != len(main.args) + len(outputs):
+    if any(port.form in (*STATE_FORMS, "absent") for port in ports) or len(ports) != len(main.args) + len(outputs):
         return
     if any(op.dialect_name() in ("loop", "host") for op in main.walk()):
         return  # a value there may be a buffer that is only partly written

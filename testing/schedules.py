@@ -90,7 +90,7 @@ def gpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
     machine = target_of(module).machine_as(Gpu, DrawSchedules.name)
     subgroup = _pick(choose, [size for size in (1, 2, 4, 32) if size <= machine.subgroup])
     pair = lambda *options: (_pick(choose, options), _pick(choose, options))
-    if gpu.attention_products(analysis) and choose(4):
+    if loop.attention_products(analysis) and choose(4):
         item = _pick(choose, (1, 2, 3)), _pick(choose, (2, 4))
         return gpu.AttentionAttr(gpu.Attention(item, pair(1, 2, 4), _pick(choose, (1, 2, 4, 8)), subgroup))
     if analysis.contraction is not None and machine.profile.matrices and choose(2):

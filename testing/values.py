@@ -14,6 +14,7 @@ from ..passes.interface import signature_of
 from ..symbolic import sizes
 from ..tensors import dtypes
 from ..tensors.dtypes import BOOL, DType
+from ..tensors.interface import STATE_FORMS
 
 Inputs = dict[str, Any]
 Range = tuple[Any, Any]  # floats, or integers for whole numbers
@@ -67,7 +68,7 @@ def make_inputs(module: ModuleOp, style: str, seed: int, open_sizes: Sequence[in
     ranges = {name: (low, high) for name, low, high in declared.data} if isinstance(declared, Param) else {}
     inputs: Inputs = {}
     for position, slot in enumerate(signature_of(module).inputs):
-        if slot.form in ("state", "absent") or slot.dtype is None or slot.shape is None:
+        if slot.form in (*STATE_FORMS, "absent") or slot.dtype is None or slot.shape is None:
             continue
         within = ranges.get(slot.name)
         if within is not None:

@@ -33,7 +33,7 @@ def _bytes(buffer: SSAValue) -> Size:
 
 
 def _source(value: SSAValue) -> SSAValue:
-    return _source(value.owner.input) if isinstance(value.owner, loop.ViewOp) else value
+    return _source(value.owner.operands[0]) if isinstance(value.owner, loop.ViewOp | host.ExtendOp) else value
 
 
 def _kernel(kernel: host.KernelOp) -> plan.Kernel:
@@ -56,6 +56,7 @@ class HostProgram:
         self.arrays: dict[int, np.ndarray] = {}
         self.launches: list[plan.Launch] = []
         self.inputs = tuple(map(self._operand, main.args))
+        self.states = tuple(plan.State(a, b, port.form == "cache") for a, b, port in program.states(main))
         self.steps = self._block(main.body.block)
         self.outputs = tuple(map(self._operand, program.returned(main).operands))
 
@@ -77,6 +78,7 @@ class HostProgram:
             outputs=self.outputs,
             launches=tuple(self.launches),
             steps=self.steps,
+            states=self.states,
         )
 
     def _number(self, value: SSAValue) -> int:
@@ -101,7 +103,7 @@ class HostProgram:
     def _step(self, op: Operation) -> plan.Step | None:
         number, node, size = self._number, node_name(op), lambda buffer: _plain(_bytes(buffer))
         match op:
-            case nn.ConstantOp() | loop.ViewOp() | nn.YieldOp() | ReturnOp():
+            case nn.ConstantOp() | loop.ViewOp() | host.ExtendOp() | nn.YieldOp() | ReturnOp():
                 return None
             case host.AllocOp() | host.OutputOp():
                 return plan.Allocate(number(op.result), size(op.result), node)

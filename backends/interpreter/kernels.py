@@ -188,14 +188,18 @@ class KernelRun:
         peaks, (totals, sums, magnitudes) = np.full(points.count, -np.inf), np.zeros((3, points.count))
         points[op] = column(np.arange(points.count))
 
+        def is_seen(inner: Points) -> np.ndarray:
+            key, bounds = inner.each(inner.index(op.axes[0][0])), [inner.each(inner[x]) for x in op.bounds]
+            return (key >= bounds[0]) & (key < bounds[1]) if bounds else key >= 0
+
         def find_peaks(inner: Points, scores: np.ndarray, _: np.ndarray) -> None:
-            np.maximum.at(peaks, inner.each(inner[op]), inner.each(scores))
+            np.maximum.at(peaks, inner.each(inner[op])[seen := is_seen(inner)], inner.each(scores)[seen])
 
         def add_up(inner: Points, scores: np.ndarray, values: np.ndarray) -> None:
             weights = np.exp(inner.each(scores) - peaks[owners := inner.each(inner[op])])
-            terms = weights * inner.each(values)
+            terms, seen = weights * inner.each(values), is_seen(inner)
             for array, addends in ((totals, weights), (sums, terms), (magnitudes, np.abs(terms))):
-                np.add.at(array, owners, addends)
+                np.add.at(array, owners[seen], addends[seen])
 
         for take in (find_peaks, add_up):
             self.run_parallel(points, op.axes, op.body.block, take=take)

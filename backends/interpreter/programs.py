@@ -35,6 +35,7 @@ class Interpreter(GraphInterpreter):
         planned, main = module.attributes.get(host.ARENA_KEY), program.main_function(module)
         self.arena_bytes = planned.data if isinstance(planned, Param) else 0
         self.owns_buffers = any(isinstance(op, host.EffectOp) for op in main.walk())
+        self.caches = program.caches(main)
         self.heap: set[Memory] = set()
         self.arena: dict[Memory, range] = {}
         self.outputs: dict[int, Buffer] = {}
@@ -50,7 +51,8 @@ class Interpreter(GraphInterpreter):
         memories = [Buffer.of(value).memory for value in results]
         for position, (value, memory) in enumerate(zip(declared, memories)):
             given = self.outputs.get(position)
-            if sizes.is_static(nn.shape_of(value)) and (given is None or given.memory is not memory):
+            is_callers = sizes.is_static(nn.shape_of(value)) and position not in self.caches
+            if is_callers and (given is None or given.memory is not memory):
                 raise Violation(f"leaves output {position} somewhere other than in the caller's buffer")
         if leaked := self.heap.difference(memories):
             raise Violation(f"is reached with buffers that nothing frees ({len(leaked)})")
@@ -92,6 +94,9 @@ class Interpreter(GraphInterpreter):
                 (grown := self._allocate(op.result, None)).copy_from(operands[0])
                 self._free(operands[0])
                 return [grown]
+            case host.ExtendOp():
+                (extended := self._new(op.result)).copy_from(operands[0])
+                return [extended]
             case host.OutputOp():
                 self.outputs[op.position] = self._new(op.result)
                 return [self.outputs[op.position]]

@@ -142,6 +142,7 @@ def program_from(module: ModuleOp, prefix: str, entry: Entry, generator: CodeGen
         launches=tuple(entry.launches),
         heap_bytes=heap_bytes(module, entry.kernels),
         kernels=tuple(kernels),
+        caches=tuple(program.caches(main)),
     )
 
 

@@ -200,7 +200,12 @@ def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value
 
     if cpu.is_x86 and cpu.byte_dot is not None:
         return call(f"llvm.x86.avx512.{'vpdpwssd' if pairs else 'vpdpbusd'}.{32 * width}", total, a, b)
-    if cpu.is_x86 and pairs:
+    if cpu.is_x86 and not pairs:  # bytes to pairs of int16, which are then summed as such
+        name = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}[width]
+        halves = code.call(f"llvm.x86.{name}", "i16", 2 * width, [code.recast(x, "i8", 4 * width) for x in (a, b)])
+        ones = code.splat(constant(0x10001, "i32"), width)
+        return dot(code, cpu, (I16, I16), code.recast(halves, "i32", width), ones, total)
+    if cpu.is_x86:
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[width]
         return code.binary("add", total, call(f"llvm.x86.{name}", *(code.recast(x, "i16", 2 * width) for x in (a, b))))
     name = f"llvm.aarch64.neon.sdot.{mangled('i32', width)}.{mangled('i8', 4 * width)}"

@@ -156,7 +156,7 @@ class Entry:
         match op:
             case nn.ConstantOp():
                 return self._constant(op)
-            case loop.ViewOp():
+            case loop.ViewOp() | host.ExtendOp():
                 return operands[0]
             case host.AllocOp() if op.offset is not None:
                 return self._at(self.arena, "i8", op.offset)

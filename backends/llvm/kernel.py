@@ -124,5 +124,7 @@ class _CpuPrinter(LlvmPrinter):
         is_hot = bounds.is_innermost and bounds.initial
         return value if is_hot else self.function.pinned(self.function.binary("add", value, 0))
 
-    def dot(self, parts: tuple[DType, DType], operands: Sequence[Value]) -> Value:
-        return arithmetic.dot(self.function, self.cpu, parts, *operands)
+    def dot(self, op: simd.DotOp, operands: Sequence[Value]) -> Value:
+        if op.parts not in (*self.cpu.dot_products, *self.cpu.small_dot_products * op.small):
+            raise self.refusal(op.name)
+        return arithmetic.dot(self.function, self.cpu, op.parts, *operands)

@@ -34,6 +34,7 @@ from .ops import (
     variables_of,
     yielded,
 )
+from .products import AttentionProducts, MatrixProduct, attention_products, matrix_product
 from .schedules import MOST_ELEMENTS, SCHEDULE_KEY, LoopSchedule, Schedule, ScheduleAttr
 from .walking import (
     all_maps,

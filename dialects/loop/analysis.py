@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Size
 from ...tensors import dtypes
 from .. import nn, simd
+from ..attributes import Array
 from ..base import expect
 from ..quick_operation import ops_in
 from . import ops
@@ -31,7 +31,7 @@ class Access:
     offset: Size
     nests: tuple[NestOp, ...]  # the loops around it inside the map, outermost first
     looked_up: frozenset[str]  # the variables that its data-dependent indices come from
-    constant: np.ndarray | None  # the tensor, if that is known
+    constant: Array | None  # the tensor, if that is known
     is_write: bool
     is_private: bool  # the memory belongs to one point of this map, and not to a band around it
     is_reduced: bool  # it is inside a reduction
@@ -69,7 +69,8 @@ class MapAnalysis:
             looked_up = self._trace(op) if self._has_names else _NO_NAMES
             if isinstance(op, ops.AccessOp):
                 tensor, is_write = op.tensor, isinstance(op, ops.WriteOp)
-                constant, is_private = nn.constant_array(tensor), tensor in self._locals
+                constant = tensor.owner.data.data if isinstance(tensor.owner, nn.ConstantOp) else None
+                is_private = tensor in self._locals
                 self.accesses.append(
                     Access(op, op.offset, nests, looked_up, constant, is_write, is_private, is_reduced)
                 )
@@ -190,4 +191,4 @@ def _operations_of(op: Operation) -> int:
         return int(op.FUNCTION not in ("cast", "bitcast"))
     if isinstance(op, ops.YieldOp):
         return 2 if isinstance(op.parent_op(), ContractOp) else 1
-    return 2 * isinstance(op, simd.FmaOp)
+    return 8 if isinstance(op, simd.DotOp) else 2 * isinstance(op, simd.FmaOp)

@@ -16,7 +16,7 @@ from ...symbolic.sizes import Expr, Shape, Size
 from ...tensors import dtypes
 from ...tensors.dtypes import BOOL, I64, DType
 from .. import nn, simd
-from ..attributes import TensorType
+from ..attributes import Array, TensorType
 from ..base import Axes, Op
 from ..simd import Tile, dtype_of, tile_of, tile_type
 from . import ops
@@ -87,6 +87,11 @@ class Scalar:
     def fma(self, factor: Any, addend: Any) -> Scalar:
         operands = [self, *(self.body.like(value, self.dtype) for value in (factor, addend))]
         return self.body.pure(simd.FmaOp, operands, self.dtype)
+
+
+def is_packed_later(tensor: SSAValue) -> bool:
+    """Whether it is a constant whose elements are made only when they are asked for."""
+    return isinstance(tensor.owner, nn.ConstantOp) and type(tensor.owner.data.data) is not Array
 
 
 def identity(kind: str, dtype: DType) -> Any:
@@ -172,10 +177,14 @@ class Body:
         while isinstance(tensor.owner, ops.ViewOp):
             shape = shape if shape is not None or len(index) == 1 else tensor.owner.result.type.shape
             tensor = tensor.owner.input
-        array = nn.constant_array(tensor)
+        array = None if is_packed_later(tensor) else nn.constant_array(tensor)
         if array is not None and array.size and (array.size == 1 or not any(array.strides)):
             return self.constant(array.flat[0], array.dtype)
         return self.pure(ops.ReadOp, [tensor], dtype_of(tensor), (1, 1), **_place(tensor, index, shape))
+
+    def read_word(self, tensor: SSAValue, offset: Size, dtype: DType) -> Scalar:
+        """Several narrow integers at once."""
+        return self.pure(ops.ReadOp, [tensor], dtype, (1, 1), index=(offset,), shape=None)
 
     def write(self, tensor: SSAValue, index: Sequence[Size], value: Any, shape: Shape | None = None) -> None:
         self.written.add(tensor)
@@ -238,12 +247,22 @@ class Body:
         )
         return Scalar(self, op.result)
 
-    def attend(self, extent: Size, terms: Callable[[Size], Sequence[Scalar]], nan_is_zero: bool = False) -> Scalar:
+    def attend(
+        self,
+        extent: Size,
+        terms: Callable[[Size], Sequence[Scalar]],
+        nan_is_zero: bool = False,
+        bounds: Sequence[Scalar] = (),
+    ) -> Scalar:
         """`terms` takes the index, and gives a score and a value."""
         axes = ((variable := self.variable("k", extent), extent),)
         with self.inside(block := Block()):
             self.add(ops.YieldOp.make(values := [term.ssa for term in terms(variable)]))
-        self.add(op := ops.AttendOp.make((), [values[0].type], [Region(block)], axes=axes, nan_is_zero=nan_is_zero))
+        self.add(
+            op := ops.AttendOp.make(
+                [x.ssa for x in bounds], [values[0].type], [Region(block)], axes=axes, nan_is_zero=nan_is_zero
+            )
+        )
         return Scalar(self, op.result)
 
     @contextmanager

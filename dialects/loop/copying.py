@@ -68,6 +68,9 @@ class Copier:
     def copy_fma(self, op: simd.FmaOp) -> Scalar:
         return self.values[op.lhs].fma(self.values[op.rhs], self.values[op.addend])
 
+    def copy_dot(self, op: simd.DotOp) -> Scalar:
+        return self.body.pure(simd.DotOp, [self.values[x] for x in op.operands], op.result.type.dtype, **op.parameters)
+
     def copy_constant(self, op: simd.ConstantOp) -> Scalar:
         return self.body.pure(simd.ConstantOp, (), op.result.type.dtype, (1, 1), value=op.value)
 
@@ -84,6 +87,8 @@ class Copier:
         self.tensors[op.result] = self.body.local(op.result.type.dtype, op.result.type.shape)
 
     def copy_read(self, op: ops.ReadOp) -> Scalar:
+        if op.is_word:
+            return self.body.read_word(self.tensor(op.tensor), self.size(op.offset), op.result.type.dtype)
         return self.body.read(self.tensor(op.tensor), [self.size(item) for item in op.index], op.shape)
 
     def copy_write(self, op: ops.WriteOp) -> None:
@@ -111,7 +116,7 @@ class Copier:
             self.bind(op, [index])
             return self.copy_block(op.body.block)
 
-        return self.body.attend(self.extents(op)[0], terms, op.nan_is_zero)
+        return self.body.attend(self.extents(op)[0], terms, op.nan_is_zero, [self.values[x] for x in op.bounds])
 
     def copy_each(self, op: ops.EachOp) -> None:
         with self.body.each(self.extents(op)) as index:

@@ -177,11 +177,13 @@ class AttendOp(NestOp):
     """The body yields a score and a value at every point. The result sums the values, weighted by the scores' softmax.
 
     A softmax is NaN if every score is -inf, or if one is +inf or NaN. With `nan_is_zero`, its weights are then zeros.
+    With the two int64 operands, only the points from the first up to the second count. With no points it gives zero.
 
         %y = loop.attend (k0 < n) : f32 { … loop.yield %score, %value }
     """
 
     name = "loop.attend"
+    bounds = var_operand_def(TileType)
     nan_is_zero: bool = param(False)
     result = result_def(TileType)
     traits = traits_def(RecursiveMemoryEffect())
@@ -191,6 +193,7 @@ class AttendOp(NestOp):
         kind = self.result.type
         expect(len(self.axes) == 1 and not kind.rank and kind.dtype.kind == "f", "it has one axis, and gives a float")
         expect([value.type for value in yielded(self.body)] == [kind, kind], "the body yields a score and a value")
+        expect([*self.bounds.types] in ([], [tile_type(dtypes.I64)] * 2), "its bounds are two int64 scalars")
         expect(not any(isinstance(op, WriteOp) for op in self.body.walk()), "the body writes nothing")
 
 
@@ -362,11 +365,14 @@ class ReadOp(AccessOp):
     result = result_def(TileType)
     traits = traits_def(ReadsFirstOperand())
 
+    @property
+    def is_word(self) -> bool:
+        return self.result.type.dtype != dtype_of(self.tensor)
+
     def verify_(self) -> None:
         super().verify_()
-        is_plain = self.result.type.dtype == dtype_of(self.tensor)
-        is_word = len(self.index) == 1 and can_be_read(self.tensor, self.result)
-        expect(not self.result.type.rank and (is_plain or is_word), "the value must have the tensor's element type")
+        is_readable = not self.is_word or (len(self.index) == 1 and can_be_read(self.tensor, self.result))
+        expect(not self.result.type.rank and is_readable, "the value must have the tensor's element type")
 
 
 @loop_op

@@ -3,6 +3,8 @@
 from xdsl.ir import Dialect
 
 from ..attributes import ArrayData, Param, TensorType
+from .attention import AppendOp, AttentionOp
+from .blocks import DequantizeBlocksOp, RoundBlocksOp
 from .broadcasting import common_shape
 from .builder import Graph, Value
 from .constants import AssertOp, BindSizeOp, CheckOp, ConstantOp, IotaOp, SizesOp, constant_array

@@ -65,7 +65,7 @@ def sizes_op(values: np.ndarray, dtype: np.dtype) -> ConstantOp | SizesOp:
 def fold(op: NNOp) -> list[ConstantOp | SizesOp] | None:
     """Ops to stand for each result, or None. Faults are left for the run, which may never reach them."""
     types = [kind for kind in op.result_types if isinstance(kind, TensorType) and sizes.is_static(kind.shape)]
-    if isinstance(op, SizesOp) or len(types) != len(op.results) or op.defined_symbols():
+    if isinstance(op, SizesOp) or not op.FOLDS or len(types) != len(op.results) or op.defined_symbols():
         return None
     if not all(isinstance(operand.owner, ConstantOp | SizesOp) for operand in op.operands):
         return None

@@ -16,7 +16,7 @@ from ...dialects.custom import CustomOp
 from ...dialects.nn import Graph, Value
 from ...tensors.dtypes import F16, F32, DType
 
-_MOVING = (nn.MovementOp, nn.PadOp, nn.ConcatOp, nn.GatherOp, nn.SelectOp, nn.UnbindOp)
+_MOVING = (nn.MovementOp, nn.PadOp, nn.ConcatOp, nn.AppendOp, nn.GatherOp, nn.SelectOp, nn.UnbindOp)
 _NEED_FLOAT16 = (nn.BitcastOp, nn.QuantizeOp, nn.DequantizeOp, nn.SequenceOp, CustomOp)
 
 

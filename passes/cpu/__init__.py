@@ -7,6 +7,7 @@ from xdsl.passes import ModulePass
 from ..groups import PassGroup
 from ..host import AssignBuffers, CheckHost, OutlineKernels, PlanArena
 from ..kernels.functions import ExpandFunctions
+from .attention import TileAttention
 from .bands import FuseBands
 from .batches import SplitBatches
 from .biases import FoldBiases
@@ -17,15 +18,15 @@ from .tiling import Tile
 from .vectorizing import Vectorize
 
 PLANNING: tuple[ModulePass, ...] = (SplitBatches(), FuseBands(), ChooseCpuSchedules())
-_TILING = (FoldBiases(), Tile(), PackWeights(), SplitTasks())
+_TILING = (TileAttention(), FoldBiases(), Tile(), PackWeights(), SplitTasks())
 _BODIES = (Vectorize(), ExpandFunctions())
 # Outlining merges equal kernels, so the passes that come after it work on each of those once.
 LOWERING: tuple[ModulePass, ...] = (*_TILING, AssignBuffers(), OutlineKernels(), *_BODIES, PlanArena(), CheckHost())
 
 
 class TileLoops(PassGroup):
-    """Runs `choose-cpu-schedules`, `fold-biases`, `tile`, `pack-weights`, `split-tasks`, `vectorize` and
-    `expand-functions`."""
+    """Runs `choose-cpu-schedules`, `tile-attention`, `fold-biases`, `tile`, `pack-weights`, `split-tasks`,
+    `vectorize` and `expand-functions`."""
 
     name = "tile-loops"
     members = (ChooseCpuSchedules(), *_TILING, *_BODIES)

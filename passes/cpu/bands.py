@@ -28,7 +28,7 @@ from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ..costs import estimate
 from ..host.forms import TENSORS
-from ..kernels.scheduled import is_scheduled
+from ..kernels.scheduled import stands_alone
 from ..needs import needs
 from ..remarks import listener, remark, subject_of
 from .band_layouts import Units, lay_out_fixed, units_of
@@ -84,7 +84,7 @@ def _runs(block: Block) -> Iterator[list[MapOp]]:
     """Maps with nothing between them that a map could not be moved past."""
     run: list[MapOp] = []
     for op in block.ops:
-        if isinstance(op, MapOp) and op.initial is None and not is_scheduled(op) and not loop.stages_of(op):
+        if isinstance(op, MapOp) and op.initial is None and not stands_alone(op) and not loop.stages_of(op):
             run.append(op)
         elif not isinstance(op, nn.ConstantOp | nn.CheckOp | loop.JoinOp):
             yield run

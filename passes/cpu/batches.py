@@ -26,7 +26,7 @@ from ..host.batch_groups import GROUP_KEY, group_of
 from ..host.buffers import source_of
 from ..host.forms import TENSORS
 from ..interface import substitute_sizes
-from ..kernels.scheduled import is_scheduled
+from ..kernels.scheduled import stands_alone
 from ..needs import needs
 from ..remarks import remark, subject_of
 from .stages import ITEM, STEP
@@ -91,7 +91,7 @@ def _share(size: Size, batch: Expr) -> Size:
 def _keeps_items_apart(kernel: MapOp, batch: Expr) -> bool:
     """Whether each item does the same as the others, on its own part of each tensor that has the batch."""
     along = next((axis for axis in kernel.axes if _share(axis[1], batch) != 0), None)
-    if along is None or kernel.initial is not None or not kernel.results or is_scheduled(kernel):
+    if along is None or kernel.initial is not None or not kernel.results or stands_alone(kernel):
         return False
     if any(_share(nn.type_of(result).count, batch) == 0 for result in kernel.results):
         return False

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ...dialects import loop, nn
-from ...dialects.cpu import Tasks, TasksAttr, Tiles, TilesAttr
+from ...dialects.cpu import Attention, AttentionAttr, Tasks, TasksAttr, Tiles, TilesAttr
 from ...dialects.loop import MapAnalysis, MapOp
 from ...dialects.program import target_of
 from ...dialects.quick_operation import ops_in
@@ -34,6 +34,7 @@ _TASKS_PER_THREAD = 8
 _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, which compiles much faster
 _MOST_UNROLLED = 120  # multiply-adds of a window that is unrolled whole
 _MOST_IN_A_STEP = 32  # multiply-adds in one trip of a longer reduction
+_KEYS_AT_ONCE = 64  # whose weights stay in the first-level cache, beside the queries and the sums
 _SMALLEST_SHARED = 1 << 14  # bytes; a second copy of smaller weights costs nothing to speak of
 
 
@@ -58,7 +59,7 @@ class ChooseCpuSchedules(ModulePass):
         for kernel in kernels:
             if stages := loop.stages_of(kernel):
                 chooser.schedule_band(kernel, stages)
-            else:
+            elif not chooser.schedule_attention(kernel):
                 chooser.schedule_map(kernel)
 
 
@@ -92,6 +93,18 @@ class _Chooser:
                 map(MapAnalysis, sharing), key=lambda found: estimate(found.operations) * _bands_of(found.kernel)
             )
             self.panel_lanes |= dict.fromkeys(sharing, TileModel(busiest, self.cpu).best().tiles.lanes)
+
+    def schedule_attention(self, kernel: MapOp) -> bool:
+        if not any(isinstance(op, loop.AttendOp) for op in ops_in(kernel.body.block)):
+            return False
+        analysis, rows = MapAnalysis(kernel), self.cpu.registers // 4
+        if not analysis.is_repeatable or not loop.attention_products(analysis):
+            return False
+        width = self.cpu.vector_bytes // analysis.element_bytes
+        schedule = Attention(queries=3 * width, rows=rows, keys=_KEYS_AT_ONCE, few=width, lanes=rows // 2 * width)
+        propose(kernel, AttentionAttr(schedule))
+        note_work(kernel, analysis.operations)
+        return True
 
     def schedule_map(self, kernel: MapOp) -> None:
         plan = self._plan(kernel)
@@ -162,6 +175,8 @@ def _bands_of(kernel: MapOp) -> int:
 def _completed(model: TileModel, choice: Choice) -> Tiles:
     """Adds the choices for the inside of the register tile."""
     analysis, tiles, reduction = model.analysis, choice.tiles, model.analysis.reduction
+    if choice.is_complete:
+        return tiles
     swept = dict(_loop_lanes(model, tiles.rows)) if tiles.lanes == 1 else {}
     tiles = replace(tiles, loop_lanes=tuple(swept.items()), mask_lanes=tiles.lanes > 1 and not analysis.is_repeatable)
     if reduction is None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ...dialects import loop
+from ...dialects import loop, simd
 from ...dialects.cpu import Tiles
 from ...dialects.loop import Access, MapAnalysis
 from ...machines.cpus import Cpu
@@ -35,6 +35,7 @@ class Choice(NamedTuple):
     cycles: float  # for one point of the map
     tiles: Tiles
     is_stencil: bool = False  # neighbouring rows read the same elements
+    is_complete: bool = False  # the inside of the tile is chosen too
 
 
 def counts_tokens(length: Size) -> bool:
@@ -53,6 +54,8 @@ class TileModel:
     def best(self, panel_lanes: int | None = None) -> Choice:
         """A contraction takes `panel_lanes` if it can."""
         analysis = self.analysis
+        if decoding := self._decoded_product():
+            return decoding
         across = [(self._cycles_across(axis), axis) for axis in reversed(self.axes) if analysis.is_uniform(axis[0])]
         cycles, axis = min([*across, (self._cycles_within(), None)], key=lambda option: option[0])
         if axis is None:
@@ -174,6 +177,29 @@ class TileModel:
         rows = rows if isinstance(side[1], int) else min(most, 7)
         lanes = self._lane_choices(extent, 2 if rows <= 2 else 1)[-1]
         return Tiles(lane_axis=variable, lanes=lanes, row_axes=(side[0],), rows=rows)
+
+    def _decoded_product(self) -> Choice | None:
+        """Where several reads make one weight, the last axis is a panel of them, and the rows share their decoding."""
+        analysis, reduction = self.analysis, self.analysis.reduction
+        if reduction is None or not self.axes or not analysis.is_repeatable or analysis.has_locals:
+            return None
+        (variable, lanes), weights = self.axes[-1], [x for x in self.reduced if x.varies_with(self.axes[-1][0])]
+        is_packed = len(weights) > 1 and all(x.constant is not None and x.stride(variable) == 1 for x in weights)
+        if not is_packed or lanes != 2 * self.width or not all(analysis.is_uniform(own) for own, _ in self.axes):
+            return None
+        row_axes = [axis for axis in self.axes[:-1] if not any(x.varies_with(axis[0]) for x in weights)][-1:]
+        has_dots = any(isinstance(op, simd.DotOp) for op in analysis.ops)  # each sum then takes two registers
+        rows = (self.cpu.registers - 6) // (4 if has_dots else 2) if row_axes else 1
+        rows = min(rows, _MOST_ROWS - 2, *(max(extent, 1) for _, extent in row_axes if isinstance(extent, int)))
+        last, trips = reduction.axes[-1]
+        unroll = ((last, trips),) if not has_dots and isinstance(trips, int) and 1 < trips <= 16 else ()
+        tiles = Tiles(lane_axis=variable, lanes=lanes, row_axes=tuple(v for v, _ in row_axes), rows=rows, unroll=unroll)
+        steps = sum(estimate(analysis.trips(op)) * count for op, count in self.instructions.items())
+        return Choice(
+            steps / self.costs.vector_ops_per_cycle / self.width,
+            replace(tiles, roll_epilogue=rows > 1),
+            is_complete=True,
+        )
 
     def cycles_per_step(self, rows: int, vectors: int, panel_bytes: int) -> float:
         """One step of a contraction takes as long as its slowest resource."""

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from ...dialects import gpu, simd
+from ...dialects import gpu, loop, simd
 from ...dialects.loop import MapAnalysis, Scalar
 from ...dialects.simd import LANE, ROW
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors.dtypes import DType
-from ..kernels.online_softmax import Running
+from ..kernels.online_softmax import Running, key_range
 from .epilogue import Share, finish
 from .factors import Block, Side, Staging, sides_of, staged_sum
 from .grid import Grid, named
@@ -35,7 +35,7 @@ def local_elements(schedule: gpu.Attention, width: int, dtype: DType) -> int:
 
 
 def attend(grid: Grid, schedule: gpu.Attention) -> None:
-    found = gpu.attention_products(MapAnalysis(grid.kernel))
+    found = loop.attention_products(MapAnalysis(grid.kernel))
     assert found is not None, "the schedule's verifier has seen to it"
     scores, tiles = found.scores, schedule.tiles
     extents = [*(extent for _, extent in scores.batch), sizes.ceildiv(scores.row_count, tiles.block[0])]
@@ -46,7 +46,7 @@ def attend(grid: Grid, schedule: gpu.Attention) -> None:
 
 class _Group:
     def __init__(
-        self, grid: Grid, found: gpu.AttentionProducts, schedule: gpu.Attention, batch: Mapping[str, Size], row: Size
+        self, grid: Grid, found: loop.AttentionProducts, schedule: gpu.Attention, batch: Mapping[str, Size], row: Size
     ) -> None:
         self.grid, self.found, self.schedule, self.batch, self.first_row = grid, found, schedule, batch, row
         self.dtype, self.keys = found.attend.result.type.dtype, schedule.tiles.panel
@@ -56,16 +56,41 @@ class _Group:
         self.vectors = math.ceil(found.width / self.keys)  # of each row of the result, for one item
 
     def build(self) -> None:
-        grid, found, tile, count = self.grid, self.found, self.schedule.item, self.found.attend.trips
+        grid, found, tile = self.grid, self.found, self.schedule.item
         start, tiles = (
             Running.start(grid.body, found.attend, self.vectors),
             [(tile[0], 1), *[tile] * (self.vectors + 1)],
         )
-        peak, total, *sums = grid.body.loop(sizes.ceildiv(count, self.keys), self._trip, start, tiles, "k")
-        results = Running(peak, self._along_row("add", total), sums).results(found.attend, count)
+        self.first, self.end = self._range_of(self.rows, tile[0])
+        first, end = self._blocks()
+        peak, total, *sums = grid.body.loop(end, self._trip, start, tiles, "k", start=first)
+        results = Running(peak, self._along_row("add", total), sums).results(found.attend, self.first < self.end)
         row, column = self.first_row + self.own_row, self.own_column
         share = Share(tile, self.vectors, lambda at: row + at, lambda at: column + at * self.keys, self.keys)
         finish(grid, found.attend, results, share, self.batch, found.scores.rows, (found.column, found.width))
+
+    def _range_of(self, rows: Size, count: int) -> tuple[Scalar, Scalar]:
+        item = self.grid.item(self.batch, (count, 1))
+        item.bindings |= sides_of(self.found.scores)[0].at(self.grid, self.first_row + rows)
+        return key_range(item, self.found.attend)
+
+    def _blocks(self) -> tuple[Size, Size]:
+        """The range of blocks of keys that any of the group's queries sees. Every item finds the same."""
+        body, count = self.grid.body, self.found.attend.trips
+        if not self.found.attend.bounds:
+            return 0, sizes.ceildiv(count, self.keys)
+
+        def widen(row: Size, least: Scalar, most: Scalar) -> list[Scalar]:
+            first, end = self._range_of(row, 1)
+            return [least.min(first), most.max(end)]
+
+        bounds = body.loop(self.schedule.tiles.block[0], widen, [body.index(count), body.index(0)], prefix="r")
+        first, end = (body.let(bound, count + 1) for bound in bounds)
+        return first // self.keys, sizes.ceildiv(end, self.keys)
+
+    def _is_seen(self, key: Size, lanes: int) -> Scalar:
+        index = self.grid.body.index(key, (1, lanes))
+        return (index >= self.first) & (index < self.end)
 
     def _along_row(self, kind: str, value: Scalar) -> Scalar:
         own = self.grid.body.pure(simd.FoldOp, [value], self.dtype, (value.tile[0], 1), kind=kind)
@@ -78,7 +103,7 @@ class _Group:
         return [now.peak, now.total + weights, *self._weighted(block * self.keys, weights, now.sums)]
 
     def _scores(self, first_key: Size) -> Scalar:
-        """Those of keys past the last are -inf."""
+        """Those of keys that a query does not see are -inf."""
         grid, product, lanes = self.grid, self.found.scores, self.schedule.item[1]
         (variable, count), key = product.column, first_key + self.own_column
         sums = staged_tile(grid, product, self.schedule.tiles, self.batch, self.first_row, first_key)
@@ -92,12 +117,15 @@ class _Group:
             else:
                 item.copy(op)
         scores = item.values[self.found.score.value]
-        return scores if is_whole else (grid.body.index(key + LANE, (1, lanes)) < count).select(scores, -math.inf)
+        is_plain = is_whole and not self.found.attend.bounds
+        return scores if is_plain else self._is_seen(key + LANE, lanes).select(scores, -math.inf)
 
     def _weighted(self, first_key: Size, weights: Scalar, sums: Sequence[Scalar]) -> list[Scalar]:
         grid, found, tile, depth = self.grid, self.found, self.schedule.item, self.schedule.staged
         layout, height = _weights_staging(self.schedule, self.dtype), self.schedule.tiles.block[0]
         memory, line = grid.local(self.dtype, layout.elements(height)), self.rows * layout.pitch(height)
+        if found.attend.bounds:  # a weight of zero would not cancel a NaN, so such keys get a mark
+            weights = self._is_seen(first_key + self.own_column + LANE, tile[1]).select(weights, -1.0)
         grid.item({}, tile).store(memory, line + self.own_column + LANE, weights)
         side = Side(found.value, ((found.column, found.width),), found.attend.axes)
         values = Block(grid, side, staging_of(self.schedule.tiles, self.dtype), self.batch, 0, self.vectors * self.keys)
@@ -109,7 +137,8 @@ class _Group:
                 places = (
                     values.offset(copy, at * self.keys + self.own_column + LANE, key) for at in range(self.vectors)
                 )
-                return [weight.fma(item.load(values.memory, place), total) for place, total in zip(places, carried)]
+                added = [weight.fma(item.load(values.memory, place), total) for place, total in zip(places, carried)]
+                return [(weight < 0).select(*pair) for pair in zip(carried, added)] if found.attend.bounds else added
 
             return grid.body.loop(depth, step, totals, [tile] * len(totals), "k", unroll=depth)
 

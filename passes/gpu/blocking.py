@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...dialects import gpu
+from ...dialects import gpu, loop
 from ...machines.gpus import Gpu
 from ...symbolic import sizes
 from ..costs import estimate
@@ -36,7 +36,7 @@ def _powers(low: int, high: int) -> Iterator[int]:
 
 
 class Blocking:
-    def __init__(self, product: gpu.MatrixProduct, machine: Gpu, lanes: int) -> None:
+    def __init__(self, product: loop.MatrixProduct, machine: Gpu, lanes: int) -> None:
         self.product, self.machine, self.lanes, self.dtype = (
             product,
             machine,

@@ -166,12 +166,12 @@ class _Chooser:
         )
 
     def attention(self) -> gpu.AttentionAttr | None:
-        found = gpu.attention_products(self.analysis)
+        found = loop.attention_products(self.analysis)
         chosen = found and Blocking(found.scores, self.machine, self.lanes).attention(found.width)
         return gpu.AttentionAttr(chosen) if chosen else None
 
     def product(self) -> gpu.TilesAttr | gpu.MatricesAttr | None:
-        if (product := gpu.matrix_product(self.analysis)) is None:
+        if (product := loop.matrix_product(self.analysis)) is None:
             return None
         reads = (op for op in product.right.ops if isinstance(op, loop.ReadOp))
         pack = any(nn.constant_array(read.tensor) is not None for read in reads)
@@ -181,7 +181,7 @@ class _Chooser:
         tiles = blocking.tiles() or self._unstaged(product, blocking.rows, blocking.columns)
         return tiles and gpu.TilesAttr(replace(tiles, pack=pack, unroll_epilogue=is_gpu))
 
-    def _unstaged(self, product: gpu.MatrixProduct, rows: int, columns: int) -> gpu.Tiles | None:
+    def _unstaged(self, product: loop.MatrixProduct, rows: int, columns: int) -> gpu.Tiles | None:
         batch = sizes.product(extent for _, extent in product.batch)
         if self.profile.lockstep > 1 and rows * columns * estimate(batch) < _ENOUGH_POINTS:
             return None

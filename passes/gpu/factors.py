@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...dialects import gpu, loop
+from ...dialects import loop
 from ...dialects.loop import Factor, Scalar
 from ...dialects.simd import LANE
 from ...symbolic import indices, sizes
@@ -59,7 +59,7 @@ class Side:
         return self.evaluate(grid.item({**bindings, str(variable): start + LANE}, (1, lanes), count))
 
 
-def sides_of(product: gpu.MatrixProduct, widen: bool = True) -> tuple[Side, Side]:
+def sides_of(product: loop.MatrixProduct, widen: bool = True) -> tuple[Side, Side]:
     """With `widen`, in the accumulator's type."""
     contraction = product.contraction
     convert = lambda is_rhs: lambda value: widened(contraction, value, is_rhs) if widen else value

@@ -40,13 +40,13 @@ class PackGpuWeights(ModulePass):
             schedule = schedule_of(kernel)
             if not isinstance(schedule, gpu.Tiles | gpu.Matrices) or not schedule.pack:
                 continue
-            if product := gpu.matrix_product(MapAnalysis(kernel)):
+            if product := loop.matrix_product(MapAnalysis(kernel)):
                 for read in (read for read in product.right.ops if isinstance(read, loop.ReadOp)):
                     _pack(kernel, product, read, schedule.panel if isinstance(schedule, gpu.Tiles) else 1, tables)
                 kernel.attributes[SCHEDULE_KEY] = type(kernel.attributes[SCHEDULE_KEY])(replace(schedule, pack=False))  # pyright: ignore
 
 
-def _pack(kernel: MapOp, product: gpu.MatrixProduct, read: loop.ReadOp, width: int, tables: TiedTables) -> None:
+def _pack(kernel: MapOp, product: loop.MatrixProduct, read: loop.ReadOp, width: int, tables: TiedTables) -> None:
     source, array, old, (column, columns) = read.tensor, nn.constant_array(read.tensor), read.offset, product.column
     every = (*product.batch, (_PANEL, sizes.ceildiv(columns, width)), *product.contraction.axes)
     axes = [(variable, extent) for variable, extent in every if variable == _PANEL or indices.mentions(old, variable)]

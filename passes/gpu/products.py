@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from ...dialects import gpu
+from ...dialects import gpu, loop
 from ...dialects.loop import MapAnalysis, Scalar
 from ...dialects.simd import LANE, ROW
 from ...symbolic import sizes
@@ -21,8 +21,8 @@ from .factors import Block, Staging, sides_of, staged_sum
 from .grid import Grid, named
 
 
-def product_of(grid: Grid) -> gpu.MatrixProduct:
-    product = gpu.matrix_product(MapAnalysis(grid.kernel))
+def product_of(grid: Grid) -> loop.MatrixProduct:
+    product = loop.matrix_product(MapAnalysis(grid.kernel))
     assert product is not None, "the schedule's verifier has seen to it"
     return product
 
@@ -38,7 +38,7 @@ Summed = tuple[Scalar, Mapping[str, Size], Size, Size]  # an item's tile, its ba
 
 
 @contextmanager
-def _direct(grid: Grid, product: gpu.MatrixProduct, schedule: gpu.Tiles) -> Iterator[Summed]:
+def _direct(grid: Grid, product: loop.MatrixProduct, schedule: gpu.Tiles) -> Iterator[Summed]:
     """Each item reads its factors from memory."""
     (left, right), (rows, lanes), run = sides_of(product), schedule.item, schedule.run
     tiles, panels = sizes.ceildiv(product.row_count, rows), sizes.ceildiv(product.column[1], schedule.panel)
@@ -66,7 +66,7 @@ def _direct(grid: Grid, product: gpu.MatrixProduct, schedule: gpu.Tiles) -> Iter
 
 @contextmanager
 def blocks_of(
-    grid: Grid, product: gpu.MatrixProduct, block: tuple[int, int], items: int
+    grid: Grid, product: loop.MatrixProduct, block: tuple[int, int], items: int
 ) -> Iterator[tuple[dict[str, Size], Size, Size]]:
     """A work-group for each block of the result. Gives its batch, its first row and its first column."""
     counts = sizes.ceildiv(product.row_count, block[0]), sizes.ceildiv(product.column[1], block[1])
@@ -81,7 +81,7 @@ def staging_of(schedule: gpu.Tiles, dtype: DType) -> Staging:
 
 
 def staged_tile(
-    grid: Grid, product: gpu.MatrixProduct, schedule: gpu.Tiles, batch: Mapping[str, Size], row: Size, column: Size
+    grid: Grid, product: loop.MatrixProduct, schedule: gpu.Tiles, batch: Mapping[str, Size], row: Size, column: Size
 ) -> Scalar:
     """This item's tile of the block from that row and column on."""
     body, (rows, lanes), dtype = grid.body, schedule.item, product.contraction.result.type.dtype
@@ -104,7 +104,7 @@ def staged_tile(
 
 
 @contextmanager
-def _staged(grid: Grid, product: gpu.MatrixProduct, schedule: gpu.Tiles) -> Iterator[Summed]:
+def _staged(grid: Grid, product: loop.MatrixProduct, schedule: gpu.Tiles) -> Iterator[Summed]:
     with blocks_of(grid, product, schedule.block, schedule.items) as (batch, row, column):
         total = staged_tile(grid, product, schedule, batch, row, column)
         down, across = grid.digits(grid.member, schedule.group)

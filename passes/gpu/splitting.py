@@ -11,7 +11,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import gpu, loop
+from ...dialects import loop
 from ...dialects.attributes import TensorType
 from ...dialects.loop import Body, Copier, MapAnalysis, MapBuilder, MapOp, Scalar
 from ...dialects.program import target_of
@@ -82,7 +82,7 @@ def _parts(analysis: MapAnalysis, op: loop.ReductionOp, machine: Gpu) -> list[in
     is_rectangular = sizes.symbols_of(extents).isdisjoint(analysis.ranges.extents)
     if not is_apart or not is_rectangular or not extents or not isinstance(kernel.trips, int) or not kernel.trips:
         return []
-    if (product := gpu.matrix_product(analysis)) is not None and isinstance(op.trips, int):
+    if (product := loop.matrix_product(analysis)) is not None and isinstance(op.trips, int):
         if min(estimate(product.row_count), estimate(product.column[1])) >= FEWEST_ROWS:
             wanted = min(2 * machine.profile.cores * _SMALLEST_BLOCK // kernel.trips, op.trips // _STAGED_TERMS)
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -36,7 +36,8 @@ class AssignBuffers(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if is_checking() and has_buffers(op):
             return require(op, "a second assign-buffers", BUFFERS)
-        _Assigner(program.main_function(op).body.block, owns_arguments=False).run()
+        main = program.main_function(op)
+        _Assigner(main.body.block, owns_arguments=False, caches=program.caches(main)).run()
 
 
 def source_of(value: SSAValue) -> SSAValue:
@@ -48,8 +49,9 @@ def source_of(value: SSAValue) -> SSAValue:
 class _Assigner:
     """For one block, which frees every buffer that it owns, or else yields it."""
 
-    def __init__(self, block: Block, owns_arguments: bool) -> None:
-        self.block = block
+    def __init__(self, block: Block, owns_arguments: bool, caches: Mapping[int, SSAValue] | None = None) -> None:
+        self.block, self.caches = block, caches or {}
+        self.extended: dict[SSAValue, SSAValue] = {}  # each cache, once it has the size of its result
         self.owned: dict[SSAValue, None] = dict.fromkeys(block.args if owns_arguments else ())
 
     def run(self) -> None:
@@ -111,7 +113,12 @@ class _Assigner:
         self.block.erase_op(kernel)
 
     def _starting_with(self, initial: SSAValue, kind: nn.TensorType, kernel: loop.MapOp) -> SSAValue:
-        source = source_of(initial)
+        source, end = source_of(initial), self.block.last_op
+        assert end is not None
+        is_room = source in self.extended.values() and source.type == kind
+        is_room |= any(source is cache and end.operands[at].type == kind for at, cache in self.caches.items())
+        if is_room and self._is_last_use(source, kernel) and self._is_returned(kernel, source):
+            return source if source in self.extended.values() else self._extend(source, kind, kernel)
         if source in self.owned and self._is_last_use(source, kernel):
             if nn.type_of(initial).count == kind.count:
                 return self._seen_as(source, kind, kernel)
@@ -122,6 +129,18 @@ class _Assigner:
         buffer = self._allocate(kind, kernel)
         self._insert(host.CopyOp.make([initial, buffer]), kernel)
         return buffer
+
+    def _is_returned(self, kernel: loop.MapOp, memory: SSAValue) -> bool:
+        """Whether the map's result, perhaps as later maps change it, is that of the cache in this memory."""
+        value = kernel.results[0]
+        while isinstance(user := value.get_user_of_unique_use(), loop.MapOp) and user.initial is value:
+            value = user.results[0]
+        positions = [use.index for use in value.uses if isinstance(use.operation, ReturnOp)]
+        return any(memory in (cache, self.extended.get(cache)) for at, cache in self.caches.items() if at in positions)
+
+    def _extend(self, cache: SSAValue, kind: ShapedType, before: Operation) -> SSAValue:
+        self.extended[cache] = self._insert(host.ExtendOp.make([cache], [kind]), before).results[0]
+        return self.extended[cache]
 
     def _is_last_use(self, buffer: SSAValue, op: Operation) -> bool:
         """Whether nothing but this op's one operand needs the buffer's elements from here on."""
@@ -148,6 +167,8 @@ class _Assigner:
         for position in range(len(op.operands)):
             value = op.operands[position]  # only now: an earlier output may have replaced the same buffer
             source, kind = source_of(value), nn.type_of(value)
+            if position in self.caches:
+                continue
             if not sizes.is_static(kind.shape):
                 self.owned.pop(source, None)
                 continue
@@ -161,6 +182,12 @@ class _Assigner:
                 output = self._insert(host.OutputOp.make((), [kind], position=position), op)
                 self._insert(host.CopyOp.make([value, output.results[0]]), op)
                 op.operands[position] = output.results[0]
+        for position, cache in self.caches.items():
+            if source_of(value := op.operands[position]) is not self.extended.get(
+                cache
+            ):  # as a user's pass may leave it
+                op.operands[position] = room = self.extended.get(cache) or self._extend(cache, nn.type_of(value), op)
+                self._insert(host.CopyOp.make([value, room]), op)
 
 
 def _users(buffer: SSAValue) -> Sequence[Operation]:

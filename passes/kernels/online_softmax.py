@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...dialects import loop
-from ...dialects.loop import Body, Scalar
-from ...symbolic.sizes import Size
+from ...dialects.loop import Body, Copier, Scalar
 
 
 class Running(NamedTuple):
@@ -30,6 +29,18 @@ class Running(NamedTuple):
         scale = raised.weight(self.peak)
         return Running(raised.peak, self.total * scale, [part * scale for part in self.sums])
 
-    def results(self, op: loop.AttendOp, count: Size) -> list[Scalar]:
-        is_void = ~(self.total > 0) if op.nan_is_zero else self.total.body.index(count) <= 0
-        return [is_void.select(0.0, part / self.total) for part in self.sums]
+    def results(self, op: loop.AttendOp, has_keys: Scalar) -> list[Scalar]:
+        is_kept = self.total > 0 if op.nan_is_zero else has_keys
+        return [is_kept.select(part / self.total, 0.0) for part in self.sums]
+
+
+def key_range(copier: Copier, op: loop.AttendOp) -> tuple[Scalar, Scalar]:
+    """The first key that counts and the end of those, within the keys that there are."""
+    count = copier.body.index(copier.extents(op)[0])
+    if not op.bounds:
+        return copier.body.index(0), count
+    for step in (step for bound in op.bounds for step in loop.factor_of(bound, {}).ops):
+        if step.results[0] not in copier.values:
+            copier.copy(step)
+    first, end = (copier.values[bound].max(0).min(count) for bound in op.bounds)
+    return first, end

@@ -34,6 +34,11 @@ def is_planned(kernel: MapOp) -> bool:
     return is_scheduled(kernel) or not kernel.results or bool(loop.stages_of(kernel))
 
 
+def stands_alone(kernel: MapOp) -> bool:
+    """Whether the map has a schedule, or will get one that orders its work in its own way."""
+    return is_scheduled(kernel) or kernel.strategy in ("attention", "blocks")
+
+
 def is_lowered(kernel: MapOp) -> bool:
     return SCHEDULE_KEY not in kernel.attributes and OPERATIONS_KEY in kernel.attributes
 

@@ -14,7 +14,7 @@ from ...dialects.simd import LANE, ROW, Tile, dtype_of
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
-from .online_softmax import Running
+from .online_softmax import Running, key_range
 
 Visit = Callable[[Sequence[Scalar]], Sequence[Scalar]]  # emits one trip: takes what a loop carries, and gives it anew
 
@@ -111,12 +111,15 @@ class Vectorizer(Copier):
         def trip(index: Size, peak: Scalar, total: Scalar, part: Scalar) -> list[Scalar]:
             self.bind(op, [index])
             score, value = self.copy_block(op.body.block)
-            now = Running(peak, total, [part]).raised_to(score)
-            return [now.peak, now.total + now.weight(score), now.weight(score).fma(value, now.sums[0])]
+            key = self.body.index(index)
+            is_seen = (key >= first) & (key < end)
+            now = Running(peak, total, [part]).raised_to(score := is_seen.select(score, -math.inf))
+            weight = now.weight(score)
+            return [now.peak, now.total + weight, is_seen.select(weight.fma(value, now.sums[0]), part)]
 
-        (extent,) = self.extents(op)
+        (extent,), (first, end) = self.extents(op), key_range(self, op)
         peak, total, part = self.body.loop(extent, trip, Running.start(self.body, op), [self.tile] * 3, "k")
-        return Running(peak, total, [part]).results(op, extent)[0]
+        return Running(peak, total, [part]).results(op, first < end)[0]
 
     def accumulate(self, op: loop.ReductionOp, total: Scalar) -> Scalar:
         """One trip of a reduction."""

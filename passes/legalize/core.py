@@ -15,6 +15,7 @@ CORE = (
     *(nn.ElementwiseOp, nn.MovementOp, nn.PadOp, nn.ConcatOp),
     *(nn.GatherOp, nn.ScatterOp, nn.SortOp, nn.ArgReduceOp, nn.GreedySelectOp),
     *(nn.ReduceOp, nn.ScanOp, nn.SoftmaxOp, nn.NormalizeOp, nn.MatmulOp, nn.ConvOp, nn.PoolOp),
+    *(nn.AttentionOp, nn.AppendOp, nn.DequantizeBlocksOp, nn.RoundBlocksOp),
 )
 
 

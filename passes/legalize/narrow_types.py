@@ -17,7 +17,7 @@ from ..needs import Lack, Need, before, needs
 from ..rewriting import PatternPass, replace
 from .common import NARROW, computing_dtype, widen
 
-MOVING_OPS = (nn.MovementOp, nn.PadOp, nn.ConcatOp, nn.GatherOp, nn.BitcastOp, nn.UnbindOp, nn.SequenceOp)
+MOVING_OPS = (nn.MovementOp, nn.PadOp, nn.ConcatOp, nn.AppendOp, nn.GatherOp, nn.BitcastOp, nn.UnbindOp, nn.SequenceOp)
 FRACTION_BITS, EXPONENT_BIAS = 23, 127  # of float32
 
 

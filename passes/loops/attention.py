@@ -1,4 +1,4 @@
-"""softmax(f(q @ k)) @ v as one map, whose scores never reach memory. A CPU uses bands for that."""
+"""Attention as one map, whose scores never reach memory: `nn.attention`, and softmax(f(q @ k)) @ v."""
 
 from __future__ import annotations
 
@@ -9,30 +9,52 @@ from ...dialects.loop import Body, Scalar
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors.dtypes import F32
-from .elements import apply_elementwise, is_formula
-from .lowering import LoopBuilder, broadcast_index, read_broadcast
+from .elements import apply_elementwise, is_formula, read_through
+from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
 _FEWEST_QUERIES = 8  # fewer would leave most of a work-group idle
 _VALUE_WIDTHS = range(2, 257)  # the sums of a few rows stay in registers
 _LONGEST_CHAIN = 8  # of element-wise ops between the scores and their softmax
 
 
+@lowering(nn.AttentionOp)
+def ranged_attention(op: nn.AttentionOp, builder: LoopBuilder) -> SSAValue:
+    kind, (_, shared, count, features) = op.result.type, nn.shape_of(op.keys)
+    (batches, heads, queries, width), dtype = kind.shape, kind.dtype
+    builder.strategy = "attention"
+    with builder.map([batches, shared, heads // shared, queries, width], kind) as body:
+        batch, group, member, query, column = body.point
+        head = group * (heads // shared) + member
+
+        def terms(key: Size) -> list[Scalar]:
+            own = lambda at: body.read(op.queries, [batch, head, query, at])
+            score = body.contract(dtype, [features], lambda at: (own(at), of_key(op.keys, key, at)))
+            score = (score / op.cap).apply("tanh") * op.cap if op.cap else score
+            score = score if op.bias is None else score + read_broadcast(body, op.bias, [batch, head, query, key])
+            return [score, of_key(op.values, key, column)]
+
+        of_key = lambda tensor, key, at: read_through(body, tensor, [batch, group, key, at])
+        bounds = [read_broadcast(body, bound, [batch, query]) for bound in (op.first, op.end)]
+        body.write(body.outputs[0], [batch, head, query, column], body.attend(count, terms, bounds=bounds))
+    return builder.results[0]
+
+
 def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
     kind, weights = op.result.type, _without_nan_guard(op.lhs)
-    if not builder.machine.busy_items or kind.dtype != F32 or not isinstance(softmax := weights.owner, nn.SoftmaxOp):
+    if kind.dtype != F32 or not isinstance(softmax := weights.owner, nn.SoftmaxOp):
         return None
     shape = nn.shape_of(weights)
     is_own = op.lhs.has_one_use() and softmax.parent is op.parent and shape[:-1] == kind.shape[:-1]
     if not is_own or softmax.log or softmax.axis != len(shape) - 1 or sizes.at_most(shape[-1], 1):
         return None
-    if sizes.at_most(shape[-2], _FEWEST_QUERIES - 1) or kind.shape[-1] not in _VALUE_WIDTHS:
+    if kind.shape[-1] not in _VALUE_WIDTHS or not _pays(builder, *shape[-2:]):
         return None
     if (chain := _from_product(softmax.input, op, _LONGEST_CHAIN)) is None:
         return None
     builder.strategy, builder.fused = "attention", [*chain, softmax, op]
 
     def factor(body: Body, tensor: SSAValue, batch: list[Size], *index: Size) -> Scalar:
-        return body.read(tensor, [*broadcast_index(batch, nn.shape_of(tensor)[:-2]), *index])
+        return read_through(body, tensor, [*broadcast_index(batch, nn.shape_of(tensor)[:-2]), *index])
 
     def element(body: Body, index: list[Size]) -> Scalar:
         *batch, query, column = index
@@ -52,6 +74,14 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
         return body.attend(shape[-1], terms, nan_is_zero=weights is not op.lhs)
 
     return builder.tabulate(kind, element)
+
+
+def _pays(builder: LoopBuilder, queries: Size, keys: Size) -> bool:
+    """Against a cache, it reads each key once and where it lies. Otherwise, a CPU does as well with bands."""
+    is_cached = not isinstance(keys, int) and sizes.symbols_of(keys) != sizes.symbols_of(queries)
+    if builder.machine.word_lanes:
+        return is_cached
+    return bool(builder.machine.busy_items) and (is_cached or not sizes.at_most(queries, _FEWEST_QUERIES - 1))
 
 
 def _from_product(scores: SSAValue, user: Operation, most: int) -> list[Operation] | None:

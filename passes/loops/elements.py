@@ -13,6 +13,7 @@ from ...dialects.nn.op import replaced
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
+from .blocks import panels_of
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
 _MULTIPLIED_POWERS = 4
@@ -91,6 +92,25 @@ def size_table(op: nn.SizesOp, builder: LoopBuilder) -> SSAValue:
 @lowering(nn.ReshapeOp)
 def reshape(op: nn.ReshapeOp, builder: LoopBuilder) -> SSAValue:
     return builder.view(op.input, op.shape)
+
+
+def read_through(body: Body, tensor: SSAValue, index: Sequence[Size]) -> Scalar:
+    """Reads what the tensor was moved, widened or scaled from, which spares a copy of a whole cache."""
+    match op := tensor.owner:
+        case nn.TransposeOp():
+            return read_through(body, op.input, [index[at] for at in np.argsort(op.perm)])
+        case nn.SliceOp():
+            return read_through(body, op.input, [a + b * c for a, b, c in zip(op.starts, index, op.steps)])
+        case nn.BroadcastOp() if all(a in (1, b) for a, b in zip(nn.shape_of(op.input)[::-1], op.shape[::-1])):
+            return read_through(body, op.input, broadcast_index(index, nn.shape_of(op.input)))
+        case nn.ReshapeOp() if isinstance(op.input.owner, nn.MovementOp):
+            return read_through(body, op.input, body.ranges.regroup(index, op.shape, nn.shape_of(op.input)))
+        case nn.CastOp() if nn.type_of(op.input).dtype.itemsize < op.result.type.dtype.itemsize:
+            return read_through(body, op.input, index).cast(op.to)
+        case nn.MulOp() if nn.type_of(op.rhs).count == 1 and op.lhs.type == op.result.type:
+            return read_through(body, op.lhs, index) * read_broadcast(body, op.rhs, index)
+        case _:
+            return body.read(tensor, index)
 
 
 @lowering(nn.TransposeOp)
@@ -224,7 +244,7 @@ def may_be_negative(index: SSAValue) -> bool:
 
 @lowering(nn.GatherOp)
 def gather(op: nn.GatherOp, builder: LoopBuilder) -> SSAValue:
-    shape = nn.shape_of(op.input)
+    shape, panels = nn.shape_of(op.input), panels_of(op.input, builder)
     end = op.result.type.rank - (len(shape) - op.axis - len(op.indices))
 
     def element(body: Body, i: list[Size]) -> Scalar:
@@ -234,6 +254,7 @@ def gather(op: nn.GatherOp, builder: LoopBuilder) -> SSAValue:
             )
             for index, size in zip(op.indices, shape[op.axis :])
         ]
-        return body.read(op.input, [*i[: op.axis], *found, *i[end:]])
+        place = [*i[: op.axis], *found, *i[end:]]
+        return panels.element(body, *place) if panels else body.read(op.input, place)
 
     return builder.tabulate(op.result.type, element)

@@ -4,14 +4,24 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
+from ...symbolic import sizes
 from ...tensors.dtypes import F16, F32
 from .integers import Factors
 from .lowering import LoopBuilder
 
+_FEWEST = 8  # rows and columns that a matrix instruction is worth
+
 
 def halved(op: nn.MatmulOp | nn.ConvOp, builder: LoopBuilder) -> Factors | None:
     is_allowed = op.precision == F16 and op.result.type.dtype == F32 and builder.machine.multiplies_float16
-    if not is_allowed or not all(_survives(array) for x in op.operands if (array := nn.constant_array(x)) is not None):
+    is_tiny = any(
+        sizes.at_most(size, _FEWEST - 1) for size in (op.result.type.shape[-1], op.result.type.count // _FEWEST)
+    )
+    if (
+        not is_allowed
+        or is_tiny
+        or not all(_survives(array) for x in op.operands if (array := nn.constant_array(x)) is not None)
+    ):
         return None
     x, weights = (_rounded(builder, operand) for operand in op.operands)
     return Factors(x, weights)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -30,6 +30,7 @@ from ..needs import is_checking, needs
 from ..rewriting import remove_dead_ops
 from .checks import spell_out_checks
 
+T = TypeVar("T")
 OpT = TypeVar("OpT", bound=Operation)
 Rule = Callable[[Any, "LoopBuilder"], SSAValue | Sequence[SSAValue] | None]
 _RULES: dict[type, Rule] = {}
@@ -48,8 +49,8 @@ def lowering(*kinds: type[Operation]) -> Callable[[Rule], Rule]:
 class LoopBuilder:
     """Builds the maps that replace an op. They go before it, and take its location."""
 
-    def __init__(self, op: Operation, machine: Machine) -> None:
-        self.op, self.machine = op, machine
+    def __init__(self, op: Operation, machine: Machine, made: dict[Hashable, Any] | None = None) -> None:
+        self.op, self.machine, self._made = op, machine, {} if made is None else made
         self.strategy = ""
         self.fused: Sequence[Operation] = [op]  # those whose work the new maps do
         self.results: Sequence[SSAValue] = ()  # of the last map
@@ -59,6 +60,12 @@ class LoopBuilder:
         op.location = self.op.location
         self.op.parent.insert_op_before(op, self.op)
         return op
+
+    def once(self, producer: Operation, make: Callable[[LoopBuilder], T], key: Hashable = None) -> T:
+        """What `make` builds in the place of an operand's producer, which all of its users can share."""
+        if (producer, key) not in self._made:
+            self._made[producer, key] = make(LoopBuilder(producer, self.machine, self._made))
+        return self._made[producer, key]
 
     def constant(self, array: np.ndarray) -> SSAValue:
         return self.insert(nn.ConstantOp(array)).result
@@ -111,7 +118,7 @@ class LowerToLoops(ModulePass):
         _refuse_variable_names(main)
         if is_checking():  # a pipeline may have left out `spell-out-checks`, and a map keeps no trace of what it needs
             spell_out_checks(op)
-        _lower_block(main.body.block, target_of(op).machine)
+        _lower_block(main.body.block, target_of(op).machine, {})
         remove_dead_ops(op)
 
 
@@ -129,16 +136,18 @@ def _rule_for(kind: type) -> Rule | None:
     return next(filter(None, map(_RULES.get, kind.__mro__)), None)
 
 
-def _lower_block(block: Block, machine: Machine) -> None:
+def _lower_block(block: Block, machine: Machine, shared: dict[Hashable, Any]) -> None:
     # Users come first, so that a lowering sees its operands' producers as the `nn` ops that they are.
     for op in reversed(ops_in(block)):
         if isinstance(op, nn.ControlOp):
             for region in op.regions:
-                _lower_block(region.block, machine)
+                _lower_block(region.block, machine, shared)
         elif isinstance(op, nn.NNOp | nn.ConstantOp) and all(result.first_use is None for result in op.results):
             block.erase_op(op)
             release_weights(op)
-        elif (rule := _rule_for(type(op))) is not None and (made := rule(op, LoopBuilder(op, machine))) is not None:
+        elif (rule := _rule_for(type(op))) is not None and (
+            made := rule(op, LoopBuilder(op, machine, shared))
+        ) is not None:
             for old, new in zip(op.results, [made] if isinstance(made, SSAValue) else made, strict=True):
                 old.replace_all_uses_with(new)
             block.erase_op(op)

@@ -74,7 +74,7 @@ class _Normalizer(Copier):
         self.bindings.update(zip(names, index, strict=True))
 
     def copy_read(self, op: ReadOp) -> Scalar:
-        return self.body.read(self.tensor(op.tensor), [self.size(op.offset)])
+        return super().copy_read(op) if op.is_word else self.body.read(self.tensor(op.tensor), [self.size(op.offset)])
 
     def copy_write(self, op: WriteOp) -> None:
         self.body.write(self.tensor(op.tensor), [self.size(op.offset)], self.values[op.value])

@@ -58,6 +58,7 @@ class _Block:
     def _candidate(self, body: Body, row: Sequence[Size], at: Size) -> Scalar:
         """-1 past the last."""
         found = body.read(self.op.order, [*row, sizes.minimum(self.start + at, self.candidates - 1)])
+        found = found.min(body.index(nn.shape_of(self.op.items)[1] - 1).cast(I32))
         return (body.index(self.start + at) < self.candidates).select(found, -1)
 
     def _clash(self, body: Body, row: Sequence[Size], later: Scalar, earlier: Scalar) -> Scalar:

@@ -14,6 +14,7 @@ from ...symbolic.sizes import Size
 from ...tensors import dtypes
 from . import winograd
 from .attention import attention
+from .blocks import block_product
 from .elements import padded
 from .halves import halved
 from .integers import Factors, factors
@@ -45,7 +46,7 @@ def _with_aligned_rows(builder: LoopBuilder, x: SSAValue) -> SSAValue:
 
 @lowering(nn.MatmulOp)
 def matmul(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue:
-    if (fused := attention(op, builder)) is not None:
+    if (fused := attention(op, builder) or block_product(op, builder)) is not None:
         return fused
     kind, operands = op.result.type, halved(op, builder) or factors(builder, op.lhs, op.rhs, op.accumulator, True)
     a = operands.x

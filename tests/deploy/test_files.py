@@ -143,7 +143,7 @@ def test_a_missing_instruction_is_a_refusal(small):
 @on_each_target
 def test_a_sample_of_mutations(target):
     count = 900 if target == "cpu" else 300
-    arguments = [sys.executable, ldk_mutations.__file__, f"--count={count}", f"--target={target}"]
+    arguments = [*targets.python_for(target), ldk_mutations.__file__, f"--count={count}", f"--target={target}"]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert min(map(int, re.findall(r"(\d+) re", result.stdout))) > count / 20

@@ -225,7 +225,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_stops_an_endless_loop(folder, targ
     models.saved(models.from_text(FOREVER, always=True), folder / "loop.onnx")
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
-        [sys.executable, "-m", "lowerdeck", "run", "loop.onnx", "--target", target, "-o", "out.npz"],
+        [*targets.python_for(target), "-m", "lowerdeck", "run", "loop.onnx", "--target", target, "-o", "out.npz"],
         stderr=theirs,
         env={**os.environ, "TERM": "xterm"},
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from ....dialects import nn
 from ....dialects.nn import Graph, Value
+from ....dialects.nn.blocks import step_of
 from ....symbolic import sizes
 from ....symbolic.sizes import Size
 from ....tensors import dtypes
-from ....tensors.dtypes import F32, I32, I64, U8
+from ....tensors.dtypes import F32, F64, I32, I64, U8
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN, plus
 from .products import numpy_matmul, swapped
 
+_INT8_ACCURACY = 4
 # What the 16 codes of bitsandbytes stand for.
 _FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
 _NF4 = [
@@ -27,15 +32,20 @@ def unpacked(packed: Value, bits: int, count: Size | None = None) -> Value:
     return numbers if count is None else numbers.slice(-1, 0, count)
 
 
+def dequantized_blocks(codes: Value, factors: Sequence[Value], bits: int, block: int) -> Value:
+    """`factors` are the scales, and any zero points."""
+    return codes.apply(nn.DequantizeBlocksOp, *(x.cast(F32) for x in factors), bits=bits, block=block)
+
+
 def bit_width(node: Node, name: str, default: int = 4) -> int:
     if (bits := node.integer(name, default)) not in (2, 4, 8):
         raise node.unsupported(f"its numbers have {bits} bits", "quantise the model to 2, 4 or 8 bits")
     return bits
 
 
-@converter("MatMulNBits", domain=DOMAIN, limits="2, 4 or 8 bits; the weights are expanded to floats")
+@converter("MatMulNBits", domain=DOMAIN, limits="2, 4 or 8 bits; with `g_idx`, the weights are expanded to floats")
 def matmul_n_bits(graph: Graph, node: Node) -> Value:
-    node.ignore("accuracy_level")  # a lower bound on precision, which float32 meets
+    rounds_input = node.integer("accuracy_level", 0) == _INT8_ACCURACY  # float32 meets the other lower bounds
     a, packed, zero_points, groups = node.input(0), node.input(1), node.optional_input(3), node.optional_input(4)
     depth, outputs = node.integer("K"), node.integer("N")
     bits, block = bit_width(node, "bits"), node.integer("block_size")
@@ -47,10 +57,17 @@ def matmul_n_bits(graph: Graph, node: Node) -> Value:
     def rows(stored: Value, count: int) -> Value:
         return unpacked(stored.reshape([outputs, sizes.ceildiv(count * bits, 8)]), bits, count)
 
-    if zero_points is None:
-        zero_points = graph.full([outputs, blocks], 2 ** (bits - 1), F32)
-    elif zero_points.dtype == U8:
+    if zero_points is not None and zero_points.dtype == U8:
         zero_points = rows(zero_points, blocks)
+    if groups is None and block * bits % 32 == 0 and a.dtype != F64:
+        factors = [x.reshape([outputs, blocks]) for x in (node.input(2), zero_points) if x is not None]
+        weights = dequantized_blocks(packed.reshape([outputs, blocks * block * bits // 8]), factors, bits, block)
+        graph.require(a.shape[-1], depth, "the input has {0} columns, and the weights {1} rows", equal=True)
+        x = a.cast(F32).reshape([*a.shape[:-1], depth])
+        x = x.pad([*[(0, 0)] * (a.rank - 1), (0, blocks * block - depth)]) if depth % block else x
+        x = x.apply(nn.RoundBlocksOp, block=step_of(block, bits)) if rounds_input else x
+        return plus(numpy_matmul(node, x, weights.transpose([1, 0])).cast(a.dtype), node.optional_input(5))
+    zero_points = graph.full([outputs, blocks], 2 ** (bits - 1), F32) if zero_points is None else zero_points
     scales, zero_points = (x.reshape([outputs, blocks, 1]).cast(F32) for x in (node.input(2), zero_points))
     if groups is not None:
         groups = groups.cast(I64).pad([(0, blocks * block - groups.count)]).reshape([blocks, block])
@@ -94,6 +111,13 @@ def gather_block_quantized(graph: Graph, node: Node) -> Value:
     valid = (indices >= -shape[axis]) & (indices < shape[axis])
     indices = graph.select(indices < 0, indices + shape[axis], indices)
 
+    valid = valid.reshape([*valid.shape, *[1] * (table.rank - axis - 1)])
+    is_matrix = in_bytes and (table.rank, axis, blocked) == (2, 0, 1) and sizes.is_static(shape)
+    if is_matrix and shape[1] % block == 0 and block * bits % 32 == 0:  # as MatMulNBits has it, which may share it
+        zeros = [] if zero_points is None else [unpacked(zero_points, bits, grid[-1]).reshape(grid)]
+        rows = dequantized_blocks(table, [scales, *zeros], bits, sizes.fixed(block)).gather(indices, clamp=True)
+        return graph.select(valid, rows, 0).cast(scales.dtype)
+
     def for_each_element(parameter: Value) -> Value:
         picked = parameter.gather(indices / block if axis == blocked else indices, axis=axis, clamp=True).cast(F32)
         if axis == blocked:
@@ -108,5 +132,4 @@ def gather_block_quantized(graph: Graph, node: Node) -> Value:
         rows = rows - for_each_element(zero_points.reshape(grid))
     elif in_bytes:
         rows = rows - 2 ** (bits - 1)
-    valid = valid.reshape([*valid.shape, *[1] * (table.rank - axis - 1)])
     return graph.select(valid, rows * for_each_element(scales), 0).cast(scales.dtype)

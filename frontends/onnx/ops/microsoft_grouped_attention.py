@@ -11,10 +11,11 @@ from ....dialects.nn import Graph, Value
 from ....symbolic import sizes
 from ....symbolic.sizes import Size
 from ....tensors.dtypes import F32, I8, I64, U8
+from ..float16 import rounded_to
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN, plus
-from .microsoft_attention import angles_at, heads_apart, heads_joined, rotated, scaled_scores
+from .microsoft_attention import angles_at, attention_scale, heads_apart, heads_joined, rotated, scaled_scores
 from .microsoft_blocks import unpacked
 
 
@@ -72,11 +73,9 @@ def _rows_before(cache: Value, count: Value) -> Value:
 
 def _appended(past: Value, new: Value, row: Value, capacity: Size) -> Value:
     """A cache of `capacity` rows, with each sequence's new rows after the first `row` of its old ones."""
-    graph, (batch, heads, length, _) = new.graph, new.shape
-    graph.require_all(row <= past.shape[2], "a sequence has more earlier tokens than the cache has rows")
-    grown = _rows_before(past, row).pad([(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)])
-    indices = [graph.iota(batch, 0, 3), graph.iota(heads, 1, 3), row.unsqueeze([1]) + graph.iota(length)]
-    return grown.apply(nn.ScatterOp, new, *indices, axis=0)
+    is_inside = (row <= past.shape[2]) & (row + new.shape[2] <= capacity)
+    new.graph.require_all(is_inside, "a sequence has more earlier tokens than the cache has rows")
+    return past.apply(nn.AppendOp, new, row.unsqueeze([2, 3]), axis=2, size=capacity)
 
 
 def _evicted(length: Value, capacity: Size, window: int) -> Value:
@@ -103,7 +102,7 @@ class CacheFormat:
 
     def stored(self, x: Value) -> Value:
         if self.scale is None:
-            return x.cast(self.dtype)
+            return rounded_to(x, self.dtype)
         steps = (x.cast(F32) / self.scale).apply(nn.RoundOp)
         if self.dtype == I8:
             return steps.clip(-128, 127).cast(I8)
@@ -178,7 +177,7 @@ def _updated(node: Node, past: Value, new: Value, progress: Progress) -> tuple[V
 @converter("GroupQueryAttention", domain=DOMAIN, limits="no cache of 8-bit floats")
 def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     (queries, keys, values), dtype = _operands(node), node.input(0).dtype
-    (batch, heads, length, _), added = queries.shape, graph.sizes(keys.shape[2])
+    (_, heads, length, _), added = queries.shape, graph.sizes(keys.shape[2])
     graph.require_all(added.equal(length) | added.equal(0), "there must be a new key for each query, or none")
     progress = _progress(node.input(5).cast(I64) + 1, node.input(6), queries, node.optional_input(16))
     queries, keys = _head_normalized(node, queries, "q", 14), _head_normalized(node, keys, "k", 15)
@@ -193,35 +192,37 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
         return cache, held.real(rows).cast(queries.dtype), first
 
     (key_cache, keys, first), (value_cache, values, _) = cached("k", keys, 3, 12), cached("v", values, 4, 13)
-    seen = (first + graph.iota(keys.shape[2])).unsqueeze([1, 2])
-    scores = _grouped_scores(node, queries, keys)
-    if (cap := node.real("softcap", 0.0)) > 0:
-        scores = (scores / cap).apply(nn.TanhOp) * cap
+    own, cap, window = (
+        progress.start + graph.iota(length),
+        node.real("softcap", 0.0),
+        node.integer("local_window_size", -1),
+    )
+    end = (progress.end.minimum(own + 1) if node.flag("causal", True) else progress.end) - first
+    start = own + 1 - window - first if window >= 0 else graph.constant([[0]], I64)
     if (bias := node.optional_input(10)) is not None:
         node.expect(bias.rank == 4, "its attention_bias must have rank 4")
         graph.require(progress.total, bias.shape[3], "there are {0} keys, but the bias has {1} columns")
         leading = [graph.iota(size, axis, 4) for axis, size in enumerate(bias.shape[:3])]
-        sliding = node.flag("sliding_window_cache")
-        bias = bias.gather(*leading, seen, clamp=True) if sliding else bias.slice(3, 0, progress.total)
-        scores = plus(scores, bias)
-
-    own = (progress.start + graph.iota(length)).reshape([batch, 1, length, 1])
-    allowed = seen < progress.end.unsqueeze([2, 3])
-    if node.flag("causal", True):
-        allowed = allowed & (seen <= own)
-    if (window := node.integer("local_window_size", -1)) >= 0:
-        allowed = allowed & (seen > own - window)
-    sinks = graph.constant(0, scores.dtype) if node.integer("smooth_softmax", 0) == 1 else None
+        seen, sliding = (first + graph.iota(keys.shape[2])).unsqueeze([1, 2]), node.flag("sliding_window_cache")
+        bias = (bias.gather(*leading, seen, clamp=True) if sliding else bias.slice(3, 0, progress.total)).widened()
+    sinks = graph.constant(0, queries.dtype) if node.integer("smooth_softmax", 0) == 1 else None
     if (given := node.optional_input(11)) is not None:
-        sinks = given.cast(scores.dtype).reshape([heads, 1, 1])
-    weights = _weights(scores, allowed, sinks)
-    weights = weights if window < 0 else graph.select(allowed, weights, 0)  # a padding token's window may hold no key
-    results = [_grouped_sums(weights, _rows_before(values, progress.end - first)).cast(dtype), key_cache, value_cache]
-    if (stage := node.integer("qk_output", 0)) and node.wants_output(3):
-        if node.flag("sliding_window_cache"):
-            raise node.unsupported("it cannot give the scores of a sliding cache")
-        results.append((graph.select(allowed, scores, 0) if stage == 1 else weights).cast(dtype))
-    return results
+        sinks = given.cast(queries.dtype).reshape([heads, 1, 1])
+    stage = node.integer("qk_output", 0) * node.wants_output(3)
+    if sinks is None and not stage:
+        scaled, biases = queries * attention_scale(node, queries), [] if bias is None else [bias]
+        y = scaled.apply(nn.AttentionOp, keys, values, start, end, *biases, cap=max(cap, 0.0))
+        return [heads_joined(y).cast(dtype), key_cache, value_cache]
+
+    if stage and node.flag("sliding_window_cache"):
+        raise node.unsupported("it cannot give the scores of a sliding cache")
+    scores, key = _grouped_scores(node, queries, keys), graph.iota(keys.shape[2])
+    scores = plus((scores / cap).apply(nn.TanhOp) * cap if cap > 0 else scores, bias)
+    allowed = (key >= start.unsqueeze([1, 3])) & (key < end.unsqueeze([1, 3]))
+    weights = graph.select(allowed, _weights(scores, allowed, sinks), 0)  # a padding token's window may hold no key
+    y = _grouped_sums(weights, _rows_before(values, progress.end - first))
+    shown = [(graph.select(allowed, scores, 0) if stage == 1 else weights).cast(dtype)] if stage else []
+    return [y.cast(dtype), key_cache, value_cache, *shown]
 
 
 def _listed_blocks(node: Node, heads: Size) -> Value:

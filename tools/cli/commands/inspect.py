@@ -21,6 +21,7 @@ from ....runtime.binding import show_type
 from ....runtime.saved import open_saved
 from ....runtime.signature import Signature, Slot
 from ....runtime.specializing import pinning_error
+from ....tensors.interface import STATE_FORMS
 from ...console.display import print_json, printable, progress, table
 from ...data.outputs import describe_quantization
 from ...flags.compiling import compilation_of
@@ -90,9 +91,9 @@ def _inspect_saved(source: Source, flags: Namespace) -> int:
 
 def _ports(signature: Signature) -> dict[str, Any]:
     return {
-        "inputs": [_port(slot) for slot in signature.inputs if slot.form != "state"],
-        "outputs": [_port(slot) for slot in signature.outputs if slot.form != "state"],
-        "state": [_port(slot) for slot in signature.inputs if slot.form == "state"],
+        "inputs": [_port(slot) for slot in signature.inputs if slot.form not in STATE_FORMS],
+        "outputs": [_port(slot) for slot in signature.outputs if slot.form not in STATE_FORMS],
+        "state": [_port(slot) for slot in signature.inputs if slot.form in STATE_FORMS],
     }
 
 
