@@ -100,16 +100,18 @@ def _as_cache(old: SSAValue, new: SSAValue, known: set[str]) -> SSAValue | None:
     op = new.owner
     if not isinstance(op, nn.ConcatOp | nn.AppendOp) or op.operands[0] is not old or len(op.operands) < 2:
         return None
+    if isinstance(op, nn.AppendOp) and op.leads:
+        return None
     _drop_wide_twin(old, op)
     kind, axis = nn.type_of(new), op.axis
     others = [pair for at, pair in enumerate(zip(nn.shape_of(old), kind.shape)) if at != axis]
     if not old.has_one_use() or not sizes.symbols_of(kind.shape) <= known or any(a != b for a, b in others):
         return None
-    graph, order = nn.Graph.before(op), [axis, *(at for at in range(kind.rank) if at != axis)]
+    graph, order = nn.Graph.before(op), nn.AppendOp.order(kind.rank, axis, leads=True)
     rest = [graph.wrap(operand) for operand in op.operands[1:]]
     rest = [graph.concat(rest, axis)] if isinstance(op, nn.ConcatOp) else rest
     past = Rewriter.replace_value_with_new_type(old, kind.with_shape([nn.shape_of(old)[at] for at in order]))
-    cache = graph.wrap(past).apply(nn.AppendOp, *(x.transpose(order) for x in rest), axis=0, size=kind.shape[axis])
+    cache = graph.wrap(past).apply(nn.AppendOp, *rest, axis=axis, size=kind.shape[axis], leads=True)
     Rewriter.replace_op(op, [], [cache.move_axis(0, axis).ssa])
     return cache.ssa
 

@@ -49,8 +49,8 @@ class DeviceExecutable(Generic[ProgramT]):
             queue.finish()
         return room
 
-    def in_room(self, room: Any, dtype: DType, shape: tuple[int, ...]) -> Resident:
-        return Resident(dtype, shape, room, self.pool.queue)
+    def in_rooms(self, rooms: Sequence[Any], dtype: DType, shape: tuple[int, ...]) -> list[Resident]:
+        return [Resident(dtype, shape, room, self.pool.queue) for room in rooms]
 
     def _outputs_for(self, arguments: Sequence[Any]) -> list[Any]:
         return self._new_run().outputs_for(arguments)

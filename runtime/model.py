@@ -3,7 +3,8 @@
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import groupby, islice
 from typing import Any, Self
 
 import numpy as np
@@ -96,6 +97,7 @@ class CompiledModel(Model):
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
         self.variants = Variants()
+        self._input_runs, self._output_runs = _runs(signature.inputs), _runs(signature.outputs)
         self.state, self._state_lock = State(signature), Lock()
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
@@ -118,7 +120,7 @@ class CompiledModel(Model):
     def reset(self) -> None:
         self.variants.reset()
         with self._state_lock:
-            self.state = State(self.signature)
+            self.state.tensors = []
 
     def fork(self) -> Self:
         other = type(self)(self.signature, self.executable, self.source_name, self.planned_threads, self.target)
@@ -214,25 +216,34 @@ class CompiledModel(Model):
             return self._run_ports(values)
 
     def _run_ports(self, values: Mapping[str, Any]) -> list[Any]:
-        packs = self.signature.packs_sequences
-        arguments, old_state = [], iter(self.state.arguments(values, self.executable))
-        for slot in self.signature.inputs:
+        packs, arguments = self.signature.packs_sequences, list[Any]()
+        state = self.state.arguments(values, self.executable)
+        for slot, count in self._input_runs:
             if slot.form in STATE_FORMS:
-                arguments.append(next(old_state))
+                arguments += state[:count]
+                state = state[count:]
             elif slot.form == "sequence" and packs:
                 arguments += binding.pack_sequence(slot, values[slot.name])
             elif slot.form != "absent":
                 arguments.append(values[slot.name])
         results, outputs, new_state = iter(self.executable(arguments)), [], []
-        for slot in self.signature.outputs:
+        for slot, count in self._output_runs:
             if slot.form in STATE_FORMS:
-                new_state.append(next(results))
+                new_state += islice(results, count)
             elif slot.form == "sequence" and packs:
                 outputs.append(binding.unpack_sequence(next(results), next(results)))
             else:
                 outputs.append(None if slot.form == "absent" else next(results))
         self.state.advance(new_state)
         return outputs
+
+
+def _runs(slots: Sequence[Slot]) -> list[tuple[Slot, int]]:
+    """Each slot with a count of 1, except that neighbouring states go together."""
+    runs = (
+        list(run) for _, run in groupby(enumerate(slots), lambda pair: -1 if pair[1].form in STATE_FORMS else pair[0])
+    )
+    return [(run[0][1], len(run)) for run in runs]
 
 
 def unpickled(

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -164,7 +165,9 @@ class NativeExecutable:
             for output in program.outputs
         ]
         self._makers = [(lambda: _NO_ARRAY) if at in program.caches else make for at, make in enumerate(self._makers)]
-        self._open_outputs = [at for at, x in enumerate(program.outputs) if not x.is_fixed and at not in program.caches]
+        ranks = [0 if output.is_fixed else len(output.shape) for output in program.outputs]
+        slots = enumerate(accumulate(ranks[:-1], initial=FIRST_SIZE + len(program.symbols)))
+        self._open_outputs = [(at, slot) for at, slot in slots if ranks and ranks[at] and at not in program.caches]
         places = {size: (at, axis) for at, kind in enumerate(program.inputs) for axis, size in enumerate(kind.shape)}
         self._open_sizes = [(slot, *places[symbol]) for slot, symbol in enumerate(program.symbols, FIRST_SIZE)]
         _EXECUTABLES.add(self)
@@ -192,11 +195,11 @@ class NativeExecutable:
 
     def room_for(self, cache: np.ndarray, count: int) -> np.ndarray:
         room = aligned_bytes(count)
-        self.in_room(room, cache.dtype, cache.shape)[...] = cache
+        np.ndarray(cache.shape, cache.dtype, room)[...] = cache
         return room
 
-    def in_room(self, room: np.ndarray, dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
-        return np.ndarray(shape, dtype, room)
+    def in_rooms(self, rooms: Sequence[np.ndarray], dtype: DType, shape: tuple[int, ...]) -> list[np.ndarray]:
+        return [np.ndarray(shape, dtype, room) for room in rooms]
 
     def _copy_open_outputs(self, context: _Context, outputs: list[np.ndarray]) -> None:
         places = bytes(context.sizes), context.buffers[len(self.program.inputs) :]
@@ -206,12 +209,10 @@ class NativeExecutable:
             outputs[at] = view.copy()
 
     def _open_views(self, context: _Context) -> Iterator[tuple[int, np.ndarray]]:
-        slot = FIRST_SIZE + len(self.program.symbols)
-        for at, (dtype, declared) in enumerate(self.program.outputs):
-            shape = [] if self.program.outputs[at].is_fixed else context.sizes[slot : (slot := slot + len(declared))]
-            if at in self._open_outputs:
-                address = context.buffers[len(self.program.inputs) + at]
-                yield at, np.ndarray(shape, dtype, _MEMORY, address - 1) if all(shape) else np.empty(shape, dtype)
+        for at, slot in self._open_outputs:
+            dtype, declared = self.program.outputs[at]
+            shape, address = context.sizes[slot : slot + len(declared)], context.buffers[len(self.program.inputs) + at]
+            yield at, np.ndarray(shape, dtype, _MEMORY, address - 1) if all(shape) else np.empty(shape, dtype)
 
     def timed(self, arguments: Sequence[Any]) -> np.ndarray:
         """For each launch, the nanoseconds that it took in one run and how often it ran. Not for concurrent use."""

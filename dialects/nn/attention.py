@@ -22,13 +22,13 @@ def _stretches_to(kind: TensorType, shape: Shape, what: str) -> Iterator[Require
 
 @nn_op
 class AttentionOp(NNOp):
-    """`softmax(queries @ keys.T + bias) @ values`, on tensors of [batch, heads, sequence, features].
+    """`softmax(queries @ keys.T + bias) @ values`, from tensors of [batch, heads, sequence, features].
 
-    Neighbouring heads of the queries share one head of keys and values. `first` and `end` are [batch, queries]. A query
-    sees only the keys from its `first` up to its `end`, and gives zeros if there are none. With `cap`, each product
-    becomes `cap * tanh(product / cap)`.
+    The result is [batch, queries, heads, features]. Neighbouring heads share one head of keys and values. `first` and
+    `end` are [batch, queries]: a query sees only the keys from its `first` up to its `end`, and gives zeros if there
+    are none. With `cap`, each product becomes `cap * tanh(product / cap)`.
 
-        %y = nn.attention %q, %k, %v, %first, %end : tensor<1x9x{n}x64xf32>
+        %y = nn.attention %q, %k, %v, %first, %end : tensor<1x{n}x9x64xf32>
     """
 
     name = "nn.attention"
@@ -50,7 +50,7 @@ class AttentionOp(NNOp):
         expect(isinstance(heads, int) and isinstance(shared, int) and shared > 0, "the numbers of heads are fixed")
         expect(heads % shared == 0, "the heads must divide into groups")
         expect(same_dtype(q, k, v, *bias).kind == "f" and cap >= 0, "it takes floats, and a cap that is not negative")
-        return q.with_shape([*q.shape[:3], v.shape[3]])
+        return q.with_shape([q.shape[0], q.shape[2], heads, v.shape[3]])
 
     @staticmethod
     def requirements(q: TensorType, k: TensorType, v: TensorType, *rest: TensorType, **_: Any) -> Iterator[Requirement]:
@@ -72,8 +72,9 @@ class AttentionOp(NNOp):
         weights = np.exp(scores - scores.max(3, keepdims=True, initial=-np.inf))
         weights = np.where(seen, weights / weights.sum(3, keepdims=True), 0)
         if np.isfinite(v).all():
-            return weights @ v
-        return (weights[..., None] * v[:, :, None]).sum(3, where=seen[..., None])  # a weight of 0 cancels no NaN
+            return (weights @ v).swapaxes(1, 2)
+        terms = weights[..., None] * v[:, :, None]
+        return terms.sum(3, where=seen[..., None]).swapaxes(1, 2)  # a weight of zero would not cancel a NaN
 
 
 @nn_op
@@ -81,7 +82,8 @@ class AppendOp(NNOp):
     """A cache of `size` rows along `axis`: the old rows before `start`, then the new ones, and then zeros.
 
     `start` has the result's rank and broadcasts, so each sequence can have its own. It is clamped so that the new rows
-    fit and leave no gap. Without it, this is a concatenation. It is done in place on [state](api.md#state).
+    fit and leave no gap. Without it, this is a concatenation. With `leads`, the old cache and the result have that axis
+    first, which is how [state](api.md#state) is extended in place.
 
         %present = nn.append %past, %new <axis=0, size=past + n> : tensor<{past + n}x3x64xf32>
     """
@@ -92,31 +94,42 @@ class AppendOp(NNOp):
     start = opt_operand_def(TensorType)
     axis: int = param()
     size: Size = param()
+    leads: bool = param(False)
     result = result_def(TensorType)
 
     @staticmethod
-    def infer_type(past: TensorType, new: TensorType, *start: TensorType, axis: int, size: Size) -> TensorType:
+    def order(rank: int, axis: int, leads: bool) -> list[int]:
+        """The axes of `new` and `start`, as the cache has them."""
+        return sorted(range(rank), key=lambda own: leads and own != axis)
+
+    @staticmethod
+    def infer_type(
+        past: TensorType, new: TensorType, *start: TensorType, axis: int, size: Size, leads: bool
+    ) -> TensorType:
         check_axis(axis, past.rank)
         expect(all(x.rank == past.rank for x in (new, *start)), "the operands must have one rank")
         expect(all(x.dtype == I64 and x.shape[axis] == 1 for x in start), "start is int64, and 1 long on the axis")
-        shape = [simplest(pair) for pair in zip(new.shape, past.shape)]
-        return TensorType.of(same_dtype(past, new), replaced(shape, axis, size))
+        pairs = zip(AppendOp.order(new.rank, axis, leads), past.shape)
+        shape = [size if own == axis else simplest([old, new.shape[own]]) for own, old in pairs]
+        return TensorType.of(same_dtype(past, new), shape)
 
     @staticmethod
     def requirements(
-        past: TensorType, new: TensorType, *start: TensorType, axis: int, size: Size
+        past: TensorType, new: TensorType, *start: TensorType, axis: int, size: Size, leads: bool
     ) -> Iterator[Requirement]:
-        for a, b in zip(replaced(past.shape, axis), replaced(new.shape, axis)):
-            yield same_size(a, b, "the sizes of a cache and of its new rows")
+        old = dict(zip(AppendOp.order(new.rank, axis, leads), past.shape))
+        kept, added = old.pop(axis), new.shape[axis]
+        yield from (same_size(old[own], new.shape[own], "the sizes of a cache and of its new rows") for own in old)
         if not start:
-            yield same_size(past.shape[axis] + new.shape[axis], size, "the rows of a cache and its size")
+            yield same_size(kept + added, size, "the rows of a cache and its size")
         for own in start:
-            yield Requirement(sizes.maximum(past.shape[axis], new.shape[axis]), size, "{0} rows do not fit in {1}")
+            yield Requirement(sizes.maximum(kept, added), size, "{0} rows do not fit in a cache of {1}")
             yield from _stretches_to(own, new.shape, "the sizes of a cache and of its starts")
 
     @staticmethod
-    def evaluate(past: np.ndarray, new: np.ndarray, *start: np.ndarray, axis: int, size: int) -> np.ndarray:
-        kept, added = past.shape[axis], new.shape[axis]
+    def evaluate(past: np.ndarray, *others: np.ndarray, axis: int, size: int, leads: bool) -> np.ndarray:
+        new, *start = (x.transpose(AppendOp.order(past.ndim, axis, leads)) for x in others)
+        kept, added = past.shape[axis := 0 if leads else axis], new.shape[axis]
         rows = np.concatenate([past, new, np.zeros(replaced(new.shape, axis, 1), new.dtype)], axis)
         first = np.clip(start[0], 0, min(kept, size - added)) if start else kept
         row = np.arange(size).reshape(replaced([1] * new.ndim, axis, size))

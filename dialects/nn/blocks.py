@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from xdsl.irdl import operand_def, opt_operand_def, result_def
@@ -28,7 +28,7 @@ class DequantizeBlocksOp(NNOp):
     """`(code - zero_point) * scale` as a float32 matrix. Each row's codes fill its bytes, lowest bits first.
 
     Each `block` of codes in a row has a scale and a zero point, which is half the range if there is no third operand.
-    It is never folded: a product with its transpose, or a look-up of its rows, decodes only what it reads.
+    It is not folded for a product with its transpose or a look-up of its rows, which decode only what they read.
 
         %w = nn.dequantize_blocks %codes, %scales <bits=4, block=32> : tensor<960x576xf32>
     """
@@ -40,7 +40,6 @@ class DequantizeBlocksOp(NNOp):
     bits: int = param()
     block: int = param()
     result = result_def(TensorType)
-    FOLDS: ClassVar[bool] = False
 
     @staticmethod
     def infer_type(codes: TensorType, *factors: TensorType, bits: int, block: int) -> TensorType:

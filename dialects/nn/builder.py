@@ -26,7 +26,7 @@ from ..base import OpT, expect, node_location
 from . import elementwise as ew
 from .broadcasting import common_shape, may_stretch
 from .constants import SIZE_LIMIT, AssertOp, BindSizeOp, ConstantOp, IotaOp, check_op, constant_array
-from .folding import SYMBOLIC_LIMIT, fold, known_sizes, object_array, sizes_op
+from .folding import SYMBOLIC_LIMIT, expands_weights, fold, known_sizes, object_array, sizes_op
 from .indexing import GatherOp, ScatterOp
 from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, ReshapeOp, SliceOp, TransposeOp
 from .op import NNOp, Requirement, aligned, replaced
@@ -94,7 +94,7 @@ class Graph:
         op = kind(*(operand.ssa for operand in operands), **parameters)
         is_view = isinstance(op, MovementOp)
         may_fold = self._allowance > 0 or is_view or all(_is_small(x.type) for x in op.results)
-        if not may_fold or (constants := fold(op)) is None:
+        if not may_fold or expands_weights(op) or (constants := fold(op)) is None:
             return [self.wrap(result) for result in self.insert(op).results]
         op.erase()
         if not is_view:

@@ -12,9 +12,10 @@ from xdsl.ir import SSAValue
 
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
-from ...tensors.dtypes import BOOL, I32, I64
+from ...tensors.dtypes import BOOL, F32, HALVES, I32, I64
 from ..attributes import TensorType
 from . import elementwise as ew
+from .blocks import DequantizeBlocksOp
 from .constants import ConstantOp, SizesOp, constant_array
 from .movement import ConcatOp, PadOp
 from .op import Fault, NNOp, type_of
@@ -24,6 +25,7 @@ from .windows import FilterOp, PoolOp
 GROWTH_LIMIT = 1 << 18  # elements by which a folded result may outgrow its operands
 GROWN_LIMIT = 1 << 26  # elements in a folded result that is larger than each operand
 WORK_LIMIT = 1 << 31  # multiply-adds in a folded product or window
+NARROW_LIMIT = 1 << 16  # elements from which weights are worth keeping in 16 bits
 SYMBOLIC_LIMIT = 64  # elements in a tensor of size expressions
 LONGEST_FORMULA = 240  # characters in a size expression; past that, the run computes it step by step
 
@@ -62,10 +64,18 @@ def sizes_op(values: np.ndarray, dtype: np.dtype) -> ConstantOp | SizesOp:
     return SizesOp(values=items, shape=values.shape, dtype=dtype)
 
 
+def expands_weights(op: NNOp) -> bool:
+    """Whether the op widens a narrow matrix. Whether to fold that depends on what uses it."""
+    if not isinstance(op, ew.CastOp):
+        return isinstance(op, DequantizeBlocksOp)
+    kind = type_of(op.input)
+    return kind.dtype in HALVES and op.to == F32 and kind.rank == 2 and sizes.at_most(NARROW_LIMIT, kind.count)
+
+
 def fold(op: NNOp) -> list[ConstantOp | SizesOp] | None:
     """Ops to stand for each result, or None. Faults are left for the run, which may never reach them."""
     types = [kind for kind in op.result_types if isinstance(kind, TensorType) and sizes.is_static(kind.shape)]
-    if isinstance(op, SizesOp) or not op.FOLDS or len(types) != len(op.results) or op.defined_symbols():
+    if isinstance(op, SizesOp) or len(types) != len(op.results) or op.defined_symbols():
         return None
     if not all(isinstance(operand.owner, ConstantOp | SizesOp) for operand in op.operands):
         return None

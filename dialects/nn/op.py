@@ -63,7 +63,6 @@ class NNOp(Op):
     """
 
     traits = traits_def(Pure())
-    FOLDS: ClassVar[bool] = True  # whether constant operands make it a constant
     MOVES_DATA: ClassVar[bool] = False  # it only rearranges its first operand, so it works on symbolic elements too
 
     def __init__(self, *operands: SSAValue, **parameters: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
+import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
@@ -17,6 +18,7 @@ from ...errors import InputError, LowerdeckError, ModelError, UnsupportedError
 from ...symbolic import sizes
 from ...tensors import dtypes
 from ...tensors.interface import Port
+from ..blocks import dequantized_rows
 from ..limits import check_shape
 from ..options import ImportOptions
 from ..unused import erase_unused
@@ -159,6 +161,8 @@ class Scope:
         _check_usable(tensor)
         if tensor in self.importer.state.values:
             return self.importer.state.values[tensor]
+        if tensor.data is not None and tensor.block_scales is not None:
+            return _dequantized(graph, tensor.data, tensor.block_scales, tensor.type_name)
         if tensor.data is not None:
             return graph.constant(tensor.data)
         expect(0 in tensor.shape, f"the tensor '{tensor.name}' has no data, and no earlier operator computes it")
@@ -245,3 +249,10 @@ def _converter_for(operator: Operator) -> Converter:
         "it is a custom operator that has no converter",
         "register one with lowerdeck.frontends.tflite.converter, or name the tensors before it with outputs=",
     )
+
+
+def _dequantized(graph: Graph, numbers: np.ndarray, scales: np.ndarray, type_name: str) -> Value:
+    block = numbers.shape[1] // max(scales.shape[1], 1)
+    narrow = numbers.astype(ml_dtypes.int4) if type_name == "INT4" else numbers
+    rows = dequantized_rows(graph, narrow, scales, None, block) if block and dtypes.is_integer(narrow.dtype) else None
+    return graph.constant(numbers.astype(scales.dtype) * scales.repeat(block, 1)) if rows is None else rows

@@ -26,6 +26,7 @@ class Tensor:
     data: np.ndarray | None
     is_variable: bool
     obstacle: str | None  # why the tensor is unsupported, if it is
+    block_scales: np.ndarray | None = None  # with these, `data` has integers that stand for floats
 
     @property
     def is_complex(self) -> bool:

@@ -118,8 +118,8 @@ def _quantization(parameters: Table | None) -> Quantization | None:
     return Quantization(scales, points * (len(scales) // len(points)), axis)
 
 
-def _without_blocks(tensor: Tensor, parameters: Table | None, tensors: list[Tensor]) -> Tensor:
-    """Dequantises block-wise quantised weights to float32. Their scales are stored in another tensor."""
+def _with_blocks(tensor: Tensor, parameters: Table | None, tensors: list[Tensor]) -> Tensor:
+    """Block-wise quantised weights count as float32. Their scales are stored in another tensor."""
     if parameters is None or not (kind := parameters.scalar("details_type", "B")) or tensor.obstacle:
         return tensor
     details, stored = parameters.table("details", "BlockwiseQuantization"), tensor.data
@@ -131,8 +131,8 @@ def _without_blocks(tensor: Tensor, parameters: Table | None, tensors: list[Tens
         return replace(tensor, obstacle="has a zero point for each block")
     if scales is None or block < 1 or stored.shape[1] % block or scales.size * block != stored.size:
         raise _Corrupt(f"the scales of the tensor '{tensor.name}' do not fit its blocks")
-    data = (stored.reshape(-1, block) * scales.reshape(-1, 1).astype(dtypes.F32)).reshape(stored.shape)
-    return replace(tensor, dtype=dtypes.F32, quantization=None, data=data.astype(dtypes.F32, copy=False))
+    by_row = scales.reshape(len(stored), stored.shape[1] // block).astype(dtypes.F32)
+    return replace(tensor, dtype=dtypes.F32, quantization=None, block_scales=by_row)
 
 
 def _index_vector(metadata: Table, field: str) -> np.ndarray:
@@ -185,7 +185,7 @@ class _Reader:
         tables = subgraph.tables("tensors", "Tensor")
         tensors = [self.tensor(table) for table in tables]
         tensors = [
-            _without_blocks(tensor, table.table("quantization", "QuantizationParameters"), tensors)
+            _with_blocks(tensor, table.table("quantization", "QuantizationParameters"), tensors)
             for tensor, table in zip(tensors, tables)
         ]
         inputs, outputs = (

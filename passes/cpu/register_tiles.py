@@ -188,8 +188,9 @@ class TileModel:
         if not is_packed or lanes != 2 * self.width or not all(analysis.is_uniform(own) for own, _ in self.axes):
             return None
         row_axes = [axis for axis in self.axes[:-1] if not any(x.varies_with(axis[0]) for x in weights)][-1:]
-        has_dots = any(isinstance(op, simd.DotOp) for op in analysis.ops)  # each sum then takes two registers
-        rows = (self.cpu.registers - 6) // (4 if has_dots else 2) if row_axes else 1
+        has_dots = any(isinstance(op, simd.DotOp) for op in analysis.ops)  # a step's codes then stay in registers
+        rows = self.cpu.registers // 8 if has_dots else (self.cpu.registers - 6) // 2
+        rows = rows if row_axes else 1
         rows = min(rows, _MOST_ROWS - 2, *(max(extent, 1) for _, extent in row_axes if isinstance(extent, int)))
         last, trips = reduction.axes[-1]
         unroll = ((last, trips),) if not has_dots and isinstance(trips, int) and 1 < trips <= 16 else ()

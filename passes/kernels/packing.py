@@ -80,11 +80,11 @@ class Packed(Array):
     def _in_memory(self) -> tuple[np.ndarray, Size]:
         """The source as a flat array, with the offset in that. A transposed matrix needs no copy."""
         matrix = self._source.squeeze()
-        if matrix.ndim == 2 and matrix.T.flags.c_contiguous:
+        if matrix.ndim == 2 and 0 < matrix.strides[0] < matrix.strides[1]:
             (rows, columns), ranges = matrix.shape, indices.Ranges(self._axes)
             row, column = ranges.divmod(self._offset, columns)
             if ranges.within(row, rows) and not any(a.kind in ("//", "%") for a in ranges.compound_atoms(row + column)):
-                return matrix.T.reshape(-1), column * rows + row
+                return np.ascontiguousarray(matrix.T).reshape(-1), column * rows + row
         return np.ascontiguousarray(self._source).reshape(-1), self._offset
 
     def _gather(self, result: np.ndarray) -> None:

@@ -20,7 +20,7 @@ _LONGEST_CHAIN = 8  # of element-wise ops between the scores and their softmax
 @lowering(nn.AttentionOp)
 def ranged_attention(op: nn.AttentionOp, builder: LoopBuilder) -> SSAValue:
     kind, (_, shared, count, features) = op.result.type, nn.shape_of(op.keys)
-    (batches, heads, queries, width), dtype = kind.shape, kind.dtype
+    (batches, queries, heads, width), dtype = kind.shape, kind.dtype
     builder.strategy = "attention"
     with builder.map([batches, shared, heads // shared, queries, width], kind) as body:
         batch, group, member, query, column = body.point
@@ -35,7 +35,7 @@ def ranged_attention(op: nn.AttentionOp, builder: LoopBuilder) -> SSAValue:
 
         of_key = lambda tensor, key, at: read_through(body, tensor, [batch, group, key, at])
         bounds = [read_broadcast(body, bound, [batch, query]) for bound in (op.first, op.end)]
-        body.write(body.outputs[0], [batch, head, query, column], body.attend(count, terms, bounds=bounds))
+        body.write(body.outputs[0], [batch, query, head, column], body.attend(count, terms, bounds=bounds))
     return builder.results[0]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
@@ -16,12 +17,18 @@ from .lowering import LoopBuilder, lowering, read_broadcast
 
 @lowering(nn.AppendOp)
 def append(op: nn.AppendOp, builder: LoopBuilder) -> SSAValue:
-    kind, axis, kept, added = op.result.type, op.axis, nn.shape_of(op.past)[op.axis], nn.shape_of(op.new)[op.axis]
+    kind, axis, order = op.result.type, 0 if op.leads else op.axis, op.order(op.result.type.rank, op.axis, op.leads)
+    kept, added, moved = (
+        nn.shape_of(op.past)[axis],
+        nn.shape_of(op.new)[op.axis],
+        lambda index: [index[x] for x in order],
+    )
 
     def start_at(body: Body, index: Sequence[Size]) -> Size:
         if op.start is None:
             return kept
-        return body.let(read_broadcast(body, op.start, index), sizes.minimum(kept, op.size - added) + 1)
+        start = read_broadcast(body, op.start, [index[at] for at in np.argsort(order)])
+        return body.let(start, sizes.minimum(kept, op.size - added) + 1)
 
     old = op.past
     if any(size != 1 for size in kind.shape[:axis]):  # the old rows move apart
@@ -35,8 +42,8 @@ def append(op: nn.AppendOp, builder: LoopBuilder) -> SSAValue:
         old = builder.results[0]
     elif op.start is not None:
         # The axes along which the start is the same are loops, where they can fill vectors.
-        outer = [size if own != 1 else 1 for size, own in zip(kind.shape, nn.shape_of(op.start))]
-        inner = [size if own == 1 else 1 for size, own in zip(kind.shape, nn.shape_of(op.start))]
+        outer = [size if own != 1 else 1 for size, own in zip(kind.shape, moved(nn.shape_of(op.start)))]
+        inner = [size if own == 1 else 1 for size, own in zip(kind.shape, moved(nn.shape_of(op.start)))]
         with builder.map(outer, kind, initial=op.past) as body:
             end = start_at(body, body.point) + added
             with body.each(replaced(inner, axis, op.size - end)) as within:
@@ -44,6 +51,7 @@ def append(op: nn.AppendOp, builder: LoopBuilder) -> SSAValue:
                 body.write(body.outputs[0], replaced(index, axis, end + within[axis]), 0)
         old = builder.results[0]
     with builder.map(nn.shape_of(op.new), kind, initial=old) as body:
-        place = replaced(body.point, axis, start_at(body, body.point) + body.point[axis])
+        point = moved(body.point)
+        place = replaced(point, axis, start_at(body, point) + point[axis])
         body.write(body.outputs[0], place, body.read(op.new, body.point))
     return builder.results[0]

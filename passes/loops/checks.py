@@ -56,7 +56,11 @@ def _check_block(block: Block, done: set[tuple]) -> None:
             place(op.requirement, op)
             block.erase_op(op)
             continue
-        if isinstance(op, nn.NNOp | nn.GreedySelectOp):
+        if isinstance(op, nn.AssertOp):
+            if (op.condition,) in done:
+                block.erase_op(op)
+            done.add((op.condition,))
+        elif isinstance(op, nn.NNOp | nn.GreedySelectOp):
             for need in op.open_requirements():
                 place(need, op)
             _assert_data(op)

@@ -13,6 +13,7 @@ from ...dialects.nn.op import replaced
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
+from ..optimize.narrow_weights import stored
 from .blocks import panels_of
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
@@ -255,6 +256,6 @@ def gather(op: nn.GatherOp, builder: LoopBuilder) -> SSAValue:
             for index, size in zip(op.indices, shape[op.axis :])
         ]
         place = [*i[: op.axis], *found, *i[end:]]
-        return panels.element(body, *place) if panels else body.read(op.input, place)
+        return panels.element(body, *place) if panels else body.read(stored(op.input), place).cast(op.result.type.dtype)
 
     return builder.tabulate(op.result.type, element)

@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 from ...dialects import nn
 from ...symbolic import sizes
 from ...tensors.dtypes import F16, F32
+from ..optimize.narrow_weights import stored
 from .integers import Factors
 from .lowering import LoopBuilder
 
@@ -20,7 +21,7 @@ def halved(op: nn.MatmulOp | nn.ConvOp, builder: LoopBuilder) -> Factors | None:
     if (
         not is_allowed
         or is_tiny
-        or not all(_survives(array) for x in op.operands if (array := nn.constant_array(x)) is not None)
+        or not all(_survives(array) for x in op.operands if (array := nn.constant_array(stored(x))) is not None)
     ):
         return None
     x, weights = (_rounded(builder, operand) for operand in op.operands)
@@ -29,13 +30,13 @@ def halved(op: nn.MatmulOp | nn.ConvOp, builder: LoopBuilder) -> Factors | None:
 
 def _survives(array: np.ndarray) -> bool:
     """A scale that was folded into the weights may have taken a column out of float16's range."""
-    limits, columns = np.finfo(F16), np.abs(array).max(tuple(range(array.ndim - 1)), initial=0)
+    limits, columns = np.finfo(F16), np.abs(array.astype(F32, copy=False)).max(tuple(range(array.ndim - 1)), initial=0)
     return bool(((columns <= limits.max) & ((columns >= limits.smallest_normal) | (columns == 0))).all())
 
 
 def _rounded(builder: LoopBuilder, x: SSAValue) -> SSAValue:
-    if (array := nn.constant_array(x)) is not None:
-        return builder.constant(array.astype(F16))
+    if (array := nn.constant_array(stored(x))) is not None:
+        return builder.constant(array.astype(F16, copy=False))
     if isinstance(cast := x.owner, nn.CastOp) and nn.type_of(cast.input).dtype == F16:
         return cast.input
     strategy, builder.strategy = builder.strategy, ""

@@ -12,6 +12,7 @@ from ...dialects import nn
 from ...system.records import record
 from ...tensors import dtypes
 from ...tensors.dtypes import I8, I16, I32, U8, DType
+from ..optimize.narrow_weights import stored
 from ..value_ranges import range_of
 from .lowering import LoopBuilder
 
@@ -54,7 +55,7 @@ def factors(
 
     With `by_row`, the zero point may be a tensor that is the same along the last axis.
     """
-    array, machine = nn.constant_array(weights), builder.machine
+    array, machine = nn.constant_array(weights := stored(weights)), builder.machine
     if array is None or (accumulator, array.dtype) != (I32, I16) or not array.size:
         return Factors(x, weights)
     has_pairs = (I16, I16) in machine.dot_products
@@ -80,8 +81,8 @@ def factors(
     if nn.type_of(source).dtype != byte or shift:
         narrowed = lambda body, i: (body.read(source, i).cast(U8) ^ abs(shift)).bitcast(byte)
         source = builder.tabulate(nn.type_of(source).with_dtype(byte), narrowed)
-    stored = builder.constant((array - offset).astype(I8))
-    return Factors(builder.view(source, nn.shape_of(x)), stored, zero + shift, 4, row_zero, offset)
+    shifted = builder.constant((array - offset).astype(I8))
+    return Factors(builder.view(source, nn.shape_of(x)), shifted, zero + shift, 4, row_zero, offset)
 
 
 def _scalar(value: SSAValue) -> int | None:

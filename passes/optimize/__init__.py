@@ -10,6 +10,7 @@ from .checks import PinChecks
 from .composites import RecognizeComposites
 from .conv_strategies import ChooseConvStrategies
 from .layouts import AssignLayouts
+from .narrow_weights import NarrowWeights
 from .pools import SeparatePools
 from .siblings import MergeSiblings
 from .simplify import Simplify
@@ -27,5 +28,6 @@ PASSES: tuple[ModulePass, ...] = (
     MergeSiblings(),
     SeparatePools(),
     ChooseConvStrategies(),
+    NarrowWeights(),
     CheckCore(),
 )

@@ -136,7 +136,7 @@ def flexible(op: Operation) -> Flexible | None:
     if isinstance(op, _ANY_ORDER):
         return Flexible(op)
     if isinstance(op, nn.MatmulOp) and len(shape_of(op.rhs)) == 2:
-        return RowsFlexible(op)
+        return None if isinstance(op.lhs.owner, nn.RoundBlocksOp) else RowsFlexible(op)  # the two lower as one
     if isinstance(op, nn.ReshapeOp | nn.GatherOp):
         groups = _gather_groups(op) if isinstance(op, nn.GatherOp) else reshape_groups(shape_of(op.input), op.shape)
         return GroupsFlexible(op, *groups) if groups else None

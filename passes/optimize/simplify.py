@@ -9,6 +9,7 @@ from ...dialects.nn.folding import fold
 from ...symbolic import sizes
 from ..rewriting import PatternPass
 from . import arithmetic, movement
+from .narrow_weights import stays_narrow
 
 _KNOWN = (nn.ConstantOp, nn.SizesOp)
 
@@ -22,7 +23,7 @@ class FoldConstants(RewritePattern):
             return
         if 0 in kind.shape and sizes.is_static(kind.shape):
             rewriter.replace(op, nn.ConstantOp(np.zeros(sizes.static(kind.shape), kind.dtype)))
-        elif all(isinstance(x.owner, _KNOWN) for x in op.operands) and (constants := fold(op)):
+        elif all(isinstance(x.owner, _KNOWN) for x in op.operands) and not stays_narrow(op) and (constants := fold(op)):
             rewriter.replace(op, constants)
 
 

@@ -152,9 +152,12 @@ def rotated(x: Value, angles: Sequence[Value], interleaved: bool) -> Value:
     cos, sin = (table.cast(x.dtype).unsqueeze([1]) for table in angles)
     half, outer = cos.shape[-1], x.shape[:-1]
     pairs = x.slice(-1, 0, 2 * half).reshape([*outer, half, 2] if interleaved else [*outer, 2, half])
-    axis = 4 if interleaved else 3
-    a, b = pairs.take(axis, 0), pairs.take(axis, 1)
-    turned = x.graph.stack([a * cos - b * sin, b * cos + a * sin], axis).reshape([*outer, 2 * half])
+    if interleaved:
+        a, b = pairs.take(4, 0), pairs.take(4, 1)
+        turned = x.graph.stack([a * cos - b * sin, b * cos + a * sin], 4)
+    else:  # as one formula, which fuses with its neighbours
+        turned = pairs * cos.unsqueeze([3]) + pairs.flip(3) * x.graph.stack([-sin, sin], 3)
+    turned = turned.reshape([*outer, 2 * half])
     rest = x.shape[-1] - 2 * half
     return turned if rest == 0 else x.graph.concat([turned, x.slice(-1, 2 * half, rest)], -1)
 

@@ -212,7 +212,7 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     if sinks is None and not stage:
         scaled, biases = queries * attention_scale(node, queries), [] if bias is None else [bias]
         y = scaled.apply(nn.AttentionOp, keys, values, start, end, *biases, cap=max(cap, 0.0))
-        return [heads_joined(y).cast(dtype), key_cache, value_cache]
+        return [y.reshape([*y.shape[:2], heads * y.shape[3]]).cast(dtype), key_cache, value_cache]
 
     if stage and node.flag("sliding_window_cache"):
         raise node.unsupported("it cannot give the scores of a sliding cache")

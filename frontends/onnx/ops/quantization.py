@@ -10,6 +10,7 @@ from ....dialects.nn.quantization import centered, dequantized
 from ....symbolic import sizes
 from ....tensors import dtypes
 from ....tensors.dtypes import F32, I32, U8, DType
+from ...blocks import dequantized_rows
 from ..float16 import rounded_to
 from ..node import Node
 from ..registry import converter
@@ -56,12 +57,27 @@ def quantize_linear(graph: Graph, node: Node) -> Value:
     return (y.clip(-largest, largest) if saturate else y).cast(stored)
 
 
+def _blocked_weights(node: Node, x: Value) -> Value | None:
+    given = [value.array for value in (x, node.input(1), node.optional_input(2)) if value is not None]
+    arrays, block = [array for array in given if array is not None and array.ndim == 2], node.integer("block_size", 0)
+    if block <= 0 or len(arrays) < len(given) or not dtypes.is_integer(x.dtype):
+        return None
+    if any((zeros.dtype, zeros.shape) != (x.dtype, arrays[1].shape) for zeros in arrays[2:]):
+        return None
+    order = [0, 1] if x.axis(node.integer("axis", 1)) else [1, 0]
+    numbers, scales, *zeros = (array.transpose(order) for array in arrays)
+    rows = dequantized_rows(x.graph, numbers, scales, next(iter(zeros), None), block)
+    return None if rows is None else rows.transpose(order)
+
+
 @converter("DequantizeLinear", domain=MICROSOFT)
 @converter("DequantizeLinear")
 def dequantize_linear(graph: Graph, node: Node) -> Value:
     x = node.input(0)
+    dtype = node.dtype("output_dtype", F32 if node.input(1).dtype in dtypes.STORAGE_ONLY else node.input(1).dtype)
+    if (weights := _blocked_weights(node, x)) is not None:
+        return weights.cast(dtype)
     scale, zero_point = _parameters(node, x, x.dtype)
-    dtype = node.dtype("output_dtype", F32 if scale.dtype in dtypes.STORAGE_ONLY else scale.dtype)
     if dtypes.is_float(x.dtype):
         return ((x.cast(F32) - zero_point.cast(F32)) * scale.cast(F32)).cast(dtype)
     if x.rank >= 2 or x.dtype == I32:  # it may be weights or a bias, which an integer kernel can use as they are
