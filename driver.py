@@ -99,7 +99,7 @@ class Compilation:
             if phase_of(module) != "import":
                 raise InputError(f"{self.source.label} is lowered already", "give state when the model is imported")
             with blamed_on(f"keeping the state of {self.source.label}"):
-                keep_state(module, self.options.state)
+                keep_state(module, self.options.state_among([slot.name for slot in signature_of(module).inputs]))
         return module
 
     def lower(self, module: ModuleOp, until: str) -> None:

@@ -1,5 +1,6 @@
 """What a caller may fix when a model is imported."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -19,3 +20,13 @@ class ImportOptions:
     split_sizes: tuple[tuple[str, int, int], ...] = ()
     state: tuple[tuple[str, str], ...] = ()  # inputs, each with the output that feeds it
     borrow_weights: bool = False  # they may be views of the file, since the module will not outlive the compilation
+
+    def state_among(self, inputs: Sequence[str]) -> dict[str, str]:
+        """`state` for a model with these inputs. A `*` stands for any text, which is the same in the output's name."""
+        found: dict[str, str] = {}
+        for name, output in self.state:
+            before, star, after = name.partition("*")
+            matches = map(re.compile(f"{re.escape(before)}(.*){re.escape(after)}").fullmatch, inputs)
+            pairs = {own[0]: output.replace("*", own[1]) for own in matches if own and star and name not in inputs}
+            found |= pairs or {name: output}
+        return found

@@ -46,8 +46,9 @@ class Outline:
         if any(_is_resized(slot, shapes[slot.name]) for slot in self.inputs if slot.name in shapes):
             # The file's output shapes hold only for its own input shapes.
             outputs = [replace(slot, shape=None) for slot in outputs]
-        inputs = [slot for slot in inputs if slot.name not in dict(options.state)]
-        outputs = [slot for slot in outputs if slot.name not in dict(options.state).values()]
+        state = options.state_among([slot.name for slot in inputs])
+        inputs = [slot for slot in inputs if slot.name not in state]
+        outputs = [slot for slot in outputs if slot.name not in state.values()]
         return Signature(tuple(inputs), tuple(outputs), False, self.optional - pinned, defaults)
 
 

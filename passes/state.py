@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from ..dialects import nn, program
@@ -18,12 +18,12 @@ from ..tensors.interface import STATE_FORMS, Port
 from .interface import substitute_sizes
 
 
-def keep_state(module: ModuleOp, pairs: Sequence[tuple[str, str]]) -> None:
+def keep_state(module: ModuleOp, pairs: Mapping[str, str]) -> None:
     """For a module as it was imported. A state that only grows at its end becomes a cache."""
     main = program.main_function(module)
     end, inputs, outputs = program.returned(main), program.ports(main, "inputs"), program.ports(main, "outputs")
     takes, gives = _values(inputs, main.args), _values(outputs, end.operands)
-    old = {_position(inputs, name, "input"): _position(outputs, result, "output") for name, result in pairs}
+    old = {_position(inputs, name, "input"): _position(outputs, result, "output") for name, result in pairs.items()}
     own = [[at for at, port in enumerate(side) if port.form in STATE_FORMS] for side in (inputs, outputs)]
     _settle_sizes(main, [takes[at] for at in old])
     takes, gives = _values(inputs, main.args), _values(outputs, end.operands)
@@ -102,7 +102,6 @@ def _as_cache(old: SSAValue, new: SSAValue, known: set[str]) -> SSAValue | None:
         return None
     if isinstance(op, nn.AppendOp) and op.leads:
         return None
-    _drop_wide_twin(old, op)
     kind, axis = nn.type_of(new), op.axis
     others = [pair for at, pair in enumerate(zip(nn.shape_of(old), kind.shape)) if at != axis]
     if not old.has_one_use() or not sizes.symbols_of(kind.shape) <= known or any(a != b for a, b in others):
@@ -114,17 +113,3 @@ def _as_cache(old: SSAValue, new: SSAValue, known: set[str]) -> SSAValue | None:
     cache = graph.wrap(past).apply(nn.AppendOp, *rest, axis=axis, size=kind.shape[axis], leads=True)
     Rewriter.replace_op(op, [], [cache.move_axis(0, axis).ssa])
     return cache.ssa
-
-
-def _drop_wide_twin(old: SSAValue, op: Operation) -> None:
-    """A float16 concatenation is imported with a float32 twin, which would copy the whole cache."""
-    for cast in [use.operation for use in old.uses if isinstance(use.operation, nn.CastOp)]:
-        twin = cast.results[0].get_user_of_unique_use()
-        if not isinstance(twin, nn.ConcatOp) or not isinstance(op, nn.ConcatOp) or twin.parameters != op.parameters:
-            continue
-        narrowed = [x.owner.input if isinstance(x.owner, nn.CastOp) else x for x in op.inputs[1:]]
-        is_later = twin.parent is op.parent and op.is_before_in_block(twin)
-        if is_later and list(twin.inputs) == [cast.results[0], *narrowed]:
-            wide = nn.Graph.before(twin).wrap(op.result).cast(twin.result.type.dtype)
-            Rewriter.replace_op(twin, [], [wide.ssa])
-            Rewriter.erase_op(cast)

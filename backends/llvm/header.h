@@ -85,9 +85,9 @@ struct ${p}_model {
     void *context;
     void *allocation;
     unsigned char *state[2]; /* that of the last run, and room for the next */
-    char message[${message_bytes}];
+    char message[${message_bytes}];${open_fields}
 };
-
+${open_functions}
 static inline ${p}_model *${p}_place_(void *memory) {
     unsigned char *start = (unsigned char *)memory + (64 - (uintptr_t)memory % 64) % 64;
     ${p}_model *model = (${p}_model *)(void *)start;
@@ -170,7 +170,7 @@ ${after}
 }
 
 ${P}_API void ${p}_reset(${p}_model *model) {
-    if (model) memset(model->state[0], 0, ${state_bytes});
+    if (model) memset(model->state[0], 0, ${state_bytes});${open_reset}
 }
 
 ${P}_API const char *${p}_message(const ${p}_model *model) {
@@ -180,7 +180,7 @@ ${P}_API const char *${p}_message(const ${p}_model *model) {
 ${P}_API void ${p}_destroy(${p}_model *model) {
     if (!model) return;
     ${p}_native_destroy(model->context);
-    if (model->allocation) free(model->allocation);
+${open_release}    if (model->allocation) free(model->allocation);
 }
 
 #ifdef __cplusplus

@@ -16,6 +16,8 @@ from ...system.memory import ALIGNMENT
 from ...system.threads import MAX_THREADS
 from ...tensors import dtypes
 from ...tensors.dtypes import DType
+from ...tensors.interface import STATE_FORMS
+from .open_state import OpenState
 
 _LONGEST_NAME, _LONGEST_QUOTE = 48, 200
 _DIGITS = 20  # of an int64, with its sign
@@ -93,16 +95,25 @@ class _Interface:
         self.input_fields, self.output_fields, self.counts, self.before, self.after = ([] for _ in range(5))
         self.taken: set[str] = set()
         self.size_count, self.state_bytes = FIRST_SIZE, 0
-        self.dims = {symbol: self._add_size(symbol) for symbol in program.symbols}
-        inputs = _tensors(signature.inputs, program.inputs, 0)
-        outputs = _tensors(signature.outputs, program.outputs, len(program.inputs))
-        for side, (tensors, add) in enumerate([(inputs, self._add_input), (outputs, self._add_output)]):
-            self.state_bytes = 0
-            for tensor in tensors:
-                if tensor.slot.form == "state":
-                    self._add_state(tensor, side)
-                else:
-                    add(tensor)
+        inputs = list(_tensors(signature.inputs, program.inputs, 0))
+        outputs = list(_tensors(signature.outputs, program.outputs, len(program.inputs)))
+        given = {size for tensor in inputs if tensor.slot.form not in STATE_FORMS for size in tensor.operand.shape}
+        self.open = OpenState(name, {symbol: slot for slot, symbol in enumerate(program.symbols, FIRST_SIZE)})
+        self.dims = {symbol: self._add_size(symbol) for symbol in program.symbols if symbol in given}
+        self.size_count += len(program.symbols)
+        states = iter([tensor for tensor in inputs if tensor.slot.form in STATE_FORMS])
+        for tensor in (tensor for tensor in inputs if tensor.slot.form not in STATE_FORMS):
+            self._add_input(tensor)
+        for tensor in outputs:
+            self._add_state(next(states), tensor) if tensor.slot.form in STATE_FORMS else self._add_output(tensor)
+        for symbol, at in self.open.dims.items():
+            if symbol in given:
+                message = f"{self.dims[symbol].removeprefix('inputs->')} is not that of the state: reset it first"
+                self._refuse(f"model->has_run && model->dims[{at}] != {self.dims[symbol]}", message)
+            else:
+                self.before.append(f"sizes[{self.open.symbols[symbol]}] = model->has_run ? model->dims[{at}] : 0;")
+        self.before += self.open.before
+        self.after += [*self.open.after, *self.open.commit, "model->has_run = 1;"] if self.open.rooms else []
 
     def _field(self, kind: str, name: str) -> str:
         """The kind keeps it from being a keyword or a macro."""
@@ -121,8 +132,7 @@ class _Interface:
         value = f"inputs->{(field := self._field('dim', symbol))}"
         self.input_fields.append(f"int64_t {field}; /* the open size {_escaped(symbol)} */")
         self._refuse(f"{value} < 0 || {value} > INT64_C({SIZE_LIMIT})", f"{field} is out of range")
-        self.before.append(f"sizes[{self.size_count}] = {value};")
-        self.size_count += 1
+        self.before.append(f"sizes[{self.open.symbols[symbol]}] = {value};")
         return value
 
     def _add_buffer(self, tensor: _Tensor, side: str, field: str) -> None:
@@ -153,9 +163,15 @@ class _Interface:
         self.after.append(f"memcpy(outputs->{shape}, sizes + {self.size_count}, sizeof outputs->{shape});")
         self.size_count += rank
 
-    def _add_state(self, tensor: _Tensor, side: int) -> None:
-        self.before.append(f"buffers[{tensor.position}] = model->state[{side}] + {self.state_bytes};")
-        self.state_bytes += _rounded(tensor.count * tensor.operand.dtype.itemsize)
+    def _add_state(self, old: _Tensor, new: _Tensor) -> None:
+        positions, is_cache = (old.position, new.position), old.slot.form == "cache"
+        if is_cache or not (old.operand.is_fixed and new.operand.is_fixed):
+            self.open.add(old.operand, new.operand, positions, self.size_count, is_cache)
+            self.size_count += 0 if new.operand.is_fixed else len(new.operand.shape)
+            return
+        for side, position in enumerate(positions):
+            self.before.append(f"buffers[{position}] = model->state[{side}] + {self.state_bytes};")
+        self.state_bytes += _rounded(old.count * old.operand.dtype.itemsize)
 
 
 def _fault_text(fault: Fault) -> str:
@@ -170,12 +186,12 @@ def header_text(name: str, signature: Signature, program: NativeProgram, facts: 
     """`name` begins every identifier. `facts` are the template's other values, which are about the object."""
     parts, macro, texts = _Interface(name, signature, program), name.upper(), list(map(_fault_text, program.faults))
     longest = max(len(text.encode(errors="replace")) + _DIGITS * len(re.findall("[\1\2]", text)) for text in texts)
-    message_bytes = _rounded(max(longest, 2 * _LONGEST_NAME) + 1)
-    handle_bytes = message_bytes + ALIGNMENT
+    message_bytes = _rounded(max(longest, 3 * _LONGEST_NAME if parts.open.rooms else 2 * _LONGEST_NAME) + 1)
+    handle_bytes = message_bytes + ALIGNMENT + _rounded(parts.open.handle_bytes)
     own_bytes, context_bytes = handle_bytes + 2 * parts.state_bytes, CONTEXT_BYTES + _rounded(program.arena_bytes)
     statuses = [f"{macro}_{'NO_MEMORY' if fault.message == NO_MEMORY else 'FAULT'}" for fault in program.faults]
     return Template(resources.files(str(__package__)).joinpath("header.h").read_text()).substitute(
-        {key: _escaped(str(value)) for key, value in facts.items()},
+        {key: _escaped(str(value)) for key, value in facts.items()} | parts.open.template_values(),
         p=name,
         P=macro,
         cpu=program.cpu.name,
@@ -185,16 +201,16 @@ def header_text(name: str, signature: Signature, program: NativeProgram, facts: 
         arena_note=f"The least that {name}_create_in takes. "
         + (
             "Sizes that are open need more: a run that lacks it gives NO_MEMORY."
-            if program.heap_bytes is None
+            if program.heap_bytes is None or parts.open.rooms
             else "It is enough for every run."
         ),
         arena_bytes=ALIGNMENT + own_bytes + context_bytes + (program.heap_bytes or 0),
-        is_enough=int(program.heap_bytes is not None),
+        is_enough=int(program.heap_bytes is not None and not parts.open.rooms),
         counts="\n".join(["/* The elements of each tensor of fixed shape. */", *parts.counts]) if parts.counts else "",
         input_fields=_indented(parts.input_fields or ["char unused;"]),
         output_fields=_indented(parts.output_fields or ["char unused;"]),
         reset_note="Clears the state that one run leaves for the next."
-        if parts.state_bytes
+        if parts.state_bytes or parts.open.rooms
         else "This model has no state to clear.",
         message_bytes=message_bytes,
         handle_bytes=handle_bytes,

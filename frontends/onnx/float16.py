@@ -20,6 +20,12 @@ _MOVING = (nn.MovementOp, nn.PadOp, nn.ConcatOp, nn.AppendOp, nn.GatherOp, nn.Se
 _NEED_FLOAT16 = (nn.BitcastOp, nn.QuantizeOp, nn.DequantizeOp, nn.SequenceOp, CustomOp)
 
 
+def _extends_a_cache(kind: type[nn.NNOp], first: Value, parameters: dict[str, Any]) -> bool:
+    """A twin of that would be a copy of the whole cache."""
+    is_input = isinstance(first.ssa.owner, Block) and first.ssa.owner.parent is None
+    return kind in (nn.ConcatOp, nn.AppendOp) and is_input and not isinstance(first.shape[parameters["axis"]], int)
+
+
 class CarryingGraph(Graph):
     """Computes float16 ops in float32. Each float16 result has a float32 twin, which later ops use instead.
 
@@ -39,7 +45,7 @@ class CarryingGraph(Graph):
             return super().build_all(kind, *operands, **parameters)
         if issubclass(kind, _MOVING) or (kind is nn.ScatterOp and parameters.get("combine", "set") == "set"):
             results = super().build_all(kind, *operands, **parameters)
-            if any(x.ssa in self._twins for x in operands):
+            if any(x.ssa in self._twins for x in operands) and not _extends_a_cache(kind, operands[0], parameters):
                 twins = super().build_all(kind, *map(self._wide, operands), **parameters)
                 self._twins.update((result.ssa, twin) for result, twin in zip(results, twins))
             return results

@@ -9,15 +9,22 @@ import math
 
 from xdsl.ir import SSAValue
 
+from ...dialects import loop
 from ...dialects.loop import MapBuilder, MapOp, Scalar
 from ...dialects.simd import ROW
-from ...symbolic import sizes
+from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
-from ...tensors.dtypes import I32, I64
+from ...tensors.dtypes import F32, I32, I64, DType
 from ..kernels.online_softmax import Running
 from .queries import Queries, lane_of
 
 _TASKS_PER_THREAD = 64  # later queries see more keys, so small tasks keep the threads level
+
+
+def _as_word(read: loop.ReadOp) -> DType:
+    """A type that holds its values, and that vectors transpose quickly."""
+    dtype = read.result.type.dtype
+    return dtype if dtype.itemsize >= 4 else F32
 
 
 class ManyQueries(Queries):
@@ -38,6 +45,7 @@ class ManyQueries(Queries):
         )
 
         first, end, self.shared_first, self.shared_end = (body.let(x, self.keys + 1) for x in self._gather_queries())
+        self.masks = {op: [by_query(self.schedule.keys, _as_word(op)) for _ in range(2)] for op in self._masks()}
         self._transpose(self.by_row, self.queries, lanes, self.features)
         body.loop(self.padded_width, lambda at: self._put(self.sums, at, body.constant(0, self.dtype)), prefix="j")
         step = self.schedule.keys
@@ -84,6 +92,24 @@ class ManyQueries(Queries):
         none, every = body.index(0), body.index(self.keys)
         return body.loop(self.lanes, take, [every, none, none, every], prefix="r")
 
+    def _masks(self) -> list[loop.ReadOp]:
+        """The reads that differ with both the query and the key, and that run along the keys."""
+        rows, key = sizes.symbols_of([variable for variable, _ in self.scores.rows]), self.scores.column[0]
+        reads = [op for op in self.found.score.ops if isinstance(op, loop.ReadOp)]
+        return [op for op in reads if rows & sizes.symbols_of(op.offset) and indices.mentions(op.offset, key)]
+
+    def _turn_mask(self, read: loop.ReadOp, start: Size, count: Size) -> None:
+        """Its elements would else be gathered one by one."""
+        step, (by_row, by_key) = self.schedule.keys, self.masks[read]
+
+        def copy(number: Size) -> None:
+            tile = self.tile((1, step), self._row(number) | {self.key: start + lane_of(step)}, count)
+            is_real, word = self.body.index(lane_of(step), (1, step)) < count, tile.copy_read(read).cast(_as_word(read))
+            self.tile((1, step)).store(by_row, number * step + lane_of(step), is_real.select(word, 0))
+
+        self.body.loop(self.lanes, copy, prefix="r")
+        self._transpose(by_row, by_key, self.lanes, step)
+
     def _transpose(self, source: SSAValue, destination: SSAValue, rows: int, columns: int) -> None:
         def across(row: Size, lanes: int) -> None:
             def square(column: Size, count: int) -> None:
@@ -98,6 +124,8 @@ class ManyQueries(Queries):
         body, step, vector = self.body, self.schedule.keys, [(1, self.lanes)]
         first, end = ((self._get(self.bounds, at) - start).max(0).min(step).cast(I32) for at in (0, 1))
         self.is_seen = lambda key: (key.cast(I32) >= first) & (key.cast(I32) < end)
+        for read in self.masks:
+            self._turn_mask(read, start, count)
         body.loop(sizes.ceildiv(count, self.schedule.rows), lambda at: self._scores(start, count, at), prefix="t")
         (highest,) = body.loop(count, lambda key, most: [most.max(self._get(self.weights, key))], [peak], vector, "j")
         now = Running(peak, total, [body.constant(1, self.dtype)]).raised_to(highest)
@@ -127,6 +155,8 @@ class ManyQueries(Queries):
 
         (products,) = body.loop(self.features, multiply, [body.constant(0, self.dtype)], [tile.tile], "k")
         tile.bindings |= key | self._row(self.lane)
+        for read, (_, by_key) in self.masks.items():
+            tile.values[read.result] = self._get(by_key, own, rows).cast(read.result.type.dtype)
         scores = self.value(self.found.score, tile, products)
         if self.found.attend.bounds:
             scores = self.is_seen(body.index(own, (rows, 1))).select(scores, -math.inf)

@@ -43,7 +43,7 @@ class Queries:
         for op in factor.ops:
             if op is self.scores.contraction and products is not None:
                 tile.values[op.results[0]] = products
-            else:
+            elif not op.results or op.results[0] not in tile.values:
                 tile.copy(op)
         return tile.values[factor.value]
 

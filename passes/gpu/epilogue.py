@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ...dialects.loop import Scalar
+from ...dialects.loop import ContractOp, Scalar
 from ...dialects.simd import LANE, ROW, Tile
 from ...symbolic import sizes
 from ...symbolic.indices import Axes
@@ -38,6 +38,7 @@ def finish(
     """The totals stand for the result of `op`. A tile of one row may also hold `share.tile`, row after row."""
     body, (height, lanes), across = grid.body, share.tile, share.across
     lane, row_count = LANE if lanes > 1 else 0, sizes.product(extent for _, extent in rows)
+    initial = op.initial if isinstance(op, ContractOp) else None
     own_rows = len(totals) // across * height
     sums = body.local(totals[0].dtype, (len(totals) * height * lanes,)) if own_rows * across > 1 else None
     for at, total in enumerate(totals if sums is not None else ()):
@@ -52,7 +53,7 @@ def finish(
             own = totals[0] if sums is None else grid.item({}, (1, lanes)).load(sums, body.ranges.simplify(place))
             for inner in grid.kernel.body.ops:
                 if inner is op:
-                    item.values[op.results[0]] = own + item.values[op.operands[0]] if op.operands else own
+                    item.values[op.results[0]] = own + item.values[initial] if initial else own
                 else:
                     item.copy(inner)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.ir import Operation, SSAValue
 
 from ...dialects import nn
@@ -9,7 +11,7 @@ from ...dialects.loop import Body, Scalar
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
 from ...tensors.dtypes import F32
-from .elements import apply_elementwise, is_formula, read_through
+from .elements import apply_elementwise, is_formula, read_through, stretched_index
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
 _FEWEST_QUERIES = 8  # fewer would leave most of a work-group idle
@@ -40,38 +42,43 @@ def ranged_attention(op: nn.AttentionOp, builder: LoopBuilder) -> SSAValue:
 
 
 def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
-    kind, weights = op.result.type, _without_nan_guard(op.lhs)
+    kind, (guarded, is_cleared) = op.result.type, _without_cleared_rows(op.lhs)
+    weights, keys = _without_nan_guard(guarded), nn.shape_of(op.rhs)[-2]
     if kind.dtype != F32 or not isinstance(softmax := weights.owner, nn.SoftmaxOp):
         return None
     shape = nn.shape_of(weights)
     is_own = op.lhs.has_one_use() and softmax.parent is op.parent and shape[:-1] == kind.shape[:-1]
-    if not is_own or softmax.log or softmax.axis != len(shape) - 1 or sizes.at_most(shape[-1], 1):
+    if not is_own or softmax.log or softmax.axis != len(shape) - 1 or sizes.at_most(keys, 1):
         return None
-    if kind.shape[-1] not in _VALUE_WIDTHS or not _pays(builder, *shape[-2:]):
+    if kind.shape[-1] not in _VALUE_WIDTHS or not _pays(builder, shape[-2], keys):
         return None
     if (chain := _from_product(softmax.input, op, _LONGEST_CHAIN)) is None:
         return None
     builder.strategy, builder.fused = "attention", [*chain, softmax, op]
 
-    def factor(body: Body, tensor: SSAValue, batch: list[Size], *index: Size) -> Scalar:
+    def factor(body: Body, tensor: SSAValue, batch: Sequence[Size], *index: Size) -> Scalar:
         return read_through(body, tensor, [*broadcast_index(batch, nn.shape_of(tensor)[:-2]), *index])
+
+    def score(body: Body, step: Operation, index: Sequence[Size]) -> Scalar:
+        if isinstance(step, nn.MatmulOp):
+            *batch, query, key = index
+            pair = lambda k: (factor(body, step.lhs, batch, query, k), factor(body, step.rhs, batch, k, key))
+            return body.contract(F32, nn.shape_of(step.lhs)[-1:], pair)
+        earlier = chain[chain.index(step) - 1]
+        if isinstance(step, nn.BroadcastOp):  # the keys cannot stretch, as the values have as many
+            inner = stretched_index(index, step)
+            return score(body, earlier, [*inner[:-1], index[-1]] if nn.shape_of(step.input)[-1] == keys else inner)
+        assert isinstance(step, nn.ElementwiseOp)
+        operands = [
+            score(body, earlier, index) if x.owner is earlier else read_broadcast(body, x, index) for x in step.operands
+        ]
+        return apply_elementwise(body, step, operands)
 
     def element(body: Body, index: list[Size]) -> Scalar:
         *batch, query, column = index
-
-        def terms(key: Size) -> list[Scalar]:
-            (queries, keys), score = chain[0].operands, chain[0].results[0]
-            pair = lambda k: (factor(body, queries, batch, query, k), factor(body, keys, batch, k, key))
-            value = body.contract(F32, nn.shape_of(queries)[-1:], pair)
-            for step in chain[1:]:
-                assert isinstance(step, nn.ElementwiseOp)
-                operands = [
-                    value if x is score else read_broadcast(body, x, [*batch, query, key]) for x in step.operands
-                ]
-                value, score = apply_elementwise(body, step, operands), step.result
-            return [value, factor(body, op.rhs, batch, key, column)]
-
-        return body.attend(shape[-1], terms, nan_is_zero=weights is not op.lhs)
+        terms = lambda key: [score(body, chain[-1], [*batch, query, key]), factor(body, op.rhs, batch, key, column)]
+        result = body.attend(keys, terms, nan_is_zero=weights is not guarded)
+        return result if is_cleared is None else read_broadcast(body, is_cleared, index).select(0.0, result)
 
     return builder.tabulate(kind, element)
 
@@ -92,10 +99,22 @@ def _from_product(scores: SSAValue, user: Operation, most: int) -> list[Operatio
     if isinstance(op, nn.MatmulOp):
         terms = nn.shape_of(op.lhs)[-1]
         return [op] if op.result.type.dtype == F32 and isinstance(terms, int) and terms > 1 else None
+    if most and isinstance(op, nn.BroadcastOp) and len(op.shape) == len(nn.shape_of(op.input)):
+        return (chain := _from_product(op.input, user, most - 1)) and [*chain, op]
     if not most or not is_formula(op) or isinstance(op, nn.PowOp):
         return None
     chains = (_from_product(x, user, most - 1) for x in op.operands if nn.shape_of(x) == nn.shape_of(scores))
     return next(([*chain, op] for chain in chains if chain), None)
+
+
+def _without_cleared_rows(weights: SSAValue) -> tuple[SSAValue, SSAValue | None]:
+    """`x` and `c` of `select(c, 0, x)`, where `c` is the same along a row: ONNX's way with rows that see no key."""
+    if isinstance(select := weights.owner, nn.SelectOp):
+        test, other, kept = select.operands
+        zeros, is_own = nn.constant_array(other), kept.has_one_use() and kept.type == weights.type
+        if is_own and nn.shape_of(test)[-1:] in ((), (1,)) and zeros is not None and not zeros.any():
+            return kept, test
+    return weights, None
 
 
 def _without_nan_guard(weights: SSAValue) -> SSAValue:

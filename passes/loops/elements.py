@@ -102,9 +102,9 @@ def read_through(body: Body, tensor: SSAValue, index: Sequence[Size]) -> Scalar:
             return read_through(body, op.input, [index[at] for at in np.argsort(op.perm)])
         case nn.SliceOp():
             return read_through(body, op.input, [a + b * c for a, b, c in zip(op.starts, index, op.steps)])
-        case nn.BroadcastOp() if all(a in (1, b) for a, b in zip(nn.shape_of(op.input)[::-1], op.shape[::-1])):
-            return read_through(body, op.input, broadcast_index(index, nn.shape_of(op.input)))
-        case nn.ReshapeOp() if isinstance(op.input.owner, nn.MovementOp):
+        case nn.BroadcastOp():
+            return read_through(body, op.input, stretched_index(index, op))
+        case nn.ReshapeOp() if isinstance(op.input.owner, nn.MovementOp | nn.CastOp | nn.MulOp):
             return read_through(body, op.input, body.ranges.regroup(index, op.shape, nn.shape_of(op.input)))
         case nn.CastOp() if nn.type_of(op.input).dtype.itemsize < op.result.type.dtype.itemsize:
             return read_through(body, op.input, index).cast(op.to)
@@ -119,15 +119,16 @@ def transpose(op: nn.TransposeOp, builder: LoopBuilder) -> SSAValue:
     return builder.tabulate(op.result.type, lambda body, i: body.read(op.input, [i[at] for at in np.argsort(op.perm)]))
 
 
+def stretched_index(index: Sequence[Size], op: nn.BroadcastOp) -> list[Size]:
+    """In the op's input, where an open size may turn out to be 1."""
+    shape = nn.shape_of(op.input)
+    axes = zip(broadcast_index(index, shape), shape, op.shape[len(op.shape) - len(shape) :])
+    return [i if have == want else i * sizes.is_less(1, have) for i, have, want in axes]
+
+
 @lowering(nn.BroadcastOp)
 def broadcast(op: nn.BroadcastOp, builder: LoopBuilder) -> SSAValue:
-    shape = nn.shape_of(op.input)
-
-    def element(body: Body, index: list[Size]) -> Scalar:
-        axes = zip(broadcast_index(index, shape), shape, op.shape[len(op.shape) - len(shape) :])
-        return body.read(op.input, [i if have == want else i * sizes.is_less(1, have) for i, have, want in axes])
-
-    return builder.tabulate(op.result.type, element)
+    return builder.tabulate(op.result.type, lambda body, i: body.read(op.input, stretched_index(i, op)))
 
 
 @lowering(nn.SliceOp)

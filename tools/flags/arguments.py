@@ -51,6 +51,13 @@ def array_file(text: str) -> Path:
     return Path(text)
 
 
+def state_pair(text: str) -> tuple[str, str]:
+    name, _, output = text.partition("=")
+    if not name or not output:
+        raise argparse.ArgumentTypeError(f"'{text}' is not written like INPUT=OUTPUT")
+    return name, output
+
+
 def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, equals, sizes = text.rpartition("=")
     if not equals or not re.fullmatch(r"([0-9]{1,20}([x,][0-9]{1,20})*)?", sizes):
@@ -76,6 +83,9 @@ def add_import_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("importing (each may be repeated)")
     repeated(group, "--shape", type=named_shape, metavar="NAME=1x3x224x224", help="fix an input's open sizes")
     repeated(group, "--constant", metavar="NAME=FILE", help="pin an input, or replace an initializer")
+    repeated(
+        group, "--state", type=state_pair, metavar="INPUT=OUTPUT", help="keep a tensor from call to call; * is any text"
+    )
     repeated(group, "--expose", metavar="TENSOR", help="return this tensor in place of the model's outputs")
     add_load(group)
 

@@ -26,7 +26,7 @@ from ..data.fitting import fitted
 
 def import_options(flags: Namespace, source: Source) -> ImportOptions:
     constants = dict(_constant(text, source) for text in flags.constant)
-    return checked_options(source.label, dict(flags.shape), constants, flags.expose or None)
+    return checked_options(source.label, dict(flags.shape), constants, flags.expose or None, dict(flags.state))
 
 
 def _constant(text: str, source: Source) -> tuple[str, Any]:

@@ -62,7 +62,9 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
         if flags.constant:
             options = (compilation := set_up()).options
         else:
-            options = ImportOptions(source.label, dict(flags.shape), {}, tuple(flags.expose) or None)
+            options = ImportOptions(
+                source.label, dict(flags.shape), {}, tuple(flags.expose) or None, state=tuple(dict(flags.state).items())
+            )
         request = Request(
             source, options, target_named(target)("host", threads, flags.device or "", flags.device_profile or "")
         )
@@ -82,7 +84,7 @@ def protect_model(model: str | None, output: Path | None) -> None:
 
 def refuse_compile_flags(source: Source, flags: Namespace) -> None:
     """Refuses compile flags on an `.ldk` file, but for `--shape` on random inputs and `--constant` on its source."""
-    refused = ["expose", "load", "passes", "remarks", "count_patterns", "conv_strategy", "device_profile"]
+    refused = ["expose", "state", "load", "passes", "remarks", "count_patterns", "conv_strategy", "device_profile"]
     refused += [] if hasattr(flags, "source") else ["constant"]
     if given := [name.replace("_", "-") for name in refused if getattr(flags, name, None)]:
         raise InputError(

@@ -1,0 +1,190 @@
+"""`state=`: what it gives, that caches are extended where they lie, and that a failure changes nothing."""
+
+import pickle
+
+import lowerdeck
+import numpy as np
+import pytest
+from c_programs import Failure, Program, emit
+from commands import command, succeeding
+from decoders import STATE, STYLES, WORDS, calls, decoder, logits_by_onnxruntime
+from lowerdeck import InputError, RunError
+from lowerdeck.dialects import host
+from lowerdeck.passes.pipeline import pipeline
+from lowering import AVX2, after
+from small_models import from_text, saved
+
+import targets
+
+on_each_target = pytest.mark.parametrize("target", targets.TARGETS)
+# `total` is a sum so far, `seen` grows at its front, and `a` and `b` change places.
+MIXED = """m (float[n] x, int64 at, float[n] total, float[k] seen, float[i] a, float[j] b)
+    => (float y, float[n] sum, float[?] all, float[?] a2, float[?] b2) {
+    sum = Add(total, x) all = Concat<axis=0>(x, seen) a2 = Identity(b) b2 = Concat<axis=0>(sum, a)
+    parts = Concat<axis=0>(all, a, b) y = Gather(parts, at) }"""
+MIXED_STATE = {"total": "sum", "seen": "all", "a": "a2", "b": "b2"}
+MIXED_CALLS = [([1, 2], 1), ([3, 4], 5), ([5, 6], 99), ([5, 6], 7), ([7, 8], -1)]
+
+
+def assert_logits(model, feeds, want, tolerance=2e-4):
+    for inputs, logits in zip(feeds, want, strict=True):
+        np.testing.assert_allclose(model.run(inputs)[0], logits, atol=tolerance)
+
+
+@on_each_target
+@pytest.mark.parametrize("style", STYLES)
+def test_a_conversation(style, target):
+    """Its cache outgrows the first room, and its calls have many queries and few."""
+    source, feeds = decoder(style), calls(70, 1, 1, 3, 250, 1)
+    model, want = lowerdeck.compile(source, target, state=STATE), logits_by_onnxruntime(source, feeds)
+    assert [x.name for x in model.inputs + model.outputs] == ["input_ids", "attention_mask", "logits"]
+    assert_logits(model, feeds, want)
+    model.reset()
+    assert_logits(model, feeds[:2], want[:2])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("style", STYLES)
+def test_a_step_moves_no_cache_and_has_one_pass_over_it(style, dtype):
+    source = decoder(style, dtype)
+    module = after(pipeline(AVX2), lowerdeck.import_model(source, state=STATE))
+    assert sum(isinstance(op, host.ExtendOp) for op in module.walk()) == 4
+    assert not any(isinstance(op, host.CopyOp) for op in module.walk())
+    caches = [op.result for op in module.walk() if isinstance(op, host.ExtendOp)]
+    launches = [use.operation for cache in caches for use in cache.uses if isinstance(use.operation, host.LaunchOp)]
+    others = [op for op in launches if not op.strategy.startswith("attention")]
+    assert len(launches) - len(others) == 8 and len(others) == (8 if style == "GroupQueryAttention" else 4)
+    feeds = calls(9, 1)
+    want = logits_by_onnxruntime(decoder(style), feeds)
+    assert_logits(lowerdeck.compile(source, state=STATE), feeds, want, 2e-4 if dtype == "float32" else 5e-2)
+
+
+@on_each_target
+def test_sequences_of_different_lengths(target):
+    source, feeds = decoder("GroupQueryAttention"), calls(6, 1, 1, batch=2)
+    for inputs in feeds:
+        inputs["attention_mask"][1, 3:6] = 0
+    model, want = lowerdeck.compile(source, target, state=STATE), logits_by_onnxruntime(source, feeds)
+    np.testing.assert_allclose(model.run(feeds[0])[0][:, :3], want[0][:, :3], atol=2e-4)
+    assert_logits(model, feeds[1:], want[1:])
+
+
+@on_each_target
+@pytest.mark.parametrize("past", ["batch, 2, past, size", "?, 2, ?, 16", "1, 2, 32, 16"])
+def test_sizes_as_exporters_declare_them(past, target):
+    source, feeds = decoder("GroupQueryAttention", past=past), calls(5, 1, 1)
+    model = lowerdeck.compile(source, target, state=STATE)
+    assert_logits(model, feeds, logits_by_onnxruntime(decoder("GroupQueryAttention"), feeds))
+
+
+@on_each_target
+@pytest.mark.parametrize("style", ["GroupQueryAttention", "Concat"])
+def test_a_call_that_fails_changes_nothing(style, target):
+    source, feeds = decoder(style), calls(5, 1, 2)
+    model, want = lowerdeck.compile(source, target, state=STATE), logits_by_onnxruntime(source, feeds)
+    for inputs, logits in zip(feeds, want):
+        long = np.ones((1, 900), np.int64)
+        for wrong in ({"input_ids": inputs["input_ids"] + WORDS}, {"attention_mask": long}):
+            with pytest.raises(RunError):
+                model.run(inputs | wrong)
+        assert_logits(model, [inputs], [logits])
+    with pytest.raises(InputError, match=r"make batch 2, and the state .* has 1\n.*reset"):
+        model.run(calls(8, 1, batch=2)[1])
+
+
+@on_each_target
+def test_conversations_share_weights(target):
+    source, feeds = decoder("GroupQueryAttention"), calls(5, 1, 1)
+    others, model = [feeds[0], *calls(5, 2, 1, seed=1)[1:]], lowerdeck.compile(source, target, state=STATE)
+    model.run(feeds[0])
+    branch = model.fork()
+    assert branch.executable is model.executable
+    for step, want in enumerate(zip(*(logits_by_onnxruntime(source, x)[1:] for x in (feeds, others))), 1):
+        assert_logits(model, [feeds[step]], want[:1])
+        assert_logits(branch, [others[step]], want[1:])
+
+
+@pytest.mark.parametrize("target", targets.COMPILED)
+def test_a_pickle_goes_on_and_a_file_starts_afresh(target, tmp_path):
+    source, feeds = decoder("Concat"), calls(5, 1, 1)
+    model, want = lowerdeck.compile(source, target, state=STATE), logits_by_onnxruntime(source, feeds)
+    model.run(feeds[0])
+    model.save(tmp_path / "m.ldk")
+    assert_logits(pickle.loads(pickle.dumps(model)), feeds[1:], want[1:])
+    assert_logits(lowerdeck.load(tmp_path / "m.ldk"), feeds, want)
+
+
+@pytest.mark.parametrize("target", targets.DEVICES)
+def test_state_stays_on_the_device(target, monkeypatch):
+    model, feeds = lowerdeck.compile(decoder("GroupQueryAttention"), target, state=STATE), calls(40, 1)
+    model.run(feeds[0])
+    queue, moved = model.executable.pool.queue, []
+    upload, download = queue.upload, queue.download
+    monkeypatch.setattr(queue, "upload", lambda array, buffer: (moved.append(array.nbytes), upload(array, buffer)))
+    monkeypatch.setattr(queue, "download", lambda buffer, array: (moved.append(array.nbytes), download(buffer, array)))
+    model.run(feeds[1])
+    assert max(moved) == 4 * WORDS
+
+
+def mixed_results():
+    total, seen, a, b = np.zeros(2), [], [], []
+    for x, at in MIXED_CALLS:
+        parts = [*x, *seen, *a, *b]
+        yield parts[at] if at < len(parts) else None
+        if at < len(parts):
+            total, seen, a, b = total + x, [*x, *seen], b, [*(total + x), *a]
+
+
+@on_each_target
+def test_state_that_is_no_cache(target):
+    model = lowerdeck.compile(from_text(MIXED), target, state=MIXED_STATE)
+    for (x, at), want in zip(MIXED_CALLS, mixed_results()):
+        if want is None:
+            with pytest.raises(RunError, match="out of range"):
+                model(x, at)
+        else:
+            assert model(x, at) == want
+
+
+def test_from_c(tmp_path):
+    source, feeds = decoder("GroupQueryAttention"), calls(70, 1, 250, 1)
+    stem = emit(saved(source, tmp_path / "m.onnx"), tmp_path / "m", "--state", "past_key_values.*=present.*")
+    good, want = [list(inputs.values()) for inputs in feeds], logits_by_onnxruntime(source, feeds)
+    bad = [[good[1][0] + WORDS, good[1][1]], list(calls(70, 1, batch=2)[1].values())]
+    results = Program(stem).run(good[0], *bad, *good[1:], "reset", good[0])
+    assert [result.status for result in results[1:3]] == [3, 1] and "reset it" in results[2].message
+    for (got,), logits in zip([results[0], *results[3:]], [*want, want[0]], strict=True):
+        np.testing.assert_allclose(got, logits, atol=2e-4)
+    assert Program(stem).run(good[0], threads=0, spare=1 << 22) == [Failure(2, "there is no memory for the state")]
+
+
+def test_state_that_is_no_cache_from_c(tmp_path):
+    flags = [word for pair in MIXED_STATE.items() for word in ("--state", "=".join(pair))]
+    stem = emit(saved(from_text(MIXED), tmp_path / "m.onnx"), tmp_path / "m", *flags)
+    results = Program(stem).run(*([np.float32(x), np.int64(at)] for x, at in MIXED_CALLS))
+    assert [None if isinstance(result, Failure) else result[0] for result in results] == list(mixed_results())
+
+
+@pytest.mark.parametrize("phase", ["import", "loops", "schedule"])
+def test_through_ir_text(phase, tmp_path):
+    source, feeds, text = decoder("GroupQueryAttention"), calls(20, 1), tmp_path / "m.mlir"
+    path = saved(source, tmp_path / "m.onnx")
+    succeeding("lowerdeck-opt", path, "--state", "past_key_values.*=present.*", "--until", phase, "-o", text)
+    for target in ("interp", "cpu"):
+        assert_logits(lowerdeck.compile(text, target), feeds, logits_by_onnxruntime(source, feeds))
+    assert command("lowerdeck", "run", text, "--state", "a").status == 2
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [
+        ({"totals": "sum"}, "'totals', which is not an input"),
+        ({"t*l": "s*m"}, "'sotam', which is not an output"),
+        ({"at": "y"}, "cannot feed 'at'"),
+        ({"total": "y"}, "cannot feed 'total'"),
+        (["total"], "must be a dict"),
+    ],
+)
+def test_bad_state(state, cause):
+    with pytest.raises(InputError, match=cause):
+        lowerdeck.compile(from_text(MIXED), state=state)
