@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from ..dialects import nn
@@ -82,6 +83,20 @@ def _origin(operand: SSAValue) -> str:
         return "not constant"
     first = array.flat[:64].astype(np.float64)
     return _number_class(float(first[0])) if first.size and len(np.unique(first)) == 1 else "varied"
+
+
+def most_varied(modules: Iterable[ModuleOp], count: int) -> list[ModuleOp]:
+    """Those that between them show the most facts and pairs of facts. Building costs far less than running."""
+
+    def shown(module: ModuleOp) -> set[object]:
+        facts = [list(facts_of(op)) for op in module.walk()]
+        return {item for own in facts for item in (*own, *pairs_of(own))}
+
+    waiting, chosen, seen = {module: shown(module) for module in modules}, [], set[object]()
+    for _ in range(min(count, len(waiting))):
+        chosen.append(best := max(waiting, key=lambda module: len(waiting[module] - seen)))
+        seen |= waiting.pop(best)
+    return chosen
 
 
 @cache

@@ -153,6 +153,8 @@ def pad(d: Draft) -> Value:
         counts = [0, 1, 2, 3, *([-1] if sizes.at_most(2, size) else [])]
         is_padded = 0 < axis < x.rank - 1 if is_image else d.one_in(2)
         pads.append((d.one_of(counts), d.one_of(counts)) if is_padded else (0, 0))
+    if not sizes.is_static(x.shape) and d.one_in(3):
+        pads = [(before + _open_part(size), after) for (before, after), size in zip(pads, x.shape)]
     value = d.leaf(x.dtype, []) if d.one_in(2) else d.graph.constant(0, x.dtype)
     return x.apply(nn.PadOp, value, pads=pads, mode=mode)
 
@@ -183,6 +185,8 @@ def _indices(d: Draft, x: Value, clamp: bool = False) -> tuple[int, list[Value]]
     if len(lengths) == 1 and isinstance(lengths[0], int) and d.one_in(4):  # as a slice or a resize would have them
         positions = np.arange(lengths[0])[:: d.one_of([1, 2, -1])]
         return axis, [d.graph.constant(np.repeat(positions, d.between(1, 2)))]
+    if len(lengths) == 1 and d.one_in(8):
+        return axis, [d.graph.build(nn.IotaOp, count=d.one_of([lengths[0], lengths[0] // 2, lengths[0] + clamp]))]
     indices = []
     for length in lengths:
         own = [1 if indices and d.one_in(3) else size for size in shape]
@@ -255,7 +259,9 @@ def matmul(d: Draft) -> Value:
     x = d.tensor(NUMBERS, range(2, MAX_RANK + 1), lambda shape: declarable(*shape[-2:]))
     batch = [size if declarable(size) and d.one_in(2) else 1 for size in x.shape[:-2]] if d.one_in(2) else []
     new = d.size(4 * d.room // volume(x.shape[:-2]) // max(volume([size]) for size in x.shape[-2:]))
-    if d.one_in(5):
+    if d.one_in(10):  # as in attention, where the other operand grows with the rows
+        operands = [x, d.leaf(x.dtype, [*batch, x.shape[-1], x.shape[-2] if volume(x.shape[-2:-1]) <= 33 else new])]
+    elif d.one_in(5):
         operands = [d.leaf(x.dtype, [*batch, new, x.shape[-2]]), x]
     else:
         operands = [x, d.leaf(x.dtype, [*batch, x.shape[-1], new])]
@@ -269,14 +275,21 @@ def _geometry(d: Draft, spatial: Shape) -> tuple[list[int], dict[str, Any]]:
         own = (d.one_of([1, 3, 2, 3, 5 if spatial[2:] == () else 1]), d.one_of([1, 1, 2, 3]), d.one_of([1, 1, 1, 2]))
         axes.append(axes[0] if axes and square else own)
     window, strides, dilations = (list(column) for column in zip(*axes))
-    form, pads = d.one_of(["none", "half", "any", "half", "any", "auto"]), []
+    form, pads = d.one_of(["none", "half", "any", "half", "any", "auto", "start", "end"]), []
     for size, length, dilation in zip(spatial, window, dilations):
         span = (length - 1) * dilation + 1
         counts = [0, 1, 2, *([-1] if sizes.at_most(3, size) else [])]
         pair = (d.one_of(counts), d.one_of(counts)) if form == "any" else (0, 0)
+        if form in ("start", "end"):  # shortcuts often test one side only
+            pair = (d.between(1, 2), 0)[:: 1 if form == "start" else -1]
         too_short = sizes.at_most(size + sum(pair) + 1, span) and not d.one_in(8)
         pads.append((span // 2, span // 2) if form == "half" or too_short else pair)
     return window, {"strides": strides, "dilations": dilations, "pads": d.one_of(AUTO_PADS) if form == "auto" else pads}
+
+
+def _open_part(size: Size) -> Size:
+    """0 for a fixed size, and else a small amount that only the run knows."""
+    return 0 if isinstance(size, int) else size % 2
 
 
 @generates(nn.ConvOp, nn.ConvTransposeOp)
@@ -285,6 +298,9 @@ def conv(d: Draft, kind: type[nn.FilterOp]) -> Value:
     channels: Any = x.shape[-1]
     groups = d.one_of([1, 1, max(channels, 1), *(count for count in (2, 3) if channels % count == 0)])
     window, geometry = _geometry(d, x.shape[1:-1])
+    if kind is nn.ConvTransposeOp and not isinstance(geometry["pads"], str) and d.one_in(2):
+        # As a stated output size leaves them.
+        geometry["pads"] = [(a + _open_part(n), b) for (a, b), n in zip(geometry["pads"], x.shape[1:])]
     most = (4 if kind is nn.ConvOp else 1) * d.room // volume(x.shape[:-1]) // groups
     outputs = groups * (d.one_of([1, 1, 2]) if groups == channels > 1 else d.size(most, fixed=True))
     weights = d.leaf(x.dtype, [*window, channels // groups, outputs])

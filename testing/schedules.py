@@ -62,19 +62,20 @@ def cpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
     if loop.stages_of(kernel):
         return cpu.TasksAttr(cpu.Tasks(tasks, 1 + choose(3)))
     axes = [variable for variable, _ in kernel.axes]
-    lane_axis = axes.pop(choose(len(axes))) if axes and choose(6) else None
-    row_axes = tuple(axes.pop(choose(len(axes))) for _ in range(min(choose(3), len(axes))))
+    # Packing, dot products and prefetching need several choices to agree, which even chances seldom bring about.
+    is_usual = analysis.contraction is not None and bool(choose(2))
+    lane_axis = axes.pop(-1 if is_usual else choose(len(axes))) if axes and (is_usual or choose(6)) else None
+    row_axes = tuple(axes.pop(choose(len(axes))) for _ in range(min(max(choose(3), is_usual), len(axes))))
     lanes = 1 if lane_axis is None else _pick(choose, (1, 2, 3, 4, 8, 16, 20))
-    flags: dict[str, Any] = {
-        name: bool(choose(2)) for name in ("mask_lanes", "pack", "dot", "prefetch", "prefetch_band", "roll_epilogue")
-    }
+    flags: dict[str, Any] = {name: bool(choose(2)) for name in ("mask_lanes", "prefetch_band", "roll_epilogue")}
+    flags |= {name: bool(choose(6 if is_usual else 2)) for name in ("pack", "dot", "prefetch")}
     tiles = cpu.Tiles(
         lane_axis=lane_axis,
         lanes=lanes,
         row_axes=row_axes,
         rows=_pick(choose, (1, 2, 3, 5)) if row_axes else 1,
         last_rows=_pick(choose, cpu.LAST_ROWS),
-        row_block=_pick(choose, (None, None, 1, 4)),
+        row_block=_pick(choose, (None, 1, 4, 8) if is_usual else (None, None, 1, 4)),
         tasks=tasks,
         parallel=1 + choose(4),
         **flags,

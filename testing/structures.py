@@ -10,8 +10,8 @@ from ..dialects.nn.op import replaced
 from ..symbolic import sizes
 from ..symbolic.sizes import Expr
 from ..tensors.dtypes import BOOL, F32, I32, I64
-from .draft import COMPUTED, FLOATS, MAX_RANK, Draft, volume
-from .generators import SOME_AXES, alike_tensors, generates
+from .draft import COMPUTED, FLOATS, MAX_RANK, Draft, declarable, volume
+from .generators import GENERATORS, SOME_AXES, alike_tensors, generates
 
 MAX_DEPTH = 2
 
@@ -24,13 +24,32 @@ def _derived(d: Draft, x: Value) -> Value:
     return next((y for y in alike_tensors(d, x) if volume(y.shape) <= d.room), x)
 
 
+def _companions(d: Draft) -> list[Value]:
+    """More values for a region to give. Sequences come only where the graph may have their ops."""
+    has_sequences = GENERATORS["nn.sequence_insert"] in d.generators
+    count = d.one_of([0, 1, 0, 2])
+    return [_sequence(d) if has_sequences and d.one_in(2) else d.tensor(COMPUTED, range(3)) for _ in range(count)]
+
+
+def _changed(d: Draft, x: Value) -> Value:
+    """A companion as a region leaves it."""
+    if not d.choose(3):
+        return x
+    if x.is_tensor:
+        return x.flip(0) if x.rank else x
+    shape = [size if isinstance(size, int) else d.between(1, 3) for size in x.shape]
+    return x.apply(nn.SequenceInsertOp, d.leaf(x.dtype, shape))
+
+
 @generates(nn.IfOp, nn.YieldOp)
 def branch(d: Draft, kind: type) -> list[Value]:
     x, condition = d.tensor(), d.input(nn.TensorType.of(BOOL))
 
+    others, order = _companions(d), d.one_of([1, -1])
+
     def region() -> list[Value]:
         with d.scope():
-            return [_derived(d, x)]
+            return [_derived(d, x), *(_changed(d, other) for other in others)][::order]
 
     return nn.build_if(d.graph, condition, region, region)
 
@@ -41,17 +60,27 @@ def loop(d: Draft) -> list[Value]:
     exits, stacks, grows = d.one_in(3), d.one_in(3), x.rank > 0 and d.one_in(4)
     trips = d.one_of([2, 1, 3, 0, *(sizes.minimum(size, 3) for size in x.shape)])
     last_trip = d.input(nn.TensorType.of(I64), (0, 3)) if exits else None
+    others, order = _companions(d), d.one_of([1, -1])
+    # A second state of the same type trades places with the first, and the first may be needed after the loop too.
+    swaps, is_kept = d.one_in(5) and not grows, d.one_in(4)
+    others = [d.leaf(x.dtype, x.shape), *others] if swaps and declarable(*x.shape) else others
 
     def body(trip: Expr, state: list[Value]) -> tuple[Value | None, list[Value], list[Value]]:
         with d.scope():
-            after = _derived(d, state[0])
+            own, *rest = state[::order]
+            after, rest = _derived(d, own), [_changed(d, other) for other in rest]
             if grows:
-                after = d.graph.concat([after, after.slice(0, 0, sizes.minimum(after.shape[0], 1))], 0)
+                axis = d.choose(after.rank) if d.one_in(3) else 0
+                more = [after.slice(axis, 0, sizes.minimum(after.shape[axis], 1))] * d.one_of([1, 1, 2])
+                after = d.graph.concat([after, *more][:: d.one_of([1, 1, -1])], axis)
+            elif swaps and rest and rest[0].type == after.type:
+                after, rest[0] = rest[0], after
             again = None if last_trip is None else d.graph.sizes(trip) < last_trip
-            return again, [after], [state[0]] if stacks and state[0].shape == x.shape else []
+            return again, [after, *rest][::order], [own] if stacks and own.shape == x.shape else []
 
-    state, stacked = nn.build_loop(d.graph, trips, d.leaf(BOOL, []) if d.one_in(4) else None, [x], body)
-    return [*state, *stacked]
+    starts = d.leaf(BOOL, []) if d.one_in(4) else None
+    state, stacked = nn.build_loop(d.graph, trips, starts, [x, *others][::order], body)
+    return [*([x.flip(0)] if is_kept and x.rank else []), *state, *stacked]
 
 
 @generates(nn.NmsOp)
@@ -97,7 +126,10 @@ def sequence_empty(d: Draft) -> Value:
 @generates(nn.SequenceConstructOp)
 def sequence_construct(d: Draft) -> Value:
     x = d.tensor(COMPUTED, range(MAX_RANK))
-    return x.apply(nn.SequenceConstructOp, *(d.one_of(alike_tensors(d, x) or [x]) for _ in range(d.choose(3))))
+    if isinstance(unbound := x.ssa.owner, nn.UnbindOp) and d.one_in(2):
+        return d.graph.build(nn.SequenceConstructOp, *map(d.graph.wrap, unbound.results[:: d.one_of([1, 1, -1, 2])]))
+    other = lambda: d.leaf(x.dtype, d.shape(x.rank, 30)) if d.one_in(3) else d.one_of(alike_tensors(d, x) or [x])
+    return x.apply(nn.SequenceConstructOp, *(other() for _ in range(d.choose(3))))
 
 
 @generates(nn.SequenceSplitOp)
@@ -122,7 +154,7 @@ def _sequence(d: Draft, varying: int | None = None) -> Value:
     shape: list[Any] = d.shape(d.choose(4), 100)
     shape = [size if isinstance(size, int) else 2 for size in shape]
     if shape and d.one_in(2):
-        shape[0] = None
+        shape[d.choose(len(shape)) if varying is None else 0] = None
     return d.input(nn.SequenceType.of(d.dtype(COMPUTED), shape))
 
 
@@ -162,7 +194,7 @@ def sequence_at(d: Draft) -> Value:
 def sequence_concat(d: Draft) -> Value:
     sequence = _sequence(d, varying=0)
     shape: Any = sequence.shape
-    stack = None not in shape and (not shape or d.one_in(2))
-    axis = 0 if None in shape else d.choose(sequence.rank + stack)
+    stack = not shape or d.one_in(4 if None in shape else 2)
+    axis = 0 if None in shape and not d.one_in(4) else d.choose(sequence.rank + stack)
     defines = _symbols_for(d, nn.SequenceConcatOp.joined_shape(sequence.type, axis, stack))
     return sequence.apply(nn.SequenceConcatOp, axis=axis, stack=stack, defines=defines)

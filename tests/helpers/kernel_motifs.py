@@ -1,10 +1,13 @@
 """Generators of what the passes below `nn` treat specially, and chance rarely makes."""
 
+import numpy as np
 from lowerdeck.dialects import nn
 from lowerdeck.passes.kernels.approximations import FUNCTIONS
-from lowerdeck.tensors.dtypes import BF16, F16, F32
-from lowerdeck.testing.generators import GENERATORS
-from motifs import weights
+from lowerdeck.symbolic import sizes
+from lowerdeck.tensors.dtypes import BF16, F16, F32, F64, I8, I32, I64
+from lowerdeck.testing.draft import Draft
+from lowerdeck.testing.strategies import generators_of
+from motifs import contraction, weights
 
 
 def wide_layer(d):
@@ -17,8 +20,126 @@ def dense_layer(d):
     """Several tiles each way, with and without a remainder."""
     depth, columns = d.one_of([8, 3, 12, 17, 32]), d.one_of([16, 7, 24, 37, 64])
     x = d.input(nn.TensorType.of(F32, [*[2] * d.one_in(4), d.one_of([8, 1, 13, 32, d.size(40)]), depth]))
-    y = x.apply(nn.MatmulOp, d.leaf(F32, [depth, columns], (-1.0, 1.0)))
-    return y + d.partner(F32, y.shape) if d.one_in(2) else y
+    batch = x.shape[:-2] if d.one_in(2) else ()
+    if d.one_in(4):  # as a file often stores them
+        y = x @ d.leaf(F32, [*batch, columns, depth], (-1.0, 1.0)).move_axis(-1, -2)
+    else:
+        y = x @ d.leaf(F32, [*batch, depth, columns], (-1.0, 1.0))
+    for _ in range(d.one_of([0, 1, 1, 2])):
+        y = y + d.partner(F32, y.shape)
+    return y.move_axis(-1, 0) if d.one_in(6) else y
+
+
+def window_layer(d):
+    """A convolution or a pool with several tiles each way."""
+    channels, side = d.one_of([4, 3, 8, 17]), d.one_of([6, 9, sizes.symbol("n")])
+    x, window = d.input(nn.TensorType.of(F32, [d.between(1, 2), 4, side, channels])), [d.between(1, 3), 3]
+    geometry = {"strides": [1, d.between(1, 2)], "dilations": [1, 1], "pads": [(d.choose(2), 1), (1, 1)]}
+    if d.one_in(4):
+        return x.apply(nn.PoolOp, kind=d.one_of(["max", "sum"]), window=window, **geometry)
+    groups = d.one_of([1, channels, 2 - channels % 2])
+    filters = weights(d, [*window, channels // groups, groups * (1 if groups > 2 else d.one_of([8, 3, 17]))])
+    y = x.apply(nn.ConvOp, filters, groups=groups, **geometry)
+    return (y + weights(d, y.shape[-1:])).maximum(0) if d.one_in(2) else y
+
+
+def tied_table(d):
+    """Weights that are large enough to be shared with a lookup and another product, or that differ from the table."""
+    words, width = d.one_of([(515, 32), (260, 64), (130, 130)])
+    table = weights(d, [words, width]).array
+    other = table.copy()
+    other[-1, -1] += d.one_in(4)
+    looked_up = d.graph.constant(table).gather(d.input(nn.TensorType.of(I64, [3]), (0, words - 1)))
+    matrix = d.graph.constant(np.ascontiguousarray(other.T) if d.one_in(2) else other.T if d.one_in(2) else other)
+    return [
+        looked_up,
+        *(d.input(nn.TensorType.of(F32, [rows, matrix.shape[0]])) @ matrix for rows in [2, 1][: d.between(1, 2)]),
+    ]
+
+
+def long_sum(d):
+    """Long enough to be taken in blocks."""
+    shape = d.one_of([[2, 17000], [17408, 1], [130, 131], [1, 18001]])
+    x, axes = d.input(nn.TensorType.of(F32, shape), (0, 3)), [at for at, size in enumerate(shape) if size > 2]
+    return (
+        x.apply(nn.NormalizeOp, axes=axes, epsilon=0.5)
+        if d.one_in(3)
+        else x.reduce("add", axes if shape[1] > 1 else [0, 1])
+    )
+
+
+def long_sort(d):
+    """On either side of where the method changes, with ties, and with few or all of the elements wanted."""
+    length, dtype = d.one_of([97, 130, 96, 64]), d.one_of([F32, I8, I32, F64])
+    x = d.input(nn.TensorType.of(dtype, [2, length]))
+    keep = x > -1 if d.one_in(3) else d.graph.constant(True)
+    return x.apply(nn.SortOp, keep, count=d.one_of([length, 3, 12, length - 1]), descending=d.one_in(2))
+
+
+def small_power(d):
+    x = d.tensor("fi", [1])
+    return [x.apply(nn.PowOp, d.graph.constant(power, x.dtype)) + 1 for power in range(6)]
+
+
+def shared_result(d):
+    """Several readers of one result, which may need each other, a later tensor, or a size that comes between them."""
+    x = d.input(nn.TensorType.of(F32, [d.one_of([3, 3, sizes.symbol("n")]), d.one_of([4, 6]), d.one_of([4, 16])]))
+    producers = [contraction(d, x), lambda x: x.apply(nn.SoftmaxOp, axis=2), lambda x: x.reduce("add", [1]), abs]
+    made = [y := d.one_of(producers)(x)]
+    readers = [
+        lambda y: y * weights(d, y.shape[-1:]),
+        lambda y: y + y.reduce("max", [2]),
+        lambda y: y - y.flip(d.between(1, 2)),
+        lambda y: y + d.input(y.type).apply(nn.ScanOp, kind="add", axis=2),
+        lambda y: y + d.graph.sizes(d.graph.bind_size(d.input(nn.TensorType.of(I64), (0, 5)))).cast(F32),
+        lambda y: y.pad([(0, 0), (d.choose(2), 1), (d.choose(2), 0)]),
+        lambda y: d.graph.concat([y, d.one_of([y, -y, y.flip(1)])][:: d.one_of([1, -1])], d.choose(3)),
+        lambda y: y.transpose([0, 2, 1]),
+        lambda y: y.reshape([y.shape[0], y.shape[2], y.shape[1]]) @ weights(d, [y.shape[1], 3]),
+        lambda y: y.slice(2, d.choose(2), y.shape[2] - 1),
+        lambda y: y.reduce("add", [d.choose(3)]),
+        lambda y: y.reduce("add", [0, 1, 2]) * 2,
+        lambda y: y.slice(1, 0, 1).broadcast(y.shape) + y,
+    ]
+    for _ in range(d.between(2, 4)):
+        source = made[-1] if d.one_in(3) and min(made[-1].shape[1:]) > 1 else y
+        made.append(d.one_of(readers)(source))
+    return made
+
+
+def one_element(d):
+    """A long formula that a map without axes reads."""
+    y = x = d.tensor("f", [1, 2], lambda shape: sizes.is_static(shape) and 0 not in shape)
+    for _ in range(d.between(1, 3)):
+        y = abs(y * x) + 1
+    return y.reshape([y.count]).slice(0, d.choose(y.count), 1) * 2
+
+
+def between_layers(d, shape):
+    """Any of the draft's ops, with layers that fusion leaves apart before and after them."""
+
+    def layer():
+        x = d.values[-1]
+        if x.is_tensor and x.dtype == F32 and x.rank > 1 and isinstance(x.shape[-1], int) and x.shape[-1]:
+            d.values.append(x @ weights(d, [x.shape[-1], d.one_of([4, 9])]))
+            d.values += [d.values[-1].apply(nn.SoftmaxOp, axis=x.rank - 1)] if d.one_in(2) else []
+
+    d.values.append(d.input(nn.TensorType.of(F32, shape)))
+    layer()
+    for _ in range(d.between(1, 2)):
+        d.step()
+    layer()
+
+
+def layered(ops, *shapes):
+    """Builds such a graph, from an input of one of these shapes."""
+
+    def build(choose):
+        d = Draft(choose, generators_of(ops), [F32], open_sizes=True)
+        between_layers(d, [sizes.parse(str(size)) for size in d.one_of(shapes)])
+        return d.module()
+
+    return build
 
 
 def winograd_layer(d):
@@ -35,6 +156,7 @@ def every_function(d):
     x = d.input(nn.TensorType.of(F32, [40]), None if d.one_in(3) else (-reach, reach))
     kinds = [kind for kind in nn.OPS if kind.name.removeprefix("nn.") in FUNCTIONS]
     shorter = [x.minimum(0).apply(nn.ExpOp), (-x).apply(nn.TanhOp) + 1, (-x).apply(nn.ErfOp) + 1]
+    shorter += [x.minimum(50).apply(nn.ExpOp), (x * 0.5).apply(d.one_of([nn.TanhOp, nn.ErfOp])) + 0.001]
     return [*(x.apply(kind) for kind in kinds), *shorter]
 
 
@@ -45,6 +167,7 @@ def half_casts(d):
 
 
 def nested_concat(d):
+    x = d.tensor("f", [1, 2])
     for _ in range(2):
-        d.values.append(GENERATORS["nn.concat"](d))
-    return d.values.pop()
+        x = d.graph.concat([x, -x if d.one_in(2) else x.flip(0)][:: d.one_of([1, -1])], d.choose(x.rank))
+    return x

@@ -2,10 +2,12 @@
 
 import numpy as np
 from lowerdeck.dialects import nn
+from lowerdeck.passes.legalize.common import NARROW
 from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import F32, I64
 from lowerdeck.testing.draft import FLOATS, kind_of
-from lowerdeck.testing.generators import GENERATORS
+from lowerdeck.testing.generators import GENERATORS, filled
+from lowerdeck.testing.near_misses import nearly
 from lowerdeck.testing.plans import Recipe
 from lowerdeck.testing.strategies import drafted, generators_of
 
@@ -13,6 +15,10 @@ from lowerdeck.testing.strategies import drafted, generators_of
 def graphs_with(*motifs, ops=(), max_ops=4, dtypes=(F32,)):
     generators = [*motifs, *(generators_of(ops) if ops else ())]
     return drafted(Recipe(generators, max_ops, dtypes))
+
+
+def near_misses(*motifs, dtypes=(F32,)):
+    return graphs_with(*map(nearly, motifs), max_ops=1, dtypes=dtypes)
 
 
 def weights(d, shape, dtype=F32):
@@ -25,14 +31,14 @@ def has_channels(shape):
 
 def contraction(d, x):
     """A function that applies new constant weights to a tensor like `x`, always with the same geometry."""
-    channels = x.shape[-1]
+    channels, dtype = x.shape[-1], x.dtype
     if x.rank < 3 or d.one_in(3):
         batch = [size for size in x.shape[:-2] if isinstance(size, int)] if x.rank == 3 and d.one_in(2) else []
-        return lambda x: x.apply(nn.MatmulOp, weights(d, [*batch, channels, d.between(1, 5)]))
+        return lambda x: x.apply(nn.MatmulOp, weights(d, [*batch, channels, d.between(1, 5)], dtype))
     groups, window, rank = d.one_of([1, 1, channels, 2 - channels % 2]), d.between(1, 2), x.rank - 2
     geometry = {"strides": [d.between(1, 2)] * rank, "dilations": [1] * rank, "pads": [(d.choose(2), 0)] * rank}
-    shape = [*[window] * rank, channels // groups]
-    return lambda x: x.apply(nn.ConvOp, weights(d, [*shape, groups * d.between(1, 3)]), groups=groups, **geometry)
+    filters = lambda: weights(d, [*[window] * rank, channels // groups, groups * d.between(1, 3)], dtype)
+    return lambda x: x.apply(nn.ConvOp, filters(), groups=groups, **geometry)
 
 
 def affine(d, x):
@@ -40,7 +46,7 @@ def affine(d, x):
         kind = d.one_of([nn.MulOp, nn.AddOp, nn.SubOp, nn.DivOp])
         by_row = (x.shape[-2], 1) if isinstance(x.shape[-2], int) else ()
         shape = d.one_of([x.shape[-1:], (), x.shape[-1:], by_row])
-        other = d.partner(F32, x.shape) if d.one_in(6) else d.constant(F32, shape)
+        other = d.partner(x.dtype, x.shape) if d.one_in(6) else d.constant(x.dtype, shape)
         x = other.apply(kind, x) if d.one_in(4) else x.apply(kind, other)
         d.values += [x] if d.one_in(8) else []
     return x
@@ -60,13 +66,13 @@ def siblings(d):
         lambda y: y,
         lambda y: y.maximum(0),
         lambda y: y * y.apply(nn.SigmoidOp),
-        lambda y: y.minimum(d.constant(F32, d.one_of([(), y.shape[-1:]]))),
-        lambda y: d.graph.select(y < 0, y * d.constant(F32, ()), y),
+        lambda y: y.minimum(d.constant(y.dtype, d.one_of([(), y.shape[-1:]]))),
+        lambda y: d.graph.select(y < 0, y * d.constant(y.dtype, ()), y),
     ]
     usual = d.one_of(activations)
     for _ in range(d.between(2, 3)):
         y = layer(x)
-        y = y if d.one_in(3) else y + d.constant(F32, y.shape[-1:])
+        y = y if d.one_in(3) else y + d.constant(y.dtype, y.shape[-1:])
         results += [y] if d.one_in(4) else []
         results.append((d.one_of(activations) if d.one_in(5) else usual)(y))
     return results
@@ -109,6 +115,42 @@ def with_scalars(d):
         pair = [x] if issubclass(kind, nn.UnaryOp) else [x, d.constant(x.dtype, [1] * d.choose(2))]
         x = d.graph.build(kind, *pair[:: d.one_of([1, 1, -1])])
     return x
+
+
+def neutral_or_nearly(d):
+    """The numbers that rules single out, after ops that may give either zero. A division shows which it is."""
+    x = d.tensor(FLOATS, [1, 2])
+    x = d.one_of([lambda: x, lambda: -x, lambda: x * 0])()
+    kind, numbers = d.one_of([(nn.AddOp, [0.0, -0.0]), (nn.SubOp, [0.0, -0.0]), (nn.PowOp, [-1, 2, 3, 4, 5, 1, -2])])
+    kind, numbers = (nn.DivOp, [2, -0.25, 3, 2.0**-14]) if d.one_in(4) else (kind, numbers)
+    y = x.apply(kind, d.graph.constant(d.one_of(numbers), x.dtype))
+    return [1 / y, *([y.apply(nn.SoftmaxOp, axis=0)] if d.one_in(2) else [])]
+
+
+def twice(d):
+    """One kind of op on its own result."""
+    generator = GENERATORS[f"nn.{d.one_of(['cast', 'cast', 'pad', 'slice', 'broadcast', 'concat', 'transpose'])}"]
+    d.values = [generator(d)]
+    return generator(d)
+
+
+def padded_twice(d):
+    x = d.tensor(FLOATS, [1, 2], lambda shape: all(sizes.at_most(2, size) for size in shape))
+    fill = d.leaf(x.dtype, [])
+    for _ in range(2):
+        x = x.pad([(d.choose(3), d.choose(2)) for _ in x.shape], d.leaf(x.dtype, []) if d.one_in(4) else fill)
+    return x
+
+
+def regular_gather(d):
+    """Positions that step evenly, and may start from the end or leave the axis."""
+    x = d.tensor(FLOATS, [1, 2], filled)
+    axis, count, step = d.choose(x.rank), d.between(1, 3), d.one_of([1, 2, -1])
+    positions = np.repeat(d.between(-3, 3) + step * np.arange(count), d.between(1, 2))
+    positions[-1] += d.one_in(4)
+    length = x.shape[axis]
+    leaves = isinstance(length, int) and not (-length <= positions.min() and positions.max() < length)
+    return x.apply(nn.GatherOp, d.graph.constant(positions), axis=axis, clamp=bool(leaves) or d.one_in(3))
 
 
 def piece_of_concat(d):
@@ -157,9 +199,11 @@ def ragged_sequence(d):
         shape[d.choose(len(shape))] = d.one_of([2, sizes.symbol("n")])
         shape[axis] = d.one_of([None, shape[axis]])
         sequence = d.input(nn.SequenceType.of(F32, shape))
-    joined = nn.SequenceConcatOp.joined_shape(sequence.type, axis, False)
+    stack = d.one_in(3)
+    axis = d.choose(len(shape) + stack) if stack or d.one_in(4) else axis
+    joined = nn.SequenceConcatOp.joined_shape(sequence.type, axis, stack)
     defines = [d.graph.fresh_symbol("size") for size in joined if size is None]
-    return sequence if d.one_in(3) else sequence.apply(nn.SequenceConcatOp, axis=axis, stack=False, defines=defines)
+    return sequence if d.one_in(3) else sequence.apply(nn.SequenceConcatOp, axis=axis, stack=stack, defines=defines)
 
 
 def large_window(d):
@@ -212,9 +256,11 @@ def function_of_a_byte(d):
 
 def every_slice(d):
     """What an exporter makes of `unbind`."""
-    x = d.tensor(FLOATS, [2, 3], lambda shape: shape[0] in (2, 3, 4))
-    x = x if x.shape[0] in (2, 3, 4) else d.input(nn.TensorType.of(F32, [2, *x.shape[1:]]))
-    return [x.take(0, position) for position in range(x.shape[0])]
+    shape = d.shape(d.between(1, 3), 60)
+    axis, length = d.choose(len(shape)), d.between(2, 4)
+    x = d.input(nn.TensorType.of(F32, [*shape[:axis], length, *shape[axis + 1 :]]))
+    positions = d.permutation(length) + [d.choose(length)] * d.one_in(3)
+    return [x.take(axis, position) for position in positions[d.one_in(4) :]]
 
 
 def normalization(d):
@@ -225,24 +271,24 @@ def normalization(d):
         if d.one_in(12):
             return d.one_of([lambda: y.mean([0]), lambda: y.reduce("add", axes) / 7, lambda: y.reduce("max", axes)])()
         count = sizes.product(x.shape[axis] for axis in axes)
-        return y.reduce("add", axes) * (1 / count) if count in (2, 3, 5) and d.one_in(2) else y.mean(axes)
+        return y.reduce("add", axes) * (1 / count) if isinstance(count, int) and count and d.one_in(2) else y.mean(axes)
 
     average, form = mean(x), d.one_of(["centred", "moments", "rms", "distributed"])
     base = x if form == "rms" else x - average
     variance = mean(x * x) - average * average if form == "moments" else mean(base * base)
-    safe = variance + d.one_of([1e-5, 0.5])
+    safe = variance if d.one_in(8) else variance + d.one_of([1e-5, 0.5, 0.5, -0.25])
     root = safe**0.5 if d.one_in(3) else safe.apply(nn.SqrtOp)
     factor = safe**-0.5 if d.one_in(3) else 1 / root
     if form == "distributed":
-        factor = factor * d.partner(F32, x.shape)
-        return x * factor + (d.partner(F32, x.shape) - average * factor)
+        factor = factor if d.one_in(4) else factor * d.partner(x.dtype, x.shape)
+        return x * factor + (d.partner(x.dtype, x.shape) - average * factor)
     base = x if d.one_in(8) else base
     return base * factor if d.one_in(2) else base / root
 
 
 def softmax(d):
     x = d.tensor(FLOATS, [1, 2, 3])
-    axes = [d.choose(x.rank)]
+    axes = sorted({d.choose(x.rank) for _ in range(d.one_of([1, 1, 1, 2]))})
     shifted = x - x.reduce(d.one_of(["max", "max", "max", "min"]), [0] if d.one_in(5) else axes)
     powers = shifted.apply(nn.ExpOp)
     total = powers.reduce("add", axes)
@@ -258,3 +304,39 @@ def activation(d):
             lambda: d.one_of([x, 1]) * (x + 3).clip(0, 6) / d.one_of([6, 6, 5]),
         ]
     )()
+
+
+def after_a_product(d):
+    """Winograd is not chosen on raw input, and pays only with many channels."""
+    channels, outputs = d.one_of([16, 3]), d.one_of([16, 32])
+    x = d.input(nn.TensorType.of(F32, [1, d.one_of([8, sizes.symbol("n")]), d.one_of([8, 4, 12]), 2]))
+    geometry = {"strides": [1, 1], "dilations": [1, 1], "pads": [(1, 1), (1, 1)]}
+    return (x @ weights(d, [2, channels])).apply(nn.ConvOp, weights(d, [3, 3, channels, outputs]), **geometry)
+
+
+def small_pool(d):
+    """One axis, so that a few graphs reach each way in which a window can overhang."""
+    x = d.input(nn.TensorType.of(F32, [1, d.one_of([5, 4, 6, sizes.symbol("n")]), 1]))
+    kind = d.one_of(["average", "average", "average", "lp", "max", "sum"])
+    geometry = {"window": [d.between(2, 3)], "strides": [d.between(1, 3)], "dilations": [d.one_of([1, 1, 2])]}
+    geometry |= {"pads": [(d.one_of([0, 0, 1, 2]), d.one_of([0, 1, 2]))], "ceil_mode": d.one_in(2)}
+    options = {"average": {"count_include_pad": d.one_in(2)}, "lp": {"p": d.between(1, 3)}}.get(kind, {})
+    return x.apply(nn.PoolOp, kind=kind, **geometry, **options)
+
+
+def narrow_cast(d):
+    """Each narrow type as often as any other, on numbers of every magnitude and on those next to a tie."""
+    narrow, other = d.one_of(sorted(NARROW, key=str)), d.one_of(d.element_types)
+    if d.one_in(4):
+        return d.input(nn.TensorType.of(narrow, [64])).apply(nn.CastOp, to=other)
+    wide = np.dtype(d.one_of(["f4", "f8", "i4", "i8", "u4", "u8", "f4"]))
+    if d.one_in(4):
+        return d.input(nn.TensorType.of(other, [64])).apply(nn.CastOp, to=narrow)
+    part = lambda low, high: d.input(nn.TensorType.of(wide, [300]), (low, high))
+    digits = part(0, d.one_of([15, 511, 4095]))
+    if wide.kind == "f":
+        scales = np.resize(2.0 ** np.arange(*d.one_of([(-28, 8), (-140, 115)])), 300)
+        x = digits * (1 + part(-1, 1) * float(np.finfo(wide).eps)) * d.graph.constant(scales.astype(wide))
+    else:
+        x = (digits << part(0, 8 * wide.itemsize - 9)) + part(0, 2) - 1
+    return (x if wide.kind == "u" or d.one_in(2) else -x).apply(nn.CastOp, to=narrow)

@@ -11,15 +11,17 @@ from lowerdeck.passes.value_ranges import range_of
 from lowerdeck.testing import check_rewrite, graphs
 from lowerdeck.testing.counterexamples import Recorder
 from lowerdeck.testing.oracle import run_interpreted
-from lowerdeck.testing.strategies import build_graph
+from lowerdeck.testing.strategies import ALL_TYPES, build_graph
 from lowerdeck.testing.values import trial_inputs
-from motifs import graphs_with
+from motifs import graphs_with, near_misses
 
 SEQUENCES = [kind for kind in nn.OPS if issubclass(kind, nn.SequenceOp)]
 
 CASES = {
     "recognize-unbind": graphs_with(motifs.every_slice, ops=["nn.unbind", *SEQUENCES]),
-    "legalize-unbind": graphs(["nn.unbind", "nn.sequence_at", "nn.neg"], max_ops=3),
+    "legalize-unbind": graphs(
+        ["nn.unbind", "nn.sequence_at", "nn.sequence_length", "nn.sequence_construct", "nn.neg"], max_ops=3
+    ),
     "note-sequences,legalize-unbind,legalize-sequences": graphs(
         [*SEQUENCES, "nn.unbind", "nn.loop", "nn.if"], max_ops=4
     ),
@@ -30,7 +32,7 @@ CASES = {
     "legalize-conv-transpose": graphs(["nn.conv_transpose"], max_ops=1),
     "legalize-nms": graphs(["nn.nms"], max_ops=1),
     "legalize-narrow-types": graphs(
-        ["nn.cast", "nn.add", "nn.select", "nn.matmul"], dtypes=["f16", "f8E5M2", "i4", "f32"]
+        ["nn.cast", "nn.add", "nn.select", "nn.matmul", "nn.scatter"], dtypes=["f16", "f8E5M2", "i4", "f32"]
     ),
 }
 
@@ -42,8 +44,15 @@ MORE_CASES = {
     "set-target{kind=opencl profile=mobile},legalize-quantization": graphs_with(
         integer_motifs.near_tie, integer_motifs.requantized_sum, max_ops=1
     ),
-    "legalize-narrow-types": graphs(["nn.cast"], max_ops=1),
-    "note-sequences,legalize-sequences": graphs_with(motifs.ragged_sequence, max_ops=1),
+    "legalize-narrow-types": graphs_with(motifs.narrow_cast, max_ops=1, dtypes=ALL_TYPES),
+    "note-sequences,legalize-sequences": graphs_with(
+        *[motifs.ragged_sequence] * 4, ops=[*SEQUENCES, "nn.if", "nn.loop"], max_ops=2
+    ),
+    "legalize-pools": graphs_with(motifs.small_pool, max_ops=1),
+}
+NEAR_MISSES = {
+    "recognize-unbind": near_misses(motifs.every_slice),
+    "fold-quantization-pairs": near_misses(integer_motifs.quantized_network, integer_motifs.quantization_pair),
 }
 
 
@@ -55,6 +64,11 @@ def test_results_are_kept(pipeline):
 @pytest.mark.parametrize("pipeline", MORE_CASES)
 def test_every_formula_keeps_results(pipeline):
     check_rewrite(pipeline, MORE_CASES[pipeline], examples=80)
+
+
+@pytest.mark.parametrize("pipeline", NEAR_MISSES)
+def test_near_misses_keep_results(pipeline):
+    check_rewrite(pipeline, NEAR_MISSES[pipeline], examples=80)
 
 
 def test_values_stay_within_their_ranges():

@@ -4,6 +4,7 @@ import lowerdeck
 import numpy as np
 import pytest
 from chains import chain
+from kernel_motifs import layered
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import loop, nn, program, simd
@@ -14,7 +15,9 @@ from lowerdeck.passes.running import first_defect
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import F32
+from lowerdeck.testing.strategies import COMMON
 from lowering import AVX2, after, random_array
+from pass_checks import built, compare, up_to
 
 
 def check(module, threads, count, cases):
@@ -45,6 +48,16 @@ def test_results_are_kept_at_open_sizes(first_seed):
     cases = [{"n": 3, "h": 13, "w": 10}, {"n": 1, "h": 24, "w": 17}]
     seeds = range(first_seed, first_seed + 4)
     assert sum(check(chain(seed, {"h": 13, "w": 10}), 2 + seed % 2, 1 + seed % 3, cases) for seed in seeds)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_results_are_kept_around_any_op(count):
+    ops = [*COMMON, *[nn.ConvOp, nn.PoolOp, nn.SoftmaxOp] * 3, nn.ScanOp, nn.NormalizeOp, nn.ScatterOp]
+    graphs = layered(ops, [1, 11, 4, 3], [2, 7, 4], [13, 4], ["n", 8, 3], [2, "n", "m", 3], ["n", "m", 4])
+    passes = up_to(pipeline(SetTarget("cpu", "x86-64-v3", 4 - count)), FuseBands(bands=count))
+    assert sum(compare(passes, module, seed, 1) for seed, module in enumerate(built([graphs] * 50, count))), (
+        "it never fired"
+    )
 
 
 def separable(g, x):

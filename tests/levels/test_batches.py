@@ -4,6 +4,7 @@ import lowerdeck
 import numpy as np
 import pytest
 from chains import chain
+from kernel_motifs import layered
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import nn, program
@@ -13,8 +14,10 @@ from lowerdeck.passes.running import first_defect
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import F32, I64
+from lowerdeck.testing.strategies import COMMON
 from lowerdeck.tools.performance.profiling import profile
 from lowering import after, random_array
+from pass_checks import built, compare, up_to
 
 
 def check(module, cases, threads=2, items=1):
@@ -43,6 +46,16 @@ def test_results_are_kept(first_seed, least):
     cases = [{"n": n, "h": 13, "w": 10} for n in (5, 1, 0)]
     seeds = range(first_seed, first_seed + 4)
     assert sum(check(chain(seed, least, batch="n"), cases, 1 + seed % 3, 1 + seed % 2) for seed in seeds)
+
+
+@pytest.mark.parametrize("items", [1, 2])
+def test_results_are_kept_around_any_op(items):
+    ops = [*COMMON, nn.PadOp, nn.ConcatOp, nn.GatherOp, nn.SliceOp, nn.ScanOp, nn.SoftmaxOp, nn.ScatterOp, nn.SortOp]
+    graphs = layered(ops, ["n", 3, 4], ["n", 4], ["n", "m", 3], ["n", "n", 3])
+    passes = up_to(pipeline(SetTarget("cpu", "x86-64-v3", 2)), SplitBatches(items=items))
+    assert sum(compare(passes, module, seed) for seed, module in enumerate(built([graphs] * 35, items))), (
+        "it never fired"
+    )
 
 
 def layer(x):

@@ -1,43 +1,32 @@
 """Each pass below `nn`: the interpreter gives the graph's results on the IR that the pass leaves."""
 
 import random
-from contextlib import suppress
-from functools import partial
 
 import integer_motifs
 import kernel_motifs
 import motifs
 import pytest
+from drawn_kernels import row_steps
 from lowerdeck.dialects import nn, program
 from lowerdeck.errors import RunError
 from lowerdeck.passes import cpu, gpu, loops
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.tensors.dtypes import F32, I32
-from lowerdeck.testing.counterexamples import NothingCompared, find
+from lowerdeck.testing.facts import most_varied
 from lowerdeck.testing.generators import GENERATORS
+from lowerdeck.testing.near_misses import nearly, unproven
 from lowerdeck.testing.oracle import run_interpreted
 from lowerdeck.testing.schedules import DrawSchedules
 from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
-from lowerdeck.testing.subjects import Rewriting
 from lowerdeck.testing.values import RANGES_KEY, trial_inputs
-from lowerdeck.testing.watching import Idle, Watch
 from lowering import AVX2, GPU, after
+from pass_checks import alone, built, compare, family, up_to
 
 CONTROL = ["nn.if", "nn.loop", "nn.concat", "nn.scatter", "nn.reshape", "nn.neg"]
 ROWS = ["nn.softmax", "nn.normalize", "nn.reduce", "nn.scan", "nn.sort", "nn.arg_reduce", "nn.add", "nn.transpose"]
 MOVES = ["nn.transpose", "nn.reshape", "nn.slice", "nn.broadcast", "nn.pad", "nn.concat", "nn.add", "nn.reduce"]
 LAYERS = [motifs.batch_norm, motifs.channels_first_layer, motifs.split_and_join, motifs.quantized_layer]
-
-
-def family(generators, max_ops=6, dtypes=(F32,)):
-    return partial(build_graph, generators=generators, max_ops=max_ops, dtypes=dtypes)
-
-
-def alone(generator):
-    return family([generator], 1, ALL_TYPES)
-
-
 GENERAL = [
     family(generators_of(None), dtypes=ALL_TYPES),
     *(family(generators_of(ops)) for ops in (COMMON, CONTROL, ROWS)),
@@ -45,22 +34,28 @@ GENERAL = [
     alone(kernel_motifs.wide_layer),
 ] * 3
 DENSE, INTEGERS = alone(kernel_motifs.dense_layer), alone(integer_motifs.integer_product)
-ROW = family(generators_of(ROWS[:6]), 1)
-OF_INTEGERS = [INTEGERS, INTEGERS, alone(integer_motifs.widened_sum)] * 4
-ELEMENTWISE = [kind.name for kind in nn.OPS if issubclass(kind, nn.ElementwiseOp)]
-EACH_OP = [alone(GENERATORS[name]) for name in GENERATORS for _ in range(1 if name in ELEMENTWISE else 4)]
-EACH_OP += [alone(GENERATORS[name]) for name in ("nn.pad", "nn.gather", "nn.conv", "nn.pool", "nn.softmax")] * 6
-FUSING = [family(generators_of(MOVES), 8)] * 20
+BYTES, WINDOW, TIED = map(alone, [integer_motifs.byte_product, kernel_motifs.window_layer, kernel_motifs.tied_table])
+ROW, OWN = family(generators_of(ROWS[:6]), 1), alone(row_steps)
+DRAWN = (DENSE, INTEGERS, BYTES, WINDOW, TIED, ROW, OWN)  # two in three of these get schedules at random
+OF_INTEGERS = [INTEGERS, BYTES, INTEGERS, BYTES, alone(integer_motifs.widened_sum)] * 4
+FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_result)] * 25
 FUNCTIONS = [alone(kernel_motifs.every_function), alone(kernel_motifs.half_casts)] * 5
+RARE = (
+    *(kernel_motifs.winograd_layer, kernel_motifs.nested_concat, kernel_motifs.small_power),
+    *(kernel_motifs.long_sum, kernel_motifs.long_sort, row_steps),
+)
 VNNI, ARM, SSE = (SetTarget("cpu", name, 3) for name in ("cascadelake", "cortex-a76", "x86-64"))
 # Besides the general graphs, a pass gets those in which it has most to do.
 MORE = {
-    "lower-to-loops": [*EACH_OP, *map(alone, [kernel_motifs.winograd_layer, kernel_motifs.nested_concat] * 6)],
-    "fuse-producers": FUSING,
+    "lower-to-loops": [*map(alone, RARE)] * 6,
+    "fuse-producers": [*FUSING, *[alone(kernel_motifs.one_element)] * 3],
     "fuse-epilogues": FUSING,
-    "fold-biases": [DENSE] * 6,
-    "pack-gpu-weights": [DENSE] * 6,
-    "distribute": [DENSE] * 32 + [ROW] * 16,
+    "fold-biases": [DENSE] * 12,
+    "pack-weights": [DENSE, DENSE, WINDOW, TIED, INTEGERS, BYTES] * 5,
+    "vectorize": [OWN] * 8,
+    "assign-buffers": [family(generators_of(["nn.loop", "nn.if", "nn.scatter", "nn.reshape"]), 2)] * 5,
+    "pack-gpu-weights": [DENSE, DENSE, WINDOW, TIED] * 5,
+    "distribute": [DENSE] * 28 + [ROW] * 12 + [WINDOW] * 8 + [OWN] * 20,
 }
 STANDARD = [
     *((AVX2, step) for step in (*loops.PASSES, *cpu.PLANNING, *cpu.LOWERING)),
@@ -76,7 +71,7 @@ CASES = [
     ),
     *((target, step, OF_INTEGERS) for target in (VNNI, ARM) for step in (cpu.PackWeights(), cpu.Vectorize())),
     (SetTarget("opencl", profile="cpu"), gpu.Distribute(), GENERAL),
-    (VNNI, loops.LowerToLoops(), [INTEGERS] * 30),
+    (VNNI, loops.LowerToLoops(), [INTEGERS] * 30 + [alone(nearly(integer_motifs.integer_product))] * 15),
     (SSE, cpu.ExpandFunctions(), FUNCTIONS),
 ]
 
@@ -85,18 +80,23 @@ CASES = [
     ("target", "step", "families"), CASES, ids=[f"{step}-{on.profile or on.cpu}" for on, step, _ in CASES]
 )
 def test_results_are_kept(target, step, families):
-    compared = 0
-    for number, build in enumerate(families):
-        is_drawn = build in (DENSE, INTEGERS, ROW) and number % 3
+    compared, trials = 0, 4 if step in (*loops.PASSES[:2], cpu.ExpandFunctions()) else 2  # the others add no formula
+    for number, module in enumerate(built(families, f"{step} {target.profile or target.cpu}")):
+        is_drawn = families[number] in DRAWN and random.Random(number).randrange(3)
         passes = pipeline(target, extra={"loops": [DrawSchedules(number)] if is_drawn else []})
-        earlier, watch = passes[: passes.index(step)], Watch([step], stops_idle=True)
-        module = build(random.Random(f"{step} {target.profile or target.cpu} {number}").randrange)
-        subject = lambda module: Rewriting([watch.wrap(step)])(after(earlier, module))  # noqa: B023
-        with suppress(NothingCompared, Idle):
-            example = find(subject, module, trial_inputs(module, 4, number))
-            assert example is None, Rewriting([*earlier, step]).explain(example)
-            compared += 1
+        compared += compare(up_to(passes, step), module, number, trials)
     assert compared, "it never fired"
+
+
+@pytest.mark.parametrize("step", [loops.LowerToLoops()], ids=str)
+def test_each_op_keeps_results(step):
+    passes = up_to(pipeline(AVX2), step)
+    for kind in nn.OPS:
+        count = 10 if kind in (nn.PadOp, nn.GatherOp, nn.ConvOp, nn.PoolOp) else 4
+        count = 1 if issubclass(kind, nn.ElementwiseOp | nn.SequenceOp) else count
+        candidates = built([alone(GENERATORS[kind.name])] * (count * 6 if count > 1 else 1), kind.name)
+        for number, module in enumerate(most_varied(candidates, count)):
+            compare(passes, module, number)
 
 
 def faults(module, inputs):
@@ -122,3 +122,14 @@ def test_faults_are_kept(generator):
         lowered = after([AVX2, *loops.PASSES], module)
         outcomes |= {(faults(module, inputs), faults(lowered, inputs)) for inputs in trial_inputs(module, 2, seed)}
     assert outcomes == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "select", "concat", "matmul", "conv", "conv_transpose", "scatter", "quantize", "requantize", "nms"]
+)
+def test_sizes_that_disagree_are_still_refused(name):
+    """No pass may lose a check on open sizes."""
+    for module in built([family([unproven(GENERATORS[f"nn.{name}"])], 1, [F32])] * 5, name):
+        lowered = after(pipeline(AVX2, until="loops"), module)
+        for inputs in trial_inputs(module, 3):
+            assert faults(module, inputs) == faults(lowered, inputs), str(module)

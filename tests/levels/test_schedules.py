@@ -3,6 +3,8 @@
 import random
 import re
 from contextlib import suppress
+from dataclasses import replace
+from unittest import mock
 
 import lowerdeck
 import motifs
@@ -12,20 +14,27 @@ import small_models
 from commands import succeeding
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from integer_motifs import integer_product
 from ir import parsed, printed
+from kernel_motifs import dense_layer, layered, tied_table, window_layer
 from lowerdeck.dialects import loop
+from lowerdeck.loops import schedule_of, set_schedule
+from lowerdeck.machines.cpus import NAMED_CPUS, Cpu
 from lowerdeck.passes.groups import ChooseSchedules
 from lowerdeck.passes.pipeline import pipeline
+from lowerdeck.passes.remarks import Listener, listening
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing import graphs
 from lowerdeck.testing.counterexamples import NothingCompared, find
 from lowerdeck.testing.schedules import DrawSchedules
 from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
-from lowerdeck.testing.subjects import Compiling, Rewriting
+from lowerdeck.testing.subjects import Compiling
 from lowerdeck.testing.values import trial_inputs
 from lowering import AVX2, GPU, after, random_array
+from motifs import after_a_product
 from onnx_models import assert_close
+from pass_checks import alone, built, compare
 
 import targets
 
@@ -55,7 +64,24 @@ def check_drawn(subject_for, seeds):
 
 @pytest.mark.parametrize("machine", [AVX2, SetTarget("cpu", "cascadelake"), GPU], ids=["avx2", "vnni", "gpu"])
 def test_drawn_schedules_in_the_interpreter(machine):
-    check_drawn(lambda extra: Rewriting(pipeline(machine, extra=extra)), range(36))
+    compared = 0
+    for seed in range(48):
+        generators, dtypes = FAMILIES[seed % len(FAMILIES)]
+        module = build_graph(random.Random(seed).randrange, generators, 4, dtypes)
+        compared += compare(pipeline(machine, extra={"loops": [DrawSchedules(seed)]}), module, seed, trials=2)
+    assert compared > 24
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "cascadelake"])
+def test_chosen_schedules_with_small_caches(cpu):
+    """So that small graphs get the choices that large ones do: blocks, prefetching, bands, groups and tasks."""
+    costs = replace(NAMED_CPUS[cpu].costs, task=50, least_shared_work=200, stage_start=1, barrier=10_000)
+    small = {"l1_bytes": 1 << 8, "l2_bytes": 1 << 12, "shared_cache_bytes": 1 << 13, "costs": costs}
+    layers = layered(["nn.conv", "nn.pool", "nn.add"], ["n", 6, 8], [1, 24, 8, 8], [1, "n", "m", 4])
+    families = [layers, layers, *map(alone, [dense_layer, window_layer, integer_product, after_a_product])] * 3
+    with mock.patch.multiple(Cpu, **small), listening(Listener()):
+        for seed, module in enumerate(built([*families, alone(tied_table)], cpu)):
+            compare(pipeline(SetTarget("cpu", cpu, 3)), module, seed, trials=1)
 
 
 @pytest.mark.parametrize("target", targets.COMPILED)
@@ -70,6 +96,12 @@ def test_schedules_are_kept_through_text_and_through_choosing(module, seed, mach
     schedules = lambda ir: [kernel.attributes.get(loop.SCHEDULE_KEY) for kernel in loop.all_maps(ir)]
     chosen = after([ChooseSchedules()], parsed(printed(module)))
     assert None not in schedules(chosen)
+    copy = module.clone()
+    for kernel, own in zip(loop.all_maps(copy), loop.all_maps(module)):
+        set_schedule(kernel, None)
+        assert schedule_of(kernel) is None
+        set_schedule(kernel, schedule_of(own))
+    assert schedules(copy) == schedules(module)
     assert set(schedules(module)) - {None} <= set(schedules(chosen))
 
 

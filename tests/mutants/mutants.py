@@ -7,6 +7,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from types import CodeType, FunctionType
 
@@ -82,6 +83,7 @@ class Mutant:
 
     def apply(self, on_reach: Callable[[], None]) -> None:
         """Changes the loaded function for good."""
+        import_module(".".join(["lowerdeck.passes", *self.path.relative_to(PASSES).with_suffix("").parts]))
         call = ast.Call(ast.Name("on_reach", ast.Load()), [], [])
         changed = ast.copy_location(ast.BoolOp(ast.Or(), [call, self.new]), self.old)
         tree = ast.fix_missing_locations(copy.deepcopy(self.tree, {id(self.old): changed}))

@@ -4,10 +4,10 @@ import motifs
 import pytest
 from lowerdeck.passes import optimize
 from lowerdeck.passes.optimize.simplify import Simplify
-from lowerdeck.tensors.dtypes import BOOL, F32, I8, U32
+from lowerdeck.tensors.dtypes import BOOL, F16, F32, F64, I8, U32
 from lowerdeck.testing import check_rewrite, graphs
 from lowerdeck.testing.strategies import ALL_TYPES
-from motifs import graphs_with
+from motifs import graphs_with, near_misses
 
 
 def names(text):
@@ -49,8 +49,28 @@ def test_results_are_kept(pipeline, position):
     check_rewrite(pipeline, CASES[pipeline][position], examples=40)
 
 
-FOR_RULES = graphs_with(
+RULE_MOTIFS = (
     *(*LAYERS[1:], motifs.with_scalars, motifs.known_branch, motifs.function_of_a_move),
+    *(motifs.neutral_or_nearly, motifs.twice, motifs.padded_twice, motifs.regular_gather),
+)
+FLOAT_TYPES = (F32, F64, F16)
+# The graphs, and on how many of them the pass must fire. A miss that it sees through costs little, as nothing runs.
+NEAR_MISSES = {
+    "simplify": (near_misses(*RULE_MOTIFS, dtypes=ALL_TYPES), 200),
+    "recognize-composites": (near_misses(motifs.normalization, *COMPOSITES, dtypes=FLOAT_TYPES), 60),
+    "fold-batch-norm": (near_misses(motifs.batch_norm, dtypes=FLOAT_TYPES), 40),
+    "merge-siblings": (near_misses(motifs.siblings, dtypes=FLOAT_TYPES), 25),
+    "separate-pools": (near_misses(motifs.large_window), 15),
+}
+
+
+@pytest.mark.parametrize("pipeline", NEAR_MISSES)
+def test_near_misses_keep_results(pipeline):
+    check_rewrite(pipeline, NEAR_MISSES[pipeline][0], examples=NEAR_MISSES[pipeline][1])
+
+
+FOR_RULES = graphs_with(
+    *RULE_MOTIFS,
     ops=[*MOVES, *ARITHMETIC, *names("cast bitcast check assert conv pool reduce")],
     max_ops=3,
     dtypes=ALL_TYPES,

@@ -16,6 +16,7 @@ from lowerdeck.rewriting import (
     producer,
     replace,
 )
+from lowerdeck.symbolic import sizes
 from lowerdeck.testing import check_pipeline, check_rewrite, checks, graphs
 from lowerdeck.testing.plans import Plan, Step
 from lowerdeck.testing.strategies import recipe_of
@@ -33,7 +34,8 @@ class FoldPad(RewritePattern):
         pad = producer(op.operands[0], nn.PadOp)
         if pad is None or isinstance(op.pads, str) or pad.pads[0] != (0, 0) or pad.pads[-1] != (0, 0):
             return
-        if any(count < 0 for pair in pad.pads for count in pair) or (self.forgets != "mode" and pad.mode != "constant"):
+        adds = all(sizes.at_most(0, count) for pair in pad.pads for count in pair)
+        if not adds or (self.forgets != "mode" and pad.mode != "constant"):
             return
         value = constant_array(pad.operands[1])
         if self.forgets != "value" and (value is None or value != 0):
