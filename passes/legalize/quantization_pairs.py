@@ -98,6 +98,8 @@ class MultiplyIntegers(RewritePattern):
         a, b = (_parts(op, rewriter, operand) for operand in op.operands)
         if a is None or b is None or a.stored.dtype.itemsize > 1 or b.stored.dtype.itemsize > 1:
             return
+        if any(parts.scale.array is not None and not np.isfinite(parts.scale.array).all() for parts in (a, b)):
+            return  # infinite terms of both signs give NaN, which one infinite factor would not
         if isinstance(op, nn.MatmulOp):
             factors_out = -1 not in a.varies_along() and -2 not in b.varies_along()
         else:

@@ -46,3 +46,18 @@ func.func @concat(%a: !nn.tensor<2xi8>, %b: !nn.tensor<3xi8>) -> !nn.tensor<5xi8
   %q = nn.quantize %z, %scale, %zero : tensor<5xi8>
   func.return %q : !nn.tensor<5xi8>
 }
+
+// -----
+
+// Infinite terms of both signs add up to NaN, but an infinite scale times their integer sum does not.
+// CHECK-LABEL: @infinite_scale
+// CHECK: nn.matmul %x, %y : tensor<2x2xf32>
+func.func @infinite_scale(%a: !nn.tensor<2x2xi8>, %b: !nn.tensor<2x2xi8>) -> !nn.tensor<2x2xf32> {
+  %scale = nn.constant <f32 = [0.5]>
+  %infinite = nn.constant <f32 = [float("inf")]>
+  %zero = nn.constant <i8 = [3]>
+  %x = nn.dequantize %a, %infinite, %zero : tensor<2x2xf32>
+  %y = nn.dequantize %b, %scale, %zero : tensor<2x2xf32>
+  %z = nn.matmul %x, %y : tensor<2x2xf32>
+  func.return %z : !nn.tensor<2x2xf32>
+}
