@@ -208,7 +208,10 @@ def scatter(d: Draft) -> Value:
     x = d.tensor(COMPUTED if combine == "set" else NUMBERS, SOME_AXES, _indexable)
     axis, indices = _indices(d, x)
     picked = nn.GatherOp.infer_type(*(y.type for y in (x, *indices)), axis=axis, clamp=False)  # pyright: ignore
-    return x.apply(nn.ScatterOp, d.leaf(x.dtype, picked.shape), *indices, axis=axis, combine=combine)
+    updates = (
+        d.leaf(x.dtype, picked.shape) if declarable(*picked.shape) else d.leaf(x.dtype, []).broadcast(picked.shape)
+    )
+    return x.apply(nn.ScatterOp, updates, *indices, axis=axis, combine=combine)
 
 
 @generates(nn.SortOp)

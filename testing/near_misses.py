@@ -14,6 +14,7 @@ from ..dialects.nn import Value
 from ..dialects.nn.op import replaced
 from ..dialects.nn.windows import AUTO_PADS
 from ..symbolic import sizes
+from ..tensors import dtypes
 from ..tensors.dtypes import BOOL
 from .draft import COMPUTED, MAX_RANK, NUMBERS, SYMBOLS, Draft, Generator, declarable, kind_of
 
@@ -134,7 +135,12 @@ def _other_tensor(d: Draft, x: Value, beside: Value) -> Value:
         return x.flip(d.choose(x.rank)) if x.rank else x
     if not array.size or kind_of(x.dtype) not in NUMBERS or not np.isfinite(array).all():
         return d.input(x.type) if kind_of(x.dtype) in COMPUTED else x
-    form = d.one_of(["shifted", "negated", "unknown", "varied", "taller"])
+    form = d.one_of(["shifted", "negated", "unknown", "varied", "taller", "extreme"])
+    if form == "extreme":
+        options = [0, np.inf] if kind_of(x.dtype) == "f" else dtypes.extremes(x.dtype)
+        spoilt = array.copy()
+        spoilt.flat[-1] = d.one_of(options)
+        return d.graph.constant(spoilt)
     if form == "unknown":
         return d.input(x.type, (array.min().item(), array.max().item()))
     if form == "taller" and beside.rank < MAX_RANK:

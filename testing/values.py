@@ -39,6 +39,8 @@ def make_array(dtype: DType, shape: Sequence[int], style: str, seed: int, within
     if within is not None:
         low, high = within
         drawn = random.uniform(low, high, count) if isinstance(low, float) else random.integers(low, high + 1, count)
+        if style == "special" and not isinstance(low, float):  # a proof about a range is most often wrong at its ends
+            drawn = np.where(random.random(count) < 0.5, random.choice([low, high], count), drawn)
         return drawn.astype(dtype).reshape(shape)
     if style == "counting":
         values = (np.arange(count) + seed) % 61 + 1

@@ -1,13 +1,16 @@
 """Generators of what the passes below `nn` treat specially, and chance rarely makes."""
 
+from functools import partial
+
 import numpy as np
 from lowerdeck.dialects import nn
+from lowerdeck.dialects.nn.op import replaced
 from lowerdeck.passes.kernels.approximations import FUNCTIONS
 from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import BF16, F16, F32, F64, I8, I32, I64
-from lowerdeck.testing.draft import Draft
+from lowerdeck.testing.draft import Draft, declarable
 from lowerdeck.testing.strategies import generators_of
-from motifs import contraction, weights
+from motifs import contraction, guarded, may_fault, weights
 
 
 def wide_layer(d):
@@ -48,13 +51,11 @@ def tied_table(d):
     words, width = d.one_of([(515, 32), (260, 64), (130, 130)])
     table = weights(d, [words, width]).array
     other = table.copy()
-    other[-1, -1] += d.one_in(4)
-    looked_up = d.graph.constant(table).gather(d.input(nn.TensorType.of(I64, [3]), (0, words - 1)))
-    matrix = d.graph.constant(np.ascontiguousarray(other.T) if d.one_in(2) else other.T if d.one_in(2) else other)
-    return [
-        looked_up,
-        *(d.input(nn.TensorType.of(F32, [rows, matrix.shape[0]])) @ matrix for rows in [2, 1][: d.between(1, 2)]),
-    ]
+    other[-1, -1] += d.one_in(3)
+    looked_up = d.graph.constant(table).gather(d.input(nn.TensorType.of(I64, [8]), (0, words - 1)))
+    matrix = d.graph.constant(d.one_of([np.ascontiguousarray(other.T), other, other.T, other]))
+    counts = d.one_of([[2], [2, 1], [16]])
+    return [looked_up, *(d.input(nn.TensorType.of(F32, [rows, matrix.shape[0]])) @ matrix for rows in counts)]
 
 
 def long_sum(d):
@@ -85,6 +86,11 @@ def shared_result(d):
     """Several readers of one result, which may need each other, a later tensor, or a size that comes between them."""
     x = d.input(nn.TensorType.of(F32, [d.one_of([3, 3, sizes.symbol("n")]), d.one_of([4, 6]), d.one_of([4, 16])]))
     producers = [contraction(d, x), lambda x: x.apply(nn.SoftmaxOp, axis=2), lambda x: x.reduce("add", [1]), abs]
+    producers += [
+        lambda x: x.apply(nn.SortOp, d.graph.constant(True), count=x.shape[2]).cast(F32),
+        lambda x: x.apply(nn.ScanOp, kind="add", axis=d.between(1, 2)),
+        lambda x: d.graph.concat([x, abs(x)], d.between(1, 2)),
+    ]
     made = [y := d.one_of(producers)(x)]
     readers = [
         lambda y: y * weights(d, y.shape[-1:]),
@@ -100,6 +106,8 @@ def shared_result(d):
         lambda y: y.reduce("add", [d.choose(3)]),
         lambda y: y.reduce("add", [0, 1, 2]) * 2,
         lambda y: y.slice(1, 0, 1).broadcast(y.shape) + y,
+        lambda y: guarded(d, y, d.one_of([abs, may_fault])),
+        lambda y: y.gather(d.input(nn.TensorType.of(I64, [3]), (-1, 0)), axis=d.between(1, 2)),
     ]
     for _ in range(d.between(2, 4)):
         source = made[-1] if d.one_in(3) and min(made[-1].shape[1:]) > 1 else y
@@ -113,6 +121,32 @@ def one_element(d):
     for _ in range(d.between(1, 3)):
         y = abs(y * x) + 1
     return y.reshape([y.count]).slice(0, d.choose(y.count), 1) * 2
+
+
+def across(d, axes):
+    """The latest value, changed along one axis so that its slices meet, move, or no longer number as before."""
+    x = d.values[-1]
+    axis = min(d.one_of(axes), x.rank - 1)
+    size, fewer = x.shape[axis], sizes.maximum(x.shape[axis] - 1, 0)
+    shaped = lambda length: [length if at == axis else 1 for at in range(x.rank)]
+    grown = lambda pair: x.pad([pair if at == axis else (0, 0) for at in range(x.rank)])
+    other = lambda shape: d.input(nn.TensorType.of(F32, shape)) if declarable(*shape) else x
+    looked_up = lambda: x.gather(d.input(nn.TensorType.of(I64, [3]), (-1, 4)), axis=axis, clamp=True)
+    changes = [
+        lambda: x.slice(axis, 1, fewer) * x.slice(axis, 0, fewer),
+        lambda: x.slice(axis, 0, fewer) - x.slice(axis, 1, fewer),
+        lambda: x.slice(axis, d.choose(2), fewer),
+        lambda: x.slice(axis, 0, sizes.ceildiv(size, 2), 2),
+        lambda: grown(d.one_of([(0, 1), (1, 0), (1, 2)])),
+        lambda: d.graph.concat([x, other(replaced(x.shape, axis, d.one_of([1, sizes.symbol("k")])))], axis),
+        lambda: x * other(shaped(size)),
+        lambda: x + other(x.shape[: axis + 1] + (1,) * (x.rank - axis - 1)),
+        lambda: x.reshape([sizes.product(x.shape[: axis + 2]), *x.shape[axis + 2 :]] + [1] * (axis + 2 >= x.rank)),
+        lambda: x.unsqueeze([axis + 1]).broadcast([*x.shape[: axis + 1], 2, *x.shape[axis + 1 :]]),
+        lambda: x.move_axis(axis, 1),
+        lambda: looked_up() if sizes.at_most(1, size) else x,
+    ]
+    return d.one_of(changes)()
 
 
 def between_layers(d, shape):
@@ -131,11 +165,12 @@ def between_layers(d, shape):
     layer()
 
 
-def layered(ops, *shapes):
-    """Builds such a graph, from an input of one of these shapes."""
+def layered(ops, *shapes, axes=()):
+    """Builds such a graph, from an input of one of these shapes. With `axes`, it has changes across those too."""
+    generators = [*(generators_of(ops) if ops else ()), *([partial(across, axes=axes)] if axes else ())]
 
     def build(choose):
-        d = Draft(choose, generators_of(ops), [F32], open_sizes=True)
+        d = Draft(choose, generators, [F32], open_sizes=True)
         between_layers(d, [sizes.parse(str(size)) for size in d.one_of(shapes)])
         return d.module()
 
@@ -171,3 +206,27 @@ def nested_concat(d):
     for _ in range(2):
         x = d.graph.concat([x, -x if d.one_in(2) else x.flip(0)][:: d.one_of([1, -1])], d.choose(x.rank))
     return x
+
+
+def small_pads(d):
+    """Every mode that repeats elements, with a few pairs of small widths."""
+    x = d.input(nn.TensorType.of(F32, [d.one_of([3, 1, 2]), d.one_of([4, 2, sizes.symbol("n")])]))
+    pair = lambda: (d.choose(3), d.choose(3))
+    modes = ("constant", "edge", "reflect", "symmetric", "wrap")
+    return [x.apply(nn.PadOp, d.graph.constant(7, F32), pads=[pair(), pair()], mode=mode) for mode in modes]
+
+
+def first_layer(d):
+    """A convolution of an image whose few channels come first."""
+    x = d.input(nn.TensorType.of(F32, [d.between(1, 2), d.between(1, 5), 4, 6]))
+    x = x.transpose(d.one_of([[0, 2, 3, 1], [0, 3, 2, 1], [3, 0, 2, 1]]))
+    return contraction(d, x)(x)
+
+
+def late_sizes(d):
+    """Sizes that data gives, one after the other, and that an op requires to agree."""
+    positions = [
+        d.graph.iota(d.graph.bind_size(d.input(nn.TensorType.of(I64), (2, 3)))) for _ in range(d.between(2, 3))
+    ]
+    first, second = (positions[at] for at in d.permutation(len(positions))[:2])
+    return [*positions, d.graph.build(nn.AddOp, first, second)]

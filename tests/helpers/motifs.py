@@ -2,9 +2,10 @@
 
 import numpy as np
 from lowerdeck.dialects import nn
+from lowerdeck.dialects.nn.windows import AUTO_PADS
 from lowerdeck.passes.legalize.common import NARROW
 from lowerdeck.symbolic import sizes
-from lowerdeck.tensors.dtypes import F32, I64
+from lowerdeck.tensors.dtypes import BF16, BOOL, F32, I32, I64
 from lowerdeck.testing.draft import FLOATS, kind_of
 from lowerdeck.testing.generators import GENERATORS, filled
 from lowerdeck.testing.near_misses import nearly
@@ -41,6 +42,15 @@ def contraction(d, x):
     return lambda x: x.apply(nn.ConvOp, filters(), groups=groups, **geometry)
 
 
+def guarded(d, x, function):
+    """The function runs in one arm of a branch, so it must not fault where the other is taken."""
+    return nn.build_if(d.graph, d.input(nn.TensorType.of(BOOL)), lambda: [function(x)], lambda: [x])[0]
+
+
+def may_fault(x):
+    return (6 / x.cast(I32)).cast(x.dtype)
+
+
 def affine(d, x):
     for _ in range(d.choose(4)):
         kind = d.one_of([nn.MulOp, nn.AddOp, nn.SubOp, nn.DivOp])
@@ -56,7 +66,8 @@ def batch_norm(d):
     is_square = d.one_in(4)  # so that a size does not tell which axis a constant belongs to
     x = d.input(nn.TensorType.of(F32, [3] * d.between(2, 4))) if is_square else None
     x = affine(d, d.tensor(FLOATS, [2, 3, 4], has_channels) if x is None else x)
-    return affine(d, contraction(d, x)(x))
+    y = contraction(d, x)(x)
+    return guarded(d, y, lambda y: y * weights(d, y.shape[-1:], y.dtype)) if d.one_in(8) else affine(d, y)
 
 
 def siblings(d):
@@ -68,6 +79,7 @@ def siblings(d):
         lambda y: y * y.apply(nn.SigmoidOp),
         lambda y: y.minimum(d.constant(y.dtype, d.one_of([(), y.shape[-1:]]))),
         lambda y: d.graph.select(y < 0, y * d.constant(y.dtype, ()), y),
+        lambda y: guarded(d, y, may_fault),
     ]
     usual = d.one_of(activations)
     for _ in range(d.between(2, 3)):
@@ -94,7 +106,7 @@ def classifier(d):
     x = d.tensor(FLOATS, [3, 4], lambda shape: sizes.is_static(shape[1:]))
     x = x.transpose([0, *(1 + axis for axis in d.permutation(x.rank - 1))])
     x = x.reshape([x.shape[0], sizes.product(x.shape[1:])])
-    return x.apply(nn.MatmulOp, weights(d, [x.shape[1], 2], x.dtype))
+    return x.apply(nn.MatmulOp, d.leaf(x.dtype, [*[2, 1] * d.one_in(6), x.shape[1], 2], (-1.0, 1.0)))
 
 
 def split_and_join(d):
@@ -138,7 +150,8 @@ def padded_twice(d):
     x = d.tensor(FLOATS, [1, 2], lambda shape: all(sizes.at_most(2, size) for size in shape))
     fill = d.leaf(x.dtype, [])
     for _ in range(2):
-        x = x.pad([(d.choose(3), d.choose(2)) for _ in x.shape], d.leaf(x.dtype, []) if d.one_in(4) else fill)
+        pads = [(d.between(-sizes.at_most(2, size), 2), d.choose(2)) for size in x.shape]
+        x = x.pad(pads, d.leaf(x.dtype, []) if d.one_in(4) else fill)
     return x
 
 
@@ -166,9 +179,11 @@ def padded_window(d):
     crop = -1 if sizes.at_most(1, x.shape[1]) else 0
     x = x.pad([(0, 0), (d.choose(3), d.between(crop, 2)), (0, d.one_of([0, 0, 0, 1]))], d.one_of([0, -np.inf, 1]))
     x = d.one_of([lambda: x, lambda: x - 1, lambda: x.apply(nn.LogOp)])()
-    geometry = {"strides": [d.between(1, 2)], "dilations": [1], "pads": [(d.between(-1, 1), d.choose(2))]}
+    pads = d.one_of(AUTO_PADS) if d.one_in(8) else [(d.between(-1, 1), d.choose(2))]
+    geometry = {"strides": [d.between(1, 2)], "dilations": [1], "pads": pads}
     if d.one_in(2):
-        return x.apply(nn.PoolOp, kind=d.one_of(["max", "sum", "max_index"]), window=[2], **geometry)
+        kind = d.one_of(["max", "sum", "max_index"])
+        return x.apply(nn.PoolOp, kind=kind, window=[2], ceil_mode=d.one_in(3), **geometry)
     return x.apply(nn.ConvOp, weights(d, [2, x.shape[2], 2], x.dtype), **geometry)
 
 
@@ -204,6 +219,16 @@ def ragged_sequence(d):
     joined = nn.SequenceConcatOp.joined_shape(sequence.type, axis, stack)
     defines = [d.graph.fresh_symbol("size") for size in joined if size is None]
     return sequence if d.one_in(3) else sequence.apply(nn.SequenceConcatOp, axis=axis, stack=stack, defines=defines)
+
+
+def sequence_with_a_size(d):
+    """Its elements name a size, which a tensor or another sequence may name too, and which a result depends on."""
+    n = sizes.symbol("n")
+    kinds = [nn.SequenceType.of(F32, d.one_of([[n], [2, n], [n, None]])) for _ in range(d.between(1, 2))]
+    sequences = [d.input(kind) for kind in kinds]
+    beside = [-d.input(nn.TensorType.of(F32, [d.one_of([n, sizes.symbol("m")])]))] if d.one_in(2) else []
+    lengths = [sequence.apply(nn.SequenceLengthOp) for sequence in sequences]
+    return [*sequences, *lengths, *beside, d.graph.build(nn.IotaOp, count=n)]
 
 
 def large_window(d):
@@ -321,7 +346,7 @@ def small_pool(d):
     geometry = {"window": [d.between(2, 3)], "strides": [d.between(1, 3)], "dilations": [d.one_of([1, 1, 2])]}
     geometry |= {"pads": [(d.one_of([0, 0, 1, 2]), d.one_of([0, 1, 2]))], "ceil_mode": d.one_in(2)}
     options = {"average": {"count_include_pad": d.one_in(2)}, "lp": {"p": d.between(1, 3)}}.get(kind, {})
-    return x.apply(nn.PoolOp, kind=kind, **geometry, **options)
+    return x.apply(nn.PoolOp, kind=kind, **({} if d.one_in(10) else geometry), **options)
 
 
 def narrow_cast(d):
@@ -339,4 +364,7 @@ def narrow_cast(d):
         x = digits * (1 + part(-1, 1) * float(np.finfo(wide).eps)) * d.graph.constant(scales.astype(wide))
     else:
         x = (digits << part(0, 8 * wide.itemsize - 9)) + part(0, 2) - 1
-    return (x if wide.kind == "u" or d.one_in(2) else -x).apply(nn.CastOp, to=narrow)
+    x = x if wide.kind == "u" or d.one_in(2) else -x
+    y = x.apply(nn.CastOp, to=narrow)
+    # Only bfloat16 has the range of an integer, and a division shows the sign of a zero.
+    return [y, 1 / y.apply(nn.CastOp, to=F32), x.apply(nn.CastOp, to=BF16)]

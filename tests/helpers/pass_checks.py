@@ -9,7 +9,7 @@ from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing.counterexamples import NothingCompared, find
 from lowerdeck.testing.strategies import ALL_TYPES, build_graph
 from lowerdeck.testing.subjects import Rewriting
-from lowerdeck.testing.values import trial_inputs
+from lowerdeck.testing.values import make_inputs, trial_inputs
 from lowerdeck.testing.watching import Idle, Watch
 from lowering import after
 
@@ -36,11 +36,11 @@ def compare(passes, module, seed, trials=4):
     """Whether the last pass fired, and a result was compared. At fixed sizes, only the last `trials` sets are run."""
     *earlier, step = passes
     watch, inputs = Watch([step], stops_idle=True), list(trial_inputs(module, 4, seed))
+    is_open = program.input_symbols(program.main_function(module))
+    inputs = [*inputs, make_inputs(module, "random", seed, [0, 3, 2])] if is_open else inputs[-trials:]
     subject = lambda module: Rewriting([watch.wrap(step)])(after(earlier, module))
     with suppress(NothingCompared, Idle):
-        example = find(
-            subject, module, inputs[0 if program.input_symbols(program.main_function(module)) else -trials :]
-        )
+        example = find(subject, module, inputs)
         assert example is None, Rewriting(passes).explain(example)
         return True
     return False

@@ -42,13 +42,21 @@ MORE_CASES = {
     "fold-quantization-pairs": graphs_with(integer_motifs.quantized_network, max_ops=1),
     "legalize-quantization": graphs_with(integer_motifs.requantized_sum, max_ops=2),
     "set-target{kind=opencl profile=mobile},legalize-quantization": graphs_with(
-        integer_motifs.near_tie, integer_motifs.requantized_sum, max_ops=1
+        integer_motifs.near_tie, integer_motifs.requantized_sum, integer_motifs.saturated_product, max_ops=1
     ),
     "legalize-narrow-types": graphs_with(motifs.narrow_cast, max_ops=1, dtypes=ALL_TYPES),
     "note-sequences,legalize-sequences": graphs_with(
         *[motifs.ragged_sequence] * 4, ops=[*SEQUENCES, "nn.if", "nn.loop"], max_ops=2
     ),
-    "legalize-pools": graphs_with(motifs.small_pool, max_ops=1),
+    "legalize-pools": graphs_with(motifs.small_pool, max_ops=3),
+}
+AT_THE_LIMITS = {
+    "fold-quantization-pairs": (
+        graphs_with(integer_motifs.quantized_sum, integer_motifs.quantization_pair, max_ops=1),
+        80,
+    ),
+    "legalize-quantization": (graphs_with(integer_motifs.requantized_extreme, max_ops=3), 120),
+    "note-sequences,legalize-sequences": (graphs_with(motifs.sequence_with_a_size, max_ops=1), 20),
 }
 NEAR_MISSES = {
     "recognize-unbind": near_misses(motifs.every_slice),
@@ -64,6 +72,11 @@ def test_results_are_kept(pipeline):
 @pytest.mark.parametrize("pipeline", MORE_CASES)
 def test_every_formula_keeps_results(pipeline):
     check_rewrite(pipeline, MORE_CASES[pipeline], examples=80)
+
+
+@pytest.mark.parametrize("pipeline", AT_THE_LIMITS)
+def test_results_are_kept_at_the_limits(pipeline):
+    check_rewrite(pipeline, AT_THE_LIMITS[pipeline][0], examples=AT_THE_LIMITS[pipeline][1])
 
 
 @pytest.mark.parametrize("pipeline", NEAR_MISSES)

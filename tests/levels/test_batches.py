@@ -58,6 +58,15 @@ def test_results_are_kept_around_any_op(items):
     )
 
 
+@pytest.mark.parametrize("items", [1, 2])
+def test_results_are_kept_where_items_meet_or_change_in_number(items):
+    graphs = layered([], ["n", 3, 4], ["n", 4], ["n", "m", 3], axes=[0, 0, 0, 1])
+    passes = up_to(pipeline(SetTarget("cpu", "x86-64-v3", 2)), SplitBatches(items=items))
+    assert sum(compare(passes, module, seed) for seed, module in enumerate(built([graphs] * 25, items))), (
+        "it never fired"
+    )
+
+
 def layer(x):
     return (x @ x.graph.constant(random_array(F32, x.shape[-1], 8) / 4)).apply(nn.SoftmaxOp, axis=x.rank - 1)
 

@@ -9,7 +9,7 @@ import pytest
 from drawn_kernels import row_steps
 from lowerdeck.dialects import nn, program
 from lowerdeck.errors import RunError
-from lowerdeck.passes import cpu, gpu, loops
+from lowerdeck.passes import cpu, gpu, loops, optimize
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.tensors.dtypes import F32, I32
@@ -36,26 +36,31 @@ GENERAL = [
 DENSE, INTEGERS = alone(kernel_motifs.dense_layer), alone(integer_motifs.integer_product)
 BYTES, WINDOW, TIED = map(alone, [integer_motifs.byte_product, kernel_motifs.window_layer, kernel_motifs.tied_table])
 ROW, OWN = family(generators_of(ROWS[:6]), 1), alone(row_steps)
-DRAWN = (DENSE, INTEGERS, BYTES, WINDOW, TIED, ROW, OWN)  # two in three of these get schedules at random
-OF_INTEGERS = [INTEGERS, BYTES, INTEGERS, BYTES, alone(integer_motifs.widened_sum)] * 4
-FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_result)] * 25
+STORED, ZEROS, WIDE = map(
+    alone, [integer_motifs.stored_product, integer_motifs.product_with_zeros, integer_motifs.wide_multiplier]
+)
+DRAWN = (DENSE, INTEGERS, BYTES, STORED, WINDOW, ROW, OWN)  # two in three of these get schedules at random
+OF_INTEGERS = [INTEGERS, BYTES, INTEGERS, BYTES, alone(integer_motifs.widened_sum)] * 4 + [STORED] * 20
+FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_result)] * 40
 FUNCTIONS = [alone(kernel_motifs.every_function), alone(kernel_motifs.half_casts)] * 5
 RARE = (
     *(kernel_motifs.winograd_layer, kernel_motifs.nested_concat, kernel_motifs.small_power),
     *(kernel_motifs.long_sum, kernel_motifs.long_sort, row_steps),
+    *(kernel_motifs.small_pads, kernel_motifs.first_layer, kernel_motifs.late_sizes),
 )
 VNNI, ARM, SSE = (SetTarget("cpu", name, 3) for name in ("cascadelake", "cortex-a76", "x86-64"))
 # Besides the general graphs, a pass gets those in which it has most to do.
 MORE = {
     "lower-to-loops": [*map(alone, RARE)] * 6,
+    "spell-out-checks": [alone(kernel_motifs.late_sizes)] * 5,
     "fuse-producers": [*FUSING, *[alone(kernel_motifs.one_element)] * 3],
     "fuse-epilogues": FUSING,
     "fold-biases": [DENSE] * 12,
-    "pack-weights": [DENSE, DENSE, WINDOW, TIED, INTEGERS, BYTES] * 5,
-    "vectorize": [OWN] * 8,
+    "pack-weights": [DENSE, DENSE, WINDOW, TIED, TIED, INTEGERS, BYTES, STORED, WIDE] * 6,
+    "vectorize": [OWN, DENSE] * 10,
     "assign-buffers": [family(generators_of(["nn.loop", "nn.if", "nn.scatter", "nn.reshape"]), 2)] * 5,
-    "pack-gpu-weights": [DENSE, DENSE, WINDOW, TIED] * 5,
-    "distribute": [DENSE] * 28 + [ROW] * 12 + [WINDOW] * 8 + [OWN] * 20,
+    "pack-gpu-weights": [DENSE, DENSE, WINDOW, TIED, TIED] * 5,
+    "distribute": [DENSE] * 90 + [ROW] * 12 + [WINDOW] * 12 + [OWN] * 35,
 }
 STANDARD = [
     *((AVX2, step) for step in (*loops.PASSES, *cpu.PLANNING, *cpu.LOWERING)),
@@ -71,7 +76,8 @@ CASES = [
     ),
     *((target, step, OF_INTEGERS) for target in (VNNI, ARM) for step in (cpu.PackWeights(), cpu.Vectorize())),
     (SetTarget("opencl", profile="cpu"), gpu.Distribute(), GENERAL),
-    (VNNI, loops.LowerToLoops(), [INTEGERS] * 30 + [alone(nearly(integer_motifs.integer_product))] * 15),
+    (VNNI, loops.LowerToLoops(), [INTEGERS] * 25 + [ZEROS] * 40 + [alone(nearly(integer_motifs.integer_product))] * 15),
+    (ARM, loops.LowerToLoops(), [INTEGERS, ZEROS] * 12),
     (SSE, cpu.ExpandFunctions(), FUNCTIONS),
 ]
 
@@ -92,11 +98,20 @@ def test_results_are_kept(target, step, families):
 def test_each_op_keeps_results(step):
     passes = up_to(pipeline(AVX2), step)
     for kind in nn.OPS:
-        count = 10 if kind in (nn.PadOp, nn.GatherOp, nn.ConvOp, nn.PoolOp) else 4
+        count = 14 if kind in (nn.PadOp, nn.GatherOp, nn.ConvOp, nn.PoolOp) else 4
         count = 1 if issubclass(kind, nn.ElementwiseOp | nn.SequenceOp) else count
         candidates = built([alone(GENERATORS[kind.name])] * (count * 6 if count > 1 else 1), kind.name)
         for number, module in enumerate(most_varied(candidates, count)):
             compare(passes, module, number)
+
+
+@pytest.mark.parametrize("step", [loops.LowerToLoops()], ids=str)
+def test_graphs_that_are_not_optimised_keep_results(step):
+    """They have what `simplify` leaves none of, such as small powers and nested concatenations."""
+    passes = [own for own in up_to(pipeline(AVX2), step) if own not in optimize.PASSES]
+    families = [*map(alone, [kernel_motifs.small_power, kernel_motifs.nested_concat] * 4), *GENERAL]
+    compared = [compare(passes, module, number) for number, module in enumerate(built(families, "plain"))]
+    assert any(compared), "it never fired"
 
 
 def faults(module, inputs):
