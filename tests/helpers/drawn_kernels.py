@@ -47,6 +47,8 @@ class RowSteps(CustomOp):
     @staticmethod
     def build_kernel(loops, x, *, steps):
         (rows, length), dtype = x.type.shape, x.type.dtype
+        if "table" in steps:  # a kernel may be several maps
+            x = loops.tabulate(x.type, lambda body, index, source=x: body.read(source, index))
 
         def fill(body, index, a, b):
             at = lambda tensor, j: body.read(tensor, [*index, j])
@@ -101,5 +103,5 @@ def _step(body, step, index, x, a, b, total):
 def row_steps(d):
     shape = [d.one_of([3, 1, sizes.symbol("n")]), d.one_of([5, 2, 8, 19, 40])]
     x = d.input(TensorType.of(d.one_of([I32, I32, I64]), shape), (-3, 20))
-    made = d.graph.build_all(RowSteps, x, steps=tuple(d.one_of(STEPS) for _ in range(d.between(1, 4))))
+    made = d.graph.build_all(RowSteps, x, steps=tuple(d.one_of(STEPS) for _ in range(d.between(1, 6))))
     return [-made[0], made[1]] if d.one_in(3) else made

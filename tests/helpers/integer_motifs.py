@@ -46,7 +46,7 @@ def product_with_zeros(d):
 
 def stored_product(d):
     """No lowering regroups these, so a dot product meets any number of terms, at any distance from each other."""
-    dtype, terms, columns = d.one_of([I8, I8, I16]), d.one_of([4, 8, 4, 5, 3, 6, 9]), d.one_of([4, 5, 16])
+    dtype, terms, columns = d.one_of([I8, I8, I8, I16]), d.one_of([4, 8, 4, 8, 5, 3, 6, 9]), d.one_of([4, 5, 16])
     filters = lambda *shape: d.constant(dtype, shape, _whole(dtype))
     if d.one_in(3):
         return any_value(d, dtype, [3, terms]).apply(nn.MatmulOp, filters(terms, columns), accumulator=I32)

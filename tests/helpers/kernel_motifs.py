@@ -10,7 +10,7 @@ from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import BF16, F16, F32, F64, I8, I32, I64
 from lowerdeck.testing.draft import Draft, declarable
 from lowerdeck.testing.strategies import generators_of
-from motifs import contraction, guarded, may_fault, weights
+from motifs import bits_of, contraction, guarded, may_fault, weights
 
 
 def wide_layer(d):
@@ -26,10 +26,14 @@ def dense_layer(d):
     batch = x.shape[:-2] if d.one_in(2) else ()
     if d.one_in(4):  # as a file often stores them
         y = x @ d.leaf(F32, [*batch, columns, depth], (-1.0, 1.0)).move_axis(-1, -2)
+    elif d.one_in(8):  # as a mixture of experts picks them
+        y = x @ weights(d, [2, depth, columns]).gather(d.input(nn.TensorType.of(I64, batch), (0, 1)))
     else:
         y = x @ d.leaf(F32, [*batch, depth, columns], (-1.0, 1.0))
     for _ in range(d.one_of([0, 1, 1, 2])):
         y = y + d.partner(F32, y.shape)
+    if d.one_in(6):  # a bias that data picks
+        y = y + weights(d, [3, columns]).gather(d.input(nn.TensorType.of(I64, y.shape[-2:-1]), (0, 2)))
     return y.move_axis(-1, 0) if d.one_in(6) else y
 
 
@@ -198,7 +202,7 @@ def every_function(d):
 def half_casts(d):
     half, reach = d.one_of([F16, F16, BF16]), d.one_of([4.0, 1e-4, 7e4])
     x, y = (d.input(nn.TensorType.of(dtype, [40]), None if d.one_in(2) else (-reach, reach)) for dtype in (F32, half))
-    return [x.cast(half), y.cast(F32)]
+    return [bits_of(x.cast(half)), bits_of(y.cast(F32))]
 
 
 def nested_concat(d):

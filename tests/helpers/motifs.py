@@ -1,11 +1,12 @@
 """Generators of the arrangements that optimisations look for, and of near misses, which chance rarely makes."""
 
+import ml_dtypes
 import numpy as np
 from lowerdeck.dialects import nn
 from lowerdeck.dialects.nn.windows import AUTO_PADS
 from lowerdeck.passes.legalize.common import NARROW
 from lowerdeck.symbolic import sizes
-from lowerdeck.tensors.dtypes import BF16, BOOL, F32, I32, I64
+from lowerdeck.tensors.dtypes import BF16, BOOL, F32, I32, I64, unsigned_like
 from lowerdeck.testing.draft import FLOATS, kind_of
 from lowerdeck.testing.generators import GENERATORS, filled
 from lowerdeck.testing.near_misses import nearly
@@ -134,7 +135,8 @@ def neutral_or_nearly(d):
     x = d.tensor(FLOATS, [1, 2])
     x = d.one_of([lambda: x, lambda: -x, lambda: x * 0])()
     kind, numbers = d.one_of([(nn.AddOp, [0.0, -0.0]), (nn.SubOp, [0.0, -0.0]), (nn.PowOp, [-1, 2, 3, 4, 5, 1, -2])])
-    kind, numbers = (nn.DivOp, [2, -0.25, 3, 2.0**-14]) if d.one_in(4) else (kind, numbers)
+    least = float(ml_dtypes.finfo(x.dtype).smallest_subnormal)
+    kind, numbers = (nn.DivOp, [2, -0.25, 3, 2.0**-14, least]) if d.one_in(4) else (kind, numbers)
     y = x.apply(kind, d.graph.constant(d.one_of(numbers), x.dtype))
     return [1 / y, *([y.apply(nn.SoftmaxOp, axis=0)] if d.one_in(2) else [])]
 
@@ -349,6 +351,11 @@ def small_pool(d):
     return x.apply(nn.PoolOp, kind=kind, **({} if d.one_in(10) else geometry), **options)
 
 
+def bits_of(x):
+    """They must match exactly, while floats may differ in the last place, or in the sign of a zero."""
+    return x.apply(nn.BitcastOp, to=unsigned_like(x.dtype))
+
+
 def narrow_cast(d):
     """Each narrow type as often as any other, on numbers of every magnitude and on those next to a tie."""
     narrow, other = d.one_of(sorted(NARROW, key=str)), d.one_of(d.element_types)
@@ -366,5 +373,4 @@ def narrow_cast(d):
         x = (digits << part(0, 8 * wide.itemsize - 9)) + part(0, 2) - 1
     x = x if wide.kind == "u" or d.one_in(2) else -x
     y = x.apply(nn.CastOp, to=narrow)
-    # Only bfloat16 has the range of an integer, and a division shows the sign of a zero.
-    return [y, 1 / y.apply(nn.CastOp, to=F32), x.apply(nn.CastOp, to=BF16)]
+    return [bits_of(y), bits_of(x.apply(nn.CastOp, to=BF16))]  # only bfloat16 has the range of an integer

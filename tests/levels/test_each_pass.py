@@ -40,7 +40,7 @@ STORED, ZEROS, WIDE = map(
     alone, [integer_motifs.stored_product, integer_motifs.product_with_zeros, integer_motifs.wide_multiplier]
 )
 DRAWN = (DENSE, INTEGERS, BYTES, STORED, WINDOW, ROW, OWN)  # two in three of these get schedules at random
-OF_INTEGERS = [INTEGERS, BYTES, INTEGERS, BYTES, alone(integer_motifs.widened_sum)] * 4 + [STORED] * 20
+OF_INTEGERS = [INTEGERS, BYTES, INTEGERS, BYTES, alone(integer_motifs.widened_sum)] * 4
 FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_result)] * 40
 FUNCTIONS = [alone(kernel_motifs.every_function), alone(kernel_motifs.half_casts)] * 5
 RARE = (
@@ -55,12 +55,12 @@ MORE = {
     "spell-out-checks": [alone(kernel_motifs.late_sizes)] * 5,
     "fuse-producers": [*FUSING, *[alone(kernel_motifs.one_element)] * 3],
     "fuse-epilogues": FUSING,
-    "fold-biases": [DENSE] * 12,
+    "fold-biases": [DENSE] * 20,
     "pack-weights": [DENSE, DENSE, WINDOW, TIED, TIED, INTEGERS, BYTES, STORED, WIDE] * 6,
     "vectorize": [OWN, DENSE] * 10,
     "assign-buffers": [family(generators_of(["nn.loop", "nn.if", "nn.scatter", "nn.reshape"]), 2)] * 5,
     "pack-gpu-weights": [DENSE, DENSE, WINDOW, TIED, TIED] * 5,
-    "distribute": [DENSE] * 90 + [ROW] * 12 + [WINDOW] * 12 + [OWN] * 35,
+    "distribute": [DENSE] * 80 + [ROW] * 12 + [WINDOW] * 12 + [OWN] * 25,
 }
 STANDARD = [
     *((AVX2, step) for step in (*loops.PASSES, *cpu.PLANNING, *cpu.LOWERING)),
@@ -74,7 +74,8 @@ CASES = [
         for target, step in STANDARD
         if not step.name.startswith(("check-", *FOR_LARGE_TENSORS))
     ),
-    *((target, step, OF_INTEGERS) for target in (VNNI, ARM) for step in (cpu.PackWeights(), cpu.Vectorize())),
+    *((target, cpu.PackWeights(), OF_INTEGERS + [STORED] * count) for target, count in [(VNNI, 20), (ARM, 60)]),
+    *((target, cpu.Vectorize(), OF_INTEGERS + [STORED] * 5) for target in (VNNI, ARM)),
     (SetTarget("opencl", profile="cpu"), gpu.Distribute(), GENERAL),
     (VNNI, loops.LowerToLoops(), [INTEGERS] * 25 + [ZEROS] * 40 + [alone(nearly(integer_motifs.integer_product))] * 15),
     (ARM, loops.LowerToLoops(), [INTEGERS, ZEROS] * 12),

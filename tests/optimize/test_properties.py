@@ -60,6 +60,8 @@ NEAR_MISSES = {
     "recognize-composites": (near_misses(motifs.normalization, *COMPOSITES, dtypes=FLOAT_TYPES), 90),
     "fold-batch-norm": (near_misses(motifs.batch_norm, dtypes=FLOAT_TYPES), 90),
     "merge-siblings": (near_misses(motifs.siblings, dtypes=FLOAT_TYPES), 50),
+    "assign-layouts": (near_misses(*LAYERS[:2]), 25),
+    "tabulate-bytes": (near_misses(motifs.function_of_a_byte), 10),
     "separate-pools": (near_misses(motifs.large_window), 15),
 }
 
