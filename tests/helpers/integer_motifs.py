@@ -165,11 +165,13 @@ def quantized_sum(d):
     depth, left, right = d.one_of([2, 3, 2, 33100]), d.one_of([U8, U8, U8, I16]), d.one_of([U8, U8, U8, I16])
     x = d.input(nn.TensorType.of(left, [2, depth]), (_whole(left)[1] - (depth < 9) * 40, _whole(left)[1]))
     y = real(x) @ real(d.graph.constant(np.full([depth, 2], _whole(right)[1], right)))
-    y = real(d.input(nn.TensorType.of(I32, [2, 2]), (0, 2**20)), d.one_of([0, 0, 5000])) if d.one_in(4) else y
+    y = real(d.input(nn.TensorType.of(I32, [2, 2]), (0, 2**20)), d.one_of([0, 5000])) if d.one_in(3) else y
     bias = d.one_of([7, 2**31 - 1 - depth * d.one_of([1000, 40000, 65025]) % 2**30])
     bias = d.one_of([d.constant, d.constant, d.leaf])(I32, [2], (bias - 1, bias))
-    y = d.graph.build(nn.AddOp, *[y, real(bias, d.one_of([0, 0, 0, 5000]))][:: d.one_of([1, -1])])
-    return y.maximum(d.partner(F32, y.shape)) if d.one_in(3) else y
+    if not d.one_in(3):
+        y = d.graph.build(nn.AddOp, *[y, real(bias, d.one_of([0, 0, 0, 5000]))][:: d.one_of([1, -1])])
+    y = y.maximum(0 if d.one_in(2) else d.partner(F32, y.shape)) if d.one_in(2) else y
+    return y.apply(nn.QuantizeOp, d.graph.constant(64, F32), d.graph.constant(0, I16)) if d.one_in(3) else y
 
 
 def quantized_network(d):

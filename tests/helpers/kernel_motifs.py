@@ -2,12 +2,13 @@
 
 from functools import partial
 
+import ml_dtypes
 import numpy as np
 from lowerdeck.dialects import nn
 from lowerdeck.dialects.nn.op import replaced
 from lowerdeck.passes.kernels.approximations import FUNCTIONS
 from lowerdeck.symbolic import sizes
-from lowerdeck.tensors.dtypes import BF16, F16, F32, F64, I8, I32, I64
+from lowerdeck.tensors.dtypes import BF16, F16, F32, F64, I8, I32, I64, U32
 from lowerdeck.testing.draft import Draft, declarable
 from lowerdeck.testing.strategies import generators_of
 from motifs import bits_of, contraction, guarded, may_fault, weights
@@ -75,10 +76,10 @@ def long_sum(d):
 
 def long_sort(d):
     """On either side of where the method changes, with ties, and with few or all of the elements wanted."""
-    length, dtype = d.one_of([97, 130, 96, 64]), d.one_of([F32, I8, I32, F64])
+    length, dtype = d.one_of([97, 130, 100, 96, 64]), d.one_of([F32, I8, I32, F64])
     x = d.input(nn.TensorType.of(dtype, [2, length]))
     keep = x > -1 if d.one_in(3) else d.graph.constant(True)
-    return x.apply(nn.SortOp, keep, count=d.one_of([length, 3, 12, length - 1]), descending=d.one_in(2))
+    return x.apply(nn.SortOp, keep, count=d.one_of([length, 3, 12, length - 1, length]), descending=d.one_in(2))
 
 
 def small_power(d):
@@ -196,13 +197,18 @@ def every_function(d):
     kinds = [kind for kind in nn.OPS if kind.name.removeprefix("nn.") in FUNCTIONS]
     shorter = [x.minimum(0).apply(nn.ExpOp), (-x).apply(nn.TanhOp) + 1, (-x).apply(nn.ErfOp) + 1]
     shorter += [x.minimum(50).apply(nn.ExpOp), (x * 0.5).apply(d.one_of([nn.TanhOp, nn.ErfOp])) + 0.001]
+    shorter += [x.maximum(0).apply(nn.ExpOp), (x * 0.25).apply(d.one_of([nn.TanhOp, nn.ErfOp])) - 1]
     return [*(x.apply(kind) for kind in kinds), *shorter]
 
 
 def half_casts(d):
     half, reach = d.one_of([F16, F16, BF16]), d.one_of([4.0, 1e-4, 7e4])
     x, y = (d.input(nn.TensorType.of(dtype, [40]), None if d.one_in(2) else (-reach, reach)) for dtype in (F32, half))
-    return [bits_of(x.cast(half)), bits_of(y.cast(F32))]
+    # Each number of the narrow type, and a half or nearly a half of its last digit.
+    tie = 1 << (22 - ml_dtypes.finfo(half).nmant)
+    near = (bits_of(y.cast(F32)) + d.constant(U32, [40], (tie - 1, tie + 1))).bitcast(F32)
+    near = d.graph.select(abs(y.cast(F32)) < np.inf, near, 0)
+    return [bits_of(x.cast(half)), bits_of(y.cast(F32)), bits_of(near.cast(half))]
 
 
 def nested_concat(d):
@@ -234,3 +240,21 @@ def late_sizes(d):
     ]
     first, second = (positions[at] for at in d.permutation(len(positions))[:2])
     return [*positions, d.graph.build(nn.AddOp, first, second)]
+
+
+def growing_state(d):
+    """A loop that appends to its state, which can grow in place only along its first long axis."""
+    x, axis = d.input(nn.TensorType.of(F32, [d.between(1, 2), d.between(1, 2), 3])), d.choose(3)
+
+    def body(trip, state):
+        more = [x + d.graph.sizes(trip).cast(F32)] * d.one_of([1, 1, 1, 2])
+        return None, [d.graph.concat([*state, *more][:: d.one_of([1, 1, 1, -1])], axis)], []
+
+    return nn.build_loop(d.graph, d.between(2, 3), None, [-x if d.one_in(2) else x], body)[0]
+
+
+def added_rows(d):
+    """No element may be taken twice, so a last tile cannot overlap the one before it."""
+    width = d.one_of([5, 13, 21, 37])
+    x, rows = (d.input(nn.TensorType.of(F32, [count, width])) for count in (4, 3))
+    return x.apply(nn.ScatterOp, rows, d.leaf(I64, [3], (0, 3)), axis=0, combine=d.one_of(["add", "mul"]))

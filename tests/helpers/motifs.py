@@ -6,7 +6,7 @@ from lowerdeck.dialects import nn
 from lowerdeck.dialects.nn.windows import AUTO_PADS
 from lowerdeck.passes.legalize.common import NARROW
 from lowerdeck.symbolic import sizes
-from lowerdeck.tensors.dtypes import BF16, BOOL, F32, I32, I64, unsigned_like
+from lowerdeck.tensors.dtypes import BF16, BOOL, F32, I32, I64, extremes, unsigned_like
 from lowerdeck.testing.draft import FLOATS, kind_of
 from lowerdeck.testing.generators import GENERATORS, filled
 from lowerdeck.testing.near_misses import nearly
@@ -139,6 +139,16 @@ def neutral_or_nearly(d):
     kind, numbers = (nn.DivOp, [2, -0.25, 3, 2.0**-14, least]) if d.one_in(4) else (kind, numbers)
     y = x.apply(kind, d.graph.constant(d.one_of(numbers), x.dtype))
     return [1 / y, *([y.apply(nn.SoftmaxOp, axis=0)] if d.one_in(2) else [])]
+
+
+def integer_or_nearly(d):
+    """The integers that rules single out, and their neighbours."""
+    x = d.tensor("i", [1, 2])
+    low, high = map(int, extremes(x.dtype))
+    numbers = [number for number in (0, 1, 2, -1, -2, low, low + 1, high, high - 1) if number >= low]
+    kinds = (nn.AddOp, nn.SubOp, nn.MulOp, nn.MinOp, nn.MaxOp, nn.AndOp, nn.OrOp, nn.XorOp)
+    number = d.graph.constant(d.one_of(numbers), x.dtype)
+    return [d.graph.build(kind, *[x, number][:: d.one_of([1, -1])]) for kind in kinds]
 
 
 def twice(d):

@@ -47,6 +47,7 @@ RARE = (
     *(kernel_motifs.winograd_layer, kernel_motifs.nested_concat, kernel_motifs.small_power),
     *(kernel_motifs.long_sum, kernel_motifs.long_sort, row_steps),
     *(kernel_motifs.small_pads, kernel_motifs.first_layer, kernel_motifs.late_sizes),
+    *(kernel_motifs.long_sort, kernel_motifs.growing_state),
 )
 VNNI, ARM, SSE = (SetTarget("cpu", name, 3) for name in ("cascadelake", "cortex-a76", "x86-64"))
 # Besides the general graphs, a pass gets those in which it has most to do.
@@ -57,8 +58,13 @@ MORE = {
     "fuse-epilogues": FUSING,
     "fold-biases": [DENSE] * 20,
     "pack-weights": [DENSE, DENSE, WINDOW, TIED, TIED, INTEGERS, BYTES, STORED, WIDE] * 6,
+    "tile": [alone(kernel_motifs.added_rows)] * 4 + [DENSE, WINDOW] * 5,
     "vectorize": [OWN, DENSE] * 10,
-    "assign-buffers": [family(generators_of(["nn.loop", "nn.if", "nn.scatter", "nn.reshape"]), 2)] * 5,
+    "assign-buffers": [
+        family(generators_of(["nn.loop", "nn.if", "nn.scatter", "nn.reshape"]), 2),
+        alone(kernel_motifs.growing_state),
+    ]
+    * 5,
     "pack-gpu-weights": [DENSE, DENSE, WINDOW, TIED, TIED] * 5,
     "distribute": [DENSE] * 80 + [ROW] * 12 + [WINDOW] * 12 + [OWN] * 25,
 }

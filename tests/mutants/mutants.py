@@ -4,6 +4,7 @@ import ast
 import copy
 import gc
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -89,12 +90,15 @@ class Mutant:
         tree = ast.fix_missing_locations(copy.deepcopy(self.tree, {id(self.old): changed}))
         codes = {(code.co_qualname, code.co_firstlineno): code for code in _codes(compile(tree, self.path, "exec"))}
         functions = [item for item in gc.get_objects() if type(item) is FunctionType]
+        named = re.compile(re.escape(self.function) + r"(\.<locals>\.\w+)*")  # a closure may date from the import
         own = [
-            f for f in functions if (f.__code__.co_filename, f.__code__.co_qualname) == (str(self.path), self.function)
+            f for f in functions if f.__code__.co_filename == str(self.path) and named.fullmatch(f.__code__.co_qualname)
         ]
         assert own, f"{self.function} is not loaded"
         for function in own:
-            function.__code__ = codes[self.function, function.__code__.co_firstlineno]
+            code = codes[function.__code__.co_qualname, function.__code__.co_firstlineno]
+            if code.co_freevars == function.__code__.co_freevars or code.co_qualname == self.function:
+                function.__code__ = code
             function.__globals__["on_reach"] = on_reach
 
 

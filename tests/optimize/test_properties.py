@@ -30,6 +30,7 @@ CASES = {
     "pin-checks": [graphs(names("gather pad arg_reduce if loop"))],
     "simplify": [
         graphs_with(*LAYERS, motifs.with_scalars, ops=[*MOVES, *ARITHMETIC], max_ops=8, dtypes=[F32, I8, U32, BOOL]),
+        graphs_with(motifs.integer_or_nearly, max_ops=1, dtypes=[I8, U32]),
     ],
     "cse": [graphs(names("neg constant if loop"), dtypes=["f32"])],
     "recognize-composites": [graphs_with(*COMPOSITES, max_ops=2)],
@@ -51,7 +52,7 @@ def test_results_are_kept(pipeline, position):
 
 RULE_MOTIFS = (
     *(*LAYERS[1:], motifs.with_scalars, motifs.known_branch, motifs.function_of_a_move),
-    *(motifs.neutral_or_nearly, motifs.twice, motifs.padded_twice, motifs.regular_gather),
+    *(motifs.neutral_or_nearly, motifs.integer_or_nearly, motifs.twice, motifs.padded_twice, motifs.regular_gather),
 )
 FLOAT_TYPES = (F32, F64, F16)
 # The graphs, and on how many of them the pass must fire. A miss that it sees through costs little, as nothing runs.
