@@ -4,10 +4,10 @@ import motifs
 import pytest
 from lowerdeck.passes import optimize
 from lowerdeck.passes.optimize.simplify import Simplify
-from lowerdeck.tensors.dtypes import BOOL, F32, I8, U32
+from lowerdeck.tensors.dtypes import BOOL, F16, F32, F64, I8, U32
 from lowerdeck.testing import check_rewrite, graphs
 from lowerdeck.testing.strategies import ALL_TYPES
-from motifs import graphs_with
+from motifs import graphs_with, near_misses
 
 
 def names(text):
@@ -30,6 +30,7 @@ CASES = {
     "pin-checks": [graphs(names("gather pad arg_reduce if loop"))],
     "simplify": [
         graphs_with(*LAYERS, motifs.with_scalars, ops=[*MOVES, *ARITHMETIC], max_ops=8, dtypes=[F32, I8, U32, BOOL]),
+        graphs_with(motifs.integer_or_nearly, max_ops=1, dtypes=[I8, U32]),
     ],
     "cse": [graphs(names("neg constant if loop"), dtypes=["f32"])],
     "recognize-composites": [graphs_with(*COMPOSITES, max_ops=2)],
@@ -49,8 +50,30 @@ def test_results_are_kept(pipeline, position):
     check_rewrite(pipeline, CASES[pipeline][position], examples=40)
 
 
-FOR_RULES = graphs_with(
+RULE_MOTIFS = (
     *(*LAYERS[1:], motifs.with_scalars, motifs.known_branch, motifs.function_of_a_move),
+    *(motifs.neutral_or_nearly, motifs.integer_or_nearly, motifs.twice, motifs.padded_twice, motifs.regular_gather),
+)
+FLOAT_TYPES = (F32, F64, F16)
+# The graphs, and on how many of them the pass must fire. A miss that it sees through costs little, as nothing runs.
+NEAR_MISSES = {
+    "simplify": (near_misses(*RULE_MOTIFS, dtypes=ALL_TYPES), 200),
+    "recognize-composites": (near_misses(motifs.normalization, *COMPOSITES, dtypes=FLOAT_TYPES), 90),
+    "fold-batch-norm": (near_misses(motifs.batch_norm, dtypes=FLOAT_TYPES), 90),
+    "merge-siblings": (near_misses(motifs.siblings, dtypes=FLOAT_TYPES), 50),
+    "assign-layouts": (near_misses(*LAYERS[:2]), 25),
+    "tabulate-bytes": (near_misses(motifs.function_of_a_byte), 10),
+    "separate-pools": (near_misses(motifs.large_window), 15),
+}
+
+
+@pytest.mark.parametrize("pipeline", NEAR_MISSES)
+def test_near_misses_keep_results(pipeline):
+    check_rewrite(pipeline, NEAR_MISSES[pipeline][0], examples=NEAR_MISSES[pipeline][1])
+
+
+FOR_RULES = graphs_with(
+    *RULE_MOTIFS,
     ops=[*MOVES, *ARITHMETIC, *names("cast bitcast check assert conv pool reduce")],
     max_ops=3,
     dtypes=ALL_TYPES,
@@ -60,7 +83,7 @@ FOR_RULES = graphs_with(
 @pytest.mark.parametrize("rule", Simplify.patterns, ids=lambda rule: f"simplify-{type(rule).__name__}")
 def test_each_rule_keeps_results(rule):
     """Alone, so that the graphs are steered towards it."""
-    check_rewrite(rule, FOR_RULES, examples=25)
+    check_rewrite(rule, FOR_RULES, examples=35)
 
 
 def test_every_pass_is_covered():
