@@ -35,7 +35,7 @@ _EXACT = (nn.NegOp, nn.AbsOp, nn.SignOp, nn.FloorOp, nn.CeilOp, nn.RoundOp, nn.R
 _BOUNDS = (np.minimum, np.maximum)
 _MOVING = (nn.SelectOp, nn.BitcastOp)
 _SUMS = (nn.MatmulOp, nn.FilterOp, nn.PoolOp, nn.ReduceOp, nn.ScanOp)
-_COMPUTING = (CustomOp, nn.ElementwiseOp, nn.SoftmaxOp, nn.NormalizeOp, nn.ScatterOp, *_SUMS)
+_COMPUTING = (CustomOp, nn.ElementwiseOp, nn.SoftmaxOp, nn.NormalizeOp, nn.ScatterOp, nn.AttentionOp, *_SUMS)
 
 
 def run_interpreted(module: ModuleOp, inputs: Inputs, interpreter: Interpreter | None = None) -> list[Any]:
@@ -111,6 +111,13 @@ class _Disturbed(Interpreter):
         finite = [_finite_size(x) for x in operands]
         if isinstance(op, CustomOp):  # its steps are unknown, so assume errors on the scale of its operands
             return error + ulps * max(x.max(initial=0) for x in [size, *finite])
+        if isinstance(op, nn.AttentionOp):  # an error in a score is a relative one in its weight
+            reach = finite[0].sum(3).max(initial=0) * finite[1].max(initial=0) + sum(
+                x.max(initial=0) for x in finite[5:]
+            )
+            terms = self.evaluate(op, [*operands[:2], finite[2].astype(operands[2].dtype), *operands[3:]])
+            largest = finite[2].max(initial=0)
+            return error + ulps * (2 + reach) * (np.nan_to_num(terms) if ulps * reach < 0.1 else largest)
         if isinstance(op, nn.SoftmaxOp):
             reach = finite[0].max(op.axis, keepdims=True, initial=1)
             return error + ulps * (reach if op.log else size * np.minimum(reach, 100))

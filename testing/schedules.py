@@ -61,6 +61,10 @@ def cpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
     tasks = 1 if isinstance(kernel.parent_op(), loop.MapOp) else _pick(choose, (1, 2, 3, 7))
     if loop.stages_of(kernel):
         return cpu.TasksAttr(cpu.Tasks(tasks, 1 + choose(3)))
+    if loop.attention_products(analysis) and choose(6):
+        rows, lanes = _pick(choose, (1, 2, 3, 8)), [_pick(choose, (1, 3, 8, 20, 48)) for _ in range(2)]
+        keys, few = rows * _pick(choose, (1, 2, 8)), _pick(choose, (0, 4, 100))
+        return cpu.AttentionAttr(cpu.Attention(lanes[0], rows, keys, few, lanes[1]))
     axes = [variable for variable, _ in kernel.axes]
     # Packing, dot products and prefetching need several choices to agree, which even chances seldom bring about.
     is_usual = analysis.contraction is not None and bool(choose(2))

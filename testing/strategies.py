@@ -12,7 +12,7 @@ from ..dialects import nn
 from ..errors import InputError
 from ..tensors import dtypes as element_types
 from ..tensors.dtypes import DType
-from . import structures  # noqa: F401 (it registers its generators)
+from . import decoding, structures  # noqa: F401 (they register their generators)
 from .custom_ops import custom_generators
 from .draft import VOLUME, Choose, Draft, Generator
 from .generators import GENERATORS

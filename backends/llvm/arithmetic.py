@@ -192,6 +192,8 @@ def upper_product_on_x86(code: Function, a: Value, b: Value) -> Value:
 
 def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:
     width, pairs = total.width, parts[0] == I16
+    if not width:
+        return code.lane(dot(code, cpu, parts, *(code.splat(x, 4) for x in (a, b, total))), 0)
     if cpu.is_x86 and width < 4:  # a kernel with float64 may have 2 lanes, and these instructions take at least 4
         return code.resized(dot(code, cpu, parts, *(code.resized(x, 4) for x in (a, b, total))), width)
 

@@ -10,7 +10,7 @@ from xdsl.irdl import operand_def, opt_operand_def, result_def
 
 from ...symbolic import sizes
 from ...symbolic.sizes import Shape, Size
-from ...tensors.dtypes import I64
+from ...tensors.dtypes import I64, is_float
 from ..attributes import TensorType
 from ..base import expect, param
 from .op import NNOp, Requirement, check_axis, nn_op, replaced, same_dtype, same_size, simplest, widened
@@ -49,7 +49,7 @@ class AttentionOp(NNOp):
         heads, shared = q.shape[1], k.shape[1]
         expect(isinstance(heads, int) and isinstance(shared, int) and shared > 0, "the numbers of heads are fixed")
         expect(heads % shared == 0, "the heads must divide into groups")
-        expect(same_dtype(q, k, v, *bias).kind == "f" and cap >= 0, "it takes floats, and a cap that is not negative")
+        expect(is_float(same_dtype(q, k, v, *bias)) and cap >= 0, "it takes floats, and a cap that is not negative")
         return q.with_shape([q.shape[0], q.shape[2], heads, v.shape[3]])
 
     @staticmethod
@@ -66,7 +66,7 @@ class AttentionOp(NNOp):
     def evaluate(q: np.ndarray, k: np.ndarray, v: np.ndarray, *rest: np.ndarray, cap: float) -> np.ndarray:
         k, v = (np.repeat(widened(x), q.shape[1] // k.shape[1], 1) for x in (k, v))
         scores, key = widened(q) @ k.swapaxes(2, 3), np.arange(k.shape[2])
-        scores = sum(rest[2:], cap * np.tanh(scores / cap) if cap else scores)
+        scores = sum(map(widened, rest[2:]), cap * np.tanh(scores / cap) if cap else scores)
         seen = np.broadcast_to((key >= rest[0][:, None, :, None]) & (key < rest[1][:, None, :, None]), scores.shape)
         scores = np.where(seen, scores, -np.inf)
         weights = np.exp(scores - scores.max(3, keepdims=True, initial=-np.inf))

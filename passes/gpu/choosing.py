@@ -174,7 +174,9 @@ class _Chooser:
         if (product := loop.matrix_product(self.analysis)) is None:
             return None
         reads = (op for op in product.right.ops if isinstance(op, loop.ReadOp))
-        pack = any(nn.constant_array(read.tensor) is not None for read in reads)
+        pack = (
+            any(isinstance(x.tensor.owner, nn.ConstantOp) for x in reads) and self.analysis.kernel.strategy != "blocks"
+        )
         blocking, is_gpu = Blocking(product, self.machine, self.lanes), self.profile.lockstep > 1
         if matrices := blocking.matrices():
             return gpu.MatricesAttr(replace(matrices, pack=pack))

@@ -206,12 +206,14 @@ def test_packed_weights(bits, target):
     )
 
 
-def test_weights_with_a_scale_for_each_block():
-    values, scales = noise(4, 8, dtype="i4", low=-8, high=8), noise(4, 2, dtype="f2")
+@pytest.mark.parametrize("block", [4, 8])
+def test_weights_with_a_scale_for_each_block(block):
+    values, scales = noise(4, 8, dtype="i4", low=-8, high=8), noise(4, 8 // block, dtype="f2")
     net = dense(const(packed(values, 4), dtype="INT4", shape=[4, 8]))
-    blocks = table("BlockwiseQuantization", scales=net.index(const(scales)), zero_points=-1, block_size=4)
+    blocks = table("BlockwiseQuantization", scales=net.index(const(scales)), zero_points=-1, block_size=block)
     net.graph.tensors[1].quantization = table("QuantizationParameters", details_type=2, details=blocks)
-    assert_same(run(net.bytes()), [X @ (values * scales.repeat(4, 1)).astype("f4").T])
+    assert_same(run(net.bytes()), [X @ (values * scales.repeat(block, 1)).astype("f4").T])
+    assert ("nn.dequantize_blocks" in str(lowerdeck.import_model(net.bytes()))) == (block == 8)  # a whole word
 
 
 def compressed(segments, indices):
