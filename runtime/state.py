@@ -33,7 +33,10 @@ class _Alike:
 
     def extended(self, tensors: list[Any], symbols: Mapping[str, int], executable: Any, are_new: bool) -> list[Any]:
         """Puts the tensors where they have room for this call. Gives them as they will be after it."""
-        shape, first = tuple(max(evaluated(size, symbols), 0) for size in self.following), tensors[self.positions[0]]
+        shape, first = (
+            tuple(max(evaluated(size or 0, symbols), 0) for size in self.following),
+            tensors[self.positions[0]],
+        )
         needed = max(prod(shape) * self.dtype.itemsize, first.nbytes)
         if is_moving := needed > self.room_bytes or (are_new and first.nbytes):
             size = needed if self.following == self.shape else max(2 * needed, _LEAST_ROOM)

@@ -92,7 +92,7 @@ def attention_products(analysis: MapAnalysis) -> AttentionProducts | None:
     # Neighbouring rows then see nearly the same keys.
     rows = tuple(sorted(rows, key=lambda axis: not any(str(axis[0]) in bound.symbols for bound in bounds)))
     scores = MatrixProduct(contraction, left, right, batch, rows, key, is_swapped=False)
-    return AttentionProducts(attend, scores, score, value, column, width)
+    return AttentionProducts(attend, scores, score, value, column, sizes.fixed(width))
 
 
 def _reads_result(op: Operation, kernel: MapOp) -> bool:

@@ -194,7 +194,9 @@ class TileModel:
         rows = min(rows, _MOST_ROWS - 2, *(max(extent, 1) for _, extent in row_axes if isinstance(extent, int)))
         last, trips = reduction.axes[-1]
         unroll = ((last, trips),) if not has_dots and isinstance(trips, int) and 1 < trips <= 16 else ()
-        tiles = Tiles(lane_axis=variable, lanes=lanes, row_axes=tuple(v for v, _ in row_axes), rows=rows, unroll=unroll)
+        tiles = Tiles(
+            lane_axis=variable, lanes=2 * self.width, row_axes=tuple(v for v, _ in row_axes), rows=rows, unroll=unroll
+        )
         steps = sum(estimate(analysis.trips(op)) * count for op, count in self.instructions.items())
         return Choice(
             steps / self.costs.vector_ops_per_cycle / self.width,

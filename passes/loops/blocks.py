@@ -71,7 +71,8 @@ class Panels:
         packed = _Words(arrays[0], arrays[1:], 4 * self.words, self.width)
         self.tensor, (self.count, self.steps, *_) = builder.insert(nn.ConstantOp(packed)).result, packed.shape
 
-    def word(self, body: Body, panel: Size, lane: Size, step: Size, at: Size) -> Scalar:
+    def word(self, body: Body, *place: Size) -> Scalar:
+        panel, lane, step, at = place
         return body.read(self.tensor, [panel, step, at, lane])
 
     def scale(self, body: Body, *place: Size) -> Scalar:
