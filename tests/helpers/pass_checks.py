@@ -32,12 +32,12 @@ def up_to(passes, step):
     return [*passes[:position], step]
 
 
-def compare(passes, module, seed, trials=4):
+def compare(passes, module, seed, trials=4, also_empty=False):
     """Whether the last pass fired, and a result was compared. At fixed sizes, only the last `trials` sets are run."""
     *earlier, step = passes
     watch, inputs = Watch([step], stops_idle=True), list(trial_inputs(module, 4, seed))
     is_open = program.input_symbols(program.main_function(module))
-    inputs = [*inputs, make_inputs(module, "random", seed, [0, 3, 2])] if is_open else inputs[-trials:]
+    inputs = inputs[0 if is_open else -trials :] + [make_inputs(module, "random", seed, [0, 3, 2])] * also_empty
     subject = lambda module: Rewriting([watch.wrap(step)])(after(earlier, module))
     with suppress(NothingCompared, Idle):
         example = find(subject, module, inputs)

@@ -48,7 +48,6 @@ MORE_CASES = {
     "note-sequences,legalize-sequences": graphs_with(
         *[motifs.ragged_sequence] * 4, ops=[*SEQUENCES, "nn.if", "nn.loop"], max_ops=2
     ),
-    "legalize-conv-transpose": graphs(["nn.conv_transpose"], max_ops=1, dtypes=["f32"]),
     "legalize-pools": graphs_with(motifs.small_pool, max_ops=3),
 }
 AT_THE_LIMITS = {

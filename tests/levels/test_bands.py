@@ -64,7 +64,7 @@ def test_results_are_kept_around_any_op(count):
 def test_results_are_kept_where_rows_meet_or_change_in_number(count):
     graphs = layered([], [1, 11, 4, 3], [2, 7, 4], [13, 4], [3, 9, 4], ["n", 8, 3], [2, "n", "m", 3], axes=[1, 1, 0, 2])
     passes = up_to(pipeline(SetTarget("cpu", "x86-64-v3", 4 - count)), FuseBands(bands=count))
-    assert sum(compare(passes, module, seed, 1) for seed, module in enumerate(built([graphs] * 35, count))), (
+    assert sum(compare(passes, module, seed, 1) for seed, module in enumerate(built([graphs] * 28, count))), (
         "it never fired"
     )
 

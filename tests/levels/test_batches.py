@@ -62,9 +62,8 @@ def test_results_are_kept_around_any_op(items):
 def test_results_are_kept_where_items_meet_or_change_in_number(items):
     graphs = layered([], ["n", 3, 4], ["n", 4], ["n", "m", 3], axes=[0, 0, 0, 1])
     passes = up_to(pipeline(SetTarget("cpu", "x86-64-v3", 2)), SplitBatches(items=items))
-    assert sum(compare(passes, module, seed) for seed, module in enumerate(built([graphs] * 25, items))), (
-        "it never fired"
-    )
+    modules = built([graphs] * 25, items)
+    assert sum(compare(passes, module, seed, also_empty=True) for seed, module in enumerate(modules)), "it never fired"
 
 
 def layer(x):

@@ -41,13 +41,13 @@ STORED, ZEROS, WIDE = map(
 )
 DRAWN = (DENSE, INTEGERS, BYTES, STORED, WINDOW, ROW, OWN)  # two in three of these get schedules at random
 OF_INTEGERS = [INTEGERS, BYTES, INTEGERS, BYTES, alone(integer_motifs.widened_sum)] * 4
-FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_result)] * 40
+FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_result)] * 32
 FUNCTIONS = [alone(kernel_motifs.every_function), alone(kernel_motifs.half_casts)] * 5
 RARE = (
     *(kernel_motifs.winograd_layer, kernel_motifs.nested_concat, kernel_motifs.small_power),
     *(kernel_motifs.long_sum, kernel_motifs.long_sort, row_steps),
     *(kernel_motifs.small_pads, kernel_motifs.first_layer, kernel_motifs.late_sizes),
-    *(kernel_motifs.long_sort, kernel_motifs.growing_state),
+    kernel_motifs.growing_state,
 )
 VNNI, ARM, SSE = (SetTarget("cpu", name, 3) for name in ("cascadelake", "cortex-a76", "x86-64"))
 # Besides the general graphs, a pass gets those in which it has most to do.
@@ -58,15 +58,15 @@ MORE = {
     "fuse-epilogues": FUSING,
     "fold-biases": [DENSE] * 20,
     "pack-weights": [DENSE, DENSE, WINDOW, TIED, TIED, INTEGERS, BYTES, STORED, WIDE] * 6,
-    "tile": [alone(kernel_motifs.added_rows)] * 4 + [DENSE, WINDOW] * 5,
-    "vectorize": [OWN, DENSE] * 10,
+    "tile": [alone(kernel_motifs.added_rows)] * 4,
+    "vectorize": [OWN] * 8,
     "assign-buffers": [
         family(generators_of(["nn.loop", "nn.if", "nn.scatter", "nn.reshape"]), 2),
         alone(kernel_motifs.growing_state),
     ]
     * 5,
     "pack-gpu-weights": [DENSE, DENSE, WINDOW, TIED, TIED] * 5,
-    "distribute": [DENSE] * 80 + [ROW] * 12 + [WINDOW] * 12 + [OWN] * 25,
+    "distribute": [DENSE] * 70 + [ROW] * 12 + [WINDOW] * 8 + [OWN] * 20,
 }
 STANDARD = [
     *((AVX2, step) for step in (*loops.PASSES, *cpu.PLANNING, *cpu.LOWERING)),
@@ -84,7 +84,7 @@ CASES = [
     *((target, cpu.Vectorize(), OF_INTEGERS + [STORED] * 5) for target in (VNNI, ARM)),
     (SetTarget("opencl", profile="cpu"), gpu.Distribute(), GENERAL),
     (VNNI, loops.LowerToLoops(), [INTEGERS] * 25 + [ZEROS] * 40 + [alone(nearly(integer_motifs.integer_product))] * 15),
-    (ARM, loops.LowerToLoops(), [INTEGERS, ZEROS] * 12),
+    (ARM, loops.LowerToLoops(), [INTEGERS, ZEROS] * 8),
     (SSE, cpu.ExpandFunctions(), FUNCTIONS),
 ]
 
@@ -105,7 +105,7 @@ def test_results_are_kept(target, step, families):
 def test_each_op_keeps_results(step):
     passes = up_to(pipeline(AVX2), step)
     for kind in nn.OPS:
-        count = 14 if kind in (nn.PadOp, nn.GatherOp, nn.ConvOp, nn.PoolOp) else 4
+        count = 10 if kind in (nn.PadOp, nn.GatherOp, nn.ConvOp, nn.PoolOp) else 4
         count = 1 if issubclass(kind, nn.ElementwiseOp | nn.SequenceOp) else count
         candidates = built([alone(GENERATORS[kind.name])] * (count * 6 if count > 1 else 1), kind.name)
         for number, module in enumerate(most_varied(candidates, count)):

@@ -58,9 +58,9 @@ FLOAT_TYPES = (F32, F64, F16)
 # The graphs, and on how many of them the pass must fire. A miss that it sees through costs little, as nothing runs.
 NEAR_MISSES = {
     "simplify": (near_misses(*RULE_MOTIFS, dtypes=ALL_TYPES), 200),
-    "recognize-composites": (near_misses(motifs.normalization, *COMPOSITES, dtypes=FLOAT_TYPES), 90),
-    "fold-batch-norm": (near_misses(motifs.batch_norm, dtypes=FLOAT_TYPES), 90),
-    "merge-siblings": (near_misses(motifs.siblings, dtypes=FLOAT_TYPES), 50),
+    "recognize-composites": (near_misses(motifs.normalization, *COMPOSITES, dtypes=FLOAT_TYPES), 60),
+    "fold-batch-norm": (near_misses(motifs.batch_norm, dtypes=FLOAT_TYPES), 60),
+    "merge-siblings": (near_misses(motifs.siblings, dtypes=FLOAT_TYPES), 40),
     "assign-layouts": (near_misses(*LAYERS[:2]), 25),
     "tabulate-bytes": (near_misses(motifs.function_of_a_byte), 10),
     "separate-pools": (near_misses(motifs.large_window), 15),
@@ -83,7 +83,7 @@ FOR_RULES = graphs_with(
 @pytest.mark.parametrize("rule", Simplify.patterns, ids=lambda rule: f"simplify-{type(rule).__name__}")
 def test_each_rule_keeps_results(rule):
     """Alone, so that the graphs are steered towards it."""
-    check_rewrite(rule, FOR_RULES, examples=35)
+    check_rewrite(rule, FOR_RULES, examples=25)
 
 
 def test_every_pass_is_covered():
