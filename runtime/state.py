@@ -63,7 +63,7 @@ class State:
         self._extended: list[tuple[list[int], list[Any]]] = []
 
     def arrays(self) -> list[np.ndarray]:
-        return [tensor if isinstance(tensor, np.ndarray) else tensor.fetched() for tensor in self.tensors]
+        return [tensor.fetched() if hasattr(tensor, "fetched") else tensor for tensor in self.tensors]
 
     def arguments(self, inputs: Mapping[str, Any], executable: Any) -> list[Any]:
         symbols = {

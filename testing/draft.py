@@ -110,7 +110,9 @@ class Draft:
             return 0
         if self.open_sizes and not fixed and most >= 8 and self.one_in(6):
             return sizes.symbol(self.one_of(SYMBOLS))
-        return self.one_of([size for size in self.sizes if size <= max(most, 2)])
+        options = [size for size in self.sizes if size <= max(most, 2)]
+        # With even chances, a product of three sizes would seldom be large enough for several threads.
+        return max(self.one_of(options) for _ in range(1 + (self.room >= LARGE_VOLUME)))
 
     def shape(self, rank: int, most: int | None = None) -> list[Size]:
         shape: list[Size] = []

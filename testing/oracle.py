@@ -117,7 +117,9 @@ class _Disturbed(Interpreter):
             )
             terms = self.evaluate(op, [*operands[:2], finite[2].astype(operands[2].dtype), *operands[3:]])
             largest = finite[2].max(initial=0)
-            return error + ulps * (2 + reach) * (np.nan_to_num(terms) if ulps * reach < 0.1 else largest)
+            error = error + ulps * (2 + reach) * (np.nan_to_num(terms) if ulps * reach < 0.1 else largest)
+            # Whether an infinite value gives NaN depends on whether its weight underflows.
+            return np.where(np.isinf(operands[2]).any() & ~np.isfinite(result), np.inf, error)
         if isinstance(op, nn.SoftmaxOp):
             reach = finite[0].max(op.axis, keepdims=True, initial=1)
             return error + ulps * (reach if op.log else size * np.minimum(reach, 100))

@@ -144,8 +144,21 @@ def test_round_trip(generic):
         assert again.is_structurally_equivalent(module) and printed(again) == printed(module), text
 
 
+CACHE = """func.func @main(%past: !nn.tensor<{n}xf32>) -> !nn.tensor<{n + 1}xf32>
+    attributes {inputs = #nn.param<[["p", "cache", None]]>, outputs = #nn.param<[["q", "cache", None]]>} {
+  %present = host.extend %past : tensor<{n + 1}xf32>
+  func.return %present : !nn.tensor<{n + 1}xf32>
+}"""
+
+
+def test_only_a_cache_is_extended():
+    assert first_defect(module := parsed(CACHE)) is None and parsed(printed(module)).is_structurally_equivalent(module)
+    assert "it takes a cache" in first_defect(parsed(CACHE.replace('"cache"', '"state"')))
+
+
 def test_every_op_has_a_round_trip():
     covered = {op.name for op in function(ARGUMENTS, "", before=KERNEL).walk()}
+    covered |= {op.name for op in parsed(CACHE).walk()}
     covered |= {op.name for text in VALID for op in function(ARGUMENTS, text).walk()}
     assert {op.name for dialect in (loop, simd, host, device) for op in dialect.DIALECT.operations} <= covered
 

@@ -28,7 +28,17 @@ ARGUMENTS = {
 WINDOW = "strides=[2], dilations=[1]"
 LIST = "%l = nn.sequence_construct %x, %open : sequence<?x3xf32>\n"
 
+HEAD = """%h = nn.reshape %x <shape=[1, 1, 2, 3]> : tensor<1x1x2x3xf32>
+%b = nn.reshape %i <shape=[1, 2]> : tensor<1x2xi64>
+"""
+CODES = """%c = nn.constant <2x4xui8 = [0, 1, 2, 3, 4, 5, 6, 7]>
+%scales = nn.constant <2x1xf32 = [1.0, 2.0]>
+"""
 VALID = [
+    HEAD + "%y = nn.attention %h, %h, %h, %b, %b <cap=30.0> : tensor<1x2x1x3xf32>",
+    "%y = nn.append %open, %x <axis=0, size=n + 2> : tensor<{n + 2}x3xf32>",
+    CODES + "%y = nn.dequantize_blocks %c, %scales, %scales <bits=4, block=8> : tensor<2x8xf32>",
+    "%y = nn.round_blocks %x <block=3> : tensor<2x3xf32>",
     "%y = nn.constant <2xf32 = [0.1, -0.0]>",
     "%y = nn.sizes <values=[n // 2, max(1, n)], shape=[2]> : tensor<2xi64>",
     "%y = nn.iota <count=n + 1> : tensor<{n + 1}xi64>",
@@ -77,6 +87,10 @@ for kind in nn.DIALECT.operations:
         VALID.append(f"%y = {kind.name} {operands} : tensor<{'2x3xi1' if issubclass(kind, nn.CompareOp) else shown}>")
 
 INVALID = {
+    HEAD + "%y = nn.attention %h, %h, %h, %i, %b : tensor<1x2x1x3xf32>": "matrices of int64",
+    "%y = nn.append %x, %x <axis=0, size=5> : tensor<5x3xf32>": "the rows of a cache and its size",
+    CODES + "%y = nn.dequantize_blocks %c, %scales <bits=4, block=4> : tensor<2x8xf32>": "fills words",
+    "%y = nn.round_blocks %x <block=2> : tensor<2x3xf32>": "must fill a row",
     "%y = nn.add %x, %i : tensor<2x3xf32>": "element types must agree",
     "%y = nn.add %x, %image : tensor<2x3xf32>": "must agree, but are",
     "%y = nn.exp %i : tensor<2xi64>": "does not take int64",

@@ -39,7 +39,8 @@ ROW, OWN = family(generators_of(ROWS[:6]), 1), alone(row_steps)
 STORED, ZEROS, WIDE = map(
     alone, [integer_motifs.stored_product, integer_motifs.product_with_zeros, integer_motifs.wide_multiplier]
 )
-DRAWN = (DENSE, INTEGERS, BYTES, STORED, WINDOW, ROW, OWN)  # two in three of these get schedules at random
+ATTENTION = family(generators_of(["nn.attention"]), 1)
+DRAWN = (ATTENTION, DENSE, INTEGERS, BYTES, STORED, WINDOW, ROW, OWN)  # two in three of these get schedules at random
 OF_INTEGERS = [INTEGERS, BYTES, INTEGERS, BYTES, alone(integer_motifs.widened_sum)] * 4
 FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_result)] * 32
 FUNCTIONS = [alone(kernel_motifs.every_function), alone(kernel_motifs.half_casts)] * 5
@@ -56,6 +57,7 @@ MORE = {
     "spell-out-checks": [alone(kernel_motifs.late_sizes)] * 5,
     "fuse-producers": [*FUSING, *[alone(kernel_motifs.one_element)] * 3],
     "fuse-epilogues": FUSING,
+    "tile-attention": [ATTENTION] * 16,
     "fold-biases": [DENSE] * 20,
     "pack-weights": [DENSE, DENSE, WINDOW, TIED, TIED, INTEGERS, BYTES, STORED, WIDE] * 6,
     "tile": [alone(kernel_motifs.added_rows)] * 4,
@@ -66,7 +68,7 @@ MORE = {
     ]
     * 5,
     "pack-gpu-weights": [DENSE, DENSE, WINDOW, TIED, TIED] * 5,
-    "distribute": [DENSE] * 70 + [ROW] * 12 + [WINDOW] * 8 + [OWN] * 20,
+    "distribute": [DENSE] * 70 + [ROW] * 12 + [WINDOW] * 8 + [OWN] * 20 + [ATTENTION] * 6,
 }
 STANDARD = [
     *((AVX2, step) for step in (*loops.PASSES, *cpu.PLANNING, *cpu.LOWERING)),

@@ -1,12 +1,14 @@
 """Each pass of `optimize` keeps the results of generated graphs, and changes at least one of those graphs."""
 
 import motifs
+import numpy as np
 import pytest
 from lowerdeck.passes import optimize
 from lowerdeck.passes.optimize.simplify import Simplify
-from lowerdeck.tensors.dtypes import BOOL, F16, F32, F64, I8, U32
+from lowerdeck.tensors.dtypes import BF16, BOOL, F16, F32, F64, I8, U32
 from lowerdeck.testing import check_rewrite, graphs
 from lowerdeck.testing.strategies import ALL_TYPES
+from lowering import random_array
 from motifs import graphs_with, near_misses
 
 
@@ -26,6 +28,14 @@ LAYERS = (
 )
 COMPOSITES = (motifs.normalization, motifs.softmax, motifs.activation)
 
+
+def nearly_narrow(d):
+    """Weights that 16 bits hold, perhaps but for one."""
+    weights = random_array(F32, 256, 256, seed=d.choose(3)).astype(d.one_of([BF16, F16])).astype(F32)
+    weights[d.choose(256), d.choose(256)] = d.one_of([1, 1 + 2**-9, 1 + 2**-12, 1e6, 2**-30, -0.0])
+    return d.graph.constant(np.eye(256, dtype=F32)) @ d.graph.constant(weights)
+
+
 CASES = {
     "pin-checks": [graphs(names("gather pad arg_reduce if loop"))],
     "simplify": [
@@ -39,6 +49,7 @@ CASES = {
     "fold-batch-norm": [graphs_with(motifs.batch_norm, max_ops=2)],
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
+    "narrow-weights": [graphs_with(nearly_narrow, max_ops=1)],
     "legalize,optimize": [graphs(), graphs_with(*LAYERS, *COMPOSITES, motifs.batch_norm, motifs.siblings, ops=MOVES)],
 }
 
