@@ -179,12 +179,7 @@ class Compilation:
 
     def with_recipe(self, model: CompiledModel) -> CompiledModel:
         """Lets a model of this compilation compile its variants."""
-        if (
-            self.source.format == "onnx"
-            and may_depart(model.signature)
-            and not self.options.state
-            and (kept := keep(self.source))
-        ):
+        if self.source.format == "onnx" and may_depart(model.signature) and (kept := keep(self.source)):
             plain = replace(self, source=kept.source, on_stage=_unobserved)
             model.variants.recipe = partial(plain._from_kept, kept)  # which pickles
         return model

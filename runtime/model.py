@@ -195,7 +195,15 @@ class CompiledModel(Model):
     def _run_variant(self, inputs: Mapping[str, Any], refusal: InputError) -> list[Any]:
         departure = departure_of(self.signature, inputs)
         try:
-            return self.variants.model_for(departure, refusal).run(inputs)
+            variant = self.variants.model_for(departure, refusal)
+            if not self.is_streaming:
+                return variant.run(inputs)
+            variant, inputs = variant._code_for(inputs)
+            with self._state_lock:
+                variant.continue_from(self)
+                outputs = variant.run(inputs)
+                self.continue_from(variant)
+            return outputs
         except RunError as error:
             if departure.fed:
                 raise

@@ -90,7 +90,7 @@ class Variants:
     def _compiled(self, departure: Departure) -> "Model | str":
         """The compiled variant, or the reason why it cannot be compiled."""
         if self.recipe is None:
-            return "the model keeps state, or has no ONNX source with it, so it cannot compile again"
+            return "the model has no ONNX source with it to compile again"
         try:
             return self.recipe(departure)
         except LowerdeckError as error:

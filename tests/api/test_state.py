@@ -188,3 +188,11 @@ def test_through_ir_text(phase, tmp_path):
 def test_bad_state(state, cause):
     with pytest.raises(InputError, match=cause):
         lowerdeck.compile(from_text(MIXED), state=state)
+
+
+def test_a_variant_takes_the_state_and_hands_it_back():
+    text = "m (float[n] a, float[n] b, float[p] past) => (float y, float[q] now) {"
+    model = lowerdeck.compile(
+        from_text(text + "now = Concat<axis=0>(past, a, b) y = ReduceSum<keepdims=0>(now) }"), state={"past": "now"}
+    )
+    assert [model([1], [2]), model([4], [8, 16]), model([32], [64])] == [3, 31, 127]
