@@ -12,7 +12,7 @@ from xdsl.pattern_rewriter import RewritePattern
 from .cache import Cache, Request, default_folder
 from .driver import Compilation, forced_strategy
 from .extensions import registry
-from .frontends.importing import checked_options
+from .frontends.importing import checked_options, with_speed
 from .frontends.sources import open_source
 from .machines.cpus import cpu_named
 from .machines.gpus import check_profile, device_named
@@ -41,6 +41,8 @@ def compile(
     device: int | str | None = None,
     device_profile: str | None = None,
     conv_strategy: str | None = None,
+    precision: str = "f32",
+    schedules: "str | os.PathLike[str] | None" = None,
     cache: "bool | str | os.PathLike[str]" = False,
 ) -> Model:
     """Compiles an ONNX or TFLite model, or IR from any phase.
@@ -53,10 +55,11 @@ def compile(
     processes, in the user's cache folder or in the one given.
     On a GPU, `device` is a number or a name from `lowerdeck devices`, and `device_profile` overrides its profile,
     which for "cuda" and "rocm" is an architecture.
-    `conv_strategy` forces one way to compute every convolution.
+    `conv_strategy` forces one way to compute every convolution. With `precision="bf16"`, products may round their
+    factors to bfloat16. `schedules` is a file that `lowerdeck tune` wrote.
     """
     opened = open_source(source)
-    options = checked_options(opened.label, shapes, constants, outputs, state)
+    options = with_speed(checked_options(opened.label, shapes, constants, outputs, state), precision, schedules)
     steps, extra = ((), {}) if passes is None else registry().placed(passes)
     if conv_strategy is not None:
         extra = {**extra, "optimize": [forced_strategy(conv_strategy), *extra.get("optimize", ())]}

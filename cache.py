@@ -65,6 +65,8 @@ class Request:
             self.target.fingerprint(),
             sorted(options.shapes.items()),
             constants,
+            options.precision,
+            options.schedules,
         )
         return _digest(
             repr((_compiler(), _source_digests(self.source), facts, options.outputs, options.state)).encode()

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from .dialects.attributes import Param
 from .dialects.nn.constants import release_weights
 from .dialects.program import TARGET_KEY, main_function, target_of
 from .dialects.quick_operation import walk
@@ -23,8 +24,10 @@ from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .machines import DEFAULT_TARGET, Target, target_named
 from .passes.interface import fix_shapes, signature_of
+from .passes.kernels.tuned import SCHEDULES_KEY
 from .passes.needs import checking_needs
 from .passes.pipeline import After, EndPhase, Step, expanded, phase_index, phase_of
+from .passes.precision import allow_bfloat16
 from .passes.running import PassError, blamed_on, run_pass, verify
 from .passes.state import keep_state
 from .passes.target import SetTarget
@@ -95,6 +98,10 @@ class Compilation:
         if is_ir and self.options.shapes:
             with blamed_on(f"fixing the shapes of {self.source.label}"):
                 fix_shapes(module, self.options.shapes)
+        if self.options.precision == "bf16":
+            allow_bfloat16(module, self.source.label)
+        if self.options.schedules:
+            module.attributes[SCHEDULES_KEY] = Param(self.options.schedules)
         if self.options.state:
             if phase_of(module) != "import":
                 raise InputError(f"{self.source.label} is lowered already", "give state when the model is imported")
@@ -197,6 +204,7 @@ class Compilation:
         command += [] if self.target == DEFAULT_TARGET else ["--target", self.target]
         command += ["--device", self.device] if self.device else []
         command += ["--device-profile", self.device_profile] if self.device_profile else []
+        command += [] if self.options.precision == "f32" else ["--precision", self.options.precision]
         for name, output in self.options.state:
             command += ["--state", f"{name}={output}"]
         for name, shape in self.options.shapes.items():

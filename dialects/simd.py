@@ -27,7 +27,7 @@ from .effects import FillsCache, ReadsFirstOperand, WritesFirstOperand
 ROW, LANE = sizes.symbol("row"), sizes.symbol("lane")
 Tile = tuple[int, int]  # rows and lanes
 _NARROW = dtypes.HALVES | dtypes.STORAGE_ONLY
-DOT_PARTS = ((dtypes.I16, dtypes.I16), (dtypes.U8, dtypes.I8), (dtypes.I8, dtypes.I8))
+DOT_PARTS = ((dtypes.I16, dtypes.I16), (dtypes.U8, dtypes.I8), (dtypes.I8, dtypes.I8), (dtypes.BF16, dtypes.BF16))
 OPS = OpList()
 simd_op = OPS.define
 
@@ -78,10 +78,15 @@ def fits(value: SSAValue, kind: Attribute) -> bool:
     return value.type.dtype == kind.dtype and all(a in (1, b) for a, b in zip(tile_of(value), kind.shape or (1, 1)))
 
 
+def dot_type(parts: tuple[DType, DType]) -> DType:
+    return dtypes.F32 if parts[0] == dtypes.BF16 else dtypes.I32
+
+
 def can_be_read(buffer: SSAValue, result: SSAValue) -> bool:
     """A wider integer takes several elements at once."""
     held, wanted = dtype_of(buffer), dtype_of(result)
-    return held == wanted or (dtypes.is_integer(held) and dtypes.is_integer(wanted) and wanted.itemsize > held.itemsize)
+    is_packed = dtypes.is_integer(held) or held == dtypes.BF16
+    return held == wanted or (is_packed and dtypes.is_integer(wanted) and wanted.itemsize > held.itemsize)
 
 
 class PositionalOp(Op):
@@ -194,6 +199,7 @@ class FmaOp(AccumulateOp):
 class DotOp(AccumulateOp):
     """Adds to each int32 the products of the narrow integers that are packed in the same int32 of `a` and of `b`.
 
+    Pairs of bfloat16 are summed in float32, and subnormal numbers may count as zeros then.
     With `small`, the sum of two neighbouring products must fit an int16, which more processors have a way for.
 
     %sum = simd.dot %a, %b, %acc <parts=[dtype("ui8"), dtype("i8")]> : <6x64xi32>
@@ -204,8 +210,9 @@ class DotOp(AccumulateOp):
     small: bool = param(False)
 
     def verify_(self) -> None:
-        super().verify_()
-        expect(self.parts in DOT_PARTS and self.result.type.dtype == dtypes.I32, "these integers have no dot product")
+        kind, words = self.result.type, self.result.type.with_dtype(dtypes.I32)
+        expect(all(map(fits, self.operands, (words, words, kind))), "the operands must fit the result")
+        expect(self.parts in DOT_PARTS and kind.dtype == dot_type(self.parts), "these types have no dot product")
 
 
 REDUCTIONS = ("add", "mul", "min", "max")

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from ..errors import InputError, LowerdeckError, ModelError
+from ..runtime.saved import checked_path
 from ..tensors import dtypes
 from .ir_text import read_module
 from .options import ImportOptions
 from .outline import Outline
 from .sources import Source
+from .tuning_file import read_schedules
 from .weights import weights_beside
 
 
@@ -99,3 +102,11 @@ def outline_of(source: Source) -> Outline:
         raise
     except Exception as error:  # nothing has checked the file yet
         raise ModelError(f"{source.label} is damaged, or is not a model", "download or export it again") from error
+
+
+def with_speed(options: ImportOptions, precision: Any, schedules: Any) -> ImportOptions:
+    """Adds the options that change how a model is computed, and not what it takes and gives."""
+    if not isinstance(precision, str) or precision not in ("f32", "bf16"):
+        raise InputError(f"{precision!r} is not a precision", "choose f32 or bf16")
+    entries = () if schedules is None else read_schedules(checked_path(schedules, "schedules is the path of a file"))
+    return replace(options, precision=precision, schedules=entries)

@@ -19,6 +19,8 @@ class ImportOptions:
     # Triples of input, axis and group (from 1). Axes that share a size name are equal only within a group.
     split_sizes: tuple[tuple[str, int, int], ...] = ()
     state: tuple[tuple[str, str], ...] = ()  # inputs, each with the output that feeds it
+    precision: str = "f32"  # or "bf16", to which products may then round their factors
+    schedules: tuple[tuple[str, str, str], ...] = ()  # from a tuning file: a machine, a kernel's key and its schedule
     borrow_weights: bool = False  # they may be views of the file, since the module will not outlive the compilation
 
     def state_among(self, inputs: Sequence[str]) -> dict[str, str]:

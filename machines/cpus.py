@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from ..errors import InputError
-from ..tensors.dtypes import I8, I16, U8, DType
+from ..tensors.dtypes import BF16, I8, I16, U8, DType
 from .description import Machine, Rates
 
 
@@ -110,7 +110,8 @@ class Cpu(Machine):
     @property
     def dot_products(self) -> tuple[tuple[DType, DType], ...]:
         has_vnni = self.has("avx512vnni") if self.has("avx512bw") else self.has("avxvnni")
-        return (*[(U8, I8)] * has_vnni, *[(I8, I8)] * self.has("dotprod"), *[(I16, I16)] * self.is_x86)
+        of_bytes = (*[(U8, I8)] * has_vnni, *[(I8, I8)] * self.has("dotprod"))
+        return (*of_bytes, *[(I16, I16)] * self.is_x86, *[(BF16, BF16)] * self.has("avx512bf16"))
 
     @property
     def small_dot_products(self) -> tuple[tuple[DType, DType], ...]:
@@ -198,7 +199,7 @@ NAMED_CPUS = {
             Cpu(_X86, name, f"{_V4},+avx512vnni")
             for name in ("cascadelake", "icelake-server", "sapphirerapids", "znver4")
         ),
-        *(Cpu(_X86, name, f"{_V4},+avx512vnni,+avx512vbmi") for name in ("graniterapids", "znver5")),
+        *(Cpu(_X86, name, f"{_V4},+avx512vnni,+avx512vbmi,+avx512bf16") for name in ("graniterapids", "znver5")),
         *(Cpu(_ARM, name, "+neon") for name in ("cortex-a53", "cortex-a57", "cortex-a72")),
         *(
             Cpu(_ARM, name, "+neon,+dotprod")

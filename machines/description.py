@@ -25,7 +25,7 @@ class Machine:
 
     @property
     def dot_products(self) -> tuple[tuple[DType, DType], ...]:
-        """The pairs of integer types that one instruction multiplies and sums into an int32, a word at a time."""
+        """The pairs of types that one instruction multiplies and sums into 32 bits, a word at a time."""
         return ()
 
     @property
@@ -71,9 +71,8 @@ class Machine:
         """Whether kernels can call `sinh`, `pow` and the like, in float64 too."""
         return True
 
-    @property
-    def multiplies_float16(self) -> bool:
-        """Whether products of float16 are much faster than those of float32."""
+    def multiplies(self, half: DType) -> bool:
+        """Whether it has a matrix instruction for factors of this 16-bit type, with sums in float32."""
         return False
 
     @property

@@ -117,13 +117,12 @@ class Gpu(Machine):
     def dot_products(self) -> tuple[tuple[DType, DType], ...]:
         return ((I8, I8),) if self.matrix_instruction(I8) else ()
 
-    @property
-    def multiplies_float16(self) -> bool:
-        return self.matrix_instruction(F16) is not None
+    def multiplies(self, half: DType) -> bool:
+        return self.matrix_instruction(half) is not None
 
     @property
     def converts_float16(self) -> bool:
-        return self.multiplies_float16
+        return self.multiplies(F16)
 
     @property
     def busy_items(self) -> int:

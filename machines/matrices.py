@@ -8,7 +8,7 @@ from __future__ import annotations
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ..tensors.dtypes import F16, F32, I8, I32, DType
+from ..tensors.dtypes import BF16, F16, F32, I8, I32, DType
 
 
 class Layout(NamedTuple):
@@ -71,12 +71,12 @@ class MatrixInstruction(NamedTuple):
 
 def _mma(name: str, factors: DType, rows: str, terms: str, rhs_terms: str, total_rows: str) -> MatrixInstruction:
     layouts = Layout(rows, terms), Layout("i2 i3 i4", rhs_terms), Layout(total_rows, "e0 i0 i1")
-    return MatrixInstruction(f"mma.{name}", 32, factors, F32 if factors == F16 else I32, *layouts)
+    return MatrixInstruction(f"mma.{name}", 32, factors, I32 if factors == I8 else F32, *layouts)
 
 
 def _amd(name: str, items: int, factors: DType, terms: str, total_rows: str) -> MatrixInstruction:
     factor, total = Layout("i0 i1 i2 i3", terms), Layout(total_rows, "i0 i1 i2 i3")
-    return MatrixInstruction(name, items, factors, F32 if factors == F16 else I32, factor, factor, total)
+    return MatrixInstruction(name, items, factors, I32 if factors == I8 else F32, factor, factor, total)
 
 
 TURING = (
@@ -85,16 +85,19 @@ TURING = (
 )
 AMPERE = (
     _mma("m16n8k16.f16", F16, "i2 i3 i4 e1", "e0 i0 i1 e2", "e0 i0 i1 e1", "i2 i3 i4 e1"),
+    _mma("m16n8k16.bf16", BF16, "i2 i3 i4 e1", "e0 i0 i1 e2", "e0 i0 i1 e1", "i2 i3 i4 e1"),
     _mma("m16n8k32.s8", I8, "i2 i3 i4 e2", "e0 e1 i0 i1 e3", "e0 e1 i0 i1 e2", "i2 i3 i4 e1"),
 )
 CDNA2 = (
     _amd("mfma.f32.16x16x16f16", 64, F16, "e0 e1 i4 i5", "e0 e1 i4 i5"),
+    _amd("mfma.f32.16x16x16bf16.1k", 64, BF16, "e0 e1 i4 i5", "e0 e1 i4 i5"),
     _amd("mfma.i32.16x16x16i8", 64, I8, "e0 e1 i4 i5", "e0 e1 i4 i5"),
 )
-CDNA3 = (CDNA2[0], _amd("mfma.i32.16x16x32.i8", 64, I8, "e0 e1 e2 i4 i5", "e0 e1 i4 i5"))
+CDNA3 = (*CDNA2[:2], _amd("mfma.i32.16x16x32.i8", 64, I8, "e0 e1 e2 i4 i5", "e0 e1 i4 i5"))
 # Both halves of the subgroup hold the same factors.
 RDNA3 = (
     _amd("wmma.f32.16x16x16.f16", 32, F16, "e0 e1 e2 e3", "i4 e0 e1 e2"),
+    _amd("wmma.f32.16x16x16.bf16", 32, BF16, "e0 e1 e2 e3", "i4 e0 e1 e2"),
     _amd("wmma.i32.16x16x16.iu8", 32, I8, "e0 e1 e2 e3", "i4 e0 e1 e2"),
 )
 MATRIX_INSTRUCTIONS = {one.name: one for family in (TURING, AMPERE, CDNA2, CDNA3, RDNA3) for one in family}

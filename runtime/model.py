@@ -223,7 +223,14 @@ class CompiledModel(Model):
         with self._state_lock:
             return self._run_ports(values)
 
-    def _run_ports(self, values: Mapping[str, Any]) -> list[Any]:
+    def first_arguments(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """What the executable gets for these inputs with a new state. It may take them any number of times."""
+        if isinstance(values := self._checked(inputs), InputError):
+            raise values
+        self.reset()
+        return self._arguments(values)
+
+    def _arguments(self, values: Mapping[str, Any]) -> list[Any]:
         packs, arguments = self.signature.packs_sequences, list[Any]()
         state = self.state.arguments(values, self.executable)
         for slot, count in self._input_runs:
@@ -234,7 +241,11 @@ class CompiledModel(Model):
                 arguments += binding.pack_sequence(slot, values[slot.name])
             elif slot.form != "absent":
                 arguments.append(values[slot.name])
-        results, outputs, new_state = iter(self.executable(arguments)), [], []
+        return arguments
+
+    def _run_ports(self, values: Mapping[str, Any]) -> list[Any]:
+        packs = self.signature.packs_sequences
+        results, outputs, new_state = iter(self.executable(self._arguments(values))), [], []
         for slot, count in self._output_runs:
             if slot.form in STATE_FORMS:
                 new_state += islice(results, count)

@@ -10,7 +10,7 @@ from ...dialects import loop, simd
 from ...dialects.nn.elementwise import DividingOp
 from ...dialects.nn.op import COMBINE
 from ...tensors import dtypes
-from ...tensors.dtypes import BOOL, F32, F64, I32, DType
+from ...tensors.dtypes import BOOL, F32, F64, DType
 
 # Takes results, and the magnitudes that their rounding errors are relative to. Gives other results that are as right.
 Blur = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -40,8 +40,9 @@ def accumulate(op: simd.AccumulateOp, a: np.ndarray, b: np.ndarray, addend: np.n
 
 
 def _dot(parts: tuple[DType, DType], a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    a, b = (np.ascontiguousarray(x)[..., None].view(kind).astype(I32) for x, kind in zip((a, b), parts))
-    return (a * b).sum(-1, I32)
+    wide = simd.dot_type(parts)
+    a, b = (np.ascontiguousarray(x)[..., None].view(kind).astype(wide) for x, kind in zip((a, b), parts))
+    return (a * b).sum(-1, wide)
 
 
 def product(op: loop.ContractOp, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:

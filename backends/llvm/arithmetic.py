@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...machines.cpus import Cpu
 from ...tensors import dtypes
-from ...tensors.dtypes import BOOL, F16, I16, DType
+from ...tensors.dtypes import BF16, BOOL, F16, I16, DType
 from .text import Function, Value, constant, element_type, mangled
 
 _FLOAT_OPCODES = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -200,6 +200,10 @@ def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value
     def call(name: str, *arguments: Value) -> Value:
         return code.call(name, total.element, width, arguments)
 
+    if parts[0] == BF16:
+        return call(
+            f"llvm.x86.avx512bf16.dpbf16ps.{32 * width}", total, *(code.recast(x, "bfloat", 2 * width) for x in (a, b))
+        )
     if cpu.is_x86 and cpu.byte_dot is not None:
         return call(f"llvm.x86.avx512.{'vpdpwssd' if pairs else 'vpdpbusd'}.{32 * width}", total, a, b)
     if cpu.is_x86 and not pairs:  # bytes to pairs of int16, which are then summed as such

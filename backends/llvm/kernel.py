@@ -16,7 +16,7 @@ from ...dialects.simd import dtype_of, tile_of
 from ...machines.cpus import Cpu
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
-from ...tensors.dtypes import I32, DType
+from ...tensors.dtypes import I32, NAMES, DType
 from ..printer import Access, Loop
 from ..tiles import Widths
 from ..walker import print_kernel
@@ -38,7 +38,7 @@ class Kernel:
         self.open_locals: dict[SSAValue, Size] = {}  # those of open size, with their bytes for one thread
         self.scratch_offsets: dict[SSAValue, int] = {}  # of the locals of fixed size that the stack has no room for
         self.scratch_bytes = self._stack_bytes = 0
-        self.arithmetic = ""  # the integers that it takes dot products of, if any
+        self.arithmetic = ""  # the type that it takes dot products of, if any
         vectors, stored = set[DType](), set[DType]()
         for inner in op.walk():
             if isinstance(inner, simd.StoreOp):
@@ -49,7 +49,7 @@ class Kernel:
             else:
                 vectors.update([dtype_of(v) for v in inner.results if _is_vector(v)])
                 if isinstance(inner, simd.DotOp):
-                    self.arithmetic = self.arithmetic or f"i{8 * inner.parts[0].itemsize}"
+                    self.arithmetic = self.arithmetic or NAMES[inner.parts[1]]
         self.lane_bytes = simd.lane_bytes(vectors, stored)
 
     def _place(self, op: loop.LocalOp) -> None:

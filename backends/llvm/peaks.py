@@ -12,7 +12,7 @@ from ...machines.cpus import Cpu, host_cpu
 from ...runtime.linking import Library
 from ...system.memory import aligned_bytes
 from ...system.threads import thread_count
-from ...tensors.dtypes import I8, I16
+from ...tensors.dtypes import BF16, I8, I16
 from . import arithmetic, linkable
 from .codegen import object_code
 from .text import Function, Value, constant
@@ -58,7 +58,10 @@ class CpuPeaks:
         """Operations per second, of the kind that `Launch.arithmetic` names. A multiply-add counts as two."""
         cpu, chains = self.cpu, 12 if self.cpu.registers == 16 else 20
         parts = {"i16": (I16, I16), "i8": (cpu.byte_dot, I8)}.get(arithmetic_kind)
-        if parts and parts[0] is not None and (cpu.is_x86 or parts[0] != I16):
+        if arithmetic_kind == "bf16":
+            element, products = "float", 2
+            trip = lambda code, load, at, factor, total: arithmetic.dot(code, cpu, (BF16, BF16), factor, factor, total)
+        elif parts and parts[0] is not None and (cpu.is_x86 or parts[0] != I16):
             element, products = "i32", 4 // parts[0].itemsize
             trip = lambda code, load, at, factor, total: arithmetic.dot(code, cpu, parts, total, factor, total)  # pyright: ignore
         else:

@@ -13,7 +13,7 @@ from ...symbolic.sizes import Expr
 from ...tensors import dtypes
 from ...tensors.dtypes import DType
 from ..base import expect, param
-from ..simd import DOT_PARTS, TileType, dtype_of, tile_type
+from ..simd import DOT_PARTS, TileType, dot_type, dtype_of, tile_type
 from .ops import MapOp, NamingOp, ReadOp, ReductionOp, WriteOp, loop_op, yielded
 from .walking import expressions_of
 
@@ -25,7 +25,7 @@ class ContractOp(ReductionOp):
     The body yields `lhs` and `rhs` as they are stored, and each is converted to the result's type, which is the
     accumulator's. A product need not be rounded. Each axis of the map has a role: `rhs` is the same along the `rows`,
     `lhs` is the same along the `columns`, and both may vary along the `batch`. With `dot`, each factor is a word of
-    narrow integers of those types, as for `simd.dot`.
+    narrow numbers of those types, as for `simd.dot`.
 
         %sum = loop.contract (k0 < 64) <rows=[i0], columns=[i1]> : i32 {
           %a = loop.read %x[i0, k0] : ui8
@@ -70,8 +70,9 @@ class ContractOp(ReductionOp):
         expect(not any(isinstance(op, WriteOp) for op in self.body.walk()), "the body writes nothing")
         expect(isinstance(self.offset, int), "the offset is an integer")
         if self.dot is not None:
-            is_word = all(value.type == tile_type(dtypes.I32) for value in (*self.factors, self.result))
-            expect(self.dot in DOT_PARTS and is_word and not self.offset, "these integers have no dot product")
+            is_word = all(value.type == tile_type(dtypes.I32) for value in self.factors)
+            is_known = self.dot in DOT_PARTS and self.result.type.dtype == dot_type(self.dot)
+            expect(is_known and is_word and not self.offset, "these types have no dot product")
         if isinstance(kernel := self.parent_op(), MapOp):
             named, axes = [*self.batch, *self.rows, *self.columns], [variable for variable, _ in kernel.axes]
             expect(sorted(map(str, named)) == sorted(map(str, axes)), "each axis of the map has one role")

@@ -7,6 +7,7 @@ from xdsl.passes import ModulePass
 from ..groups import PassGroup
 from ..host import AssignBuffers, CheckHost, OutlineKernels, PlanArena
 from ..kernels.functions import ExpandFunctions
+from ..kernels.tuned import ApplySchedules
 from .attention import TileAttention
 from .bands import FuseBands
 from .batches import SplitBatches
@@ -17,7 +18,7 @@ from .tasks import SplitTasks
 from .tiling import Tile
 from .vectorizing import Vectorize
 
-PLANNING: tuple[ModulePass, ...] = (SplitBatches(), FuseBands(), ChooseCpuSchedules())
+PLANNING: tuple[ModulePass, ...] = (SplitBatches(), FuseBands(), ChooseCpuSchedules(), ApplySchedules())
 _TILING = (TileAttention(), FoldBiases(), Tile(), PackWeights(), SplitTasks())
 _BODIES = (Vectorize(), ExpandFunctions())
 # Outlining merges equal kernels, so the passes that come after it work on each of those once.

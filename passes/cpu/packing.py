@@ -20,7 +20,7 @@ from ...dialects.simd import LANE, dtype_of, tile_type
 from ...machines.cpus import Cpu
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Size
-from ...tensors.dtypes import I32, I64, DType
+from ...tensors.dtypes import I16, I32, I64, DType
 from ..kernels.packing import Packed, add_constant, is_worth_packing, redirect, release_unused
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at
 from ..needs import needs
@@ -177,7 +177,7 @@ class _Packer:
             Rewriter.replace_op(x, word)
             if op.offset:
                 self._add_row_sums(op, word, (types[0], types[1]))
-        elif parts == 2 and not op.offset:  # each word holds one weight, and a zero for the other half of `x`
+        elif types[1] == I16 and not op.offset:  # each word holds one weight, and a zero for the other half of `x`
             found = self._panels(op, weights, array.view(np.uint16).astype(I32), self._in_tile(weights.offset))
             if found is None:
                 return False
@@ -208,8 +208,10 @@ class _Packer:
 
 
 def has_dot_product(op: loop.ContractOp, machine: Cpu) -> bool:
-    """Whether the machine has an instruction for the products of these stored integers with constant weights."""
-    if op.stored_types not in machine.dot_products or op.result.type.dtype != I32 or (reads := op.reads) is None:
+    """Whether the machine has an instruction for the products of these stored numbers with constant weights."""
+    if op.stored_types not in machine.dot_products or (reads := op.reads) is None:
+        return False
+    if op.result.type.dtype != simd.dot_type((op.stored_types[0], op.stored_types[1])):
         return False
     return nn.constant_array(reads[1].tensor) is not None and isinstance(op.trips, int) and op.trips > 0
 

@@ -11,7 +11,9 @@ from ...dialects.loop import SCHEDULE_KEY, LocalOp, MapOp
 from ...dialects.quick_operation import ops_in
 
 
-def structural_key(kernel: MapOp, describe: Callable[[SSAValue], Hashable]) -> tuple[Hashable, list[SSAValue]]:
+def structural_key(
+    kernel: MapOp, describe: Callable[[SSAValue], Hashable]
+) -> tuple[tuple[Hashable, ...], list[SSAValue]]:
     """Equal for maps that do the same to tensors of which `describe` says the same. Also gives those tensors."""
     numbers: dict[SSAValue, int] = {}
     outer: list[SSAValue] = []

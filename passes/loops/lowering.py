@@ -67,6 +67,16 @@ class LoopBuilder:
             self._made[producer, key] = make(LoopBuilder(producer, self.machine, self._made))
         return self._made[producer, key]
 
+    def once_after(self, value: SSAValue, make: Callable[[LoopBuilder], T], key: Hashable) -> T:
+        """The same for what is computed from the value. An argument's users each build their own."""
+        following = value.owner.next_op if isinstance(value.owner, Operation) else None
+        if following is None or following.parent is not self.op.parent:
+            return make(LoopBuilder(self.op, self.machine, self._made))
+        if (value, key) not in self._made:
+            (there := LoopBuilder(following, self.machine, self._made)).fused = self.fused
+            self._made[value, key] = make(there)
+        return self._made[value, key]
+
     def constant(self, array: np.ndarray) -> SSAValue:
         return self.insert(nn.ConstantOp(array)).result
 

@@ -160,7 +160,7 @@ class ChooseConvStrategies(ModulePass):
                 remark(conv, f"{name}, as {'forced' if self.force else 'already marked'}")
             else:
                 rates = machine.rates
-                if conv.precision == dtypes.F16 and machine.multiplies_float16:  # Winograd needs float32
+                if conv.precision is not None and machine.multiplies(conv.precision):  # Winograd needs float32
                     rates = rates._replace(products=rates.products * _FLOAT16_GAIN, weights=rates.weights * 2)
                 name = best_strategy(conv, rates, is_raw=conv.input in raw)
                 if listener():

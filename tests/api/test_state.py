@@ -196,3 +196,10 @@ def test_a_variant_takes_the_state_and_hands_it_back():
         from_text(text + "now = Concat<axis=0>(past, a, b) y = ReduceSum<keepdims=0>(now) }"), state={"past": "now"}
     )
     assert [model([1], [2]), model([4], [8, 16]), model([32], [64])] == [3, 31, 127]
+
+
+def test_a_profile_gives_its_caches_room(tmp_path):
+    path = saved(decoder("Concat"), tmp_path / "m.onnx")
+    np.savez(tmp_path / "in.npz", **calls(300)[0])
+    flags = "--state", "past_key_values.*=present.*", "--input", tmp_path / "in.npz", "--seconds", "0"
+    assert "attention" in succeeding("lowerdeck", "profile", path, *flags)

@@ -13,7 +13,7 @@ from lowerdeck.dialects import host, nn
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.symbolic import sizes
-from lowerdeck.tensors.dtypes import F16, F32, F64, I8, I16, I32, I64
+from lowerdeck.tensors.dtypes import BF16, F16, F32, F64, I8, I16, I32, I64
 from lowering import after, random_array
 
 OPEN_SIZES = [(2, 19), (0, 5), (3, 0)]  # of n and w
@@ -49,12 +49,12 @@ def byte_conv(g, x):
     return (x.cast(I16) + 5).apply(nn.ConvOp, weights, accumulator=I32, **geometry)
 
 
-def of_halves(build):
+def of_halves(build, half=F16):
     """Factors that float16 holds exactly, and a result that is not rounded to it."""
 
     def wide(g, x):
         x = x.cast(F32)
-        return x.apply(nn.MatmulOp, build(g, x), precision=F16)
+        return x.apply(nn.MatmulOp, build(g, x), precision=half)
 
     return wide
 
@@ -142,6 +142,11 @@ KINDS = {
         ((F16, "w", 21), halves(21, 16)),
         ((F16, 2, 24, 24), of_halves(lambda g, x: x)),
         ((F16, "n", 16, "w"), of_halves(lambda g, x: x.transpose([0, 2, 1]))),
+    ],
+    "bfloat16": [
+        ((BF16, 37, 40), of_halves(lambda g, x: g.constant(random_array(F32, 40, 35).astype(BF16)).cast(F32), BF16))(
+            (BF16, "n", 16, "w"), of_halves(lambda g, x: x.transpose([0, 2, 1]), BF16)
+        ),
     ],
     "int8": [
         ((I8, 19, 70), shifted_bytes),

@@ -6,6 +6,7 @@ from lowerdeck.dialects import make_context
 from lowerdeck.machines.cpus import NAMED_CPUS, host_cpu
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
+from lowerdeck.tensors import dtypes
 
 AVX2 = SetTarget("cpu", "x86-64-v3", threads=1)
 GPU = SetTarget("opencl", profile="nvidia")
@@ -34,6 +35,6 @@ def compiled_for(cpu, threads, module):
 def random_array(dtype, *shape, seed=0):
     """Integers take their whole range."""
     random = np.random.default_rng([seed, *shape])
-    if np.dtype(dtype).kind == "f":
+    if dtypes.is_float(np.dtype(dtype)):
         return random.standard_normal(shape).astype(dtype)
     return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)

@@ -46,7 +46,7 @@ def _mma_definition(declaration):
     lines = [f"%registers = alloca [{len(kinds)} x i32]"]
     for at, kind in enumerate(kinds):
         lines += [f"%p{at} = getelementptr i32, ptr %registers, i32 {at}", f"store {kind} %a{at}, ptr %p{at}"]
-    lines.append(f"call void @mma(i32 {m}, i32 {k}, i32 {int('f32' in name)}, ptr %registers)")
+    lines.append(f"call void @mma(i32 {m}, i32 {k}, i32 {2 if 'bf16' in name else int('f32' in name)}, ptr %registers)")
     for at, kind in enumerate(sums):
         lines.append(f"%d{at} = load {kind}, ptr %p{len(kinds) - len(sums) + at}")
         lines.append(f"%s{at + 1} = insertvalue {result} {f'%s{at}' if at else 'poison'}, {kind} %d{at}, {at}")

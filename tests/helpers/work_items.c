@@ -127,10 +127,16 @@ static float from_half(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
+static float from_bfloat(uint32_t bits) {
+    float value;
+    bits <<= 16, memcpy(&value, &bits, 4);
+    return value;
+}
+
 /* mma.sync with A by rows and B by columns. `registers` has A, B and C, and gets D in the place of C.
 
    Four neighbouring lanes hold a register each of one row of A, or one column of B. A's registers alternate between
-   the upper and the lower eight rows, and go on to further terms; B's only go on. */
+   the upper and the lower eight rows, and go on to further terms; B's only go on. `is_half` is 2 for bfloat16. */
 void mma(int m, int k, int is_half, uint32_t *registers) {
     int per_register = is_half ? 2 : 4, halves = m / 8, of_b = k / (4 * per_register), of_a = halves * of_b;
     int lane = item % WARP;
@@ -143,7 +149,9 @@ void mma(int m, int k, int is_half, uint32_t *registers) {
             int holder = term / per_register % 4, further = term / (4 * per_register), shift = term % per_register * 32 / per_register;
             uint32_t a = of_lane(lane / 4 * 4 + holder)[further * halves + at / 2] >> shift;
             uint32_t b = of_lane(column * 4 + holder)[of_a + further] >> shift;
-            sum += is_half ? (double)from_half(a) * from_half(b) : (int8_t)a * (int8_t)b;
+            sum += is_half == 2 ? (double)from_bfloat(a) * from_bfloat(b)
+                   : is_half    ? (double)from_half(a) * from_half(b)
+                                : (int8_t)a * (int8_t)b;
         }
         if (is_half) {
             float addend;

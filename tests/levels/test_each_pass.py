@@ -80,7 +80,7 @@ CASES = [
     *(
         (target, step, [*MORE.get(step.name, []), *GENERAL])
         for target, step in STANDARD
-        if not step.name.startswith(("check-", *FOR_LARGE_TENSORS))
+        if not step.name.startswith(("check-", "apply-", *FOR_LARGE_TENSORS))
     ),
     *((target, cpu.PackWeights(), OF_INTEGERS + [STORED] * count) for target, count in [(VNNI, 20), (ARM, 60)]),
     *((target, cpu.Vectorize(), OF_INTEGERS + [STORED] * 5) for target in (VNNI, ARM)),

@@ -102,6 +102,18 @@ def _profile(parser: Parser) -> None:
 
 
 @_command(
+    "tune",
+    "search for faster schedules of the slowest kernels",
+    "lowerdeck tune model.onnx -o tuned.json --seconds 300",
+    "lowerdeck bench model.onnx --schedules tuned.json",
+)
+def _tune(parser: Parser) -> None:
+    _add_model_and_inputs(parser)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="is added to if it exists")
+    parser.add_argument("--seconds", type=amount, default=60.0, metavar="S", help="how long to search (default: 60)")
+
+
+@_command(
     "check",
     "compare the compiled model with a reference, and name the first tensor that diverges",
     "lowerdeck check model.onnx",
@@ -119,7 +131,7 @@ def _check(parser: Parser) -> None:
         "--tolerance",
         type=amount,
         metavar="SHARE",
-        help="of a tensor's largest value (default: 1e-3 for float32, one step for 8- and 16-bit integers)",
+        help="of a tensor's largest value (default: 1e-3, 0.05 with bf16, one step for 8- and 16-bit integers)",
     )
 
 

@@ -113,6 +113,8 @@ def add_compile_flags(parser: argparse.ArgumentParser) -> Any:
         help="sm_75 to sm_120 for cuda; gfx90a, gfx942 or gfx1100 for rocm; nvidia, amd, mobile or cpu for opencl",
     )
     group.add_argument("--conv-strategy", metavar="S", help="force direct, matmul, depthwise, winograd2 or winograd4")
+    group.add_argument("--precision", choices=["f32", "bf16"], help="bf16 lets products round their factors")
+    group.add_argument("--schedules", type=Path, metavar="FILE", help="what `lowerdeck tune` wrote")
     add_passes(group)
     repeated(group, "--remarks", nargs="?", const="", metavar="PASS", help="say what passes did, and what not and why")
     group.add_argument("--count-patterns", action="store_true", help="say how often each pattern fired")

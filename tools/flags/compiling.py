@@ -10,7 +10,7 @@ from typing import Any
 from ...driver import Compilation, forced_strategy
 from ...errors import InputError
 from ...extensions import installed_rewrites, load_files
-from ...frontends.importing import checked_options, outline_of
+from ...frontends.importing import checked_options, outline_of, with_speed
 from ...frontends.options import ImportOptions
 from ...frontends.sources import Source, open_source
 from ...machines import DEFAULT_TARGET
@@ -26,7 +26,8 @@ from ..data.fitting import fitted
 
 def import_options(flags: Namespace, source: Source) -> ImportOptions:
     constants = dict(_constant(text, source) for text in flags.constant)
-    return checked_options(source.label, dict(flags.shape), constants, flags.expose or None, dict(flags.state))
+    options = checked_options(source.label, dict(flags.shape), constants, flags.expose or None, dict(flags.state))
+    return with_speed(options, vars(flags).get("precision") or "f32", vars(flags).get("schedules"))
 
 
 def _constant(text: str, source: Source) -> tuple[str, Any]:

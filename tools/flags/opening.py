@@ -59,12 +59,10 @@ def open_model(flags: Namespace, use_cache: bool = False, on_stage: Callable[[st
         return compiled(replace(compilation, on_stage=on_stage) if on_stage else compilation)[0]
 
     if use_cache and not flags.load and not flags.passes and flags.conv_strategy is None and not wants_remarks(flags):
-        if flags.constant:
+        if flags.constant or flags.state or flags.precision or flags.schedules:
             options = (compilation := set_up()).options
         else:
-            options = ImportOptions(
-                source.label, dict(flags.shape), {}, tuple(flags.expose) or None, state=tuple(dict(flags.state).items())
-            )
+            options = ImportOptions(source.label, dict(flags.shape), {}, tuple(flags.expose) or None)
         request = Request(
             source, options, target_named(target)("host", threads, flags.device or "", flags.device_profile or "")
         )
@@ -85,6 +83,7 @@ def protect_model(model: str | None, output: Path | None) -> None:
 def refuse_compile_flags(source: Source, flags: Namespace) -> None:
     """Refuses compile flags on an `.ldk` file, but for `--shape` on random inputs and `--constant` on its source."""
     refused = ["expose", "state", "load", "passes", "remarks", "count_patterns", "conv_strategy", "device_profile"]
+    refused += ["precision", "schedules"]
     refused += [] if hasattr(flags, "source") else ["constant"]
     if given := [name.replace("_", "-") for name in refused if getattr(flags, name, None)]:
         raise InputError(

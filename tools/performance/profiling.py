@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...machines import target_named
-from ...runtime import CompiledModel, Model
+from ...runtime import Model
 from ...symbolic import sizes
 from .timing import timed
 
@@ -93,11 +93,9 @@ def profile(model: Model, inputs: Mapping[str, Any], target: str, seconds: float
 def _native_call(model: Model, inputs: Mapping[str, Any]) -> tuple[Any, Sequence[Any]]:
     """The executable that runs these inputs, and the arguments that it gets for them."""
     model, inputs = model._code_for(inputs)
-    executable, seen = model.executable, []
-    if not hasattr(executable, "timed"):
+    if not hasattr(model.executable, "timed"):
         raise InputError("the interpreter has no kernels to profile", "choose another --target")
-    CompiledModel(model.signature, lambda arguments: seen.append(arguments) or executable(arguments)).run(inputs)
-    return executable, seen[0]
+    return model.executable, model.first_arguments(inputs)
 
 
 def _evaluated(text: str, values: Mapping[Any, int]) -> int | None:

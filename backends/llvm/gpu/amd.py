@@ -48,9 +48,9 @@ class Amd(Vendor):
 
     def matrix(self, code: Function, instruction: MatrixInstruction, operands: Sequence[Value]) -> Value:
         (*factors, total), name = operands, f"llvm.amdgcn.{instruction.name}"
-        is_half, is_mfma = instruction.factors == F16, instruction.name.startswith("mfma")
+        is_half, is_mfma = instruction.factors.itemsize == 2, instruction.name.startswith("mfma")
         if is_half:
-            a, b = (code.recast(x, "half", x.width) for x in factors)
+            a, b = (code.recast(x, "half" if instruction.factors == F16 else "i16", x.width) for x in factors)
         else:
             a, b = (code.recast(x, *((f"i{8 * x.width}", 0) if is_mfma else ("i32", x.width // 4))) for x in factors)
         if is_mfma:  # with no broadcast or swizzle of the factors

@@ -43,7 +43,8 @@ class Nvidia(Vendor):
             registers += [code.lane(words, at) for at in range(words.width)]
         registers = [code.recast(word, "half", 2) for word in registers] if is_half else registers
         lanes = range(total.width)
-        name = f"llvm.nvvm.{instruction.name.rpartition('.')[0]}.row.col.{'f32.f32' if is_half else 's8'}"
+        shape, _, factor = instruction.name.rpartition(".")
+        name = f"llvm.nvvm.{shape}.row.col.{'f32.f32' if is_half else factor}"
         kind = "{" + ", ".join([total.element] * total.width) + "}"
         sums = convergent(code, name, kind, 0, [*registers, *(code.lane(total, at) for at in lanes)])
         parts = [code.pure(total.element, 0, f"extractvalue {sums}, {at}", sums.depth) for at in lanes]

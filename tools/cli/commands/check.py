@@ -23,6 +23,8 @@ from ...flags.opening import Opened, fed_signature, open_model, reference_for
 _WINOGRAD = """the cause is Winograd's method, in which a huge value spoils the results near it: without it, all match
   help: compile with --conv-strategy direct, or conv_strategy="direct" in Python"""
 
+_BFLOAT16_TOLERANCE = 0.05
+
 
 def _may_use_winograd(opened: Opened) -> bool:
     if opened.how == "loaded" and isinstance(opened.model, CompiledModel):
@@ -37,6 +39,8 @@ def run(flags: Namespace) -> int:
         if stage == "loops" and module is not None:
             kernels[:] = [op.nodes for op in module.walk() if isinstance(op, loop.MapOp)]
 
+    if flags.precision == "bf16" and flags.tolerance is None:
+        flags.tolerance = _BFLOAT16_TOLERANCE
     opened = open_model(flags, on_stage=note_kernels)
     if (compilation := reference_for(opened, flags)) is None:
         raise InputError(

@@ -43,7 +43,7 @@ def _speed(rate: float, unit: str) -> str:
 
 
 def _unit(arithmetic: str) -> str:
-    return "FLOP" if arithmetic == "f32" else "OP"
+    return "FLOP" if "f" in arithmetic else "OP"
 
 
 def _row(kernel: Kernel) -> tuple[object, ...]:
