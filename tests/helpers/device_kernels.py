@@ -144,9 +144,8 @@ KINDS = {
         ((F16, "n", 16, "w"), of_halves(lambda g, x: x.transpose([0, 2, 1]))),
     ],
     "bfloat16": [
-        ((BF16, 37, 40), of_halves(lambda g, x: g.constant(random_array(F32, 40, 35).astype(BF16)).cast(F32), BF16))(
-            (BF16, "n", 16, "w"), of_halves(lambda g, x: x.transpose([0, 2, 1]), BF16)
-        ),
+        ((BF16, 37, 40), of_halves(lambda g, x: g.constant(random_array(BF16, 40, 35)).cast(F32), BF16)),
+        ((BF16, "n", 16, "w"), of_halves(lambda g, x: x.transpose([0, 2, 1]), BF16)),
     ],
     "int8": [
         ((I8, 19, 70), shifted_bytes),

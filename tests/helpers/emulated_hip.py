@@ -98,6 +98,9 @@ def _emulator():
             value = context.rvgpr_dyn(register, lane) & (0xFFFF0000 >> shift) | half << shift
         return write(context, register, lane, value, *rest, **options)
 
+    # gfx942 has moved gfx90a's MFMA of bfloat16 from opcode 103 to 97.
+    decode, moved = emu.decode_inst, {b"\xe7\xd3": b"\xe1\xd3"}
+    emu.decode_inst = lambda code, *rest: decode(code[:2] + moved.get(code[2:4], code[2:4]) + code[4:], *rest)
     emu._op_name, emu._Ctx.wvgpr_dyn = renamed, write_half
     return emu
 

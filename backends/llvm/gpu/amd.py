@@ -34,7 +34,7 @@ class Amd(Vendor):
         """On RDNA, a group then keeps to one compute unit and its cache."""
         return "+cumode" if self.machine.subgroup == 32 else ""
 
-    def group_size(self, items: int) -> str:
+    def group_size(self, items: int, shares_memory: bool) -> str:
         return f'"amdgpu-flat-work-group-size"="{items},{items}"'
 
     def barrier(self, code: Function) -> None:

@@ -31,7 +31,7 @@ def kernel_text(kernel: host.KernelOp, vendor: Vendor, declarations: dict[str, s
     print_kernel(printer := _GpuPrinter(kernel, code, vendor))
     code.do("ret void")
     head = f"define {vendor.CONVENTION} void @{kernel.symbol}({', '.join(printer.parameters)})"
-    return "\n".join([*printer.locals, code.text(f"{head} {vendor.group_size(items)}")])
+    return "\n".join([*printer.locals, code.text(f"{head} {vendor.group_size(items, bool(printer.locals))}")])
 
 
 class _GpuFunction(Function):

@@ -23,9 +23,12 @@ class Nvidia(Vendor):
     def features(self) -> str:
         return f"+ptx{_PTX_VERSIONS[int(self.architecture.removeprefix('sm_'))]}"
 
-    def group_size(self, items: int) -> str:
-        """Unless it is told that one group on a core will do, the assembler spills to fit more."""
-        return f'"nvvm.maxntid"="{items}" "nvvm.minctasm"="1"'
+    def group_size(self, items: int, shares_memory: bool) -> str:
+        """Unless it is told that one group on a core will do, the assembler spills a tile to fit more.
+
+        Told so, it would unroll a plain loop until that spills.
+        """
+        return f'"nvvm.maxntid"="{items}"' + ' "nvvm.minctasm"="1"' * shares_memory
 
     def barrier(self, code: Function) -> None:
         code.do(code.call_text("llvm.nvvm.barrier.cta.sync.aligned.all", "void", [constant(0, "i32")]))

@@ -33,7 +33,7 @@ class Vendor(ABC):
     def features(self) -> str: ...
 
     @abstractmethod
-    def group_size(self, items: int) -> str:
+    def group_size(self, items: int, shares_memory: bool) -> str:
         """The attribute that promises it, which bounds the registers of an item."""
 
     @abstractmethod
