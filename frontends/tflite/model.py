@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ class Tensor:
     data: np.ndarray | None
     is_variable: bool
     obstacle: str | None  # why the tensor is unsupported, if it is
-    block_scales: np.ndarray | None = field(default=None, kw_only=True)  # `data` then has integers
+    block_scales: np.ndarray | None  # `data` then has integers
 
     @property
     def is_complex(self) -> bool:

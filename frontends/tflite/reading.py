@@ -239,7 +239,9 @@ class _Reader:
                 raise _Corrupt(f"the tensor '{name}' has {len(quantization.scales)} scales for {channels} channels")
         shape = tuple(size if size >= 0 else 1 for size in shape)
         has_rank = bool(shape or tensor.scalar("has_rank", "B"))
-        return Tensor(name, type_name, dtype, shape, open_axes, has_rank, quantization, data, is_variable, obstacle)
+        return Tensor(
+            name, type_name, dtype, shape, open_axes, has_rank, quantization, data, is_variable, obstacle, None
+        )
 
     def constant(
         self, tensor: Table, name: str, raw: np.ndarray, dtype: np.dtype, bits: int | None, shape: tuple[int, ...]

@@ -105,7 +105,7 @@ def _profile(parser: Parser) -> None:
     "tune",
     "search for faster schedules of the slowest kernels",
     "lowerdeck tune model.onnx -o tuned.json --seconds 300",
-    "lowerdeck bench model.onnx --schedules tuned.json",
+    "lowerdeck tune model.onnx -o tuned.json --target cuda --input images.npy",
 )
 def _tune(parser: Parser) -> None:
     _add_model_and_inputs(parser)

@@ -47,7 +47,9 @@ class Kernel:
 def agree(got: Any, want: Any) -> bool:
     if isinstance(want, list):
         return len(got) == len(want) and all(map(agree, got, want))
-    if want is None or got.shape != want.shape or not dtypes.is_float(want.dtype):
+    if want is None:
+        return got is None
+    if got.shape != want.shape or not dtypes.is_float(want.dtype):
         return np.array_equal(got, want)
     share = max(_TOLERANCE, 2.0 ** (-3 * want.dtype.itemsize))
     got, want = got.astype(np.float64), want.astype(np.float64)

@@ -48,7 +48,9 @@ class _Spinner:
             code.do(f"store volatile {total}, {self.own}, align {VECTOR_BYTES}")
         code.do("ret void")
         head = f"define {vendor.CONVENTION} void @spin({self.own.element} %data, i64 %rounds)"
-        return module_text([code.text(f"{head} {vendor.group_size(vendor.machine.items)}")], code.declarations, vendor)
+        return module_text(
+            [code.text(f"{head} {vendor.group_size(vendor.machine.items, False)}")], code.declarations, vendor
+        )
 
 
 class GpuPeaks:
