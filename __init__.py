@@ -10,7 +10,7 @@ from .tensors.interface import Quantization, TensorInfo
 
 if TYPE_CHECKING:
     from . import loops, rewriting, testing
-    from .api import compile, import_model
+    from .api import compile, export_onnx, import_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "TensorInfo",
     "UnsupportedError",
     "compile",
+    "export_onnx",
     "import_model",
     "load",
     "loops",
@@ -33,7 +34,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The compiler loads on first use, so that a program which only runs models never imports xDSL."""
-    if name in ("compile", "import_model"):
+    if name in ("compile", "export_onnx", "import_model"):
         return getattr(_import_module(".api", __name__), name)
     if name in ("loops", "rewriting", "testing"):
         return _import_module(f".{name}", __name__)

@@ -1,4 +1,4 @@
-"""`compile` and `import_model`: what callers may pass, and what they get."""
+"""`compile`, `import_model` and `export_onnx`: what callers may pass, and what they get."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -85,3 +85,10 @@ def import_model(
     """The model as a verified module of the `nn` dialect. The options are those of `compile`."""
     opened = open_source(source)
     return Compilation(opened, checked_options(opened.label, shapes, constants, outputs, state)).imported()
+
+
+def export_onnx(module: ModelSource, *, opset: int | None = None) -> "onnx.ModelProto":
+    """A module of the `nn` dialect, or any other source of `compile`, as a standard ONNX model of this opset."""
+    from .exporting import to_onnx
+
+    return to_onnx(import_model(module), opset)

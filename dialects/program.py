@@ -73,6 +73,17 @@ def ports(main: FuncOp, side: str) -> list[Port]:
     ]
 
 
+def value_names(main: FuncOp, side: str) -> list[str]:
+    """A name for each argument or result. The second tensor of a sequence and the result of a state get a suffix."""
+    present = [port for port in ports(main, side) if port.form != "absent"]
+    is_packed = len(present) != len(main.args if side == "inputs" else returned(main).operands)
+    taken, names = {port.name for port in ports(main, "inputs") if side == "outputs"}, []
+    for port in present:
+        names.append(f"{port.name}.next" if port.form in STATE_FORMS and port.name in taken else port.name)
+        names += [f"{port.name}.table"] * (is_packed and port.form == "sequence")
+    return names
+
+
 def numbered_ports(stem: str, values: Sequence[SSAValue]) -> list[Port]:
     return [Port(f"{stem}{position}", _form_of(value.type)) for position, value in enumerate(values)]
 

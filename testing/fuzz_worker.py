@@ -6,14 +6,10 @@ import json
 import os
 import random
 import sys
-from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from .. import api
-from ..errors import RunError
 from ..extensions import load, registry
 from ..machines import target_named
 from ..machines.cpus import NAMED_CPUS
@@ -21,16 +17,15 @@ from ..machines.gpus import CUDA_PROFILES, PROFILES, ROCM_PROFILES
 from ..passes.pipeline import expanded, spelled_out
 from ..passes.target import SetTarget
 from ..tensors import dtypes
-from .counterexamples import NothingCompared, Recorder, Run, find, shrink
+from . import onnx_peer
+from .counterexamples import NothingCompared, find, shrink
 from .custom_ops import custom_generators
 from .draft import VOLUME
 from .fuzz import Variations
-from .onnx_export import EXPORTED_OPS, NotExportable, export
-from .oracle import run_interpreted
 from .pipelines import Refused, allowing_refusal, disordered, drawn_schedules
 from .strategies import ALL_TYPES, COMMON, build_graph, generators_of
 from .subjects import Compiling, Rewriting
-from .values import Inputs, trial_inputs
+from .values import trial_inputs
 
 CPUS = tuple(NAMED_CPUS)
 GPUS = (
@@ -47,7 +42,7 @@ def generate(seed: int, against: str) -> ModuleOp:
     chance = random.Random(seed)
     max_ops = chance.choice([1, 4, 8, 16])
     if against == "onnxruntime":
-        return build_graph(chance.randrange, generators_of(EXPORTED_OPS), max_ops, [dtypes.F32], open_sizes=False)
+        return build_graph(chance.randrange, generators_of(None), max_ops, chance.choice([[dtypes.F32], onnx_peer.TYPES]))
     # A few kinds of ops at a time meet each other far more often than all of them together would.
     ops = chance.choice([None, None, COMMON, chance.sample(COMMON, 4)])
     if (custom := list(custom_generators())) and chance.random() < 0.5:
@@ -89,50 +84,13 @@ def against_interpreter(module: ModuleOp, target: str, seed: int, variations: Va
     return f"{description}\nthe pipeline: {','.join(map(str, steps))}" if is_disordered or is_drawn else description
 
 
-def _finite_trials(module: ModuleOp, seed: int) -> Iterator[Inputs]:
-    """Only finite inputs, since ONNX leaves many operators' results on NaN and infinities unspecified."""
-    for inputs in trial_inputs(module, 3, seed):
-        try:
-            run_interpreted(module, inputs, recorder := Recorder())
-        except RunError:
-            continue
-        if all(np.isfinite(array).all() for array in recorder.seen.values()):
-            yield inputs
-
-
 def against_onnxruntime(module: ModuleOp, target: str, seed: int) -> str | None:
     """Both get the graph as an ONNX model, and both must agree with the interpreter, so either can be blamed."""
-    import onnxruntime
-
-    def peer(module: ModuleOp) -> Run:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        model = exported(module)
-        try:
-            session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        except Exception as refusal:
-            raise NothingCompared from refusal
-
-        def run(inputs: Inputs) -> list:
-            try:
-                return list(session.run(None, inputs))
-            except Exception as refusal:
-                raise NothingCompared from refusal
-
-        return run
-
-    def ours(module: ModuleOp) -> Run:
-        return api.compile(exported(module), target, threads=1 + seed % 3).run
-
-    def exported(module: ModuleOp) -> bytes:
-        try:
-            return export(module).SerializeToString()
-        except NotExportable:
-            raise NothingCompared from None
-
-    trials = list(_finite_trials(module, seed))
-    culprits = {peer: "ONNX Runtime, compared with the interpreter,", ours: f"importing from ONNX for {target}"}
+    trials = list(onnx_peer.finite_trials(module, 3, seed))
+    culprits = {
+        onnx_peer.in_onnxruntime(): "ONNX Runtime, compared with the interpreter,",
+        onnx_peer.imported_again(None, target, 1 + seed % 3): f"importing from ONNX for {target}",
+    }
     for subject, culprit in culprits.items():
         if example := find(subject, module, trials):
             return shrink(subject, example, SHRINK_SECONDS).describe(culprit)

@@ -23,7 +23,7 @@ LAYERS = [
     {"frontends", "passes", "backends"},
     {"extensions", "targets"},
     {"loops", "rewriting"},
-    {"driver", "cache"},
+    {"driver", "cache", "exporting"},
     {"api"},
     {"testing"},
     {""},

@@ -11,7 +11,7 @@ from onnx import FunctionProto, ModelProto, NodeProto, defs
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
-from ...dialects import program
+from ...dialects import metadata, program
 from ...dialects.attributes import Param
 from ...dialects.nn import TensorType, Value
 from ...errors import InputError, LowerdeckError, ModelError, NeedsInputs, UnsupportedError
@@ -25,7 +25,7 @@ from .float16 import CarryingGraph
 from .inputs import Inputs, replaced_initializer
 from .loading import Weights, load_model
 from .ordering import display_name, needed_in_order, stored_names, subgraphs
-from .outline import inputs_with_defaults
+from .outline import inputs_with_defaults, metadata_of
 from .scope import Scope
 from .tensors import TensorReader
 from .tracing import deciding_inputs
@@ -88,6 +88,7 @@ class ModelImporter:
         if defaults := [slot for slot in inputs_with_defaults(self._proto) if slot.name not in fixed]:
             rows = tuple((slot.name, NAMES[np.dtype(slot.dtype)], slot.shape) for slot in defaults)
             module.attributes[program.DEFAULTS_KEY] = Param(rows)
+        metadata.write(module, metadata_of(self._proto))
         erase_unused(self._block)
         return module
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
 
+from ...dialects.metadata import Metadata
 from ...runtime.signature import Slot
 from ...tensors.dtypes import NAMES, DType
 from ..outline import Node, Outline
@@ -38,6 +39,13 @@ def inputs_with_defaults(model: ModelProto) -> tuple[Slot, ...]:
     stored = stored_names(model.graph) if model.ir_version >= 4 else ()
     slots = (_declared(value.name, value.type) for value in model.graph.input if value.name in stored)
     return tuple(slot for slot in slots if slot.form == "tensor" and slot.dtype in NAMES)
+
+
+def metadata_of(model: ModelProto) -> Metadata:
+    properties = tuple((_text(entry.key), _text(entry.value)) for entry in model.metadata_props)
+    places = (x.value for tensor in model.graph.initializer for x in tensor.external_data if x.key == "location")
+    texts = _text(model.graph.name), _text(model.doc_string), _text(model.domain)
+    return Metadata(*texts, model.model_version, properties, _distinct(places))
 
 
 def _text(value: str | bytes) -> str:

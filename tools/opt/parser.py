@@ -13,6 +13,7 @@ EXAMPLES = """examples:
   lowerdeck-opt model.onnx -p legalize --print-ir-diff   what each pass of a phase changes
   lowerdeck-opt model.onnx --load my.py -p fold-scale    apply a pattern of your own
   lowerdeck-opt model.onnx -t asm                        the machine code
+  lowerdeck-opt model.tflite -t onnx -o model.onnx       a standard ONNX model
 
 The phases are import, legalize, optimize, loops and schedule."""
 
@@ -35,8 +36,13 @@ def make_parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group("output")
     group.add_argument("-o", "--output", type=Path, metavar="FILE", help="large weights go to FILE.weights")
     group.add_argument(
-        "-t", "--to", default="mlir", metavar="FORMAT", help="mlir (the default), llvm, asm, ptx, amdgcn or opencl"
+        "-t",
+        "--to",
+        default="mlir",
+        metavar="FORMAT",
+        help="mlir (the default), onnx, upstream, llvm, asm, ptx, amdgcn or opencl",
     )
+    group.add_argument("--opset", type=int, metavar="N", help="the opset of -t onnx, from 13 on; the default is 20")
     group.add_argument("--inline-weights", action="store_true", help="put large weights in the text, for a pipe")
     group.add_argument("--print-op-generic", action="store_true", help="use MLIR's generic syntax")
     group.add_argument("--print-debuginfo", action="store_true", help="show the node that each op came from")

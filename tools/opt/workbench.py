@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 from ...dialects.program import TARGET_KEY, target_of
 from ...driver import Compilation, forced_strategy
 from ...errors import InputError, LowerdeckError
+from ...exporting import to_upstream
 from ...extensions import full_context, load_files
 from ...frontends.ir_text import module_text, write_module
 from ...frontends.sources import Source, open_source
@@ -29,9 +30,11 @@ from ...system.threads import thread_count
 from ..console.display import progress, report
 from ..flags.compiling import import_options
 from ..flags.opening import protect_model
+from .onnx_output import write_onnx
 from .tracing import Tracer
 
 SEPARATOR = "// -----"
+_FORMS = ("mlir", "onnx", "upstream")  # of output, besides those of the targets
 _EXPECTED = re.compile(rb"//\s*expected-error\s*(?:@\S+\s*)?\{\{(.*)\}\}")
 
 
@@ -45,13 +48,19 @@ class Workbench:
             phase_index(self.until)
         if self.kind is not None:
             target_named(self.kind)
-        if options.to != "mlir":
+        if options.opset is not None and options.to != "onnx":
+            raise InputError("--opset is for ONNX output", "add -t onnx")
+        if options.to == "onnx" and (options.split_input_file or options.verify_diagnostics):
+            raise InputError(
+                "-t onnx writes one model, and not text", "drop --split-input-file and --verify-diagnostics"
+            )
+        if options.to not in _FORMS:
             self._choose_emitter(options.to)
 
     def _choose_emitter(self, form: str) -> None:
         kinds = {name: kind for kind in target_names() for name in target_named(kind).emitters}
         if form not in kinds:
-            raise InputError(f"'{form}' is not an output format", f"choose one of {', '.join(['mlir', *kinds])}")
+            raise InputError(f"'{form}' is not an output format", f"choose one of {', '.join([*_FORMS, *kinds])}")
         backend = target_named(kinds[form])
         if self.kind not in (None, kinds[form]) or self.until not in (None, backend.last_phase):
             raise InputError(
@@ -73,7 +82,14 @@ class Workbench:
             with progress("reading") as show:
                 module = self._transformed(self._source(), show)
                 show("writing")
-                if options.output and str(options.output) != "-" and not (self.emit or options.inline_weights):
+                if options.to == "onnx":
+                    return write_onnx(module, options.opset, options.file, options.output)
+                if (
+                    options.output
+                    and str(options.output) != "-"
+                    and options.to == "mlir"
+                    and not options.inline_weights
+                ):
                     return write_module(module, options.output, options.print_op_generic)
                 text = self._text(module)
             self._write(text)
@@ -81,7 +97,7 @@ class Workbench:
     def _source(self) -> Source:
         if self.options.file != "-":
             source = open_source(self.options.file)
-            if self.emit or not source.is_ir:  # IR may be rewritten in place
+            if self.options.to != "mlir" or not source.is_ir:  # IR may be rewritten in place
                 protect_model(self.options.file, self.options.output)
             return source
         if sys.stdin is None or sys.stdin.isatty():
@@ -180,6 +196,8 @@ class Workbench:
 
     def _text(self, module: ModuleOp) -> str:
         options = self.options
+        if options.to == "upstream":
+            return to_upstream(module)
         if self.emit is None:
             return module_text(module, options.print_op_generic, options.print_debuginfo, options.inline_weights)
         if target_of(module).kind != self.kind:
