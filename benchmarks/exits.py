@@ -3,7 +3,8 @@
     python benchmarks/exits.py onnx FOLDER [--after legalize] [--seconds 1]
     python benchmarks/exits.py upstream FOLDER [--run REGEX] [--iree FOLDER_OF_ITS_PROGRAMS]
 
-The folder's `manifest.json` gives each input's `test_shape` and `range`. The exit status is 1 if a result differs.
+The folder's `manifest.json` gives each input's `test_shape` and `range`, and images are its
+`images/astronaut.png`. The exit status is 1 if a result differs.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import onnxruntime
 from lowerdeck.backends.onnx.graphs import all_nodes
 from lowerdeck.extensions import full_context
 from lowerdeck.passes.pipeline import expanded
+from PIL import Image
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/helpers"))
 import mlir_tools
@@ -30,10 +32,17 @@ TOLERANCE = 1e-4  # of an output's largest magnitude
 Feeds = dict[str, np.ndarray]
 
 
-def feeds_for(entry: dict[str, Any]) -> Feeds:
+def feeds_for(entry: dict[str, Any], picture: Path) -> Feeds:
+    """A colour image is the picture, since a detector finds nothing in noise."""
     random, feeds = np.random.default_rng(0), {}
     for item in entry["inputs"]:
-        feeds[item["name"]] = np.asarray(random.uniform(*item["range"], item["test_shape"])).astype(item["dtype"])
+        shape, (low, high) = item["test_shape"], item["range"]
+        shares = random.random(shape)
+        if len(shape) == 4 and 3 in (shape[1], shape[3]):
+            height, width = shape[1:3] if shape[3] == 3 else shape[2:]
+            pixels = np.asarray(Image.open(picture).convert("RGB").resize((width, height))) / 255
+            shares = np.broadcast_to(pixels if shape[3] == 3 else pixels.transpose(2, 0, 1), shape)
+        feeds[item["name"]] = np.array(low + shares * (high - low), item["dtype"], order="C")
     return feeds
 
 
@@ -122,7 +131,9 @@ def main() -> int:
     for entry in json.loads((options.folder / "manifest.json").read_text()):
         if re.search(options.only, entry["file"]):
             through = through_onnx if options.exit == "onnx" else through_upstream
-            error, notes = through(options.folder / entry["file"], feeds_for(entry), options)
+            error, notes = through(
+                options.folder / entry["file"], feeds_for(entry, options.folder / "images/astronaut.png"), options
+            )
             print(f"{entry['file']:36} {'ok' if error <= TOLERANCE else 'DIFFERS':8} {error:<8.1e} {notes}", flush=True)
             status |= error > TOLERANCE
     return int(status)

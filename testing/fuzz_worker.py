@@ -42,7 +42,9 @@ def generate(seed: int, against: str) -> ModuleOp:
     chance = random.Random(seed)
     max_ops = chance.choice([1, 4, 8, 16])
     if against == "onnxruntime":
-        return build_graph(chance.randrange, generators_of(None), max_ops, chance.choice([[dtypes.F32], onnx_peer.TYPES]))
+        return build_graph(
+            chance.randrange, generators_of(None), max_ops, chance.choice([[dtypes.F32], onnx_peer.TYPES])
+        )
     # A few kinds of ops at a time meet each other far more often than all of them together would.
     ops = chance.choice([None, None, COMMON, chance.sample(COMMON, 4)])
     if (custom := list(custom_generators())) and chance.random() < 0.5:

@@ -10,13 +10,15 @@ from xdsl.dialects.builtin import ModuleOp
 
 from .. import api
 from ..errors import RunError, UnsupportedError
+from ..passes.interface import signature_of
 from ..tensors import dtypes
 from .counterexamples import NothingCompared, Recorder, Run, Subject
 from .oracle import run_interpreted
 from .values import Inputs, trial_inputs
 
-# Those that ONNX Runtime takes from numpy and gives back.
-TYPES = tuple(dtype for dtype in dtypes.NAMES if dtype not in dtypes.STORAGE_ONLY and dtype != dtypes.BF16)
+_NOT_NUMPYS = dtypes.STORAGE_ONLY | {dtypes.BF16}  # which ONNX Runtime neither takes nor gives
+# It has few kernels for float64, and some of those keep fewer digits.
+TYPES = tuple(dtype for dtype in dtypes.NAMES if dtype not in _NOT_NUMPYS and dtype != dtypes.F64)
 
 
 def _seen(module: ModuleOp, inputs: Inputs) -> list[np.ndarray]:
@@ -82,6 +84,10 @@ def in_onnxruntime(opset: int | None = None) -> Subject:
             if "NOT_IMPLEMENTED" in str(error):
                 raise NothingCompared(error) from error
             raise RunError(f"ONNX Runtime rejects the model: {error}") from None
+
+        signature = signature_of(module)
+        if any(slot.dtype in _NOT_NUMPYS for slot in (*signature.inputs, *signature.outputs)):
+            raise NothingCompared(None)
 
         def run(inputs: Inputs) -> list[Any]:
             try:

@@ -11,10 +11,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects import metadata, nn, program
-from ...errors import InputError
+from ...errors import InputError, UnsupportedError
 from ...system.files import replacing
 from ...tensors.interface import Port
 from .graphs import Names, Scope, all_nodes, declared, needed
+from .schemas import check_port
 from .writers import write_block
 
 OLDEST_OPSET, DEFAULT_OPSET = 13, 20
@@ -45,6 +46,10 @@ def to_model(module: ModuleOp, opset: int) -> ModelProto:
     write_block(main.body.block, opset)
     results, ports = program.returned(main).operands, [program.ports(main, side) for side in ("inputs", "outputs")]
     inputs, outputs = program.value_names(main, "inputs"), program.value_names(main, "outputs")
+    if not outputs:
+        raise UnsupportedError("a model with no output cannot be written as ONNX", "return a tensor from main")
+    for name, value in zip([*inputs, *outputs], [*main.args, *results]):
+        check_port(name, nn.type_of(value).dtype, opset)
     scope = Scope(opset, Names([*inputs, *outputs]))
     for argument, name in zip(main.args, inputs):
         scope.define(argument, name)

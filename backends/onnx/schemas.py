@@ -8,6 +8,7 @@ from xdsl.ir import Attribute
 from ...dialects import nn
 from ...dialects.attributes import ShapedType
 from ...dialects.exported import NodeOp
+from ...errors import UnsupportedError
 from ...tensors import dtypes
 from ...tensors.dtypes import DType
 from .writers import no_form
@@ -44,8 +45,19 @@ def _obstacle(op: NodeOp, opset: int) -> str | None:
     return None
 
 
+def _way_out(op: NodeOp, opset: int) -> str:
+    later = next((n for n in range(opset, defs.onnx_opset_version() + 1) if not _obstacle(op, n)), None)
+    return f"choose opset {later} or later" if later else "cast to a wider type first"
+
+
 def check_node(op: NodeOp, opset: int) -> None:
     if obstacle := _obstacle(op, opset):
-        later = next((n for n in range(opset, defs.onnx_opset_version() + 1) if not _obstacle(op, n)), None)
-        way_out = f"choose opset {later} or later" if later else "cast to a wider type first"
-        raise no_form(op, f"opset {opset} {obstacle}", way_out)
+        raise no_form(op, f"opset {opset} {obstacle}", _way_out(op, opset))
+
+
+def check_port(name: str, dtype: DType, opset: int) -> None:
+    """`Identity` takes every type that its opset knows."""
+    probe = NodeOp.make([], [nn.TensorType.of(dtype)], kind="Identity")
+    if _obstacle(probe, opset):
+        cause = f"opset {opset} has no type {dtypes.NAMES[dtype]}"
+        raise UnsupportedError(f"the tensor '{name}' cannot be written as ONNX: {cause}", _way_out(probe, opset))

@@ -30,7 +30,7 @@ _OPS: dict[str, tuple[Any, Any, Any]] = {
     "round": (math.RoundEvenOp, None, None),
     "pow": (math.PowFOp, None, None),
     "neg": (arith.NegfOp, None, None),
-    "abs": (math.AbsFOp, math.AbsIOp, None),
+    "abs": (math.AbsFOp, None, None),
     "add": (arith.AddfOp, arith.AddiOp, arith.AddiOp),
     "sub": (arith.SubfOp, arith.SubiOp, arith.SubiOp),
     "mul": (arith.MulfOp, arith.MuliOp, arith.MuliOp),
@@ -133,7 +133,7 @@ def _upper_product(of: Arithmetic, a: SSAValue, b: SSAValue) -> SSAValue:
 
 _FORMULAS: dict[str, Callable[..., SSAValue]] = {
     "neg": lambda of, x: of("sub", 0, x),
-    "abs": lambda of, x: x,
+    "abs": lambda of, x: of("max", x, of("neg", x)) if of.is_signed else x,  # math-to-libm refuses math.absi
     "not": lambda of, x: of("xor", x, -1),
     "sign": _sign,
     "sigmoid": _sigmoid,

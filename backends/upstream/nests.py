@@ -1,5 +1,7 @@
 """Any map as `scf` loops, which hand the tensors that it writes from trip to trip."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 
 from xdsl.dialects import arith, scf, tensor

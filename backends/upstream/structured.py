@@ -117,9 +117,10 @@ class Structured:
         return self.generic([value], axes, (), empty, lambda body, _: body.values[value])
 
     def computed(self, value: SSAValue, axes: Axes) -> Tensor:
-        op = value.owner
-        is_ready = isinstance(op, loop.ReductionOp) and _around(op) == axes
-        return self.sources[op] if is_ready else self.tabulated(value, axes)  # pyright: ignore[reportArgumentType]
+        """The value at each point. A reduction's result, or what is only copied, is such a tensor already."""
+        assert isinstance(value.owner, Operation)
+        found = self.operand(value.owner, axes)
+        return found[0] if found and found[1] == [{x: 1} for x, _ in axes] else self.tabulated(value, axes)
 
     def write(self, op: loop.WriteOp) -> Tensor:
         if (order := _covering_order(op)) is not None:

@@ -4,7 +4,7 @@ from io import StringIO
 
 import numpy as np
 from xdsl.dialects import cf, scf
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr, ModuleOp, i1
+from xdsl.dialects.builtin import ArrayAttr, DenseIntOrFPElementsAttr, IntegerAttr, ModuleOp, i1
 from xdsl.ir import Attribute, Block
 from xdsl.printer import Printer
 
@@ -25,9 +25,15 @@ def remove_unused(block: Block) -> None:
 
 class _Printer(Printer):
     def print_attribute(self, attribute: Attribute) -> None:
+        if isinstance(attribute, DenseIntOrFPElementsAttr):
+            self.print_elements(attribute)
+        elif isinstance(attribute, ArrayAttr) and all(isinstance(axis, IntegerAttr) for axis in attribute):
+            self.print_string(str([axis.value.data for axis in attribute]))  # with no type after each
+        else:
+            super().print_attribute(attribute)
+
+    def print_elements(self, attribute: DenseIntOrFPElementsAttr) -> None:
         """xDSL unpacks every element of a weight to print it, and takes [0.0, -0.0] for one repeated number."""
-        if not isinstance(attribute, DenseIntOrFPElementsAttr):
-            return super().print_attribute(attribute)
         data, count = attribute.data.data, len(attribute)
         if attribute.get_element_type() == i1:  # whose bytes MLIR's versions pack in different ways
             flags = np.frombuffer(data, bool).reshape(attribute.get_shape()).tolist()

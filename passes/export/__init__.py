@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 from ..legalize.quantization_pairs import TransposeBeforeDequantize
-from ..optimize.arithmetic import MergeCasts
+from ..optimize.arithmetic import MergeCasts, SinkReshape
 from ..optimize.layouts import AssignLayouts
 from ..optimize.movement import FoldPadIntoWindow, MergeBroadcasts, MergeReshapes, MergeSlices, MergeTransposes
 from ..rewriting import apply_patterns
@@ -30,5 +30,5 @@ def prepare_for_onnx(module: ModuleOp, opset: int) -> None:
     apply_patterns(module, [windows.RaiseFilter(), windows.RaisePool(opset), products.RaiseIntegerMatmul()])
     apply_patterns(module, _TIDYING)
     AssignLayouts().apply(Context(), module)
-    apply_patterns(module, _TIDYING)
+    apply_patterns(module, [*_TIDYING, SinkReshape()])
     CommonSubexpressionElimination().apply(Context(), module)

@@ -3,8 +3,9 @@
 from ...dialects import nn
 from ...dialects.exported import node
 from ...dialects.nn import Value
-from ...tensors.dtypes import I32, U8
+from ...tensors.dtypes import I32, I64, U8
 from ..optimize.rules import Rule, operands_of, scalar
+from ..rewriting import sole_user
 from ..value_ranges import range_of
 
 
@@ -27,6 +28,13 @@ def byte_factors(op: nn.MatmulOp | nn.FilterOp, x: Value, weights: Value) -> lis
     return None if left is None or right is None else [left[0], right[0], left[1], right[1]]
 
 
+def _is_scaled_by_row(op: nn.MatmulOp) -> bool:
+    cast = sole_user(op.result, nn.CastOp)
+    scaling = cast and sole_user(cast.result, nn.MulOp)
+    scales = [x for x in scaling.operands if isinstance(x.owner, nn.MulOp)] if scaling else []
+    return any(size != 1 for scale in scales for size in nn.shape_of(scale)[:-1])
+
+
 class RaiseIntegerMatmul(Rule):
     """matmul(cast(a) - za, cast(b) - zb) → MatMulInteger(a, b, za, zb)"""
 
@@ -34,4 +42,10 @@ class RaiseIntegerMatmul(Rule):
 
     def rewrite(self, op: nn.MatmulOp, a: Value, b: Value) -> Value | None:
         factors = byte_factors(op, a, b)
-        return None if factors is None else node("MatMulInteger", op.result.type, *factors)
+        if factors is None:
+            return None
+        sums = node("MatMulInteger", kind := op.result.type, *factors)
+        if not _is_scaled_by_row(op):
+            return sums
+        # ONNX Runtime would fuse that into an operator which takes each row's scale for a column's.
+        return node("Cast", kind, node("Cast", kind.with_dtype(I64), sums, to=I64), to=I32)

@@ -8,8 +8,14 @@ from pathlib import Path
 
 import numpy as np
 from lowerdeck import RunError
+from lowerdeck.backends.interpreter import interpret
 from lowerdeck.exporting import to_upstream
+from lowerdeck.extensions import full_context
+from lowerdeck.passes.interface import signature_of
+from lowerdeck.passes.pipeline import expanded
+from lowerdeck.runtime import CompiledModel
 from lowerdeck.tensors import dtypes
+from lowerdeck.testing.oracle import run_interpreted
 
 OPT, RUNNER = "mlir-opt-22", "mlir-runner-22"
 # docs/upstream.md shows the same.
@@ -17,6 +23,7 @@ LOWERING = [
     "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map",
     "--convert-linalg-to-loops",
+    "--memref-expand",
     "--expand-strided-metadata",
     "--lower-affine",
     "--convert-scf-to-cf",
@@ -65,7 +72,7 @@ def _call(number, arguments, results, arrays):
         ", ".join(f"%a{at}" for at in range(len(arguments))),
         [", ".join(x[0] for x in side) for side in (arguments, results)],
     )
-    lines += [f"%r:{len(results)} = func.call @main({given}) : ({types[0]}) -> ({types[1]})"]
+    lines += [f"%r:{len(results)} = " * bool(results) + f"func.call @main({given}) : ({types[0]}) -> ({types[1]})"]
     lines += ["%zero = arith.constant 0 : index", "%one = arith.constant 1 : index"]
     show = lambda name: [f"func.call @printI64({name}) : (i64) -> ()", "func.call @printNewline() : () -> ()"]
     for at, (kind, _, _) in enumerate(results):
@@ -118,5 +125,40 @@ def run_in_iree(text, arrays, tools):
         return [np.load(folder / f"result{at}.npy").view(dtype) for at, (_, _, dtype) in enumerate(results)]
 
 
-def text_of(module):
-    return to_upstream(module.clone())
+def text_of(module, phase=None):
+    """With `phase`, the module first goes through it, as it would for this processor."""
+    module = module.clone()
+    for step in expanded(module, (), phase):
+        step.apply(full_context(), module)
+    return to_upstream(module)
+
+
+def _arguments(module, inputs):
+    """The arrays that `main` gets for these inputs, or None if the model stops at a fault."""
+    taken = []
+    try:
+        run_interpreted(module, inputs)
+    except RunError:
+        return None
+    CompiledModel(signature_of(module), lambda given: taken.extend(given) or interpret(module, given)).run(inputs)
+    return taken
+
+
+def subject(trials, phase=None):
+    """For `find`, on these inputs alone, which one process runs together."""
+
+    def prepare(module):
+        text, core = text_of(module, phase), module.clone()
+        for step in expanded(core, (), "legalize"):  # where a sequence has become two tensors
+            step.apply(full_context(), core)
+        calls = {id(inputs): arrays for inputs in trials if (arrays := _arguments(core, inputs)) is not None}
+        results = dict(zip(calls, run_text(text, *calls.values())))
+
+        def run(inputs):
+            if id(inputs) not in results:
+                raise RunError("the interpreter stops at a fault")
+            return CompiledModel(signature_of(core), lambda _: results[id(inputs)]).run(inputs)
+
+        return run
+
+    return prepare
