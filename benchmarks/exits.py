@@ -134,7 +134,8 @@ def main() -> int:
             error, notes = through(
                 options.folder / entry["file"], feeds_for(entry, options.folder / "images/astronaut.png"), options
             )
-            print(f"{entry['file']:36} {'ok' if error <= TOLERANCE else 'DIFFERS':8} {error:<8.1e} {notes}", flush=True)
+            verdict = "ok" if error <= TOLERANCE else "DIFFERS"
+            print(f"{entry['file']:36} {verdict:8} {notes}" + f", off by {error:.1e}" * bool(error), flush=True)
             status |= error > TOLERANCE
     return int(status)
 

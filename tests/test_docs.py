@@ -17,6 +17,7 @@ import pytest
 import small_models as models
 from commands import command, succeeding
 from lowerdeck.tools import cli, opt
+from requirements import require_program
 
 import targets
 
@@ -58,16 +59,20 @@ def test_every_page_is_in_the_readme():
     assert [path.name for path in PAGES if path.name != "README.md" and str(path.relative_to(ROOT)) not in readme] == []
 
 
-@pytest.mark.parametrize("names", ["pipeline pattern property-test", "kernel", "schedule", "pdl"])
+@pytest.mark.parametrize(
+    "names", ["pipeline pattern property-test", "kernel", "schedule", "pdl", "../onnx-export", "../upstream"]
+)
 def test_the_tutorials_run_as_written(names, tmp_path, monkeypatch):
     """Each line that a page shows of an output must be in it, in order, with … for any text."""
     monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path / "work"))
     text = "".join(page(f"tutorials/{name}.md") for name in names.split())
     steps = re.split(r"(?m)^\$ ", "".join(re.findall(r"(?s)```console\n(.*?)```", text)))[1:]
-    assert len(steps) > 3 * len(names.split())
+    assert len(steps) >= 3 * len(names.split())
     for line, *shown in map(str.splitlines, steps):
         name, *arguments = shlex.split(line)
-        if name in ("python", "sed"):
+        if name == "sh":  # the one script runs MLIR's tools
+            require_program("mlir-runner-22")
+        if name in ("python", "sed", "sh"):
             program = sys.executable if name == "python" else name
             done = subprocess.run([program, *arguments], capture_output=True, text=True)
             status, output = done.returncode, done.stdout + done.stderr

@@ -14,9 +14,21 @@ _REDUCTIONS = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min
 
 
 def reduced(kind: str, opset: int, op: nn.ReduceOp, x: Value) -> Value:
+    result = op.result.type.with_dtype(x.dtype)
     if opset < 18 and kind != "ReduceSum":
-        return node(kind, op.result.type, x, axes=op.axes)
-    return node(kind, op.result.type, x, x.graph.sizes(op.axes))
+        return node(kind, result, x, axes=op.axes)
+    return node(kind, result, x, x.graph.sizes(op.axes))
+
+
+def _wrapping_total(op: nn.ReduceOp, opset: int, x: Value) -> Value:
+    """ONNX Runtime reduces integers in float64. Where that could round, the total is the last of a running one."""
+    count = sizes.product(x.shape[axis] for axis in op.axes)
+    if op.kind == "add" and x.dtype.itemsize < 8 and sizes.at_most(count, 2 ** (53 - 8 * x.dtype.itemsize)):
+        return reduced("ReduceSum", opset, op, x.cast(I64)).cast(x.dtype)
+    others = [axis for axis in range(x.rank) if axis not in op.axes]
+    rows = x.transpose([*others, *op.axes]).reshape([op.result.type.count, count])
+    rows = rows if isinstance(count, int) else rows.pad([(0, 0), (1, 0)], identity(op.kind, x.dtype))
+    return rows.apply(nn.ScanOp, kind=op.kind, axis=1).slice(1, rows.shape[1] - 1, 1)
 
 
 def _sortable(x: Value) -> Value:
@@ -28,10 +40,12 @@ def _sortable(x: Value) -> Value:
 def reduction(op: nn.ReduceOp, opset: int, x: Value) -> Value:
     if not op.axes or is_empty(x.type):
         return x.graph.full(op.result.type.shape, identity(op.kind, x.dtype), x.dtype) if op.axes else x
+    if dtypes.is_integer(x.dtype) and op.kind in ("add", "mul"):
+        return _wrapping_total(op, opset, x)
     if wrapping_type(x.dtype) is None:
         return reduced(_REDUCTIONS[op.kind], opset, op, x)
-    if op.kind in ("add", "mul") or dtypes.is_float(x.dtype):
-        return computed_in(op, wrapping_type(x.dtype) or x.dtype, [x])
+    if dtypes.is_float(x.dtype):
+        return computed_in(op, carrier(x.dtype), [x])
     best = _sortable(x).reduce(op.kind, op.axes)
     if x.dtype == U64:
         return (best + -(2**63)).cast(U64)

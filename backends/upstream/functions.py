@@ -153,14 +153,24 @@ class Function:
 
     def kernel(self, op: loop.MapOp) -> None:
         builder = self.builder
-        written = {own: self.destination(op, result) for own, result in zip(op.body.block.args, op.results)}
+        # Results that are parts of one join are one tensor.
+        targets, first = {}, dict[SSAValue | loop.JoinOp, SSAValue]()
+        for own, result in zip(op.body.block.args, op.results):
+            targets[result] = target = first.setdefault(_join_of(result) or result, own)
+            if target is not own:
+                own.replace_all_uses_with(target)
+        written = {
+            own: self.destination(op, result)
+            for own, result in zip(op.body.block.args, op.results)
+            if targets[result] is own
+        }
         if op in self.backgrounds or op.trips == 0:
             pass
         elif is_structured(op):
             Structured(builder, op, self.held, written).run()
         else:
             self.nest(op, written)
-        for own, result in zip(op.body.block.args, op.results):
+        for result, own in targets.items():
             self.tensors[result] = made = written[own]
             made.ssa.name_hint = made.ssa.name_hint or result.name_hint
             if join := _join_of(result):

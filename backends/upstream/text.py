@@ -3,7 +3,7 @@
 from io import StringIO
 
 import numpy as np
-from xdsl.dialects import cf, scf
+from xdsl.dialects import cf
 from xdsl.dialects.builtin import ArrayAttr, DenseIntOrFPElementsAttr, IntegerAttr, ModuleOp, i1
 from xdsl.ir import Attribute, Block
 from xdsl.printer import Printer
@@ -14,10 +14,10 @@ _SPELLED_OUT = 16  # elements; more are printed as their bytes
 def remove_unused(block: Block) -> None:
     """Tensors are values, so only an assertion, or control flow that may hold one, has an effect."""
     for op in reversed(list(block.ops)):
-        if op.results and not any(result.first_use for result in op.results):
-            if not isinstance(op, scf.IfOp | scf.WhileOp) or not any(isinstance(x, cf.AssertOp) for x in op.walk()):
-                block.erase_op(op)
-                continue
+        is_unused = op.results and not any(result.first_use for result in op.results)
+        if is_unused and not any(isinstance(inner, cf.AssertOp) for inner in op.walk()):
+            block.erase_op(op)
+            continue
         for region in op.regions:
             for inner in region.blocks:
                 remove_unused(inner)

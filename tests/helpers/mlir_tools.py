@@ -18,7 +18,7 @@ from lowerdeck.tensors import dtypes
 from lowerdeck.testing.oracle import run_interpreted
 
 OPT, RUNNER = "mlir-opt-22", "mlir-runner-22"
-# docs/upstream.md shows the same.
+# As in examples/run_upstream.sh.
 LOWERING = [
     "--one-shot-bufferize=bufferize-function-boundaries allow-return-allocs-from-loops "
     "function-boundary-type-conversion=identity-layout-map",

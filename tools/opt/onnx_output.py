@@ -8,7 +8,6 @@ from xdsl.dialects.builtin import ModuleOp
 from ...dialects import metadata
 from ...errors import InputError
 from ...exporting import to_onnx
-from ..flags.opening import protect_model
 
 
 def write_onnx(module: ModuleOp, opset: int | None, source: str, output: Path | None) -> None:
@@ -24,7 +23,8 @@ def write_onnx(module: ModuleOp, opset: int | None, source: str, output: Path | 
             raise InputError("a model of 2 GB or more cannot go through a pipe", "name a file with -o")
         sys.stdout.buffer.write(model.SerializeToString())
         return
-    for location in held:
-        for written in (output, data_beside(output)):
-            protect_model(str(Path(source).parent / location), written)
+    weights = {(Path(source).parent / location).resolve() for location in held}
+    for written in (output, data_beside(output)):
+        if written.resolve() in weights:
+            raise InputError(f"{written} holds the model's weights", "give the output another name")
     write_model(model, output, is_too_large(model) or (bool(held) and (output.is_file() or not output.exists())))
