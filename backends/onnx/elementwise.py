@@ -195,7 +195,7 @@ def bitcast(op: nn.BitcastOp, opset: int, x: Value) -> Value:
         return x
     if narrow := [dtype for dtype in (x.dtype, op.to) if dtype in STORAGE_ONLY]:
         cause = f"there is no operator for nn.bitcast with {dtypes.NAMES[narrow[0]]}"
-        raise no_form(op, cause, "export the model before 'legalize', which makes such ops")
+        raise no_form(op, cause, "use a wider type, or export before 'legalize' if that made the op")
     if not dtypes.is_float(x.dtype) and not dtypes.is_float(op.to):
         return x.cast(op.to)
     if opset >= 26:

@@ -65,7 +65,7 @@ class Scope:
         return self.constants[array]
 
     def add(self, kind: str, inputs: Sequence[str], outputs: Sequence[str], **settings: Any) -> None:
-        plain = {name: type_code(x) if isinstance(x, np.dtype) else x for name, x in settings.items()}
+        plain: dict[str, Any] = {name: type_code(x) if isinstance(x, np.dtype) else x for name, x in settings.items()}
         self.nodes.append(helper.make_node(kind, inputs, outputs, self.origin or kind, **plain))
 
     def apply(self, kind: str, *inputs: str, **settings: Any) -> str:

@@ -159,7 +159,7 @@ class Function:
             targets[result] = target = first.setdefault(_join_of(result) or result, own)
             if target is not own:
                 own.replace_all_uses_with(target)
-        written = {
+        written: dict[SSAValue, Tensor] = {
             own: self.destination(op, result)
             for own, result in zip(op.body.block.args, op.results)
             if targets[result] is own

@@ -256,3 +256,30 @@ def test_refusals(types, body, flags, message, tmp_path):
     text = f"func.func @main(%x: {given}) -> {result} {{\n{body}\nfunc.return %y : {result}\n}}"
     done = command("lowerdeck-opt", "-t", "onnx", "-o", tmp_path / "m.onnx", *flags, stdin=text)
     assert done.status and message in done.err and not [*tmp_path.iterdir()], done.err
+
+
+KERNEL_ONLY = """
+from lowerdeck.rewriting import CustomOp, custom_op, nn, operand_def, result_def
+
+@custom_op
+class TwiceOp(CustomOp):
+    name = "exits.twice"
+    input = operand_def(nn.TensorType)
+    result = result_def(nn.TensorType)
+    infer_type = staticmethod(lambda x: x)
+    evaluate = staticmethod(lambda x: 2 * x)
+    build_kernel = staticmethod(lambda loops, x: loops.tabulate(x.type, lambda body, i: body.read(x, i) * 2))
+"""
+
+
+def test_an_op_that_has_only_a_kernel_is_refused_by_name(tmp_path):
+    (tmp_path / "twice.py").write_text(KERNEL_ONLY)
+    kind, flags = "!nn.tensor<4xf32>", ["--load", tmp_path / "twice.py", "-o", tmp_path / "out"]
+    text = (
+        f'func.func @main(%x: {kind}) -> {kind} {{\n%y = exits.twice %x : {kind} loc("y")\nfunc.return %y : {kind}\n}}'
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "lowerdeck.tools.opt", *flags, "-t", "onnx"], input=text, text=True, capture_output=True
+    )
+    assert "node 'y' cannot be written as ONNX: there is no operator for exits.twice" in done.stderr
+    assert done.returncode and not (tmp_path / "out").exists()
