@@ -115,7 +115,8 @@ def through_upstream(path: Path, feeds: Feeds, options: argparse.Namespace) -> t
         *with_state(feeds, [(name, shape(kind), dtype) for kind, name, dtype in mlir_tools.ports(text)[0]]).values()
     ]
     got = mlir_tools.run_in_iree(text, arrays, options.iree) if options.iree else mlir_tools.run_text(text, arrays)[0]
-    return error_of(got, lowerdeck.compile(path, "interp").run(feeds)), f"{notes}, run"
+    # `legalize` makes integer products of a QDQ model's float ones, which round a few values the other way.
+    return error_of(got, lowerdeck.compile(path, "interp", passes="legalize").run(feeds)), f"{notes}, run"
 
 
 def main() -> int:

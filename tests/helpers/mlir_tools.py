@@ -114,6 +114,7 @@ def run_in_iree(text, arrays, tools):
     with tempfile.TemporaryDirectory() as name:
         folder, results = Path(name), ports(text)[1]
         device = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
+        device.append("--iree-input-demote-f64-to-f32=false")
         _tool(
             tools / "iree-compile", "-", *device, "--iree-llvmcpu-target-cpu=host", "-o", folder / "m.vmfb", text=text
         )
