@@ -11,9 +11,11 @@ from .tensors.interface import Quantization, TensorInfo
 if TYPE_CHECKING:
     from . import loops, rewriting, testing
     from .api import compile, import_model
+    from .session import InferenceSession
 
 __version__ = "0.1.0"
 __all__ = [
+    "InferenceSession",
     "InputError",
     "LowerdeckError",
     "Model",
@@ -35,6 +37,8 @@ def __getattr__(name: str) -> Any:
     """The compiler loads on first use, so that a program which only runs models never imports xDSL."""
     if name in ("compile", "import_model"):
         return getattr(_import_module(".api", __name__), name)
+    if name == "InferenceSession":
+        return _import_module(".session", __name__).InferenceSession
     if name in ("loops", "rewriting", "testing"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import RewritePattern
 
-from .cache import Cache, Request, default_folder
+from .cache import Request, cache_at
 from .driver import Compilation, forced_strategy
 from .extensions import registry
 from .frontends.importing import checked_options
@@ -17,7 +16,6 @@ from .frontends.sources import open_source
 from .machines.cpus import cpu_named
 from .machines.gpus import check_profile, device_named
 from .runtime import CompiledModel, Model
-from .runtime.saved import checked_path
 from .system.threads import thread_count
 
 if TYPE_CHECKING:
@@ -68,9 +66,8 @@ def compile(
     )
     if cache is False or compilation.users_passes:
         return compilation.model()
-    folder = default_folder() if cache is True else checked_path(cache, "cache is True, False or a folder")
     request = Request(opened, options, compilation.wanted)
-    model = Cache(Path(os.path.expanduser(folder))).model(request, compilation.model)
+    model = cache_at(cache).model(request, compilation.model)
     return compilation.with_recipe(model) if isinstance(model, CompiledModel) and not model.variants.recipe else model
 
 

@@ -26,7 +26,7 @@ from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .machines import Target
 from .runtime import CompiledModel, Model
-from .runtime.saved import open_saved
+from .runtime.saved import checked_path, open_saved
 from .system.files import replacing
 
 MAX_BYTES, MAX_ENTRIES = 2 << 30, 500
@@ -132,6 +132,12 @@ class Cache:
             if (size := size + length) > MAX_BYTES or count > MAX_ENTRIES:
                 with suppress(OSError):
                     path.unlink()
+
+
+def cache_at(choice: object) -> Cache:
+    """For the option `cache`, unless that is False."""
+    folder = default_folder() if choice is True else checked_path(choice, "cache is True, False or a folder")
+    return Cache(Path(os.path.expanduser(folder)))
 
 
 def _digest(data: Any) -> str:

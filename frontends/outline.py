@@ -28,6 +28,7 @@ class Outline:
     nodes: tuple[Node, ...]  # in an order in which they can run
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that inputs go by
     defaults: tuple[Slot, ...] = ()  # the inputs that have initializers, which `inputs` leaves out
+    metadata: tuple[tuple[str, str], ...] = ()
 
     def signature(self, options: ImportOptions) -> Signature:
         shapes = {self.aliases.get(name, name): shape for name, shape in options.shapes.items()}
@@ -49,7 +50,7 @@ class Outline:
         state = options.state_among([slot.name for slot in inputs])
         inputs = [slot for slot in inputs if slot.name not in state]
         outputs = [slot for slot in outputs if slot.name not in state.values()]
-        return Signature(tuple(inputs), tuple(outputs), False, self.optional - pinned, defaults)
+        return Signature(tuple(inputs), tuple(outputs), False, self.optional - pinned, defaults, self.metadata)
 
 
 def _is_resized(slot: Slot, shape: tuple[int, ...]) -> bool:

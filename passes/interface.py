@@ -43,7 +43,15 @@ def signature_of(module: ModuleOp) -> Signature:
         raise ModelError("the state inputs and state outputs of the main function must have the same types")
     optional = module.attributes.get(program.OPTIONAL_KEY)
     may_be_absent = frozenset(optional.data if isinstance(optional, Param) else ())
-    return Signature(slots[0], slots[1], packs, may_be_absent, _defaults(module))
+    return Signature(slots[0], slots[1], packs, may_be_absent, _defaults(module), _metadata(module))
+
+
+def _metadata(module: ModuleOp) -> tuple[tuple[str, str], ...]:
+    noted = module.attributes.get(program.METADATA_KEY)
+    try:
+        return tuple((str(key), str(value)) for key, value in (noted.data if isinstance(noted, Param) else ()))
+    except (TypeError, ValueError):
+        raise ModelError(f"each row of {program.METADATA_KEY} needs a key and a value") from None
 
 
 def _defaults(module: ModuleOp) -> tuple[Slot, ...]:

@@ -12,6 +12,7 @@ from ..tensors.dtypes import DType
 from .signature import Slot
 
 Symbols = dict[str, tuple[int, str]]  # each open size's value, and the input that gave it
+_PLAIN = frozenset((bool, int, float))
 
 
 def show_shape(shape: Iterable[Any] | None) -> str:
@@ -29,10 +30,10 @@ def check_names(
         return ", ".join(f"'{slot.name}' ({show_type(slot.dtype, slot.shape)})" for slot in slots) or "no inputs"
 
     if not isinstance(given, Mapping):
-        raise InputError(
-            f"run takes a dict from input names to arrays, not {type(given).__name__}",
-            f"the model takes {listing()}; to pass inputs by position, call the model itself",
-        )
+        way_out = f"the model takes {listing()}; to pass inputs by position, call the model itself"
+        if given is None or (isinstance(given, list | tuple) and all(isinstance(name, str) for name in given)):
+            way_out = "call run(feed); for ONNX Runtime's run(output_names, feed), use lowerdeck.InferenceSession"
+        raise InputError(f"run takes a dict from input names to arrays, not {type(given).__name__}", way_out)
     names = {slot.name for slot in (*slots, *defaults)}
     for name in given:
         if name not in names:
@@ -119,7 +120,9 @@ def _exported(value: Any) -> np.ndarray:
 
 
 def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else type(value) in (bool, int, float)
+    if not isinstance(value, list | tuple):
+        return type(value) in _PLAIN
+    return _PLAIN.issuperset(map(type, value)) or all(map(_is_plain, value))  # the first is far quicker for a row
 
 
 def pack_sequence(slot: Slot, items: Sequence[np.ndarray]) -> list[np.ndarray]:

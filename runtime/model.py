@@ -4,6 +4,7 @@ import io
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from itertools import groupby, islice
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from ..system.threads import Lock, thread_count
 from ..tensors import dtypes
 from ..tensors.interface import STATE_FORMS, TensorInfo
 from . import binding
+from .destinations import Destinations
 from .dlpack import is_on_a_device
 from .saved import Saved, checked_path, read_saved
 from .signature import Signature, Slot, visible
@@ -36,9 +38,14 @@ class Model(ABC):
         self._slots = [slot for slot in signature.inputs if slot.form not in STATE_FORMS]
         self._names = [slot.name for slot in self._slots]
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """An ONNX file's `metadata_props`, such as the names of its classes."""
+        return dict(self.signature.metadata)
+
     @abstractmethod
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """The outputs in the model's order, which belong to the caller."""
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, np.ndarray] | None = None) -> list[Any]:
+        """The outputs in the model's order, which belong to the caller. Those in `out` are written there."""
 
     @abstractmethod
     def reset(self) -> None:
@@ -100,10 +107,10 @@ class CompiledModel(Model):
         self._input_runs, self._output_runs = _runs(signature.inputs), _runs(signature.outputs)
         self.state, self._state_lock = State(signature), Lock()
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, np.ndarray] | None = None) -> list[Any]:
         accepted = self._accepted
-        if accepted is None or type(inputs) is not dict or len(inputs) != len(accepted):
-            return self._check_and_run(inputs)
+        if accepted is None or out is not None or type(inputs) is not dict or len(inputs) != len(accepted):
+            return self._check_and_run(inputs) if out is None else self._run_into(inputs, out)
         arguments = []
         for name, dtype, shape in accepted:
             array = inputs.get(name)
@@ -192,10 +199,10 @@ class CompiledModel(Model):
             return array
         return binding.checked(slot, value, symbols)
 
-    def _run_variant(self, inputs: Mapping[str, Any], refusal: InputError) -> list[Any]:
+    def _run_variant(self, inputs: Mapping[str, Any], refusal: InputError, out: Any = None) -> list[Any]:
         departure = departure_of(self.signature, inputs)
         try:
-            return self.variants.model_for(departure, refusal).run(inputs)
+            return self.variants.model_for(departure, refusal).run(inputs, out)
         except RunError as error:
             if departure.fed:
                 raise
@@ -215,7 +222,18 @@ class CompiledModel(Model):
         with self._state_lock:
             return self._run_ports(values)
 
-    def _run_ports(self, values: Mapping[str, Any]) -> list[Any]:
+    def _run_into(self, inputs: Mapping[str, Any], out: Mapping[str, np.ndarray]) -> list[Any]:
+        """An executable that has the method `into` can write to the caller's arrays itself."""
+        if isinstance(values := self._checked(inputs), InputError):
+            return self._run_variant(inputs, values, out)
+        destinations = Destinations(self.signature, out)
+        if self._only_tensors and (into := getattr(self.executable, "into", None)):
+            arguments = [values[slot.name] for slot in self._slots]
+            return destinations.filled(into(arguments, destinations.direct(arguments)))
+        with self._state_lock if self.state.slots else nullcontext():
+            return self._run_ports(values, destinations)
+
+    def _run_ports(self, values: Mapping[str, Any], destinations: Destinations | None = None) -> list[Any]:
         packs, arguments = self.signature.packs_sequences, list[Any]()
         state = self.state.arguments(values, self.executable)
         for slot, count in self._input_runs:
@@ -234,6 +252,8 @@ class CompiledModel(Model):
                 outputs.append(binding.unpack_sequence(next(results), next(results)))
             else:
                 outputs.append(None if slot.form == "absent" else next(results))
+        if destinations:
+            destinations.filled(outputs)  # which may refuse them, and the state must then stay
         self.state.advance(new_state)
         return outputs
 

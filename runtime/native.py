@@ -6,7 +6,7 @@ The code has no global state. docs/ldk-format.md gives the contract of its `crea
 import ctypes
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -189,6 +189,29 @@ class NativeExecutable:
                 self._copy_open_outputs(context, outputs)
             return outputs
         except (MemoryError, ValueError):  # numpy's two ways to say that an array is too large
+            raise no_memory("for the outputs") from None
+        finally:
+            self.idle.append(context)
+
+    def into(self, arguments: Sequence[Any], given: Mapping[int, np.ndarray]) -> list[Any]:
+        """A call that writes outputs to the arrays given for their positions, except where an open shape differs."""
+        try:
+            context = self.idle.pop()
+        except IndexError:
+            context = _Context(self._code, self.program, self.threads)
+        try:
+            outputs = [given[at] if at in given else make() for at, make in enumerate(self._makers)]
+            for slot, at, axis in self._open_sizes:
+                context.sizes[slot] = arguments[at].shape[axis]
+            if status := self._call(context.call, [*arguments, *outputs]):
+                raise node_fault(*self.program.faults[status - 1], *context.sizes[:FIRST_SIZE])
+            for at, view in self._open_views(context):
+                if at in given and given[at].shape == view.shape:
+                    given[at][...] = view
+                else:
+                    outputs[at] = view.copy()
+            return outputs
+        except (MemoryError, ValueError):
             raise no_memory("for the outputs") from None
         finally:
             self.idle.append(context)

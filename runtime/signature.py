@@ -30,6 +30,7 @@ class Signature:
     packs_sequences: bool = False  # the executable has two tensors for each sequence, not a list
     optional: frozenset[str] = frozenset()  # inputs that may be absent, which takes another executable
     defaults: tuple[Slot, ...] = ()  # inputs that are compiled as their initializers, unless a call feeds them
+    metadata: tuple[tuple[str, str], ...] = ()  # the source's own keys and values
 
 
 def visible(slots: tuple[Slot, ...]) -> list[TensorInfo]:

@@ -34,13 +34,13 @@ class SpecializingModel(Model):
         self._streaming: CompiledModel | None = None  # the variant that holds the state
         self._lock = Lock()
 
-    def run(self, inputs: Mapping[str, Any]) -> list[Any]:
+    def run(self, inputs: Mapping[str, Any], out: Mapping[str, np.ndarray] | None = None) -> list[Any]:
         model, feeds = self._variant_for(inputs)
         if not model.is_streaming:
-            return model.run(feeds)
+            return model.run(feeds, out)
         with self._lock:
             model.continue_from(self._streaming)
-            outputs, self._streaming = model.run(feeds), model
+            outputs, self._streaming = model.run(feeds, out), model
             return outputs
 
     def _code_for(self, inputs: Mapping[str, Any]) -> tuple[CompiledModel, Mapping[str, Any]]:

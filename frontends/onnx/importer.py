@@ -25,7 +25,7 @@ from .float16 import CarryingGraph
 from .inputs import Inputs, replaced_initializer
 from .loading import Weights, load_model
 from .ordering import display_name, needed_in_order, stored_names, subgraphs
-from .outline import inputs_with_defaults
+from .outline import inputs_with_defaults, metadata_of
 from .scope import Scope
 from .tensors import TensorReader
 from .tracing import deciding_inputs
@@ -88,6 +88,8 @@ class ModelImporter:
         if defaults := [slot for slot in inputs_with_defaults(self._proto) if slot.name not in fixed]:
             rows = tuple((slot.name, NAMES[np.dtype(slot.dtype)], slot.shape) for slot in defaults)
             module.attributes[program.DEFAULTS_KEY] = Param(rows)
+        if metadata := metadata_of(self._proto):
+            module.attributes[program.METADATA_KEY] = Param(metadata)
         erase_unused(self._block)
         return module
 

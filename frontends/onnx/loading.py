@@ -5,7 +5,6 @@ Protobuf would copy the weights into its own memory and then out again. So they 
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,8 +14,8 @@ from onnx import ModelProto
 
 from ...errors import InputError, ModelError
 from ...system.memory import MappedFile
+from ..wire import Buffer, read_varint
 
-Buffer = bytes | mmap.mmap
 Weights = dict[int, np.ndarray]  # the raw data of the main graph's initializers, by their position
 
 _LARGE = 1 << 16
@@ -80,25 +79,16 @@ def _delimited_fields(data: Buffer, position: int, end: int) -> Iterator[tuple[i
     """For each field that states its length: its number, and where it, its content and the next field begin."""
     while position < end:
         begin = position
-        key, position = _read_varint(data, position)
+        key, position = read_varint(data, position)
         if key & 7 in (1, 5):
             position += 8 if key & 7 == 1 else 4
             continue
-        value, position = _read_varint(data, position)
+        value, position = read_varint(data, position)
         if key < 8 or key & 7 not in (0, 2) or (key & 7 == 2 and position + value > end):
             raise DecodeError
         if key & 7 == 2:
             yield key >> 3, begin, position, position + value
             position += value
-
-
-def _read_varint(data: Buffer, position: int) -> tuple[int, int]:
-    value = 0
-    for length in range(10):
-        value |= (data[position + length] & 127) << 7 * length
-        if data[position + length] < 128:
-            return value, position + length + 1
-    raise DecodeError
 
 
 def _varint(value: int) -> bytes:

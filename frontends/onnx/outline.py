@@ -30,7 +30,12 @@ def read_outline(source: Source) -> Outline:
         {slot.name: slot for slot in _weights(graph)},
         tuple(_nodes(graph)),
         defaults=inputs_with_defaults(model),
+        metadata=metadata_of(model),
     )
+
+
+def metadata_of(model: ModelProto) -> tuple[tuple[str, str], ...]:
+    return tuple((_text(entry.key), _text(entry.value)) for entry in model.metadata_props)
 
 
 def inputs_with_defaults(model: ModelProto) -> tuple[Slot, ...]:
