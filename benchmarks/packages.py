@@ -63,7 +63,8 @@ def silero_vad(folder: Path) -> Callable[[], tuple]:
     model = load_silero_vad(onnx=True)
 
     def run() -> tuple:
-        assert len(spans := get_speech_timestamps(audio, model)) >= 2
+        spans = get_speech_timestamps(audio, model)
+        assert len(spans) >= 2
         return spans, model.audio_forward(audio, 16000).numpy()
 
     return run

@@ -98,11 +98,11 @@ def test_the_python_interface_is_as_listed():
         if written:
             parameters = [p.replace(annotation=p.empty) for p in inspect.signature(item).parameters.values()]
             assert written == str(inspect.Signature(parameters))
-    assert {name.split(".")[1] for name, _ in listed} - {"frontends"} == set(lowerdeck.__all__)
+    assert {name.split(".")[1] for name, _ in listed} - {"frontends", "onnxruntime"} == set(lowerdeck.__all__)
     methods = {name for name in vars(lowerdeck.Model) if not name.startswith("_") or name == "__call__"}
     assert {name.split(".")[2] for name, _ in listed if ".Model." in name} == methods
     modules = re.findall(r"(?m)^\| `(lowerdeck\.[a-z.]+)` \| (`.*`) \|", text)
-    assert len(modules) == 5
+    assert len(modules) == 6
     for name, members in modules:
         assert set(re.findall(r"\w+", members)) == {
             x for x in importlib.import_module(name).__all__ if "import_" not in x
