@@ -11,7 +11,7 @@ OPENCL_DRIVER := $(CHECK_DEVICE) 2>/dev/null || { \
 	echo "There is no good OpenCL driver. Trying Intel's for x86-64 Linux, in $(VENV) (830 MB, under Intel's licence)."; \
 	$(INSTALL) '.[opencl-cpu]' || true; }
 
-.PHONY: demo test test-amd qualify mutants lint docs install clean
+.PHONY: demo test test-amd test-packages test-torch test-windows test-arm qualify mutants lint docs install clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/lowerdeck demo $(if $(MODEL),"$(MODEL)")
@@ -27,6 +27,23 @@ test: $(VENV)/.installed-dev
 test-amd: $(VENV)/.installed-dev
 	@test -d "$$AMD_EMULATOR/test/mockgpu/amd" || { echo "Set AMD_EMULATOR to a checkout of tinygrad: see docs/gpus.md"; exit 1; }
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -rfEs -n auto tests/emulated $(TESTS)
+
+# These two install a wheel, with PyTorch and other large packages, in an environment of their own.
+EXTRA ?= build/extra
+FROM_A_WHEEL = test -d $(EXTRA) || $(PYTHON) -m venv $(EXTRA); rm -rf build/lib; $(EXTRA)/bin/pip install --quiet
+
+test-packages:
+	$(FROM_A_WHEEL) '.[peers,pictures]' rapidocr-onnxruntime magika silero-vad fastembed
+	$(EXTRA)/bin/python benchmarks/packages.py $(OPTIONS)
+
+test-torch:
+	$(FROM_A_WHEEL) '.[torch]' transformers pytest
+	$(EXTRA)/bin/python -P -m pytest -q --noconftest tests/pytorch $(TESTS)
+	$(EXTRA)/bin/python benchmarks/torch_compile.py $(OPTIONS)
+
+# Windows' Python under Wine, and AArch64 Linux's under QEMU: see docs/systems.md.
+test-windows test-arm: test-%:
+	PYTHON=$(PYTHON) tests/systems/emulate.sh $* $(or $(WORK),build/$*) $(CASES)
 
 # Tests and times every GPU of this machine, and writes qualify.md. `OPTIONS='--torch PYTHON'` names a peer.
 qualify: $(VENV)/.installed-dev

@@ -74,6 +74,8 @@ class Request:
 def default_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME", "")
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    if sys.platform == "win32":
+        usual = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     return Path(base if os.path.isabs(base) else os.path.expanduser(usual), "lowerdeck")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from ..errors import InputError
@@ -87,9 +87,17 @@ class Cpu(Machine):
     def lacking_here(self) -> list[str]:
         """What its code needs and this machine does not have."""
         host = host_cpu()
-        if _platform(self.triple) != _platform(host.triple):
+        if self.platform != host.platform:
             return [self.triple]
         return [feature[1:] for feature in self.features.split(",") if feature and not host.has(feature[1:])]
+
+    @property
+    def system(self) -> str:
+        return "Windows" if "windows" in self.triple else "macOS" if "apple" in self.triple else "Linux"
+
+    @property
+    def platform(self) -> str:
+        return f"{self.system} on {'x86-64' if self.is_x86 else 'Arm' if self.is_arm else self.triple.split('-')[0]}"
 
     @property
     def is_x86(self) -> bool:
@@ -157,10 +165,6 @@ class Cpu(Machine):
         return 1 << 20 if self.has("avx512bw") else 512 << 10
 
 
-def _platform(triple: str) -> tuple[str, list[str]]:
-    return triple.partition("-")[0], [system for system in ("linux", "apple", "windows") if system in triple]
-
-
 # Kernels have no use for the others, and a saved model should not be refused for the want of one.
 _USEFUL = re.compile(r"s?sse[\d.]+|avx.*|popcnt|fma|f16c|bmi2?|lzcnt|movbe|neon|dotprod")
 _AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
@@ -206,12 +210,13 @@ NAMED_CPUS = {
         ),
     )
 }
+_FOR_LINUX = "-linux"
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm64)(-unknown|-pc|-none)?(-linux(-gnu|-musl)?)?")
 
 
 def cpu_named(name: object, triple: str | None = None) -> str:
     """The choice as `Target` takes it. A triple alone means the least processor of its kind."""
-    if name is not None and (not isinstance(name, str) or name not in ("host", *NAMED_CPUS)):
+    if name not in (None, "host") and (not isinstance(name, str) or name.removesuffix(_FOR_LINUX) not in NAMED_CPUS):
         raise InputError(f"{name!r} is not a known CPU", f"choose one of host, {', '.join(NAMED_CPUS)}")
     if triple is None:
         return name or "host"
@@ -222,8 +227,17 @@ def cpu_named(name: object, triple: str | None = None) -> str:
     if cpu_for(name).is_x86 != is_x86:
         choices = ", ".join(cpu.name for cpu in NAMED_CPUS.values() if cpu.is_x86 == is_x86)
         raise InputError(f"the CPU '{name}' does not go with the triple '{triple}'", f"choose one of {choices}")
-    return name
+    if cpu_for(name).system == "Linux":
+        return name
+    if name == "host":
+        raise InputError(f"the CPU 'host' does not go with the triple '{triple}'", "name a processor with --cpu")
+    return name + _FOR_LINUX
 
 
 def cpu_for(name: str) -> Cpu:
-    return host_cpu() if name == "host" else NAMED_CPUS[name]
+    """A processor of this machine's kind has this machine's system, unless its name asks for Linux."""
+    if name == "host":
+        return host_cpu()
+    cpu, host = NAMED_CPUS[name.removesuffix(_FOR_LINUX)], host_cpu()
+    is_alike = host.system != "Linux" and cpu.is_x86 == host.is_x86 and not name.endswith(_FOR_LINUX)
+    return replace(cpu, triple=host.triple) if is_alike else cpu

@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import binding
 
 from ..errors import UnsupportedError, no_memory, node_fault
-from ..machines.cpus import Cpu
+from ..machines.cpus import Cpu, host_cpu
 from ..system.memory import aligned_bytes
 from ..tensors.dtypes import DType
 from . import elf, stack
@@ -93,6 +93,11 @@ class _Code:
     """The loaded objects. Contexts keep them alive, since their threads run in them."""
 
     def __init__(self, program: NativeProgram) -> None:
+        if program.cpu.platform != (here := host_cpu().platform):
+            raise UnsupportedError(
+                f"it is compiled for {program.cpu.platform:.60} ({program.cpu.triple:.60}), and this is {here}",
+                "compile it on this machine",
+            )
         if lacking := program.cpu.lacking_here():
             raise UnsupportedError(
                 f"it is compiled for the CPU '{program.cpu.name}', and this one lacks {', '.join(lacking[:6]):.200}",

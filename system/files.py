@@ -1,6 +1,7 @@
 """Reading and writing files, with errors that name them. A written file is either whole or as it was before."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,10 +31,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                     os.chmod(draft, final.stat().st_mode & 0o777)
             yield file
         if not special:
-            os.replace(draft, final)
+            _rename(draft, final)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
     finally:
         if not special:
             with suppress(OSError):
                 os.unlink(draft)
+
+
+def _rename(draft: Path, final: Path) -> None:
+    """Windows refuses while anyone has either file open, as a reader or a virus scanner does for a moment."""
+    for pause in (0.01, 0.03, 0.1, 0.3, 1) if os.name == "nt" else ():
+        with suppress(PermissionError):
+            return os.replace(draft, final)
+        time.sleep(pause)
+    return os.replace(draft, final)

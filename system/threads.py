@@ -10,24 +10,30 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
+from . import windows
 
 MAX_THREADS = 1024
 
 
 def thread_count(threads: Any) -> int:
     if threads is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, MAX_THREADS, *cpu_quotas())
+        return min(_cores(), MAX_THREADS, *cpu_quotas())
     if isinstance(threads, bool) or not hasattr(threads, "__index__") or not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads must be None or a whole number from 1 to {MAX_THREADS}, not {threads!r}")
     return operator.index(threads)
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return (windows.allowed_cores() if os.name == "nt" else None) or os.cpu_count() or 1
 
 
 @cache
 def cpu_quotas(root: Path = Path("/")) -> list[int]:
     """The cores' worth of time that Linux's control groups allow: that of this process, and each one around it."""
     quotas = []
-    for line in _words(root / "proc/self/cgroup", "\n"):
+    for line in _words(root / "proc/self/cgroup", "\n") if os.name == "posix" else ():
         _, controllers, group = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue

@@ -16,7 +16,7 @@ from .. import api
 from ..errors import RunError
 from ..extensions import load, registry
 from ..machines import target_named
-from ..machines.cpus import NAMED_CPUS
+from ..machines.cpus import NAMED_CPUS, cpu_for
 from ..machines.gpus import CUDA_PROFILES, PROFILES, ROCM_PROFILES
 from ..passes.pipeline import expanded, spelled_out
 from ..passes.target import SetTarget
@@ -64,7 +64,7 @@ def _machine_for(target: str, seed: int) -> SetTarget:
         if seed % 4 == 3:
             return GPUS[seed // 4 % len(GPUS)]
         return SetTarget("cpu", CPUS[seed // 4 % len(CPUS)], threads)
-    runnable = [name for name, cpu in NAMED_CPUS.items() if kind.takes_cpu and not cpu.lacking_here()]
+    runnable = [name for name in NAMED_CPUS if kind.takes_cpu and not cpu_for(name).lacking_here()]
     return SetTarget(target, runnable[seed // 2 % len(runnable)] if runnable and seed % 2 else "host", threads)
 
 

@@ -16,6 +16,7 @@ from ...runtime.native import NativeProgram, Operand
 from .codegen import Ahead, CodeGenerator, assembly
 from .entry import Entry
 from .heap import heap_bytes
+from .systems import SYSTEMS, preamble
 from .weights import joined_weights
 
 # Kernels are compiled in groups with this much text. That takes LLVM some 50 ms, and an empty module 2. The first
@@ -39,14 +40,14 @@ def _arena_bytes(module: ModuleOp) -> int:
 
 
 def _resource(name: str) -> str:
-    return resources.files(str(__package__)).joinpath(name).read_text()
+    return resources.files(str(__package__)).joinpath(name).read_text("utf-8")
 
 
 def _runtime(cpu: Cpu, prefix: str, arena_bytes: int, scratch_bytes: int) -> str:
     declaration, pause = _PAUSES.get("x86" if cpu.is_x86 else "arm" if cpu.is_arm else "", ("", ""))
-    clock = 6 if "apple" in cpu.triple else 1
-    filled = Template(f"{_resource('runtime.ll')}\n{_resource('threads.ll')}").substitute(
-        prefix=prefix, arena_bytes=arena_bytes, scratch_bytes=scratch_bytes, pause=pause, monotonic_clock=clock
+    system = SYSTEMS[cpu.system]
+    filled = Template("\n".join(map(_resource, ("runtime.ll", "threads.ll", system.layer)))).substitute(
+        system.constants, prefix=prefix, arena_bytes=arena_bytes, scratch_bytes=scratch_bytes, pause=pause
     )
     return f"{filled}\n{declaration}"
 
@@ -58,14 +59,13 @@ def linkable(cpu: Cpu, functions: Iterable[str], declarations: dict[str, str], i
     """
     bits = 8 * cpu.vector_bytes
     tuning = f'"tune-cpu"="{cpu.name}"'
-    probes = '"probe-stack"="inline-asm"'  # so that a frame too large for the stack faults, and overwrites nothing
     vectors = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
     attributes = [
-        f"attributes #0 = {{ nounwind {vectors} {tuning} {probes} }}",
+        f"attributes #0 = {{ nounwind {vectors} {tuning} {SYSTEMS[cpu.system].probes} }}",
         f"attributes #1 = {{ nounwind {'noinline optnone ' if is_hurried else ''}{tuning} }}",
         "!0 = !{}",
     ]
-    parts = [f'target triple = "{cpu.triple}"', *functions, "\n".join(declarations.values()), "\n".join(attributes)]
+    parts = [preamble(cpu), *functions, "\n".join(declarations.values()), "\n".join(attributes)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -100,7 +100,7 @@ def emit_assembly(module: ModuleOp) -> str:
 
 
 def _python_call(cpu: Cpu) -> Ahead:
-    return Ahead(f'target triple = "{cpu.triple}"\n{_resource("python_call.ll")}', cpu)
+    return Ahead(f"{preamble(cpu)}\n{_resource('python_call.ll')}", cpu)
 
 
 def prepare(cpu: Cpu) -> None:

@@ -148,7 +148,18 @@ def target_for(triple: str) -> binding.Target:
 def _target_machine(cpu: Cpu, optimize: bool) -> binding.TargetMachine:
     """A processor's name would imply instructions beyond its features, so it is left to each function's `tune-cpu`."""
     baseline, level = "x86-64" if cpu.is_x86 else "generic", 2 if optimize else 0
-    return target_for(cpu.triple).create_target_machine(baseline, cpu.features, level, reloc="pic", codemodel="small")
+    target = target_for(code_triple(cpu))
+    return target.create_target_machine(baseline, cpu.features, level, reloc="pic", codemodel="small")
+
+
+def code_triple(cpu: Cpu) -> str:
+    """Code for Windows keeps that system's conventions, but is in ELF, which `runtime/image.py` links."""
+    return f"{cpu.triple}-elf" if cpu.system == "Windows" else cpu.triple
+
+
+def data_layout(cpu: Cpu) -> str:
+    with _target_machine(cpu, optimize=False) as machine:
+        return str(machine.target_data)
 
 
 @cache

@@ -190,7 +190,7 @@ def header_text(name: str, signature: Signature, program: NativeProgram, facts: 
     handle_bytes = message_bytes + ALIGNMENT + _rounded(parts.open.handle_bytes)
     own_bytes, context_bytes = handle_bytes + 2 * parts.state_bytes, CONTEXT_BYTES + _rounded(program.arena_bytes)
     statuses = [f"{macro}_{'NO_MEMORY' if fault.message == NO_MEMORY else 'FAULT'}" for fault in program.faults]
-    return Template(resources.files(str(__package__)).joinpath("header.h").read_text()).substitute(
+    return Template(resources.files(str(__package__)).joinpath("header.h").read_text("utf-8")).substitute(
         {key: _escaped(str(value)) for key, value in facts.items()} | parts.open.template_values(),
         p=name,
         P=macro,

@@ -22,8 +22,10 @@ def weights_placeholder(symbol: str) -> str:
 
 def with_weights(program: NativeProgram) -> list[Any]:
     """The object's bytes, in pieces. The weights go at the end, and never pass through LLVM."""
-    if not program.code.startswith(elf.MAGIC):
-        raise UnsupportedError("objects for C are written for Linux only", "choose a processor with --triple or --cpu")
+    if program.cpu.system != "Linux":
+        raise UnsupportedError(
+            "objects for C are written for Linux only", "add --triple x86_64-linux-gnu or aarch64-linux-gnu"
+        )
     if (size := len(program.weights)) > _MOST_BYTES:
         raise UnsupportedError(f"the model's {size >> 20} MB of weights are more than a C program can link")
     code = bytearray(program.code + bytes(-len(program.code) % ALIGNMENT))

@@ -1,5 +1,6 @@
 ; What a model needs at run time: its context, a heap for buffers of open size, and a pool of threads.
 ; Everything lives in the context, so that any number of them can run at once. Names after a dollar sign are filled in.
+; It asks the system only through the functions of posix.ll or windows.ll.
 
 %Context = type {
   ptr,          ; 0: the arena, after which each thread has its scratch
@@ -14,8 +15,8 @@
   [6 x ptr],    ; 9: in the caller's memory, where the heap's room starts, what is next of it, and where it ends;
                 ;    then the bytes of the blocks that the last run used
   i64,          ; 10: how many tasks have been dealt, ever
-  [16 x i64],   ; 11: a pthread mutex
-  [16 x i64],   ; 12: a pthread condition
+  [16 x i64],   ; 11: the monitor, on which workers sleep
+  [16 x i64],   ; 12: the rest of it
   [64 x ptr],   ; 13: the free blocks of each size
   [0 x %Slot]   ; 14: one for each thread
 }
@@ -28,7 +29,7 @@
   i64,          ; 3: how many tasks this thread has done, ever
   ptr,          ; 4: the context
   i64,          ; 5: its number
-  i64,          ; 6: its pthread
+  i64,          ; 6: the system's handle for it
   [9 x i64]
 }
 
@@ -40,57 +41,10 @@
   i64           ; 3: 0 if this run has not used it, 1 if it has, and 2 while it is taken
 }
 
-declare i32 @posix_memalign(ptr, i64, i64)
-declare void @free(ptr)
-declare i32 @madvise(ptr, i64, i32)
-declare i32 @clock_gettime(i32, ptr)
-declare i32 @sched_yield()
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_join(i64, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare { i64, i1 } @llvm.umul.with.overflow.i64(i64, i64)
 declare i64 @llvm.ctlz.i64(i64, i1)
-
-; Null if there is not enough memory. A large block asks for huge pages.
-define internal ptr @reserve(i64 %bytes) #1 {
-  %place = alloca ptr
-  %large = icmp uge i64 %bytes, 1048576
-  %raised = add i64 %bytes, 2097151
-  %pages = and i64 %raised, -2097152
-  %size = select i1 %large, i64 %pages, i64 %bytes
-  %alignment = select i1 %large, i64 2097152, i64 128
-  %status = call i32 @posix_memalign(ptr %place, i64 %alignment, i64 %size)
-  %failed = icmp ne i32 %status, 0
-  br i1 %failed, label %none, label %found
-none:
-  ret ptr null
-found:
-  %memory = load ptr, ptr %place
-  br i1 %large, label %advise, label %done
-advise:
-  call i32 @madvise(ptr %memory, i64 %size, i32 14)
-  br label %done
-done:
-  ret ptr %memory
-}
-
-define internal i64 @now() #1 {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $monotonic_clock, ptr %time)
-  %seconds = load i64, ptr %time
-  %second_field = getelementptr i64, ptr %time, i64 1
-  %fraction = load i64, ptr %second_field
-  %whole = mul i64 %seconds, 1000000000
-  %nanoseconds = add i64 %whole, %fraction
-  ret i64 %nanoseconds
-}
 
 ; `memory` is null, or the caller's own 64-byte aligned room for the context and the arena.
 define ptr @${prefix}_create(i32 %wanted, ptr %memory) #1 {
@@ -123,10 +77,8 @@ prepare:
   store i64 %threads, ptr %threads_field
   %owned_field = getelementptr %Context, ptr %context, i64 0, i32 6
   store ptr %owned, ptr %owned_field
-  %mutex = getelementptr %Context, ptr %context, i64 0, i32 11
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  %condition = getelementptr %Context, ptr %context, i64 0, i32 12
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  %monitor = getelementptr %Context, ptr %context, i64 0, i32 11
+  call void @prepare_monitor(ptr %monitor)
   ret ptr %context
 }
 
@@ -190,7 +142,7 @@ next_thread:
 join:
   %handle_field = getelementptr %Context, ptr %context, i64 0, i32 14, i64 %number, i32 6
   %handle = load i64, ptr %handle_field
-  call i32 @pthread_join(i64 %handle, ptr null)
+  call void @join_thread(i64 %handle)
   %following = add i64 %number, 1
   br label %next_thread
 next_block:
@@ -199,12 +151,12 @@ next_block:
   br i1 %last, label %free_context, label %free_block
 free_block:
   %later = load ptr, ptr %block
-  call void @free(ptr %block)
+  call void @unreserve(ptr %block, i64 0)
   br label %next_block
 free_context:
   %owned_field = getelementptr %Context, ptr %context, i64 0, i32 6
   %owned = load ptr, ptr %owned_field
-  call void @free(ptr %owned)
+  call void @unreserve(ptr %owned, i64 0)
   br label %done
 done:
   ret void
@@ -287,13 +239,12 @@ examine:
   %state = load i64, ptr %state_field
   %is_output = icmp eq i64 %state, 2
   br i1 %is_output, label %look, label %give_back
-give_back:  ; `free` alone may keep the pages, so a block of a megabyte or more gets MADV_DONTNEED
+give_back:  ; with its pages, if it has a megabyte or more
   %later = load ptr, ptr %block
   store ptr %later, ptr %link
   %bytes = call i64 @block_bytes(ptr %block)
   %pages = and i64 %bytes, -1048576
-  call i32 @madvise(ptr %block, i64 %pages, i32 4)
-  call void @free(ptr %block)
+  call void @unreserve(ptr %block, i64 %pages)
   br label %look
 finish:
   %lists = getelementptr %Context, ptr %context, i64 0, i32 13

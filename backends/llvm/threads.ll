@@ -60,13 +60,12 @@ done:
 }
 
 define internal void @wake(ptr %context) #1 {
-  %mutex = getelementptr %Context, ptr %context, i64 0, i32 11
-  %condition = getelementptr %Context, ptr %context, i64 0, i32 12
+  %monitor = getelementptr %Context, ptr %context, i64 0, i32 11
   %asleep = getelementptr %Context, ptr %context, i64 0, i32 8
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @enter_monitor(ptr %monitor)
   store atomic i64 0, ptr %asleep monotonic, align 8
-  call i32 @pthread_cond_broadcast(ptr %condition)
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @signal_all(ptr %monitor)
+  call void @leave_monitor(ptr %monitor)
   ret void
 }
 
@@ -102,7 +101,7 @@ give_way:
   %ends = icmp ne i64 %ending, 0
   br i1 %ends, label %done, label %time
 time:
-  call i32 @sched_yield()
+  call void @yield_core()
   %now = call i64 @now()
   %first = icmp eq i64 %since, 0
   %start = select i1 %first, i64 %now, i64 %since
@@ -110,19 +109,18 @@ time:
   %tired = icmp sgt i64 %waited, 1000000
   br i1 %tired, label %lie_down, label %spin
 lie_down:
-  %mutex = getelementptr %Context, ptr %context, i64 0, i32 11
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  %monitor = getelementptr %Context, ptr %context, i64 0, i32 11
+  call void @enter_monitor(ptr %monitor)
   %still = load atomic i64, ptr %quit acquire, align 8
   %stays = icmp eq i64 %still, 0
   br i1 %stays, label %sleep, label %awake
 sleep:
   %asleep = getelementptr %Context, ptr %context, i64 0, i32 8
   store atomic i64 1, ptr %asleep seq_cst, align 8
-  %condition = getelementptr %Context, ptr %context, i64 0, i32 12
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  call void @await_signal(ptr %monitor)
   br label %awake
 awake:
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @leave_monitor(ptr %monitor)
   br label %spin
 done:
   ret ptr null
@@ -143,9 +141,8 @@ start:
   %number_field = getelementptr %Slot, ptr %slot, i64 0, i32 5
   store i64 %number, ptr %number_field
   %handle = getelementptr %Slot, ptr %slot, i64 0, i32 6
-  %status = call i32 @pthread_create(ptr %handle, ptr null, ptr @worker, ptr %slot)
+  %started = call i1 @start_thread(ptr %handle, ptr @worker, ptr %slot)
   %following = add i64 %number, 1
-  %started = icmp eq i32 %status, 0
   br i1 %started, label %next, label %done
 done:
   %working = getelementptr %Context, ptr %context, i64 0, i32 2
@@ -225,7 +222,7 @@ wait:
   %long = icmp eq i64 %phase, 0
   br i1 %long, label %give_way, label %count
 give_way:
-  call i32 @sched_yield()
+  call void @yield_core()
   br label %count
 done:
   ret void

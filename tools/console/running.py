@@ -25,7 +25,9 @@ def run_command(command: Callable[[], int | None]) -> int:
     """Returns the command's exit status. An exception becomes one paragraph on standard error."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
+            # Windows gives a pipe or a file a legacy code page, in which IR and JSON would not read back.
+            encoding = "utf-8" if os.name == "nt" and "PYTHONIOENCODING" not in os.environ else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")  # pyright: ignore[reportAttributeAccessIssue]
     warnings.formatwarning = _plain_warning
     try:
         with _prompt_interrupts():

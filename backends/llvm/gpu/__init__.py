@@ -25,7 +25,7 @@ def llvm_text(kernels: Iterable[host.KernelOp], vendor: Vendor) -> str:
 
 def module_text(texts: Iterable[str], declarations: dict[str, str], vendor: Vendor) -> str:
     for name in _REMAINDERS.keys() & declarations.keys():
-        template = files(__name__).joinpath("remainder.ll").read_text()
+        template = files(__name__).joinpath("remainder.ll").read_text("utf-8")
         declarations[name] = template.replace("NAME", name).replace("FLOAT", _REMAINDERS[name])
     return "\n\n".join([*texts, "\n".join(declarations.values()), "!0 = !{}", vendor.footer]) + "\n"
 
