@@ -35,5 +35,5 @@ fi
 
 cd "$work"
 python -m lowerdeck demo
-python -m pytest -q --noconftest -p no:cacheprovider "$checkout/tests/systems"
+(cd "$checkout" && python -P -m pytest -q --noconftest -p no:cacheprovider --tb=short tests/systems)
 [ -z "$cases" ] || python "$checkout/tests/systems/run_cases.py" "$cases" "$every"

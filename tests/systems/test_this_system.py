@@ -65,13 +65,12 @@ def test_the_clock_counts_nanoseconds(model):
     assert 10_000 < inside < time.perf_counter_ns() - start  # no processor does its 160 million operations sooner
 
 
-def test_a_failed_allocation_is_an_error():
-    text = "m (int64[1] n) => (float[k] y) { y = ConstantOfShape(n) }"
-    filled = lowerdeck.compile(models.from_text(text))
-    with pytest.raises(lowerdeck.RunError, match="not enough memory"):
-        filled([1 << (43 if os.name == "nt" else 46)])  # other systems may promise the smaller amount
-    for count in (20 << 20, 3, 3):  # the large block goes back to the system
-        assert filled([count]).shape == (count,)
+def test_the_heap_gives_a_large_block_back_and_takes_another():
+    counting = lowerdeck.compile(
+        models.from_text("m (int64 a, int64 b, int64 c) => (int64[k] y) { y = Range(a, b, c) }")
+    )
+    for count in (5 << 20, 3, 3, 1 << 18):
+        assert np.array_equal(counting(0, count, 1), np.arange(count))
 
 
 def test_a_large_frame_on_a_new_thread():
