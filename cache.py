@@ -26,7 +26,7 @@ from .frontends.options import ImportOptions
 from .frontends.sources import Source
 from .machines import Target
 from .runtime import CompiledModel, Model
-from .runtime.saved import open_saved
+from .runtime.saved import checked_path, open_saved
 from .system.files import replacing
 
 MAX_BYTES, MAX_ENTRIES = 2 << 30, 500
@@ -76,6 +76,8 @@ class Request:
 def default_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME", "")
     usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    if sys.platform == "win32":
+        usual = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
     return Path(base if os.path.isabs(base) else os.path.expanduser(usual), "lowerdeck")
 
 
@@ -134,6 +136,12 @@ class Cache:
             if (size := size + length) > MAX_BYTES or count > MAX_ENTRIES:
                 with suppress(OSError):
                     path.unlink()
+
+
+def cache_at(choice: object) -> Cache:
+    """For the option `cache`, unless that is False."""
+    folder = default_folder() if choice is True else checked_path(choice, "cache is True, False or a folder")
+    return Cache(Path(os.path.expanduser(folder)))
 
 
 def _digest(data: Any) -> str:

@@ -27,6 +27,7 @@ def write(module: ModuleOp, metadata: Metadata) -> None:
 def read(module: ModuleOp) -> Metadata:
     rows = module.attributes.get(METADATA_KEY)
     try:
-        return Metadata(**dict(rows.data if isinstance(rows, Param) else ()))
+        read = Metadata(**dict(rows.data if isinstance(rows, Param) else ()))
+        return read._replace(properties=tuple((str(key), str(value)) for key, value in read.properties))
     except (TypeError, ValueError):
         raise ModelError(f"each row of {METADATA_KEY} must be one of {Metadata._fields} and its value") from None

@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Operation
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..dialects import program
+from ..dialects import metadata, program
 from ..dialects.attributes import Param, ShapedType, SizedAttr
 from ..dialects.base import Op
 from ..errors import InputError, ModelError
@@ -43,7 +43,7 @@ def signature_of(module: ModuleOp) -> Signature:
         raise ModelError("the state inputs and state outputs of the main function must have the same types")
     optional = module.attributes.get(program.OPTIONAL_KEY)
     may_be_absent = frozenset(optional.data if isinstance(optional, Param) else ())
-    return Signature(slots[0], slots[1], packs, may_be_absent, _defaults(module))
+    return Signature(slots[0], slots[1], packs, may_be_absent, _defaults(module), metadata.read(module).properties)
 
 
 def _defaults(module: ModuleOp) -> tuple[Slot, ...]:

@@ -31,6 +31,7 @@ def read_outline(source: Source) -> Outline:
         {slot.name: slot for slot in _weights(graph)},
         tuple(_nodes(graph)),
         defaults=inputs_with_defaults(model),
+        metadata=metadata_of(model).properties,
     )
 
 
