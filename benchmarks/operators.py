@@ -93,9 +93,10 @@ def cases(c: int, s: int) -> Iterator[tuple[str, str, dict[str, Any], dict[str, 
 
 
 def model_of(nodes: str, inputs: dict[str, Any], constants: dict[str, Any]) -> bytes:
+    opset = 23 if "Attention" in nodes else 21  # ONNX Runtime lacks some later versions
     helper, model = (
         onnx.helper,
-        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 23]> m () => () {{{nodes}}}'),
+        onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> m () => () {{{nodes}}}'),
     )
     kinds = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in inputs.items()}
     model.graph.input.extend(helper.make_tensor_value_info(name, kinds[name], x.shape) for name, x in inputs.items())

@@ -95,7 +95,8 @@ class _Code:
     def __init__(self, program: NativeProgram) -> None:
         if program.cpu.platform != (here := host_cpu().platform):
             raise UnsupportedError(
-                f"it is compiled for {program.cpu.platform:.60} ({program.cpu.triple:.60}), and this is {here}",
+                f"it is compiled for {program.cpu.platform:.60} ({program.cpu.triple:.60}) and the CPU "
+                f"'{program.cpu.name:.60}', and this is {here}",
                 "compile it on this machine",
             )
         if lacking := program.cpu.lacking_here():

@@ -121,7 +121,8 @@ def test_a_file_for_another_system_is_refused_by_name(triple, name, model, tmp_p
         lowerdeck.load(path)
 
 
-def test_the_cache_with_several_users_and_the_source_let_go(tmp_path):
+def test_the_cache_with_several_users_and_the_source_let_go(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_is_extended", lambda: False)  # other tests register ops, which turns the cache off
     path, folder = models.saved(SOURCE, tmp_path / "é 猫.onnx"), tmp_path / "кэш"
     with ThreadPoolExecutor(2) as pool:
         sessions = list(pool.map(lambda _: lowerdeck.InferenceSession(path, cache=folder), range(2)))

@@ -159,7 +159,7 @@ def test_every_pass_says_what_it_does():
         ("m.onnx -p 'legalize{x=1}'", "takes no options"),
         ("m.onnx --until lops", "choose one of import, legalize"),
         ("m.onnx -p legalize --until import", "already been through 'legalize'"),
-        ("m.onnx -t spirv", "choose one of mlir, llvm"),
+        ("m.onnx -t spirv", "choose one of mlir, onnx, upstream, llvm"),
         ("m.onnx -t llvm --until loops", "all of its phases"),
         ("m.onnx --target interp --until schedule", "has no schedule"),
         ("m.onnx --cpu z80", "choose one of host"),
