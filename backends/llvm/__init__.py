@@ -22,6 +22,7 @@ from .weights import joined_weights
 # Kernels are compiled in groups with this much text. That takes LLVM some 50 ms, and an empty module 2. The first
 # groups are smaller, so that the other cores start sooner.
 _GROUP_CHARACTERS = 60_000
+_LONGEST_OPTIMIZED_HOST = 100_000  # characters; a model that large spends its time in its kernels
 _SLACK = 64  # after the arena and the weights
 _STARTED: dict[Cpu, Ahead] = {}  # each is taken by the next program for its processor
 _PAUSES = {
@@ -116,7 +117,8 @@ def build_program(module: ModuleOp, prefix: str = "model") -> NativeProgram:
     declarations |= {symbol: f"declare void @{symbol}(i64, ptr, i64)" for symbol in entry.kernels}
     with CodeGenerator(cpu) as generator:
         # Optimising the host program saves a few nanoseconds for each launch, which only a loop makes worth the wait.
-        generator.submit(linkable(cpu, functions, declarations, is_hurried=True), optimize=entry.has_loop)
+        is_worth_it = entry.has_loop and len(entry.text) <= _LONGEST_OPTIMIZED_HOST
+        generator.submit(linkable(cpu, functions, declarations, is_hurried=True), optimize=is_worth_it)
         for text in _kernel_modules(entry, cpu):
             generator.submit(text)
         return program_from(module, prefix, entry, generator)

@@ -8,7 +8,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...dialects import cpu, loop
 from ...dialects.loop import MapAnalysis, MapOp
@@ -16,6 +15,7 @@ from ...dialects.program import target_of
 from ...machines.cpus import Cpu
 from ...symbolic import sizes
 from ..host.forms import TENSORS
+from ..kernels.alternatives import replace_with_alternatives
 from ..kernels.scheduled import note_work, schedule_of
 from ..kernels.structure import structural_key
 from ..needs import needs
@@ -45,7 +45,8 @@ class TileAttention(ModulePass):
             else:
                 maps = _maps_for(kernel, schedule, target.machine_as(Cpu, self.name), target.threads)
                 built[key] = tensors, maps
-            _replace(kernel, maps)
+            writers = [made for made in maps if made.strategy == kernel.strategy]
+            replace_with_alternatives(kernel, [made for made in maps if made not in writers], writers)
 
 
 def _maps_for(kernel: MapOp, schedule: cpu.Attention, machine: Cpu, threads: int) -> list[MapOp]:
@@ -62,19 +63,3 @@ def _maps_for(kernel: MapOp, schedule: cpu.Attention, machine: Cpu, threads: int
         note_work(maps[-2], operations * (1 - is_many))
         note_work(maps[-1], 0)
     return maps
-
-
-def _replace(kernel: MapOp, maps: list[MapOp]) -> None:
-    writers = [made for made in maps if made.strategy == kernel.strategy]
-    for made in maps:
-        made.location, made.nodes = kernel.location, kernel.nodes
-        Rewriter.insert_op(made, InsertPoint.before(kernel))
-    for position, old in enumerate(kernel.results):
-        parts = [made.results[position] for made in writers]
-        join = next((use.operation for use in old.uses if isinstance(use.operation, loop.JoinOp)), None)
-        if join is not None:
-            join.operands = [part for own in join.operands for part in (parts if own is old else [own])]
-        elif len(parts) > 1:
-            Rewriter.insert_op(join := loop.JoinOp.make(parts, [old.type]), InsertPoint.before(kernel))
-        old.replace_all_uses_with(parts[0] if len(parts) == 1 else join.results[0])  # pyright: ignore
-    loop.discard(kernel)

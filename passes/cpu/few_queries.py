@@ -62,11 +62,11 @@ class FewQueries(Queries):
         with body.when(0, count):
             scores = self.value(self.found.score, tile, tile.load(weights, head * step + lane_of(step)))
             scores = (body.index(lane_of(step), (1, step)) < count).select(scores, -math.inf)
-            peak = self._folded("max", scores)
+            peak = self.folded("max", scores)
             powers = Running(peak, peak, []).weight(scores)
             tile.store(weights, head * step + lane_of(step), powers)
             self.tile((heads, 1)).store(body.outputs[0], place + width, peak)
-            self.tile((heads, 1)).store(body.outputs[0], place + width + 1, self._folded("add", powers))
+            self.tile((heads, 1)).store(body.outputs[0], place + width + 1, self.folded("add", powers))
         with body.when(count, 1):
             for at, number in enumerate(Running.start(body, self.found.attend, 0)):
                 self.tile((heads, 1)).store(body.outputs[0], place + width + at, number)
@@ -84,9 +84,6 @@ class FewQueries(Queries):
         return self.finished(
             sizes.minimum(points, 1 + is_shared * (_TASKS_PER_THREAD * threads - 1)), "attention parts"
         )
-
-    def _folded(self, kind: str, value: Scalar) -> Scalar:
-        return self.body.pure(simd.FoldOp, [value], self.dtype, (value.tile[0], 1), kind=kind)
 
     def _prefetch(self, key: Size) -> None:
         """This key's value, and the key that is a block ahead."""
@@ -113,7 +110,7 @@ class FewQueries(Queries):
             if product.tile[1] != lanes:  # the same term in every lane still counts once for each
                 product = (self.body.index(lane_of(lanes), (1, lanes)) >= 0).select(product, 0)
             sums[lanes] = product
-        whole, *rest = (self._folded("add", partial) for partial in sums.values())
+        whole, *rest = (self.folded("add", partial) for partial in sums.values())
         return whole + rest[0] if rest else whole
 
     def _merged(self, parts: MapOp, is_used: Size, threads: int) -> MapOp:

@@ -9,7 +9,7 @@ import math
 
 from xdsl.ir import SSAValue
 
-from ...dialects import loop
+from ...dialects import loop, simd
 from ...dialects.loop import MapBuilder, MapOp, Scalar
 from ...dialects.simd import ROW
 from ...symbolic import indices, sizes
@@ -127,8 +127,10 @@ class ManyQueries(Queries):
         for read in self.masks:
             self._turn_mask(read, start, count)
         body.loop(sizes.ceildiv(count, self.schedule.rows), lambda at: self._scores(start, count, at), prefix="t")
-        (highest,) = body.loop(count, lambda key, most: [most.max(self._get(self.weights, key))], [peak], vector, "j")
+        lowest = Running.start(body, self.found.attend, 0)[:1]
+        (highest,) = body.loop(count, lambda key, most: [most.max(self._get(self.weights, key))], lowest, vector, "j")
         now = Running(peak, total, [body.constant(1, self.dtype)]).raised_to(highest)
+        count = self._unless_masked(start, count, now.weight(highest)) if self._may_mask() else count
 
         def weigh(key: Size, total: Scalar) -> list[Scalar]:
             self._put(self.weights, key, weight := now.weight(self._get(self.weights, key)))
@@ -142,6 +144,27 @@ class ManyQueries(Queries):
         with body.when(0, hidden if self.found.attend.bounds else 0):
             self._add_values(start, count, now.sums[0], True)
         return [now.peak, total]
+
+    def _may_mask(self) -> bool:
+        return bool(self.masks) or any(isinstance(op, simd.COMPUTE["select"]) for op in self.found.score.ops)
+
+    def _unless_masked(self, start: Size, count: Size, heaviest: Scalar) -> Size:
+        """None of a block's keys count if all their weights are zero, unless a value is one that zero cannot cancel."""
+        body = self.body
+        is_zero = lambda x: (self.folded("add", x) if x.tile[1] > 1 else x).equals(0)
+        suspects = body.let(is_zero(heaviest).select(body.index(count), 0), self.schedule.keys + 1)
+
+        lanes = min(self.vector, self.found.width)
+
+        def add(key: Size, zero: Scalar) -> list[Scalar]:
+            for at in range(0, self.found.width, lanes):
+                column = min(at, self.found.width - lanes) + lane_of(lanes)
+                tile = self.tile((1, lanes), {self.key: start + key, self.column: column})
+                zero = self.value(self.found.value, tile).fma(0, zero)
+            return [zero]
+
+        (zero,) = body.loop(suspects, add, [body.constant(0, self.dtype)], [(1, lanes)], "k")
+        return body.let(body.index(count) - is_zero(zero).select(body.index(suspects), 0), self.schedule.keys + 1)
 
     def _scores(self, start: Size, count: Size, number: Size) -> None:
         body, rows, terms = self.body, self.schedule.rows, self.scores.contraction.axes

@@ -51,7 +51,7 @@ class PackWeights(ModulePass):
             ops = list(kernel.walk())
             _narrow_multipliers([inner for inner in ops if isinstance(inner, ReadOp)])
             if tiles := [inner for inner in ops if isinstance(inner, loop.TileOp) and inner.pack]:
-                packer = _Packer(kernel, machine)
+                packer = _Packer(kernel, machine, tables)
                 for tile in tiles:
                     packer.pack(tile)
                 release_unused(packer.sources)
@@ -71,7 +71,8 @@ def _narrow_multipliers(reads: Sequence[ReadOp]) -> None:
 class _Packer:
     """For one kernel, whose whole and partial tiles share their panels."""
 
-    def __init__(self, kernel: MapOp, machine: Cpu) -> None:
+    def __init__(self, kernel: MapOp, machine: Cpu, tables: TiedTables) -> None:
+        self.tables = tables
         self.kernel, self.machine, self.ranges = kernel, machine, loop.ranges_in(kernel)
         self.looked_up = loop.looked_up_in(kernel)
         self.made: dict[object, OpResult] = {}
@@ -133,7 +134,8 @@ class _Packer:
             panels = Packed(array, offset, every, (*shape, pitch, parts), (*shape, pitch * parts))
             self.made[key] = add_constant(self.kernel, panels)
             self.sources.append(read.tensor)
-            if parts == 1 and (matrix := _matrix_of(array, offset, axes, lanes)) is not None:
+            may_be_tied = parts == 1 and self.tables.has_one_like(array)
+            if may_be_tied and (matrix := _matrix_of(array, offset, axes, lanes)) is not None:
                 self.matrices.append(Panels(matrix, self.made[key], lanes))
         step = indices.flatten([variable for variable, _ in axes], shape)
         self._prefetch(reduction, read, self.made[key], axes, step, pitch * parts)

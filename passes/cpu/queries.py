@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from xdsl.ir import SSAValue
 
-from ...dialects import cpu, loop
+from ...dialects import cpu, loop, simd
 from ...dialects.loop import SCHEDULE_KEY, Factor, MapBuilder, MapOp, Scalar
 from ...dialects.simd import LANE, Tile
 from ...machines.cpus import Cpu
@@ -46,6 +46,9 @@ class Queries:
             elif not op.results or op.results[0] not in tile.values:
                 tile.copy(op)
         return tile.values[factor.value]
+
+    def folded(self, kind: str, value: Scalar) -> Scalar:
+        return self.body.pure(simd.FoldOp, [value], self.dtype, (value.tile[0], 1), kind=kind)
 
     def range_of(self, row: Bindings) -> tuple[Scalar, Scalar]:
         return key_range(self.tile(bindings=row), self.found.attend)

@@ -25,6 +25,7 @@ from ..loops.normalize import replace_map
 from ..needs import needs
 from ..remarks import remark
 from .blocking import FEWEST_ROWS
+from .contexts import split_context
 from .grid import named
 from .rows import only_inner
 
@@ -47,7 +48,8 @@ class SplitReductions(ModulePass):
         %parts = loop.map (i0 < 64, i1 < 1000) { %sum = loop.contract (k0 < 32) … }
         %y = loop.map (i0 < 1000) { %sum = loop.reduce (k0 < 64) <kind="add"> { … loop.read %parts[…] … } }
 
-    No atomic operation is involved, so every run gives the same result.
+    Attention with few queries is split in the same way over its keys. No atomic operation is involved,
+    so every run gives the same result.
     """
 
     name = "split-reductions"
@@ -57,6 +59,8 @@ class SplitReductions(ModulePass):
         for kernel in [kernel for kernel in loop.maps_of(op) if machine.busy_items and not is_planned(kernel)]:
             if all(isinstance(inner, loop.ReductionOp) for inner in kernel.body.ops if inner.regions):
                 _split_each(kernel, machine)
+            elif any(isinstance(inner, loop.AttendOp) for inner in kernel.body.ops):
+                split_context(kernel)
 
 
 def _split_each(kernel: MapOp, machine: Gpu) -> None:

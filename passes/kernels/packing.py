@@ -18,6 +18,7 @@ from ...symbolic import indices
 from ...symbolic.sizes import Expr, Size
 
 _SMALLEST_BLOCK = 1 << 10  # elements; fewer are not worth a copy of their own
+_COLUMNS_AT_ONCE = 64
 _LARGEST_GATHER = 1 << 18  # elements at a time, so that their offsets never take more memory than the weights
 
 
@@ -45,6 +46,15 @@ class Packed(Array):
     def array(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]
         self.write_to(result := np.zeros(self.shape, self.dtype))
         return result
+
+    def __eq__(self, other: object) -> bool:
+        """Layers that share their weights are told without packing those."""
+        return (isinstance(other, Packed) and self._recipe() == other._recipe()) or super().__eq__(other)
+
+    __hash__ = Array.__hash__
+
+    def _recipe(self) -> tuple[object, ...]:
+        return self._source.__array_interface__, self.dtype, self._offset, self._axes, self._padded, self.shape
 
     @property
     def source(self) -> np.ndarray:
@@ -85,15 +95,25 @@ class Packed(Array):
             row, column = ranges.divmod(self._offset, columns)
             if ranges.within(row, rows) and not any(a.kind in ("//", "%") for a in ranges.compound_atoms(row + column)):
                 return np.ascontiguousarray(matrix.T).reshape(-1), column * rows + row
-        return np.ascontiguousarray(self._source).reshape(-1), self._offset
+        return _flat(self._source), self._offset
 
     def _gather(self, result: np.ndarray) -> None:
-        flat, (first, count) = np.ascontiguousarray(self._source).reshape(-1), self._axes[0]
+        flat, (first, count) = _flat(self._source), self._axes[0]
         grid = {str(name): at for (name, _), at in zip(self._axes, np.indices(self._extents, sparse=True))}
         piece = max(1, count * _LARGEST_GATHER // result.size)
         for begin in range(0, count, piece):
             offsets = indices.evaluate(self._offset, grid | {str(first): grid[str(first)][begin : begin + piece]})
             result[begin : begin + piece] = flat.take(offsets, mode="clip")
+
+
+def _flat(array: np.ndarray) -> np.ndarray:
+    """A transposed array is copied a few columns at a time, so that those stay in the cache."""
+    if array.flags.c_contiguous or array.strides[-1] == array.itemsize:
+        return np.ascontiguousarray(array).reshape(-1)
+    result = np.empty(array.shape, array.dtype)
+    for start in range(0, array.shape[-1], _COLUMNS_AT_ONCE):
+        result[..., start : start + _COLUMNS_AT_ONCE] = array[..., start : start + _COLUMNS_AT_ONCE]
+    return result.reshape(-1)
 
 
 def is_worth_packing(array: np.ndarray, count: int) -> bool:

@@ -52,6 +52,9 @@ class TiedTables:
                 if isinstance(op, loop.ReadOp) and names & sizes.symbols_of(op.index) and _is_large(op.tensor):
                     self.lookups.setdefault(op.tensor, []).append(op)
 
+    def has_one_like(self, array: np.ndarray) -> bool:
+        return any((nn.type_of(own).dtype, nn.type_of(own).count) == (array.dtype, array.size) for own in self.lookups)
+
     def offer(self, panels: Panels) -> None:
         """Moves the lookups in a table to the panels, if those hold it or its transpose."""
         terms, columns = panels.matrix.shape

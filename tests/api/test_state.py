@@ -11,6 +11,7 @@ from decoders import STATE, STYLES, WORDS, calls, decoder, logits_by_onnxruntime
 from lowerdeck import InputError, RunError
 from lowerdeck.dialects import host
 from lowerdeck.passes.pipeline import pipeline
+from lowerdeck.passes.target import SetTarget
 from lowering import AVX2, after
 from small_models import from_text, saved
 
@@ -41,6 +42,28 @@ def test_a_conversation(style, target):
     assert_logits(model, feeds, want)
     model.reset()
     assert_logits(model, feeds[:2], want[:2])
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_gpu_shares_out_a_long_context(style):
+    module = after(pipeline(SetTarget("cuda", profile="sm_80")), lowerdeck.import_model(decoder(style), state=STATE))
+    strategies = [op.strategy for op in module.walk() if isinstance(op, host.LaunchOp)]
+    assert [strategies.count(f"attention {x}") for x in ("scores", "parts", "of many")] == [2, 4, 2]
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("poison", [0.0, np.nan, np.inf])
+def test_blocks_that_a_mask_hides(hidden, poison):
+    """They are skipped, but zero times a value that is not finite is still NaN."""
+    text = """m (float[n, 20] q, float[20, t] k, float[t, 20] v, float[n, t] mask) => (float[n, 20] y) {
+        p = MatMul(q, k) s = Add(p, mask) w = Softmax(s) y = MatMul(w, v) }"""
+    q, k, v = (np.random.default_rng(0).standard_normal(x, np.float32) for x in ((100, 20), (20, 400), (400, 20)))
+    mask = np.where((np.arange(400) > 70) & (np.arange(400) < 90 + np.arange(100)[:, None]), 0, np.float32(hidden))
+    v[300, 19] = poison
+    weights = np.exp((scores := np.float64(q @ k) + mask) - scores.max(1, keepdims=True))
+    with np.errstate(invalid="ignore"):
+        want = (weights[..., None] * v).sum(1) / weights.sum(1, keepdims=True)
+    np.testing.assert_allclose(lowerdeck.compile(from_text(text))(q, k, v, mask), want, atol=2e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
