@@ -230,9 +230,13 @@ class Body:
         factors: Callable[..., Sequence[Scalar]],
         offset: int = 0,
         initial: Scalar | None = None,
+        dot: tuple[DType, DType] | None = None,
     ) -> Scalar:
         """The sum of `lhs * (rhs + offset)` in `dtype`. `factors` takes the index, and gives `lhs` and `rhs`."""
         index, axes = self.axes("k", extents)
+        if not axes and dot:
+            start = self.constant(0, dtype) if initial is None else initial
+            return self.pure(simd.DotOp, [*factors(*index), start], dtype, parts=dot)
         if not axes:
             lhs, rhs = (factor.cast(dtype) for factor in factors(*index))
             product = lhs * (rhs + offset if offset else rhs)
@@ -242,9 +246,8 @@ class Body:
             self.add(ops.YieldOp.make(values))
         named = roles([axis for axis, _ in self.map_axes], *(factor_of(value, self.sources) for value in values))
         operands = [] if initial is None else [initial.ssa]
-        self.add(
-            op := ContractOp.make(operands, [tile_type(dtype)], [Region(block)], axes=axes, offset=offset, **named)
-        )
+        op = ContractOp.make(operands, [tile_type(dtype)], [Region(block)], axes=axes, offset=offset, dot=dot, **named)
+        self.add(op)
         return Scalar(self, op.result)
 
     def attend(

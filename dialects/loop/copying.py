@@ -106,7 +106,9 @@ class Copier:
             self.bind(op, index)
             return self.copy_block(op.body.block)
 
-        return self.body.contract(op.result.type.dtype, self.extents(op), factors, op.offset, self.initial_of(op))
+        return self.body.contract(
+            op.result.type.dtype, self.extents(op), factors, op.offset, self.initial_of(op), op.dot
+        )
 
     def initial_of(self, op: ContractOp) -> Scalar | None:
         return None if op.initial is None else self.values[op.initial]

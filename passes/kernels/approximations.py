@@ -1,9 +1,9 @@
 """float32 functions as polynomials that vectorise, and conversions of 16-bit floats as bit arithmetic.
 
-The coefficients come from `benchmarks/fitpolynomials.py`. Sampled over their whole domains, with and without FMA, the
-errors stay below 2.5 ulp for `exp`, `expm1` and `log1p`, 1.5 for `log`, 2 for `tanh`, 3 for `sin` and `cos`, 3.5 for
-`sigmoid` and 5.5 for `erf`; `1 + tanh` and `1 + erf` are within 2.5 ulp of 1. Each keeps NaN and the infinities. The
-conversions round to the nearest, halves to even.
+The coefficients come from `benchmarks/fit_polynomials.py`. Sampled over their whole domains, with and without FMA, the
+errors stay below 2.5 ulp for `exp`, `expm1` and `log1p`, 1.5 for `log`, 2 for `tanh`, 3 for `sin`, `cos` and `atan`,
+3.5 for `sigmoid`, 5.5 for `erf` and 1 for `pow`; `1 + tanh` and `1 + erf` are within 2.5 ulp of 1, and `rem` is exact.
+Each keeps NaN and the infinities. The conversions round to the nearest, halves to even.
 """
 
 from __future__ import annotations
@@ -13,13 +13,14 @@ from collections.abc import Callable, Sequence
 
 from ...dialects import simd
 from ...dialects.loop import Scalar
-from ...tensors.dtypes import BF16, F16, F32, F64, I32, U16, U32
+from ...tensors.dtypes import BF16, F16, F32, F64, I32, I64, U16, U32
 
 _LN2_HIGH = 0.693359375  # has so few bits that a multiple of it is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _TURNS = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107  # 2¹⁹⁶ / 2π
 _AT_THE_PEAK = (math.pi / 2 - 2**-12) ** 2  # above it, a squared angle's sine rounds to 1, so that cos(0) is exact
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then stands in the low bits
+_WIDE_ROUNDER = 1.5 * 2**52  # the same for float64
 _BIAS = 127  # of a float32's exponent
 _VANISHING = -103.98  # below it, the exponential rounds to zero
 
@@ -155,23 +156,70 @@ def cos(x: Scalar) -> Scalar:
     return _sine(x, 1)
 
 
+def atan(x: Scalar) -> Scalar:
+    """By Taylor's series about 0, π/4 or π/2, whichever is nearest."""
+    size = x.apply("abs")
+    is_near, is_far = size < math.tan(math.pi / 8), size > math.tan(3 * math.pi / 8)
+    above, below = is_far.select(-1.0, size - 1), is_far.select(size, size + 1)
+    t = is_near.select(size, above / below)
+    rest = (t * t * t).fma(polynomial(t * t, [(-1) ** n / (2 * n + 1) for n in range(1, 9)]), t)
+    return _with_sign(is_near.select(rest, is_far.select(rest + math.pi / 2, rest + math.pi / 4)), x)
+
+
+def pow(x: Scalar, y: Scalar) -> Scalar:
+    """In float64, since the exponent multiplies the logarithm's error."""
+    bits = x.apply("abs").cast(F64).bitcast(I64)
+    exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # which leaves a mantissa between √½ and √2
+    rest = (bits - (exponent << 52)).bitcast(F64)
+    s = (rest - 1) / (rest + 1)
+    log2 = s.fma(polynomial(s * s, [2 / math.log(2) / (2 * n + 1) for n in range(7)]), exponent.cast(I32).cast(F64))
+    power = (log2 * y.max(-(2.0**64)).min(2.0**64).cast(F64)).max(-200.0).min(200.0)
+    shifted = power + (_WIDE_ROUNDER + 1023)
+    fraction = power - (shifted - (_WIDE_ROUNDER + 1023))
+    small = polynomial(fraction, [math.log(2) ** n / math.factorial(n) for n in range(8)])
+    return signed_power(x, y, (small * (shifted.bitcast(I64) << 52).bitcast(F64)).cast(F32))
+
+
+def signed_power(x: Scalar, y: Scalar, of_size: Scalar) -> Scalar:
+    """C's `pow`, from the power of |x| where that is finite and not zero."""
+    size, is_whole = x.apply("abs"), y.apply("floor").equals(y)
+    is_ordinary = (size > 0) & (size < math.inf)
+    result = is_ordinary.select(of_size, (y < 0).select(1 / size, size))
+    is_odd = is_whole & ~(y * 0.5).apply("floor").equals(y * 0.5)
+    result = (is_odd & (x.bitcast(I32 if x.dtype == F32 else I64) < 0)).select(-result, result)
+    result = (y.is_nan() | (is_ordinary & (x < 0) & ~is_whole)).select(math.nan, result)
+    return (x.equals(1) | y.equals(0)).select(1.0, result)
+
+
+def rem(x: Scalar, y: Scalar) -> Scalar:
+    """Long division in float64, where 28 bits of the quotient times the divisor are exact."""
+    size, divisor = x.apply("abs"), y.apply("abs")
+    rest, wide = size.cast(F64), divisor.cast(F64)
+    inverse = 1 / wide
+    for shift in range(252, -1, -28):
+        rounder = _WIDE_ROUNDER * 2.0**shift
+        rest = (rounder - rest.fma(inverse, rounder)).fma(wide, rest)
+    return (size < divisor).select(x, _with_sign((rest < 0).select(rest + wide, rest).cast(F32), x))
+
+
 def _with_sign(size: Scalar, x: Scalar) -> Scalar:
     return (size.bitcast(U32) | (x.bitcast(U32) & 0x80000000)).bitcast(F32)
 
 
 FUNCTIONS: dict[str, Callable[[Scalar], Scalar]] = {
-    f.__name__: f for f in (exp, expm1, sigmoid, tanh, erf, log, log1p, sin, cos)
+    f.__name__: f for f in (exp, expm1, sigmoid, tanh, erf, log, log1p, sin, cos, atan)
 }
+OF_TWO: dict[str, Callable[[Scalar, Scalar], Scalar]] = {"pow": pow, "rem": rem}
 _FAR = {"tanh": _far_tanh, "erf": _far_erf}  # near zero, they have only the absolute precision that 1 has
 
 
-def approximation_of(op: simd.ComputeOp) -> Callable[[Scalar], Scalar]:
+def approximation_of(op: simd.ComputeOp) -> Callable[..., Scalar] | None:
     """The op's float32 function, in a shorter form where its neighbours allow, as in softmax and GELU."""
     if op.FUNCTION == "exp" and _is_with_constant(op.operands[0].owner, "min", 0):
         return _exp_up_to_one
     if (far := _FAR.get(op.FUNCTION)) and _is_with_constant(op.result.get_user_of_unique_use(), "add", 1):
         return lambda x: _with_sign(far(x.apply("abs")), x)
-    return FUNCTIONS[op.FUNCTION]
+    return FUNCTIONS.get(op.FUNCTION) or OF_TWO.get(op.FUNCTION)
 
 
 def _is_with_constant(op: object, function: str, value: float) -> bool:

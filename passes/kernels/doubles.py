@@ -13,7 +13,7 @@ from itertools import pairwise
 
 from ...dialects.loop import Scalar
 from ...tensors.dtypes import F64, I64, U64
-from .approximations import polynomial
+from .approximations import polynomial, signed_power
 
 Pair = tuple[Scalar, Scalar]  # a sum, of which the second part is what rounding the first has lost
 
@@ -131,12 +131,7 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
     high, low = _long_log(size)
     product, lost = _exact_product(high, bounded)
     result = exp(product, (_size(product) < 800).select(lost + low * bounded, 0.0))
-    is_ordinary, is_whole = (size > 0) & (size < math.inf), y.apply("floor").equals(y)
-    result = is_ordinary.select(result, (y < 0).select(1 / size, size))
-    is_odd = is_whole & ~(y * 0.5).apply("floor").equals(y * 0.5)
-    result = (is_odd & _is_negative(x)).select(-result, result)
-    result = (y.is_nan() | (is_ordinary & (x < 0) & ~is_whole)).select(math.nan, result)
-    return (x.equals(1) | y.equals(0)).select(1.0, result)
+    return signed_power(x, y, result)
 
 
 def _half_exp(size: Scalar) -> Scalar:

@@ -24,7 +24,7 @@ _CONVERSIONS: dict[object, Callable[[Scalar], Scalar]] = {
     (F16, F32): approximations.from_float16,
     (F32, F16): approximations.to_float16,
 }
-_CANDIDATES = frozenset(simd.COMPUTE[function] for function in ("cast", *doubles.FUNCTIONS))
+_CANDIDATES = frozenset(simd.COMPUTE[function] for function in ("cast", "rem", *doubles.FUNCTIONS))
 
 
 class ExpandFunctions(ModulePass):
@@ -60,9 +60,9 @@ def _expansion(op: simd.ComputeOp, machine: Machine) -> Callable[..., Scalar] | 
     if op.FUNCTION == "cast":
         pair = (simd.dtype_of(op.operands[0]), dtype)
         return None if F16 in pair and machine.converts_float16 else _CONVERSIONS.get(pair)
-    if dtype == F32 and not machine.has_vector_math and op.FUNCTION in approximations.FUNCTIONS:
-        return approximations.approximation_of(op)
-    if dtype in (F32, F64) and not machine.has_math_library:
+    if dtype == F32 and not machine.has_vector_math and (approximation := approximations.approximation_of(op)):
+        return approximation
+    if dtype in (F32, F64) and not machine.has_math_library and op.FUNCTION in doubles.FUNCTIONS:
         return lambda *operands: doubles.FUNCTIONS[op.FUNCTION](*(x.cast(F64) for x in operands)).cast(dtype)
     return (lambda x: 1 / ((-x).apply("exp") + 1)) if op.FUNCTION == "sigmoid" else None
 

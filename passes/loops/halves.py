@@ -7,12 +7,17 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
+from ...dialects.attributes import TensorType
+from ...dialects.loop import Body, Scalar
+from ...dialects.nn.op import replaced
 from ...symbolic import sizes
-from ...tensors.dtypes import F32, DType
+from ...symbolic.sizes import Size
+from ...tensors.dtypes import F32, I32, U16, DType
 from ..optimize.narrow_weights import stored
 from .integers import Factors
-from .lowering import LoopBuilder
+from .lowering import LoopBuilder, broadcast_index, spread_pitch
 
+_FEWEST_PAIRED = 32  # rows, columns and terms that repay copying both operands
 _FEWEST = 8  # rows, columns and terms that rounding is worth
 
 
@@ -29,6 +34,40 @@ def halved(op: nn.MatmulOp | nn.ConvOp, builder: LoopBuilder) -> Factors | None:
         return None
     x, weights = (_rounded(builder, operand, half) for operand in op.operands)
     return Factors(x, weights)
+
+
+def paired_product(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
+    """For a dot instruction and two activations. Each is copied to words with a term from either half of the sum."""
+    kind, half, terms = op.result.type, op.precision, nn.shape_of(op.rhs)[-2]
+    if half is None or kind.dtype != F32 or (half, half) not in builder.machine.dot_products:
+        return None
+    rows, columns = kind.shape[-2:]
+    is_reused = rows >= _FEWEST_PAIRED if isinstance(rows, int) else rows in (terms, columns)
+    is_small = any(sizes.at_most(size, _FEWEST_PAIRED - 1) for size in (terms, columns))
+    if not is_reused or is_small or any(nn.constant_array(stored(x)) is not None for x in op.operands):
+        return None
+    words = sizes.ceildiv(terms, 2)
+
+    def paired(x: SSAValue, axis: int) -> SSAValue:
+        shape = replaced(nn.shape_of(x), axis := axis % len(nn.shape_of(x)), words)
+        with builder.map(shape, TensorType.of(I32, [*shape[:-1], spread_pitch(builder, shape[-1], I32)])) as body:
+            bits = lambda at: body.read(x, replaced(body.point, axis, at)).cast(half).bitcast(U16).cast(I32)
+            second = body.point[axis] + terms // 2
+            # Of an odd number, the middle term is in both halves, and counts only in the first.
+            upper = bits(second) if terms % 2 == 0 else (body.index(second) < words).select(0, bits(second))
+            body.write(body.outputs[0], body.point, bits(body.point[axis]) | (upper << 16))
+        return builder.results[0]
+
+    b, a = paired(op.rhs, -2), paired(op.lhs, -1)
+    builder.strategy = "matmul"
+
+    def element(body: Body, index: list[Size]) -> Scalar:
+        *batch, m, n = index
+        left, right = (broadcast_index(batch, nn.shape_of(x)[:-2]) for x in (a, b))
+        pair = lambda k: (body.read(a, [*left, m, k]), body.read(b, [*right, k, n]))
+        return body.contract(F32, [words], pair, dot=(half, half))
+
+    return builder.tabulate(kind, element)
 
 
 def _survives(array: np.ndarray, half: DType) -> bool:

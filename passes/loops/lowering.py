@@ -24,7 +24,9 @@ from ...dialects.program import target_of
 from ...dialects.quick_operation import ops_in
 from ...errors import UnsupportedError
 from ...machines import Machine
+from ...symbolic import sizes
 from ...symbolic.sizes import Shape, Size
+from ...tensors.dtypes import DType
 from ..legalize.core import CORE_FORMS
 from ..needs import is_checking, needs
 from ..rewriting import remove_dead_ops
@@ -104,6 +106,12 @@ class LoopBuilder:
 def broadcast_index(index: Sequence[Size], shape: Shape) -> list[Size]:
     """Where a tensor of this shape is read when it broadcasts to the space of the index."""
     return [0 if size == 1 else item for item, size in zip(index[len(index) - len(shape) :], shape)]
+
+
+def spread_pitch(builder: LoopBuilder, length: Size, dtype: DType) -> Size:
+    """Rows that each take an odd number of cache lines spread over all the sets of a cache."""
+    line = builder.machine.line_bytes // dtype.itemsize
+    return (sizes.ceildiv(length, line) // 2 * 2 + 1) * line
 
 
 def read_broadcast(body: loop.Body, tensor: SSAValue, index: Sequence[Size]) -> Scalar:

@@ -17,9 +17,9 @@ from . import winograd
 from .attention import attention
 from .blocks import block_product
 from .elements import padded
-from .halves import halved
+from .halves import halved, paired_product
 from .integers import Factors, factors
-from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
+from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast, spread_pitch
 from .reductions import position_of
 
 _SMALL_MATRIX = 1 << 15  # elements, which stay in the cache however they lie
@@ -36,10 +36,8 @@ def _is_worth_aligning(op: nn.MatmulOp, builder: LoopBuilder) -> bool:
 
 
 def _with_aligned_rows(builder: LoopBuilder, x: SSAValue) -> SSAValue:
-    """A copy whose rows each take an odd number of cache lines, so that they spread over all the sets of a cache."""
     kind = nn.type_of(x)
-    line = builder.machine.line_bytes // kind.dtype.itemsize
-    pitch = (sizes.ceildiv(kind.shape[-1], line) // 2 * 2 + 1) * line
+    pitch = spread_pitch(builder, kind.shape[-1], kind.dtype)
     with builder.map(kind.shape, kind.with_shape([*kind.shape[:-1], pitch])) as body:
         body.write(body.outputs[0], body.point, body.read(x, body.point))
     return builder.results[0]
@@ -47,7 +45,7 @@ def _with_aligned_rows(builder: LoopBuilder, x: SSAValue) -> SSAValue:
 
 @lowering(nn.MatmulOp)
 def matmul(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue:
-    if (fused := attention(op, builder) or block_product(op, builder)) is not None:
+    if (fused := attention(op, builder) or block_product(op, builder) or paired_product(op, builder)) is not None:
         return fused
     kind, operands = op.result.type, halved(op, builder) or factors(builder, op.lhs, op.rhs, op.accumulator, True)
     a = operands.x

@@ -8,12 +8,14 @@ from .batch_norm import FoldBatchNorm
 from .byte_tables import TabulateBytes
 from .checks import PinChecks
 from .composites import RecognizeComposites
+from .concats import ChainConcats
 from .conv_strategies import ChooseConvStrategies
 from .layouts import AssignLayouts
 from .narrow_weights import NarrowWeights
 from .pools import SeparatePools
 from .siblings import MergeSiblings
 from .simplify import Simplify
+from .taps import SplitTaps
 
 PASSES: tuple[ModulePass, ...] = (
     PinChecks(),
@@ -26,6 +28,8 @@ PASSES: tuple[ModulePass, ...] = (
     TabulateBytes(),
     FoldBatchNorm(),
     MergeSiblings(),
+    SplitTaps(),
+    ChainConcats(),
     SeparatePools(),
     ChooseConvStrategies(),
     NarrowWeights(),

@@ -22,6 +22,7 @@ FUNCTIONS = {
     "log1p": (nn.Log1pOp, np.log1p, 2.5),
     "sin": (nn.SinOp, np.sin, 3),
     "cos": (nn.CosOp, np.cos, 3),
+    "atan": (nn.AtanOp, np.arctan, 3),
     "tanh": (nn.TanhOp, np.tanh, 2),
     "sigmoid": (nn.SigmoidOp, lambda x: 1 / (1 + np.exp(-x)), 3.5),
     "erf": (nn.ErfOp, np.vectorize(math.erf), 5.5),
@@ -32,7 +33,9 @@ SPECIAL = np.array([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, 3.4028235e3
 def samples():
     """Every exponent, densely where activations lie, and every float around the places where a formula changes."""
     everywhere = np.arange(0, 2**32, 16_411).astype(U32)
-    seams = np.array([0.25, 0.625, 0.70710678, 1, 4, 15, 30, 87.3365, 88.7, 88.72284, 103.97, 2.0**-126], F32)
+    seams = np.array(
+        [0.25, 0.41421356, 2.41421356, 0.625, 0.70710678, 1, 4, 15, 30, 87.3365, 88.7, 88.72284, 103.97, 2.0**-126], F32
+    )
     near = (seams.view(U32)[:, None] + np.arange(-2000, 2000)).astype(U32).ravel().view(F32)
     return np.concatenate([SPECIAL, everywhere.view(F32), near, -near, np.linspace(-8, 8, 200_001, dtype=F32)])
 
@@ -65,6 +68,32 @@ def test_accuracy_when_added_to_one(cpu, name):
     got = compiled_for(cpu, 1, module_of(lambda g, x: x.apply(kind) + 1, tensor(F32, "n")))(x)
     np.testing.assert_allclose(got, exact(x.astype(F64)) + 1, rtol=0, atol=2.5 * 2.0**-23)
     assert not got[x < -10].any()
+
+
+def pairs():
+    """Any bits, every pair of special values, and powers that neither overflow nor vanish."""
+    random, few = np.random.default_rng(0), np.append(SPECIAL, F32.type([1, -1, 2, -2, 3, -3, 0.5, -0.5, 2**24]))
+    bits, special = random.integers(0, 2**32, (2, 200_000), U32).view(F32), np.reshape(np.meshgrid(few, few), (2, -1))
+    bases = np.concatenate([abs(bits[0]), random.uniform(0.5, 2, 100_000), 1 + random.normal(0, 1e-6, 1000)]).astype(
+        F32
+    )
+    exponents = random.uniform(-104, 89, len(bases)) / np.log(bases)
+    return np.concatenate([bits, special, [bases, exponents], [-bases, exponents.round()]], 1).astype(F32)
+
+
+def test_powers(cpu):
+    module, (x, y) = module_of(lambda g, x, y: x.apply(nn.PowOp, y), tensor(F32, "n"), tensor(F32, "n")), pairs()
+    got, want = compiled_for(cpu, 1, module)(x, y), np.power(x.astype(F64), y.astype(F64)).astype(F32)
+    is_exact = ~np.isfinite(want) | ~np.isfinite(x) | (x == 0)
+    assert_same_bits(got[is_exact], want[is_exact])
+    np.testing.assert_array_max_ulp(got[~is_exact], want[~is_exact], 1)
+    whole = np.mgrid[-8:9, 0:9].reshape(2, -1)
+    np.testing.assert_array_equal(compiled_for(cpu, 1, module)(*whole.astype(F32)), whole[0] ** whole[1])
+
+
+def test_remainders_are_exact(cpu):
+    module, (x, y) = module_of(lambda g, x, y: x.apply(nn.RemOp, y), tensor(F32, "n"), tensor(F32, "n")), pairs()
+    assert_same_bits(compiled_for(cpu, 1, module)(x, y), np.fmod(x, y))
 
 
 def assert_same_bits(got, want):

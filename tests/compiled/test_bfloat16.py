@@ -70,6 +70,23 @@ def test_only_a_machine_with_an_instruction_rounds(target, instruction):
     assert instruction is None or instruction in (emit_assembly if target.kind == "cpu" else assembly)(module)
 
 
+@pytest.mark.parametrize(("sizes", "terms"), [("40 64 35", 64), ("40 33 35", 33), ("n n n", 37), ("n n n", 1)])
+def test_a_product_of_two_activations(sizes, terms):
+    rows, inner, columns = sizes.split()
+    text = f"m (float[2, {rows}, {inner}] a, float[{inner}, {columns}] b) => (float[?, ?, ?] y) {{ y = MatMul(a, b) }}"
+    rows, columns = (terms if size == "n" else int(size) for size in (rows, columns))
+    a, b, source = random_array(F32, 2, rows, terms), random_array(F32, terms, columns, seed=1), from_text(text)
+    a[0, 0, terms // 2] = np.inf
+    want, module = (
+        a.astype(BF16).astype(float) @ b.astype(BF16).astype(float),
+        lowered(source, SetTarget("cpu", "znver5")),
+    )
+    np.testing.assert_allclose(interpret(module, [a, b])[0], want, atol=1e-4)
+    assert "vdpbf16ps" in emit_assembly(module)
+    want = want if host_cpu().has("avx512bf16") else a @ b
+    np.testing.assert_allclose(lowerdeck.compile(source, precision="bf16")(a, b), want, atol=1e-4)
+
+
 def test_it_is_part_of_the_key_of_the_cache(tmp_path, user_cache):
     path = saved(case("product", rounds=False)[0], tmp_path / "m.onnx")
     for flags in ([], ["--precision", "bf16"]):

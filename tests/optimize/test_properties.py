@@ -3,10 +3,12 @@
 import motifs
 import numpy as np
 import pytest
+from lowerdeck.dialects import nn
 from lowerdeck.passes import optimize
 from lowerdeck.passes.optimize.simplify import Simplify
 from lowerdeck.tensors.dtypes import BF16, BOOL, F16, F32, F64, I8, U32
 from lowerdeck.testing import check_rewrite, graphs
+from lowerdeck.testing.draft import FLOATS
 from lowerdeck.testing.strategies import ALL_TYPES
 from lowering import random_array
 from motifs import graphs_with, near_misses
@@ -36,6 +38,24 @@ def nearly_narrow(d):
     return d.graph.constant(np.eye(256, dtype=F32)) @ d.graph.constant(weights)
 
 
+def widely_dilated(d):
+    """Some taps meet a part of the image, and some none of it."""
+    rank = d.between(1, 2)
+    sides, gaps, window = ([d.between(*within) for _ in range(rank)] for within in ((1, 6), (2, 5), (2, 3)))
+    reaches = [gap * (taps - 1) for gap, taps in zip(gaps, window)]
+    pads = [(before := d.between(0, reach), reach - before + d.between(0, 1)) for reach in reaches]
+    x, weights = d.input(nn.TensorType.of(F32, [d.size(2), *sides, 128])), random_array(F32, *window, 128, 3)
+    weights.flat[0] = d.one_of([1, 1, 1, np.inf])
+    return x.apply(nn.ConvOp, d.graph.constant(weights), strides=[1] * rank, dilations=gaps, pads=pads)
+
+
+def growing_concats(d):
+    x = d.tensor(FLOATS, [2])
+    pieces, axis = [x, -x, x * x, abs(x)], d.choose(2)
+    made = [d.graph.concat(pieces[d.one_in(5) : n], d.one_of([axis] * 4 + [0])) for n in (2, 3, 4)]
+    return d.graph.concat([own.flatten() for own in made], 0)
+
+
 CASES = {
     "pin-checks": [graphs(names("gather pad arg_reduce if loop"))],
     "simplify": [
@@ -49,6 +69,8 @@ CASES = {
     "fold-batch-norm": [graphs_with(motifs.batch_norm, max_ops=2)],
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
+    "split-taps": [graphs_with(widely_dilated, max_ops=1)],
+    "chain-concats": [graphs_with(growing_concats, max_ops=1)],
     "narrow-weights": [graphs_with(nearly_narrow, max_ops=1)],
     "legalize,optimize": [graphs(), graphs_with(*LAYERS, *COMPOSITES, motifs.batch_norm, motifs.siblings, ops=MOVES)],
 }
