@@ -16,9 +16,7 @@ def milliseconds(path: Path, threads: int, seconds: float) -> list[float]:
     import openvino
 
     model, random = lowerdeck.compile(path, cpu="x86-64-v3", threads=threads), np.random.default_rng(0)
-    inputs = {
-        x.name: random.uniform(0, 1 if x.dtype.kind == "f" else 100, x.shape).astype(x.dtype) for x in model.inputs
-    }
+    inputs = {x.name: random.uniform(0, 100, x.shape).astype(x.dtype) for x in model.inputs}
     options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
     runs = [lambda: model.run(inputs), lambda: request.infer([*inputs.values()], share_inputs=True)]

@@ -76,7 +76,7 @@ def fastembed(folder: Path) -> Callable[[], tuple]:
 
     name = "Xenova/all-MiniLM-L6-v2"
     TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), 384, "onnx/model.onnx")
-    engine = TextEmbedding(name, cache_dir=os.environ.get("HF_HUB_CACHE", str(Path.home() / ".cache/huggingface/hub")))
+    engine = TextEmbedding(name, cache_dir=str(folder))
     texts = [" ".join((LINES * 4)[: count + 1]) for count in range(16)]
     return lambda: ((), np.stack(list(engine.embed(texts))))
 
