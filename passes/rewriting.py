@@ -221,11 +221,11 @@ def _sweep(block: Block, needed: set[str], unread: list[Operation]) -> None:
     """`needed` has the symbols of the ops that stay, but for those in `unread`: few ops define one, and so ask."""
     for op in reversed(ops_in(block)):
         defined = op.defined_symbols() if isinstance(op, Op) else ()
-        while defined and unread:
+        is_idle = _is_unused(op) and (op.results or defined) and (op.has_trait(Pure) or isinstance(op, _DEAD_IF_UNUSED))
+        while is_idle and defined and unread and needed.isdisjoint(defined):
             last = unread.pop()
             needed.update(*map(mentioned_symbols, last.walk() if isinstance(last, loop.MapOp) else [last]))
-        unneeded = _is_unused(op) and (op.results or defined) and needed.isdisjoint(defined)
-        if unneeded and (op.has_trait(Pure) or isinstance(op, _DEAD_IF_UNUSED)):
+        if is_idle and needed.isdisjoint(defined):
             block.erase_op(op)
             release_weights(op)
             continue

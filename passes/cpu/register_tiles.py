@@ -26,6 +26,7 @@ _FEW_TOKENS = 32  # stands for a short batch or sequence, which is often a power
 _SHUFFLED_STRIDE = 4  # up to this, a strided load reads whole vectors and picks from them
 _MOST_ROWS = 14  # of a product's tile, when one pointer and fixed offsets reach them all
 _ALIASING_BYTES = 1024  # rows that are a multiple of this apart compete for the same sets of the cache
+_TRANSPOSED_ROWS = 256  # for one vector of lanes before the next, so that the prefetcher has few streams to follow
 _LONGEST_WINDOW = 128  # terms; a longer reduction gains nothing from sharing loads between neighbouring rows
 
 Axis = tuple[Expr, Size]
@@ -152,7 +153,8 @@ class TileModel:
         for other, count in self.axes if self.can_transpose else ():
             if isinstance(count, int) and any(access.stride(other) == 1 for access in crossing):
                 rows = max(1, min(count, max(8, min(width, 16))))
-                return Tiles(lane_axis=variable, lanes=self._lane_choices(extent, 1)[0], row_axes=(other,), rows=rows)
+                lanes, block = self._lane_choices(extent, 1)[0], _TRANSPOSED_ROWS
+                return Tiles(lane_axis=variable, lanes=lanes, row_axes=(other,), rows=rows, row_block=block)
         length = sum(self.instructions.values()) + len(accesses)  # a long body needs no unrolling to hide its loop
         most = 1 if crossing or self.analysis.has_locals or length > 40 else 2 if length > 8 else 4
         steps = lambda lanes: (

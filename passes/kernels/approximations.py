@@ -86,7 +86,16 @@ def _bounded_exp(x: Scalar, lowered: int = 0) -> Scalar:
 
 def sigmoid(x: Scalar) -> Scalar:
     """Results below 2⁻¹²⁷ are zero."""
-    return 1 / (_bounded_exp((-x).max(-30.0).min(88.7)) + 1)
+    return 1 / _one_plus_exp(x.min(30.0).max(-88.7), -1.0)
+
+
+def _one_plus_exp(x: Scalar, scale: float) -> Scalar:
+    """Of `scale * x`, where the scale is a power of two or its negative, and costs nothing."""
+    shifted = x.fma(scale / math.log(2), _ROUNDER + _BIAS)
+    whole = shifted - (_ROUNDER + _BIAS)
+    rest = whole.fma(-_LN2_LOW / scale, whole.fma(-_LN2_HIGH / scale, x))
+    small = polynomial(rest, [term * scale**power for power, term in enumerate((1.0, 1.0, *_EXP))])
+    return small.fma(_power_of_two(shifted.bitcast(I32)), 1.0)
 
 
 def tanh(x: Scalar) -> Scalar:
@@ -96,7 +105,7 @@ def tanh(x: Scalar) -> Scalar:
 
 
 def _far_tanh(size: Scalar) -> Scalar:
-    return 1 - 2 / (_bounded_exp((size + size).min(30.0)) + 1)
+    return 1 - 2 / _one_plus_exp(size.min(15.0), 2.0)
 
 
 def erf(x: Scalar) -> Scalar:

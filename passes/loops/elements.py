@@ -18,6 +18,7 @@ from .blocks import panels_of
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
 _MULTIPLIED_POWERS = 4
+_SHORTEST_COPIED_ROW = 16
 _LONGEST_FORMULA = 12  # ops that one lowering takes in; `fuse-producers` decides on longer chains
 
 
@@ -138,7 +139,9 @@ def strided_slice(op: nn.SliceOp, builder: LoopBuilder) -> SSAValue:
     )
 
 
-def _repeated(position: Size, size: Size, mode: str) -> Size:
+def _repeated(body: Body, position: Size, size: Size, mode: str) -> Size:
+    if body.ranges.within(position, size):
+        return position
     if mode == "edge":
         return sizes.maximum(sizes.minimum(position, size - 1), 0)
     if mode == "wrap":
@@ -154,9 +157,18 @@ def pad(op: nn.PadOp, builder: LoopBuilder) -> SSAValue:
 
         def element(body: Body, index: list[Size]) -> Scalar:
             axes = zip(index, nn.shape_of(op.input), op.pads)
-            return body.read(op.input, [i if p == (0, 0) else _repeated(i - p[0], n, op.mode) for i, n, p in axes])
+            return body.read(op.input, [_repeated(body, i - p[0], n, op.mode) for i, n, p in axes])
 
-        return builder.tabulate(op.result.type, element)
+        (before, after), length = op.pads[-1], nn.shape_of(op.input)[-1]
+        grows_rows = isinstance(before, int) and isinstance(after, int) and min(before, after) >= 0 and before + after
+        if not grows_rows or sizes.at_most(length, _SHORTEST_COPIED_ROW - 1) or not builder.machine.word_lanes:
+            return builder.tabulate(op.result.type, element)
+        with builder.map(op.result.type.shape[:-1], op.result.type) as body:  # most of a row is then a plain copy
+            for start, count in ((0, before), (before, length), (before + length, after)):
+                with body.each([count]) as (at,):
+                    place = [*body.point, start + at]
+                    body.write(body.outputs[0], place, element(body, place))
+        return builder.results[0]
     grown, starts = padded(builder, op.input, op.pads, op.value)
     if grown.type == op.result.type and all(start == 0 for start in starts):
         return grown

@@ -30,6 +30,7 @@ from .bodies import (
 )
 
 _CHEAP_BODY = 3  # arithmetic ops that are worth doing twice to save a trip through memory
+_TAPS_OF_A_SAMPLE = 4  # as many reads of one tensor, as in bilinear interpolation, are likely to overlap
 _IRREGULAR = "a read that is repeated would become irregular"
 
 
@@ -132,7 +133,8 @@ def _is_repeated(read: ReadOp) -> bool:
 
 
 def _is_reused(reads: Sequence[ReadOp]) -> bool:
-    return len({read.parent for read in reads}) > 1 or any(map(_is_repeated, reads))
+    is_sampled = len({read.offset for read in reads}) >= _TAPS_OF_A_SAMPLE
+    return len({read.parent for read in reads}) > 1 or any(map(_is_repeated, reads)) or is_sampled
 
 
 def _is_partial(reader: MapOp, reads: Sequence[ReadOp]) -> bool:
@@ -149,10 +151,17 @@ def _keeps_order(read: ReadOp, reader: MapOp) -> bool:
 def _stays_regular(view: MapOp, write: WriteOp, reader: _Reader, read: ReadOp) -> bool:
     """Whether a loop that reads elements many times can take them through the view as fast as from a copy."""
     source = next((op for op in view.body.ops if isinstance(op, ReadOp)), None)
-    if reader.is_flat or source is None:
+    is_looked_up = bool(loop.looked_up_in(reader.kernel) & sizes.symbols_of(read.index))
+    if (reader.is_flat and not is_looked_up) or source is None:
         return True
     ranges, outer = reader.ranges, reader.kernel.axes
     offset = ranges.simplify(sizes.substitute(source.offset, _bindings(write, read, ranges)))
+    if is_looked_up:  # a run of elements must stay one
+        runs = [v for v, extent in outer if indices.stride(read.offset, v) == 1 and not sizes.at_most(extent, 7)]
+        if any(indices.stride(offset, variable) not in (0, 1) for variable in runs):
+            return False
+        if reader.is_flat:
+            return True
     inner = [op.axes for op in loop.enclosing(read) if isinstance(op, loop.ReductionOp)]
     linear = Reindexing(inner, [offset], ranges)
     linear.split()

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import nn
 from ...dialects.nn import shape_of
+from ...symbolic import sizes
 from ...symbolic.sizes import Shape
 from ...system.records import record
 
@@ -117,6 +118,13 @@ def _gather_groups(op: nn.GatherOp) -> tuple[Groups, Groups] | None:
     return (before, after) if all(after) else None
 
 
+def _samples_pixels(op: nn.GatherOp) -> bool:
+    """Whether it takes whole vectors from places that data decides, and enough of them to repay a transpose."""
+    source, run = nn.type_of(op.input), sizes.product(shape_of(op.input)[op.axis + len(op.indices) :])
+    is_scattered = sum(not isinstance(x.owner, nn.ConstantOp | nn.IotaOp) for x in op.indices) > 1
+    return is_scattered and not sizes.at_most(run, 7) and not sizes.at_most(4 * op.result.type.count, source.count)
+
+
 _ANY_ORDER = (
     nn.ElementwiseOp,
     nn.ConcatOp,
@@ -137,6 +145,8 @@ def flexible(op: Operation) -> Flexible | None:
         return Flexible(op)
     if isinstance(op, nn.MatmulOp) and len(shape_of(op.rhs)) == 2:
         return None if isinstance(op.lhs.owner, nn.RoundBlocksOp) else RowsFlexible(op)  # the two lower as one
+    if isinstance(op, nn.GatherOp) and _samples_pixels(op):
+        return None
     if isinstance(op, nn.ReshapeOp | nn.GatherOp):
         groups = _gather_groups(op) if isinstance(op, nn.GatherOp) else reshape_groups(shape_of(op.input), op.shape)
         return GroupsFlexible(op, *groups) if groups else None

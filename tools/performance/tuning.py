@@ -31,6 +31,7 @@ from .neighbours import neighbour
 _LEAST_SHARE = 0.01  # of a run, for a kernel to be worth a search
 _LEAST_GAIN = 0.96  # a candidate's time, as a share of the kernel's best so far
 _PAIRS, _WINS = 24, 18  # of runs; by chance alone, one model would win that many about once in ninety times
+_SETTLING_SECONDS = 0.003  # longer than another model's threads go on spinning
 _TOLERANCE = 1e-3  # of the largest element of an output, since sums may be taken in another order
 
 
@@ -95,17 +96,29 @@ class Search:
         model.run(self.inputs)
         return time.perf_counter() - start
 
+    def _settle(self, model: CompiledModel) -> None:
+        """Runs it until it has the caches and the cores."""
+        stop = time.perf_counter() + _SETTLING_SECONDS
+        while time.perf_counter() < stop:
+            self._seconds(model)
+
     def _in_turns(self, a: CompiledModel, b: CompiledModel) -> list[list[float]]:
-        """Each runs twice, so that the one that counts has the caches and the cores."""
-        pairs = [[(self._seconds(model), self._seconds(model))[1] for model in (a, b)] for _ in range(_PAIRS)]
-        return [list(column) for column in zip(*pairs)]
+        times: list[list[float]] = [[], []]
+        for model, own in [*zip((a, b), times)] * _PAIRS:
+            self._settle(model)
+            own.append(self._seconds(model))
+        return times
 
     def _by_kernel(self, models: Sequence[CompiledModel]) -> list[dict[str, float]]:
-        timed: Any = lambda model: model.executable.timed(model.first_arguments(self.inputs))[:, 0]
-        runs = [[timed(model) for model in models for _ in range(3)] for _ in range(3)]
+        def timed(model: CompiledModel) -> list[Any]:
+            self._settle(model)
+            executable: Any = model.executable
+            return [executable.timed(model.first_arguments(self.inputs))[:, 0] for _ in range(2)]
+
+        runs = [[timed(model) for model in models] for _ in range(3)]
         found = []
         for at, model in enumerate(models):
-            times, sites = np.min([run[3 * at + n] for run in runs for n in range(3)], 0), Counter[tuple[str, ...]]()
+            times, sites = np.min([own for run in runs for own in run[at]], 0), Counter[tuple[str, ...]]()
             for launch, nanoseconds in zip(model.saved_form().program.launches, times):
                 sites[launch.nodes] += int(nanoseconds)
             found.append({key: float(sum(sites[site] for site in own.sites)) for key, own in self.kernels.items()})
