@@ -90,6 +90,25 @@ class QuickOperation(IRDLOperation, metaclass=PlainChecks):
             self.add_region(region)
         return self
 
+    def clone_without_regions(
+        self,
+        value_mapper: dict[SSAValue, SSAValue] | None = None,
+        block_mapper: dict[Block, Block] | None = None,
+        *,
+        clone_name_hints: bool = True,
+        clone_operands: bool = True,
+    ) -> Self:
+        copies = {} if value_mapper is None else value_mapper
+        operands = [copies.get(operand, operand) for operand in self.operands] if clone_operands else ()
+        types, regions = [result.type for result in self.results], [Region() for _ in self.regions]
+        copy = type(self).__new__(type(self)).assemble(operands, types, self.properties.copy(), regions)
+        copy.attributes, copy.location = self.attributes.copy(), self.location
+        for old, new in zip(self.results, copy.results):
+            copies[old] = new
+            if clone_name_hints and old.name_hint is not None:
+                new.name_hint = old.name_hint
+        return copy
+
     def walk(self, *, reverse: bool = False, region_first: bool = False) -> Iterator[Operation]:
         if not self.regions:
             return iter((self,))

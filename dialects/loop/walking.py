@@ -8,7 +8,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...symbolic.sizes import Size
 from ..quick_operation import ops_in
-from ..simd import ComputeOp, ConstantOp, IndexOp, TileType
+from ..simd import ComputeOp, ConstantOp, DotOp, IndexOp, TileType
 from .ops import AccessOp, DefineOp, LetOp, MapOp, NamingOp, NestOp, WhenOp, YieldOp
 
 
@@ -30,10 +30,12 @@ def expressions_of(op: Operation) -> Sequence[Size]:
 
 def captured(kernel: Operation) -> list[SSAValue]:
     """The tensors from outside that the op or its body uses."""
+    if not kernel.regions:
+        return [value for value in dict.fromkeys(kernel.operands) if not isinstance(value.type, TileType)]
     inside: set[SSAValue] = set()
     used: dict[SSAValue, None] = {}
     for op in kernel.walk():
-        if not isinstance(op, (ComputeOp, ConstantOp, YieldOp)):  # these have no tensors
+        if not isinstance(op, (ComputeOp, ConstantOp, YieldOp, DotOp)):  # these have no tensors
             for value in op.operands:
                 if value not in inside and not isinstance(value.type, TileType):
                     used[value] = None

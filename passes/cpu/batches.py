@@ -130,7 +130,7 @@ def _runs(block: Block, batch: Expr) -> Iterator[list[Operation]]:
             is_member = isinstance(op, MapOp) and _keeps_items_apart(op, batch)
         if is_member:
             run[op] = None
-        elif any(value.owner in run for value in loop.captured(op)):
+        elif run and any(value.owner in run for value in loop.captured(op)):
             yield list(run)
             run = {}
 

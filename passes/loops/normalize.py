@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import loop
+from ...dialects import loop, simd
 from ...dialects.loop import Copier, MapBuilder, MapOp, ReadOp, Scalar, WriteOp, drop_unused_values, expressions_of
 from ...symbolic import sizes
 from ...symbolic.sizes import Expr, Size
@@ -39,9 +39,9 @@ def replace_map(old: MapOp, new: MapOp) -> None:
 
 
 def _normalized(kernel: MapOp) -> MapOp:
-    ranges = loop.ranges_in(kernel)
-    nests = [op for op in kernel.walk() if isinstance(op, MapOp | loop.UnorderedOp)]
-    expressions = list(dict.fromkeys(size for op in kernel.walk() for size in expressions_of(op)))
+    ranges, ops = loop.ranges_in(kernel), [op for op in kernel.walk() if not isinstance(op, simd.ComputeOp)]
+    nests = [op for op in ops if isinstance(op, MapOp | loop.UnorderedOp)]
+    expressions = list(dict.fromkeys(size for op in ops for size in expressions_of(op)))
     plan = Reindexing([nest.axes for nest in nests], [*map(ranges.simplify, expressions)], ranges)
     # The innermost axis of a reduction's result will fill the vectors, so it is not cut into short pieces.
     whole = kernel.axes[-1][0] if kernel.axes and any(isinstance(op, loop.ReductionOp) for op in nests) else None
