@@ -99,7 +99,7 @@ class QuickOperation(IRDLOperation, metaclass=PlainChecks):
         clone_operands: bool = True,
     ) -> Self:
         copies = {} if value_mapper is None else value_mapper
-        operands = [copies.get(operand, operand) for operand in self.operands] if clone_operands else ()
+        operands = [copies.get(operand) or operand for operand in self.operands] if clone_operands else ()
         types, regions = [result.type for result in self.results], [Region() for _ in self.regions]
         copy = type(self).__new__(type(self)).assemble(operands, types, self.properties.copy(), regions)
         copy.attributes, copy.location = self.attributes.copy(), self.location

@@ -7,7 +7,7 @@ import torch
 
 
 def as_array(value: "torch.Tensor | int") -> np.ndarray:
-    if not isinstance(value, torch.Tensor):
+    if isinstance(value, int):
         return np.array(value, np.int64)
     tensor = value.detach().resolve_neg()
     if tensor.dtype == torch.bfloat16:  # which numpy's DLPack lacks
