@@ -34,6 +34,14 @@ def user_cache(tmp_path_factory, monkeypatch):
     return base / "lowerdeck"
 
 
+@pytest.fixture
+def no_extensions(monkeypatch):
+    """Hides the converters and ops that other tests have registered, since any of them turns the cache off."""
+    monkeypatch.setattr("lowerdeck.frontends.tflite.registry._USERS", {})
+    monkeypatch.setattr("lowerdeck.frontends.onnx.registry._CUSTOM", {})
+    monkeypatch.setattr("lowerdeck.dialects.custom.CUSTOM_OPS", {})
+
+
 @pytest.fixture(autouse=True, scope="session")
 def device_or_skip():
     """Covers the tests that ask for a device in this process, whatever their parameters."""

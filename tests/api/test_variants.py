@@ -149,7 +149,7 @@ def test_a_loaded_file_gives_the_way_out(source, feeds, way_out, tmp_path):
 
 
 @pytest.mark.parametrize(("source", "feeds"), [(GAIN, FED), (PAIRS, UNEQUAL)])
-def test_the_command_line(source, feeds, tmp_path):
+def test_the_command_line(source, feeds, tmp_path, no_extensions):
     np.savez(tmp_path / "in.npz", **feeds)
     given = (saved(source, tmp_path), "-i", tmp_path / "in.npz", "--json")
     for code in ("compiled", "cached"):

@@ -87,7 +87,7 @@ def test_a_product_of_two_activations(sizes, terms):
     np.testing.assert_allclose(lowerdeck.compile(source, precision="bf16")(a, b), want, atol=1e-4)
 
 
-def test_it_is_part_of_the_key_of_the_cache(tmp_path, user_cache):
+def test_it_is_part_of_the_key_of_the_cache(tmp_path, user_cache, no_extensions):
     path = saved(case("product", rounds=False)[0], tmp_path / "m.onnx")
     for flags in ([], ["--precision", "bf16"]):
         succeeding("lowerdeck", "run", path, *flags)

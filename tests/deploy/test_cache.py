@@ -12,10 +12,8 @@ import pytest
 import small_models
 from commands import succeeding
 from lowerdeck import cache
-from lowerdeck.dialects import custom
 from lowerdeck.driver import Compilation
 from lowerdeck.frontends.onnx import registry
-from lowerdeck.frontends.tflite import registry as tflite_registry
 from lowerdeck.machines.cpus import host_cpu
 from lowerdeck.rewriting import ModulePass
 
@@ -29,11 +27,8 @@ def scaling(factor):
 
 
 @pytest.fixture(autouse=True)
-def builds(monkeypatch):
-    """Each compilation that really happens, without the extensions that other tests have registered."""
-    monkeypatch.setattr(tflite_registry, "_USERS", {})
-    monkeypatch.setattr(registry, "_CUSTOM", {})
-    monkeypatch.setattr(custom, "CUSTOM_OPS", {})
+def builds(monkeypatch, no_extensions):
+    """Each compilation that really happens."""
     seen, build = [], Compilation._build
     monkeypatch.setattr(Compilation, "_build", lambda self: seen.append(self) or build(self))
     return seen

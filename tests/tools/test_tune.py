@@ -75,7 +75,7 @@ def test_with_the_real_clock(model):
     assert tuned(model, "--seconds", "0.7")[0]["tried"] > 0
 
 
-def test_other_machines_stay_and_what_does_not_apply_is_passed_over(model, clock, user_cache):
+def test_other_machines_stay_and_what_does_not_apply_is_passed_over(model, clock, user_cache, no_extensions):
     tuned(model, "--threads", "1")
     _, path, machines = tuned(model, "--threads", "2")
     (other, _), (_, kernels) = machines.items()
