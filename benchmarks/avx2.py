@@ -1,6 +1,6 @@
 """Times code for `x86-64-v3`, as most laptops are, beside OpenVINO held to AVX2, as a Markdown table.
 
-python benchmarks/avx2.py MODEL…   # with fixed shapes, on any x86-64 processor that has AVX2
+python benchmarks/avx2.py MODEL…   # on any x86-64 processor that has AVX2; an open size is taken as 1
 """
 
 import argparse
@@ -16,7 +16,8 @@ def milliseconds(path: Path, threads: int, seconds: float) -> list[float]:
     import openvino
 
     model, random = lowerdeck.compile(path, cpu="x86-64-v3", threads=threads), np.random.default_rng(0)
-    inputs = {x.name: random.uniform(0, 100, x.shape).astype(x.dtype) for x in model.inputs}
+    shapes = {x.name: [n if isinstance(n, int) else 1 for n in x.shape] for x in model.inputs}
+    inputs = {x.name: random.uniform(0, 100, shapes[x.name]).astype(x.dtype) for x in model.inputs}
     options = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
     runs = [lambda: model.run(inputs), lambda: request.infer([*inputs.values()], share_inputs=True)]

@@ -399,6 +399,14 @@ def test_a_quantised_model_may_differ_as_its_reference_does(monkeypatch, other_w
     assert references.judge(compilation, "interp", {}, [np.float32([1 + error])])[0].ok == (ok and quantizes)
 
 
+@pytest.mark.parametrize("against", ["onnxruntime", "interp"])
+def test_a_match_with_the_optimised_peer_passes_however_far_its_plain_run_is(monkeypatch, against):
+    text = "m (float[1] x) => (float[1] y) <float s = {0.1}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
+    compilation = Compilation(open_source(models.from_text(text)), ImportOptions())
+    monkeypatch.setattr(references, "_outputs", lambda *_, plain: [np.float32([1 if plain else 1.5])])
+    assert references.judge(compilation, against, {}, [np.float32([1.5])])[0].ok == (against != "interp")
+
+
 def test_fuzz_reports_what_it_compared():
     result = report("fuzz --target interp --seconds 0 --seed 3")
     assert (result["seed"], result["graphs"] + result["skipped"], result["failures"]) == (3, 1, [])

@@ -29,8 +29,12 @@ def judge(
     found = [compare(a, b, tolerance) for a, b in zip(got, want)]
     if tolerance is None and not all(item.ok for item in found) and _quantizes(compilation):
         with suppress(LowerdeckError):
-            spreads = map(compare, _outputs(compilation, against, inputs, plain=False), want)
-            return [_excused(item, spread, against) for item, spread in zip(found, spreads)]
+            other = _outputs(compilation, against, inputs, plain=False)
+            # The interpreter's second way shares the passes that are under test, so a match with it proves nothing.
+            second = list(map(compare, got, other))
+            if against != "interp" and all(item.ok for item in second):
+                return [replace(item, description=f"{item.description}, with {against} optimised") for item in second]
+            return [_excused(item, spread, against) for item, spread in zip(found, map(compare, other, want))]
     return found
 
 
