@@ -46,6 +46,12 @@ def test_a_lookup_counts_only_the_rows_that_it_reads(tmp_path):
     assert max(kernel["bytes"] for kernel in report["kernels"]) == 2 * 8 * 16 * 4 + 8 * 8
 
 
+def test_a_model_beyond_the_caches_is_set_against_reading_all_its_bytes(tmp_path):
+    source = models.saved(models.from_text("m (float[5242880] x) => (float[?] y) { y = Neg(x) }"), tmp_path / "m.onnx")
+    *_, touched, _, reading = succeeding("lowerdeck", "profile", source, "--seconds=0").splitlines()
+    assert touched.startswith("all kernels touch: 40 MB, at") and reading.endswith("over 40 MB")
+
+
 def test_loops_are_counted_and_data_dependent_work_is_unknown(tmp_path):
     report = profiled(shipped.written(shipped.recurrence, tmp_path)[0])
     assert {kernel["launches"] for kernel in report["kernels"]} == {1, 7}

@@ -16,6 +16,7 @@ from .timing import timed
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 2000
 _SMALLEST_FOOTPRINT = 1 << 15
+_BEYOND_CACHES = 1 << 25
 
 
 class Peaks(Protocol):
@@ -87,7 +88,13 @@ def profile(model: Model, inputs: Mapping[str, Any], target: str, seconds: float
         if kernel.bytes_per_second and moved:
             kernel.compare("memory", kernel.bytes_per_second, memory_peak(_footprint(moved)))
         kernels.append(kernel)
+    if (touched := bytes_touched(kernels)) >= _BEYOND_CACHES:
+        memory_peak(touched)  # a small kernel's weights then come from memory too, though they would fit a cache
     return Profile(float(np.median(calls)), total, len(samples), computing, dict(sorted(moving.items())), kernels)
+
+
+def bytes_touched(kernels: Sequence[Kernel]) -> int:
+    return sum(kernel.bytes or 0 for kernel in kernels)
 
 
 def _native_call(model: Model, inputs: Mapping[str, Any]) -> tuple[Any, Sequence[Any]]:

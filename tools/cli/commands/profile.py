@@ -9,7 +9,7 @@ from ....system.files import replacing
 from ...console.display import duration, print_json, progress, table
 from ...data.feeding import inputs_for
 from ...flags.opening import fed_signature, open_model, protect_model
-from ...performance.profiling import Kernel, Profile, profile, trace_of
+from ...performance.profiling import Kernel, Profile, bytes_touched, profile, trace_of
 
 _NODES_WIDTH = 70
 
@@ -70,8 +70,10 @@ def _summary(result: Profile) -> list[str]:
     size = lambda count: f"{count >> 20} MB" if count >> 20 else f"{count >> 10} KB"
     computing = [f"{_speed(rate, _unit(kind))} in {kind}" for kind, rate in result.peak_operations_per_second.items()]
     moving = [f"{_speed(rate, 'B')} over {size(count)}" for count, rate in result.peak_bytes_per_second.items()]
+    touched, seconds = bytes_touched(result.kernels), result.kernel_seconds
     lines = {
         "by strategy": [f"{name} {share:.0%}" for name, share in shares.most_common()],
+        "all kernels touch": [f"{size(touched)}, at {_speed(touched / seconds, 'B')}"] if touched and seconds else [],
         "measured peak": computing,
         "measured reading": moving,
     }
