@@ -390,19 +390,20 @@ def test_the_commands_take_tflite(folder, target):
     assert (result["against"], result["first_divergence"]["name"]) == ("litert", "squashed")
 
 
+QDQ = "m (float[1] x) => (float[1] y) <float s = {0.1}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
+
+
 @pytest.mark.parametrize(("other_way", "error", "ok"), [(0.01, 0.015, True), (0.01, 0.03, False), (0.5, 0.03, False)])
 @pytest.mark.parametrize("quantizes", [True, False])
 def test_a_quantised_model_may_differ_as_its_reference_does(monkeypatch, other_way, error, ok, quantizes):
-    text = "m (float[1] x) => (float[1] y) <float s = {0.1}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
-    compilation = Compilation(open_source(models.from_text(text if quantizes else models.ADD)), ImportOptions())
+    compilation = Compilation(open_source(models.from_text(QDQ if quantizes else models.ADD)), ImportOptions())
     monkeypatch.setattr(references, "_outputs", lambda *_, plain: [np.float32([1 + other_way * (not plain)])])
     assert references.judge(compilation, "interp", {}, [np.float32([1 + error])])[0].ok == (ok and quantizes)
 
 
 @pytest.mark.parametrize("against", ["onnxruntime", "interp"])
 def test_a_match_with_the_optimised_peer_passes_however_far_its_plain_run_is(monkeypatch, against):
-    text = "m (float[1] x) => (float[1] y) <float s = {0.1}> { q = QuantizeLinear(x, s) y = DequantizeLinear(q, s) }"
-    compilation = Compilation(open_source(models.from_text(text)), ImportOptions())
+    compilation = Compilation(open_source(models.from_text(QDQ)), ImportOptions())
     monkeypatch.setattr(references, "_outputs", lambda *_, plain: [np.float32([1 if plain else 1.5])])
     assert references.judge(compilation, against, {}, [np.float32([1.5])])[0].ok == (against != "interp")
 

@@ -30,10 +30,10 @@ def judge(
     if tolerance is None and not all(item.ok for item in found) and _quantizes(compilation):
         with suppress(LowerdeckError):
             other = _outputs(compilation, against, inputs, plain=False)
-            # The interpreter's second way shares the passes that are under test, so a match with it proves nothing.
-            second = list(map(compare, got, other))
-            if against != "interp" and all(item.ok for item in second):
-                return [replace(item, description=f"{item.description}, with {against} optimised") for item in second]
+            if against != "interp":  # whose second way shares the passes under test, so that a match proves nothing
+                again = list(map(compare, got, other))
+                if all(item.ok for item in again):
+                    return [replace(x, description=f"{x.description}, with {against} optimised") for x in again]
             return [_excused(item, spread, against) for item, spread in zip(found, map(compare, other, want))]
     return found
 
