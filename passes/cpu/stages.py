@@ -70,6 +70,8 @@ def stage_of(analysis: MapAnalysis, items: Size) -> Stage | None:
     stage = Stage(analysis, bindings, steps, tuple(inner), {}, {})
     tells_items_apart = any(indices.mentions(bindings.get(name, 0), ITEM) for name in analysis.control)
     for access in analysis.accesses:
+        if isinstance(access.op, loop.ReadOp) and access.op.is_word:
+            return None  # a footprint counts one element for each access
         if access.constant is not None and access.is_reduced and access.varies_with(variable) and steps != 1:
             return None  # weights are packed by tile, which a band could start in the middle of
         if access.constant is None and not access.is_private:

@@ -87,6 +87,8 @@ class FuseProducers(ModulePass):
         work = arithmetic(kernel.body.ops)
         if not sources or not readers:
             return None
+        if kernel.trips == 0:  # its offsets are all 0, which hides the axes that its sources vary along
+            return "it is empty"
         if not all(indices_stay_small(reads, reader.ranges, kernel) for reader, reads in readers.items()):
             return "the indices would grow too long"
         if sources == 1 and not work:  # a view

@@ -30,6 +30,13 @@ CASES = {
         tensor(np.int32, "n", 3, 11, 1, 3),
         tensor(np.int32, 1, 3, 1, 1, 6),
     ),
+    "a factor that is an empty product": (
+        lambda graph, x, column: graph.constant(np.zeros((1, 1, 9, 0), np.int32)).apply(
+            nn.MatmulOp, column.apply(nn.MatmulOp, x, accumulator=np.dtype(np.int32))
+        ),
+        tensor(np.int16, 8, "m", 1, 3),
+        tensor(np.int16, 0, 1),
+    ),
     "an empty tensor of open shape": (
         lambda graph, x: x.apply(nn.ArgReduceOp, kind="max", axis=2).reduce("max", [1]),
         tensor(F32, "n", 0, 5),
@@ -124,3 +131,18 @@ def test_axes_merge_where_only_a_split_made_the_offset_linear(before, after, tar
     module = module_of(lambda graph, x, y: (-x).reshape(after) + y, tensor(F32, *before), tensor(F32, *after))
     x = np.arange(np.prod(before), dtype=F32).reshape(before)
     np.testing.assert_array_equal(lowerdeck.compile(module, target)(x, np.ones(after, F32)), 1 - x.reshape(after))
+
+
+def test_a_product_of_one_block_reads_its_bytes_as_words_beside_bands():
+    codes = np.arange(4, 52, dtype=np.uint8).reshape(3, 16)
+    scales, zero_points = F32([[2], [-2], [1]]), F32([[65], [250], [69]])
+
+    def build(graph, x):
+        weights = graph.constant(codes).apply(
+            nn.DequantizeBlocksOp, graph.constant(scales), graph.constant(zero_points), bits=8, block=16
+        )
+        return x.apply(nn.RoundBlocksOp, block=16).apply(nn.MatmulOp, weights.apply(nn.TransposeOp, perm=(1, 0)))
+
+    x = np.tile(np.arange(112, 128, dtype=F32), (3, 1))  # whole numbers up to 127, which the rounding keeps
+    got = lowerdeck.compile(module_of(build, tensor(F32, 3, 16)), threads=2)(x)
+    np.testing.assert_allclose(got, x @ ((codes - zero_points) * scales).T, rtol=1e-6)
