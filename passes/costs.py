@@ -21,6 +21,8 @@ def instructions_of(op: Operation) -> int:
     if isinstance(op, simd.ComputeOp):
         return _INSTRUCTIONS.get(op.FUNCTION, 1)
     if isinstance(op, loop.YieldOp) and isinstance(contraction := op.parent_op(), loop.ContractOp):
+        if contraction.form != loop.PLAIN:  # each pair, and the additions or the conversion between them
+            return len(op.operands) // 2 + 1
         conversions = sum(dtype != contraction.result.type.dtype for dtype in contraction.stored_types)
         return 1 + conversions + bool(contraction.offset)
     return int(isinstance(op, simd.AccumulateOp))

@@ -46,11 +46,18 @@ def _dot(parts: tuple[DType, DType], a: np.ndarray, b: np.ndarray) -> np.ndarray
     return (a * b).sum(-1, wide)
 
 
-def product(op: loop.ContractOp, lhs: np.ndarray, rhs: np.ndarray) -> np.ndarray:
+def product(op: loop.ContractOp, *factors: np.ndarray) -> np.ndarray:
     """One term of a contraction."""
+    dtype, left, right = op.result.type.dtype, factors[::2], factors[1::2]
+    if op.form == loop.PAIRED:
+        return (left[0] + right[1]) * (left[1] + right[0]) + left[2] * right[2]
+    if op.form == loop.SCALED_BLOCKS:
+        assert op.dot is not None
+        whole = sum(_dot(op.dot, a, b) for a, b in zip(left[2:], right[2:]))
+        return (whole + left[1].astype(np.float64) * right[1]).astype(dtype) * right[0] * left[0]
+    lhs, rhs = factors
     if op.dot is not None:
         return _dot(op.dot, lhs, rhs)
-    dtype = op.result.type.dtype
     return lhs.astype(dtype) * (rhs.astype(dtype) + dtype.type(op.offset) if op.offset else rhs.astype(dtype))
 
 

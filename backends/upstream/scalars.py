@@ -70,5 +70,8 @@ class Scalars:
             return of(op.kind, total, self.values[terms[0]])
         if op.dot is not None:
             raise too_low(op)
+        if op.form == loop.PAIRED:
+            a0, b0, a1, b1, a2, b2 = (self.values[x] for x in terms)
+            return of("add", total, of("add", of("mul", of("add", a0, b1), of("add", a1, b0)), of("mul", a2, b2)))
         lhs, rhs = (Arithmetic(self.builder, dtype_of(x)).cast(self.values[x], dtype) for x in terms)
         return of("add", total, of("mul", lhs, of("add", rhs, op.offset) if op.offset else rhs))

@@ -4,7 +4,7 @@ from xdsl.ir import Dialect
 
 from .analysis import Access, MapAnalysis
 from .builder import Body, MapBuilder, Scalar, identity
-from .contraction import ContractOp, Factor, factor_of
+from .contraction import PAIRED, PLAIN, SCALED_BLOCKS, ContractOp, Factor, factor_of
 from .copying import Copier
 from .ops import (
     OPS,

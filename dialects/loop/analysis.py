@@ -15,7 +15,7 @@ from ..attributes import Array
 from ..base import expect
 from ..quick_operation import ops_in
 from . import ops
-from .contraction import ContractOp
+from .contraction import SCALED_BLOCKS, ContractOp
 from .ops import MapOp, NestOp
 from .schedules import LoopSchedule
 from .walking import expressions_of
@@ -190,5 +190,7 @@ def _operations_of(op: Operation) -> int:
     if isinstance(op, simd.ComputeOp):
         return int(op.FUNCTION not in ("cast", "bitcast"))
     if isinstance(op, ops.YieldOp):
-        return 2 if isinstance(op.parent_op(), ContractOp) else 1
+        if not isinstance(contraction := op.parent_op(), ContractOp):
+            return 1
+        return 4 * (len(op.operands) - 3) if contraction.form == SCALED_BLOCKS else len(op.operands)
     return 8 if isinstance(op, simd.DotOp) else 2 * isinstance(op, simd.FmaOp)

@@ -20,7 +20,7 @@ from ..attributes import Array, TensorType
 from ..base import Axes, Op
 from ..simd import Tile, dtype_of, tile_of, tile_type
 from . import ops
-from .contraction import ContractOp, factor_of, roles
+from .contraction import PLAIN, ContractOp, roles, symbols_by_side
 
 
 def _binary(function: str, swapped: bool = False) -> Callable[[Scalar, Any], Scalar]:
@@ -231,9 +231,13 @@ class Body:
         offset: int = 0,
         initial: Scalar | None = None,
         dot: tuple[DType, DType] | None = None,
+        form: str = PLAIN,
+        small: bool = False,
     ) -> Scalar:
         """The sum of `lhs * (rhs + offset)` in `dtype`. `factors` takes the index, and gives `lhs` and `rhs`."""
         index, axes = self.axes("k", extents)
+        if not axes and form != PLAIN:
+            axes = ((self.variable("k", 1), 1),)
         if not axes and dot:
             start = self.constant(0, dtype) if initial is None else initial
             return self.pure(simd.DotOp, [*factors(*index), start], dtype, parts=dot)
@@ -244,10 +248,10 @@ class Body:
         with self.inside(block := Block()):
             values = [factor.ssa for factor in factors(*index)]
             self.add(ops.YieldOp.make(values))
-        named = roles([axis for axis, _ in self.map_axes], *(factor_of(value, self.sources) for value in values))
+        named = roles([axis for axis, _ in self.map_axes], *symbols_by_side(values, self.sources))
         operands = [] if initial is None else [initial.ssa]
-        op = ContractOp.make(operands, [tile_type(dtype)], [Region(block)], axes=axes, offset=offset, dot=dot, **named)
-        self.add(op)
+        terms = {"offset": offset, "dot": dot, "form": form, "small": small}
+        self.add(op := ContractOp.make(operands, [tile_type(dtype)], [Region(block)], axes=axes, **terms, **named))
         return Scalar(self, op.result)
 
     def attend(

@@ -13,9 +13,11 @@ from ...symbolic.sizes import Expr
 from ...tensors import dtypes
 from ...tensors.dtypes import DType
 from ..base import expect, param
-from ..simd import DOT_PARTS, TileType, dot_type, dtype_of, tile_type
+from ..simd import DOT_PARTS, TileType, dot_type, dtype_of
 from .ops import MapOp, NamingOp, ReadOp, ReductionOp, WriteOp, loop_op, yielded
 from .walking import expressions_of
+
+PLAIN, PAIRED, SCALED_BLOCKS = "plain", "paired", "scaled_blocks"
 
 
 @loop_op
@@ -32,6 +34,12 @@ class ContractOp(ReductionOp):
           %b = loop.read %w[k0, i1] : i8
           loop.yield %a, %b
         }
+
+    In another `form`, the body yields several pairs of `lhs` and `rhs`, and these make a point's term:
+
+    - `paired`, Winograd's inner product: `a0, b0, a1, b1, a2, b2` give `(a0 + b1) * (a1 + b0) + a2 * b2`.
+    - `scaled_blocks`: `a0, b0, a1, b1, …` give `a0 * b0 * (a1 * b1 + dot(a2, b2) + dot(a3, b3) + …)`. These are the
+      scales of two quantised blocks, a zero point's share, and the words. `small` is as for `simd.dot`.
     """
 
     name = "loop.contract"
@@ -41,6 +49,8 @@ class ContractOp(ReductionOp):
     columns: tuple[Expr, ...] = param(())
     offset: int = param(0)
     dot: tuple[DType, DType] | None = param(None)
+    form: str = param(PLAIN)
+    small: bool = param(False)
 
     @property
     def kind(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -57,29 +67,42 @@ class ContractOp(ReductionOp):
     @property
     def reads(self) -> tuple[ReadOp, ReadOp] | None:
         """The two factors, if the body does nothing but read them."""
-        match list(self.body.block.ops):
+        match list(self.body.block.ops) if self.form == PLAIN else ():
             case [ReadOp() as a, ReadOp() as b, _] if set(self.factors) == {a.result, b.result}:
                 return (a, b) if self.factors[0] is a.result else (b, a)
         return None
 
     def verify_(self) -> None:
         super().verify_()
-        expect(len(self.factors) == 2, "the body yields two factors")
         expect(not any(value.type.rank for value in (*self.factors, self.result)), "it works on scalars")  # pyright: ignore
         expect(self.initial is None or self.initial.type == self.result.type, "the operand has the result's type")
         expect(not any(isinstance(op, WriteOp) for op in self.body.walk()), "the body writes nothing")
         expect(isinstance(self.offset, int), "the offset is an integer")
-        if self.dot is not None:
-            is_word = all(value.type == tile_type(dtypes.I32) for value in self.factors)
-            is_known = self.dot in DOT_PARTS and self.result.type.dtype == dot_type(self.dot)
-            expect(is_known and is_word and not self.offset, "these types have no dot product")
+        self._verify_form()
         if isinstance(kernel := self.parent_op(), MapOp):
             named, axes = [*self.batch, *self.rows, *self.columns], [variable for variable, _ in kernel.axes]
             expect(sorted(map(str, named)) == sorted(map(str, axes)), "each axis of the map has one role")
             sources = {str(op.symbol): op for op in kernel.walk() if isinstance(op, NamingOp)}
-            for side, value, role in zip(("lhs", "rhs"), self.factors, ("columns", "rows")):
-                varying = factor_of(value, sources).symbols & sizes.symbols_of(getattr(self, role))
+            for side, names, role in zip(("lhs", "rhs"), symbols_by_side(self.factors, sources), ("columns", "rows")):
+                varying = names & sizes.symbols_of(getattr(self, role))
                 expect(not varying, f"{side} varies along {min(varying, default='')}, which is among the {role}")
+
+    def _verify_form(self) -> None:
+        types, total, word = self.stored_types, self.result.type.dtype, dtypes.I32
+        expect(self.form in (PLAIN, PAIRED, SCALED_BLOCKS), f"the form is {PLAIN}, {PAIRED} or {SCALED_BLOCKS}")
+        expect(not self.small or self.form == SCALED_BLOCKS, f"`small` is for {SCALED_BLOCKS}")
+        if self.form == PLAIN:
+            expect(len(types) == 2, "the body yields two factors")
+            has_dot = self.dot in DOT_PARTS and total == dot_type(self.dot) and types == (word, word)
+            expect(self.dot is None or (has_dot and not self.offset), "these types have no dot product")
+            return
+        expect(dtypes.is_float(total) and not self.offset, f"the form {self.form} sums floats, with no offset")
+        if self.form == PAIRED:
+            expect(types == (total,) * 6 and self.dot is None, "the body yields six factors of the result's type")
+            return
+        expect(self.dot in DOT_PARTS and dot_type(self.dot) == word, "these types have no integer dot product")
+        is_whole = len(types) % 2 == 0 and set(types[4:]) == {word} and types[2:4] in ((word, word), (total, total))
+        expect(is_whole and types[:2] == (total, total), "the body yields two scales, two more factors, and then words")
 
 
 class Factor(NamedTuple):
@@ -114,10 +137,15 @@ def factor_of(value: SSAValue, sources: Mapping[str, Operation]) -> Factor:
     return Factor(value, list(ops), frozenset(symbols))
 
 
-def roles(axes: Iterable[Expr], lhs: Factor, rhs: Factor) -> dict[str, tuple[Expr, ...]]:
+def symbols_by_side(factors: Sequence[SSAValue], sources: Mapping[str, Operation]) -> list[set[str]]:
+    """What the left factors of a contraction depend on, and what the right ones do."""
+    return [{name for value in factors[side::2] for name in factor_of(value, sources).symbols} for side in (0, 1)]
+
+
+def roles(axes: Iterable[Expr], lhs: set[str], rhs: set[str]) -> dict[str, tuple[Expr, ...]]:
     """The parameters `batch`, `rows` and `columns` of a contraction in a map with these axes."""
     found: dict[str, list[Expr]] = {"batch": [], "rows": [], "columns": []}
     for axis in axes:
-        role = "rows" if str(axis) not in rhs.symbols else "batch" if str(axis) in lhs.symbols else "columns"
+        role = "rows" if str(axis) not in rhs else "batch" if str(axis) in lhs else "columns"
         found[role].append(axis)
     return {role: tuple(members) for role, members in found.items()}

@@ -107,7 +107,7 @@ class Copier:
             return self.copy_block(op.body.block)
 
         return self.body.contract(
-            op.result.type.dtype, self.extents(op), factors, op.offset, self.initial_of(op), op.dot
+            op.result.type.dtype, self.extents(op), factors, op.offset, self.initial_of(op), op.dot, op.form, op.small
         )
 
     def initial_of(self, op: ContractOp) -> Scalar | None:

@@ -11,7 +11,7 @@ from ...symbolic.indices import Axes
 from ...symbolic.sizes import Expr, Size
 from . import ops
 from .analysis import MapAnalysis
-from .contraction import ContractOp, Factor, factor_of
+from .contraction import PLAIN, ContractOp, Factor, factor_of
 from .ops import MapOp
 
 NO_ATTENTION = (
@@ -38,7 +38,9 @@ class MatrixProduct(NamedTuple):
 
 def matrix_product(analysis: MapAnalysis) -> MatrixProduct | None:
     contraction, kernel = analysis.contraction, analysis.kernel
-    if contraction is None or not kernel.axes or analysis.has_locals or contraction.trips == 0 or contraction.dot:
+    if contraction is None or contraction.form != PLAIN or contraction.dot or contraction.trips == 0:
+        return None
+    if not kernel.axes or analysis.has_locals:
         return None
     column, (lhs, rhs) = kernel.axes[-1], (factor_of(value, {}) for value in contraction.factors)
     named = {str(op.symbol) for op in analysis.ops if isinstance(op, ops.NamingOp)}
@@ -72,6 +74,8 @@ def attention_products(analysis: MapAnalysis) -> AttentionProducts | None:
     if not kernel.axes or analysis.has_locals or not analysis.control.isdisjoint(analysis.ranges.extents):
         return None
     (column, width), key = kernel.axes[-1], attend.axes[0]
+    if contraction.form != PLAIN:
+        return None
     factors = [factor_of(value, {}) for value in (*contraction.factors, *ops.yielded(attend.body))]
     left, right, score, value = factors
     factors += (bounds := [factor_of(bound, {}) for bound in attend.bounds])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ...dialects import loop, simd
+from ...dialects import loop
 from ...dialects.cpu import Tiles
 from ...dialects.loop import Access, MapAnalysis
 from ...machines.cpus import Cpu
@@ -53,13 +53,12 @@ class TileModel:
         self.instructions = {op: count for op in analysis.ops if (count := instructions_of(op))}
         self.reduced = [access for access in analysis.accesses if access.is_reduced]
         self.can_transpose = analysis.is_repeatable and not analysis.structured and not analysis.has_locals
-        # Whether a step is that of Winograd's inner product, which takes three terms from each factor.
-        self.is_paired = sorted(access.constant is None for access in self.reduced) == [False] * 3 + [True] * 3
+        self.is_paired = analysis.contraction is not None and analysis.contraction.form == loop.PAIRED
 
     def best(self, panel_lanes: int | None = None) -> Choice:
         """A contraction takes `panel_lanes` if it can."""
         analysis = self.analysis
-        if decoding := self._decoded_product():
+        if analysis.contraction and (decoding := self._decoded_product(analysis.contraction)):
             return decoding
         across = [(self._cycles_across(axis), axis) for axis in reversed(self.axes) if analysis.is_uniform(axis[0])]
         cycles, axis = min([*across, (self._cycles_within(), None)], key=lambda option: option[0])
@@ -67,16 +66,10 @@ class TileModel:
             return Choice(cycles, self._dot_products())
         if analysis.reduction is None or not analysis.is_repeatable or analysis.has_locals:
             return Choice(cycles, self._plain(axis))
-        if (op := analysis.contraction) and len(self.reduced) == 2 and axis[0] not in op.batch:
-            scalar, vector = sorted(self.reduced, key=lambda access: access.varies_with(axis[0]))
+        if (op := analysis.contraction) and len(self.reduced) == len(op.factors) and axis[0] not in op.batch:
+            scalar, *_, vector = sorted(self.reduced, key=lambda access: access.varies_with(axis[0]))
             if vector.varies_with(axis[0]) and not scalar.varies_with(axis[0]):
-                role = op.rows if axis[0] in op.columns else op.columns
-                return self._product(op.trips, role, axis, scalar, vector, panel_lanes)
-        if self.is_paired:
-            vector, scalar = (next(x for x in self.reduced if (x.constant is None) == it) for it in (False, True))
-            role = [variable for variable, _ in self.axes if not vector.varies_with(variable)]
-            if vector.varies_with(axis[0]) and not scalar.varies_with(axis[0]):
-                return self._product(analysis.reduction.trips, role, axis, scalar, vector, None)
+                return self._product(op.trips, _across(op, axis[0]), axis, scalar, vector, panel_lanes)
         stencil = self._stencil(analysis.reduction, axis)
         return Choice(cycles, stencil or self._plain(axis), is_stencil=stencil is not None)
 
@@ -192,26 +185,26 @@ class TileModel:
         lanes = self._lane_choices(extent, 2 if rows <= 2 else 1)[-1]
         return Tiles(lane_axis=variable, lanes=lanes, row_axes=(side[0],), rows=rows)
 
-    def _decoded_product(self) -> Choice | None:
+    def _decoded_product(self, op: loop.ContractOp) -> Choice | None:
         """Where several reads make one weight, the last axis is a panel of them, and the rows share their decoding."""
-        analysis, reduction = self.analysis, self.analysis.reduction
-        if reduction is None or not self.axes or not analysis.is_repeatable or analysis.has_locals:
+        analysis = self.analysis
+        if self.is_paired or not self.axes or not analysis.is_repeatable or analysis.has_locals:
             return None
         (variable, lanes), weights = self.axes[-1], [x for x in self.reduced if x.varies_with(self.axes[-1][0])]
         is_packed = len(weights) > 1 and all(x.constant is not None and x.stride(variable) == 1 for x in weights)
         if not is_packed or lanes != 2 * self.width or not all(analysis.is_uniform(own) for own, _ in self.axes):
             return None
-        row_axes = [axis for axis in self.axes[:-1] if not any(x.varies_with(axis[0]) for x in weights)][-1:]
-        has_dots = any(isinstance(op, simd.DotOp) for op in analysis.ops)  # a step's codes then stay in registers
+        row_axes = [axis for axis in self.axes[:-1] if axis[0] in _across(op, variable)][-1:]
+        has_dots = op.form == loop.SCALED_BLOCKS  # a step's codes then stay in registers
         rows = self.cpu.registers // 8 if has_dots else (self.cpu.registers - 6) // 2
         rows = rows if row_axes else 1
         rows = min(rows, _MOST_ROWS - 2, *(max(extent, 1) for _, extent in row_axes if isinstance(extent, int)))
-        last, trips = reduction.axes[-1]
+        last, trips = op.axes[-1]
         unroll = ((last, trips),) if not has_dots and isinstance(trips, int) and 1 < trips <= 16 else ()
         tiles = Tiles(
             lane_axis=variable, lanes=2 * self.width, row_axes=tuple(v for v, _ in row_axes), rows=rows, unroll=unroll
         )
-        steps = sum(estimate(analysis.trips(op)) * count for op, count in self.instructions.items())
+        steps = sum(estimate(analysis.trips(each)) * count for each, count in self.instructions.items())
         return Choice(
             steps / self.costs.vector_ops_per_cycle / self.width,
             replace(tiles, roll_epilogue=rows > 1),
@@ -255,7 +248,7 @@ class TileModel:
         for axes in dict.fromkeys((row_axes[-1:], row_axes)):
             count = max(estimate(length := sizes.product(extent for _, extent in axes)), 1)
             step = scalar.stride(axes[0][0]) if len(axes) == 1 else None
-            is_regular = isinstance(step, int) and step * scalar.dtype.itemsize % _ALIASING_BYTES != 0
+            is_regular = isinstance(step, int) and step != 0 and not _aliases(scalar, axes[0][0])
             # Taking a few rows one by one would fetch large weights for each.
             is_large = vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes
             repeats = not isinstance(length, int) and (len(axes) > 1 or is_large)
@@ -288,6 +281,11 @@ def _step_cycles(cpu: Cpu, vectors: int, spare: int, is_crowded: bool, is_paired
                 slowest = multiplies + costs.paired_step
             cycles.append(slowest + (rows + vectors) * costs.load_interference)
     return cycles
+
+
+def _across(op: loop.ContractOp, variable: Expr) -> Sequence[Expr]:
+    """The axes along which the factor that varies with this one stays the same."""
+    return () if variable in op.batch else op.rows if variable in op.columns else op.columns
 
 
 def _aliases(access: Access, variable: Expr) -> bool:

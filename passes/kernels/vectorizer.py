@@ -124,8 +124,7 @@ class Vectorizer(Copier):
     def accumulate(self, op: loop.ReductionOp, total: Scalar) -> Scalar:
         """One trip of a reduction."""
         if isinstance(op, loop.ContractOp):
-            lhs, rhs = self.copy_block(op.body.block)
-            updated = add_product(op, lhs, rhs, total)
+            updated = add_products(op, self.copy_block(op.body.block), total)
         else:
             updated = self._add_term(op, total)
         if self.is_sweeping:
@@ -194,8 +193,20 @@ def _unrolling(op: loop.UnorderedOp, axis: int, trips: Size) -> int:
     return math.gcd(op.unroll[axis], trips) if op.unroll and isinstance(trips, int) and trips > 0 else 1
 
 
-def add_product(op: loop.ContractOp, lhs: Scalar, rhs: Scalar, total: Scalar) -> Scalar:
+def add_products(op: loop.ContractOp, factors: Sequence[Scalar], total: Scalar) -> Scalar:
     """One step of a contraction, from its factors as they are stored."""
+    if op.form == loop.PAIRED:
+        a0, b0, a1, b1, a2, b2 = factors
+        return a2.fma(b2, (a0 + b1).fma(a1 + b0, total))
+    if op.form == loop.SCALED_BLOCKS:
+        a0, b0, a1, b1, *words = factors
+        is_exact = a1.dtype == dtypes.I32
+        whole = a1 * b1 if is_exact else total.body.constant(0, dtypes.I32)
+        for pair in zip(words[::2], words[1::2]):
+            whole = total.body.pure(simd.DotOp, [*pair, whole], dtypes.I32, parts=op.dot, small=op.small)
+        block = whole.cast(total.dtype)
+        return ((block if is_exact else b1.fma(a1, block)) * b0).fma(a0, total)
+    lhs, rhs = factors
     if op.dot is not None:
         return total.body.pure(simd.DotOp, [lhs, rhs, total], total.dtype, parts=op.dot)
     return multiply_add(widened(op, lhs, is_rhs=False), widened(op, rhs, is_rhs=True), total)

@@ -13,9 +13,9 @@ from functools import cached_property
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import nn, simd
+from ...dialects import nn
 from ...dialects.attributes import Array, TensorType
-from ...dialects.loop import Body, Scalar
+from ...dialects.loop import SCALED_BLOCKS, Body, Scalar
 from ...dialects.nn.blocks import MOST_STEPS, step_of
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
@@ -166,21 +166,21 @@ def _integer_sum(
     shift = 128 * (bits == 8 and parts[0] != U8)  # makes the codes signed
     mask = int(np.full(4, 2**bits - 1, U8).view(I32)[0])
 
-    def term(step: Size) -> Scalar:
+    def factors(step: Size) -> list[Scalar]:
         whole = body.read(sums, [block := row * panels.steps + step])
-        total = whole * (shift - (0 if panels.has_zero_points else 2 ** (bits - 1)))
+        found = [panels.scale(body, *column, step), body.read(scales, [block])]
+        if panels.has_zero_points:
+            found += [shift - panels.zero_point(body, *column, step), whole.cast(F32)]
+        else:
+            found += [body.constant(shift - 2 ** (bits - 1), I32), whole]
         for at in range(panels.words):
             word = panels.word(body, *column, step, at)
             for plane in range(planes):
                 codes = word ^ -0x7F7F7F80 if shift else word if bits == 8 else (word >> plane * bits) & mask
-                x = body.read_word(steps, block * panels.step + 4 * (plane * panels.words + at), I32)
-                total = body.pure(simd.DotOp, [codes, x, total], I32, parts=parts, small=bits < 8)
-        exact = total.cast(F32)
-        if panels.has_zero_points:
-            exact = (-whole.cast(F32)).fma(panels.zero_point(body, *column, step), exact)
-        return exact * body.read(scales, [block]) * panels.scale(body, *column, step)
+                found += [codes, body.read_word(steps, block * panels.step + 4 * (plane * panels.words + at), I32)]
+        return found
 
-    return body.reduce("add", [panels.steps], term)
+    return body.contract(F32, [panels.steps], factors, dot=parts, form=SCALED_BLOCKS, small=bits < 8)
 
 
 def block_product(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:

@@ -11,7 +11,7 @@ Adding an activation to a weight loses the digits of the smaller, so both are fi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.attributes import Derived, TensorType
-from ...dialects.loop import Body, Scalar
+from ...dialects.loop import PAIRED, Body, Scalar
 from ...symbolic import indices
 from ...symbolic.sizes import Shape, Size
 from ...tensors.dtypes import F32, I32
@@ -117,12 +117,11 @@ def inner_product(builder: LoopBuilder, kind: TensorType, weights: Balanced, ter
         parts = [slice(block.start + third * steps, block.stop + third * steps) for third in range(3)]
         panels = [builder.constant(weights.part(part)) for part in parts]
 
-        def step(at: Size) -> Scalar:
-            a0, a1, a2 = (body.read(scaled, [*row, part.start + at]) for part in parts)
-            b0, b1, b2 = (body.read(panel, [at, column]) for panel in panels)
-            return a2.fma(b2, (a0 + b1) * (a1 + b0))
+        def factors(at: Size) -> Iterator[Scalar]:
+            for part, panel in zip(parts, panels):
+                yield from (body.read(scaled, [*row, part.start + at]), body.read(panel, [at, column]))
 
-        total = body.reduce("add", [len(block)], step)
+        total = body.contract(F32, [len(block)], lambda at: list(factors(at)), form=PAIRED)
         return total - body.read(column_sums, [column]) if before is None else total + body.read(before, index)
 
     kernels, partial = math.ceil(steps / _MOST_STEPS), None

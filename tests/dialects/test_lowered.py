@@ -27,11 +27,19 @@ def in_items(count, text):
     return in_map(f"device.items (l0 < {count}) {{\n{VALUES}{text}\n}}")
 
 
+def contraction(parameters, factors):
+    return f"%a = loop.contract (k0 < 2) <rows=[i0], {parameters}> : f32 {{\nloop.yield {factors}\n}}"
+
+
+PAIRED, BLOCKS = 'form="paired"', 'dot=[dtype("ui8"), dtype("i8")], form="scaled_blocks", small=True'
 ATTEND = "%a = loop.attend (k0 < n) : f32 {\n%t = loop.read %open[k0] : f32\nloop.yield %t, %f\n}"
 MATRIX = """%l = simd.load %bytes[lane] : <1x4xi8>
 %a = device.matrix %l, %l, %i <instruction="mma.m8n8k16.s8"> : <1x2xi32>"""
 VALID_IN_BODY = [
     ATTEND,
+    contraction(PAIRED, "%f, %f, %f, %f, %f, %f"),
+    contraction(BLOCKS, "%f, %f, %i, %i, %i, %i"),
+    contraction(BLOCKS, "%f, %f, %f, %f, %i, %i, %i, %i"),
     "%a = loop.read %x[3 - i0, (i0 * 5) % 6] : f32\nloop.write %out[i0], %a",
     "%a = loop.read %x[i0, 0, 1] <shape=[4, 2, 3]> : f32",
     "loop.each (j0 < n, j1 < i0 + 1) {\n%a = simd.index <value=min(j0 // 2, j1)> : i64\n}",
@@ -91,6 +99,16 @@ INVALID = {
     in_body(
         "%a = loop.contract (k0 < 6) <columns=[i0]> : f32 {\n%t = loop.read %x[i0, k0] : f32\nloop.yield %t, %f\n}"
     ): "lhs varies along i0, which is among the columns",
+    in_body(contraction('form="other"', "%f, %f")): "the form is plain, paired or scaled_blocks",
+    in_body(contraction("small=True", "%f, %f")): "`small` is for scaled_blocks",
+    in_body(contraction(PAIRED, "%f, %f, %f, %f")): "yields six factors",
+    in_body(contraction(f"offset=1, {PAIRED}", "%f, %f, %f, %f, %f, %f")): "with no offset",
+    in_body(contraction('form="scaled_blocks"', "%f, %f, %i, %i, %i, %i")): "no integer dot product",
+    in_body(contraction(BLOCKS, "%f, %f, %i, %i")): "and then words",
+    in_body(contraction(BLOCKS, "%f, %f, %i, %f, %i, %i")): "and then words",
+    in_body(contraction(PAIRED, "%f, %f, %f, %f, %f, %t").replace("{\n", "{\n%t = loop.read %x[i0, k0] : f32\n")): (
+        "rhs varies along i0, which is among the rows"
+    ),
     in_body("loop.for (k0 < 2, k1 < 2) {\nloop.yield\n}"): "it has one axis",
     in_body("loop.for (k0 < 5) <unroll=2> {\nloop.yield\n}"): "the unrolling must divide",
     in_body("loop.for (k0 < n) <unroll=2> {\nloop.yield\n}"): "the unrolling must divide",
