@@ -199,14 +199,14 @@ class KernelRun:
 
         def add_up(inner: Points, scores: np.ndarray, values: np.ndarray) -> None:
             weights = np.exp(inner.each(scores) - peaks[owners := inner.each(inner[op])])
+            weights = np.where(np.isfinite(peaks[owners]), weights, 0) if op.nan_is_zero else weights
             terms, seen = weights * inner.each(values), is_seen(inner)
             for array, addends in ((totals, weights), (sums, terms), (magnitudes, np.abs(terms))):
                 np.add.at(array, owners[seen], addends[seen])
 
         for take in (find_peaks, add_up):
             self.run_parallel(points, op.axes, op.body.block, take=take)
-        is_void = ~(totals > 0) if op.nan_is_zero else totals == 0
-        result, scale = (column(np.where(is_void, 0, x / totals)) for x in (sums, magnitudes))
+        result, scale = (column(np.where(totals == 0, x, x / totals)) for x in (sums, magnitudes))
         result = result.astype(op.result.type.dtype)
         return result if self.blur is None else self.blur(result, scale)
 

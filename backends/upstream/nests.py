@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from xdsl.dialects import arith, scf, tensor
@@ -153,12 +154,13 @@ class Nest(Scalars):
         def add_up(sums: list[SSAValue]) -> list[SSAValue]:
             seen, (score, value) = terms()
             weight = of("exp", of("sub", score, peak))
+            if op.nan_is_zero:
+                weight = of.select(of("less", of("abs", peak), math.inf), weight, 0)
             return [of.select(seen, of("add", old, x), old) for old, x in zip(sums, (weight, of("mul", weight, value)))]
 
         (peak,) = self.loops(op, op.axes, [of.lifted(loop.identity("max", dtype))], find_peak)
         total, weighted = self.loops(op, op.axes, [of.lifted(0)] * 2, add_up)
-        is_void = flags("not", of("less", 0, total)) if op.nan_is_zero else of("equal", total, 0)
-        return of.select(is_void, 0, of("div", weighted, total))
+        return of.select(of("equal", total, 0), weighted, of("div", weighted, total))
 
     def in_order(self, op: loop.ForOp) -> Sequence[SSAValue]:
         initial, targets = [self.values[value] for value in op.initial], self.changed_by(op)

@@ -14,7 +14,7 @@ from ...dialects.loop import MapBuilder, MapOp, Scalar
 from ...dialects.simd import ROW
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
-from ..kernels.online_softmax import Running
+from ..kernels.online_softmax import Running, weight_of
 from .queries import Bindings, Queries, lane_of
 
 _TASKS_PER_THREAD = 2
@@ -63,7 +63,7 @@ class FewQueries(Queries):
             scores = self.value(self.found.score, tile, tile.load(weights, head * step + lane_of(step)))
             scores = (body.index(lane_of(step), (1, step)) < count).select(scores, -math.inf)
             peak = self.folded("max", scores)
-            powers = Running(peak, peak, []).weight(scores)
+            powers = weight_of(self.found.attend, scores, peak)
             tile.store(weights, head * step + lane_of(step), powers)
             self.tile((heads, 1)).store(body.outputs[0], place + width, peak)
             self.tile((heads, 1)).store(body.outputs[0], place + width + 1, self.folded("add", powers))
@@ -127,11 +127,11 @@ class FewQueries(Queries):
 
         def columns(column: Size, lanes: int) -> None:
             def add(block: Size, total: Scalar, sums: Scalar) -> list[Scalar]:
-                weight = Running(peak, total, []).weight(read(block, width))
+                weight = weight_of(self.found.attend, read(block, width), peak)
                 return [weight.fma(read(block, width + 1), total), weight.fma(read(block, column, lanes), sums)]
 
             total, sums = body.loop(self.blocks, add, [zero, zero], [(1, 1), (1, lanes)], "k")
-            self.finish(row, column, lanes, Running(peak, total, [sums]).results(self.found.attend, first < end)[0])
+            self.finish(row, column, lanes, Running(self.found.attend, peak, total, [sums]).results(first < end)[0])
 
         self.in_vectors(width, 2 * self.schedule.lanes, columns)
         tasks = sizes.clamp(points * self.blocks // (4 * _SHARED_KEYS), 1, threads)

@@ -129,7 +129,7 @@ class ManyQueries(Queries):
         body.loop(sizes.ceildiv(count, self.schedule.rows), lambda at: self._scores(start, count, at), prefix="t")
         lowest = Running.start(body, self.found.attend, 0)[:1]
         (highest,) = body.loop(count, lambda key, most: [most.max(self._get(self.weights, key))], lowest, vector, "j")
-        now = Running(peak, total, [body.constant(1, self.dtype)]).raised_to(highest)
+        now = Running(self.found.attend, peak, total, [body.constant(1, self.dtype)]).raised_to(highest)
         count = self._unless_masked(start, count, now.weight(highest)) if self._may_mask() else count
 
         def weigh(key: Size, total: Scalar) -> list[Scalar]:
@@ -206,7 +206,7 @@ class ManyQueries(Queries):
         body, width, has_keys = self.body, self.found.width, self._get(self.bounds, 0) < self._get(self.bounds, 1)
 
         def divide(at: Size) -> None:
-            (result,) = Running(peak, total, [self._get(self.sums, at)]).results(self.found.attend, has_keys)
+            (result,) = Running(self.found.attend, peak, total, [self._get(self.sums, at)]).results(has_keys)
             self._put(self.sums, at, result)
 
         body.loop(width, divide, prefix="j")

@@ -64,7 +64,7 @@ class _Group:
         self.first, self.end = self._range_of(self.rows, tile[0])
         first, end = self._blocks()
         peak, total, *sums = grid.body.loop(end, self._trip, start, tiles, "k", start=first)
-        results = Running(peak, self._along_row("add", total), sums).results(found.attend, self.first < self.end)
+        results = Running(found.attend, peak, self._along_row("add", total), sums).results(self.first < self.end)
         row, column = self.first_row + self.own_row, self.own_column
         share = Share(tile, self.vectors, lambda at: row + at, lambda at: column + at * self.keys, self.keys)
         finish(grid, found.attend, results, share, self.batch, found.scores.rows, (found.column, found.width))
@@ -98,7 +98,7 @@ class _Group:
 
     def _trip(self, block: Size, peak: Scalar, total: Scalar, *sums: Scalar) -> list[Scalar]:
         scores = self._scores(block * self.keys)
-        now = Running(peak, total, sums).raised_to(self._along_row("max", scores))
+        now = Running(self.found.attend, peak, total, sums).raised_to(self._along_row("max", scores))
         weights = now.weight(scores)
         return [now.peak, now.total + weights, *self._weighted(block * self.keys, weights, now.sums)]
 

@@ -13,7 +13,7 @@ from ...dialects.loop import AttentionProducts, Copier, Factor, MapAnalysis, Map
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
 from ..kernels.alternatives import replace_with_alternatives
-from ..kernels.online_softmax import Running, key_range
+from ..kernels.online_softmax import Running, key_range, weight_of
 from ..remarks import remark
 from .grid import named
 
@@ -81,7 +81,7 @@ class _Splitter:
             return body.reduce(kind, [_BLOCK], masked)
 
         peak = reduced("max", lambda score, _: score, -math.inf)
-        weight = Running(peak, peak, []).weight
+        weight = lambda score: weight_of(self.attend, score, peak)
         total = reduced("add", lambda score, _: weight(score), 0.0)
         summed = reduced("add", lambda score, key: weight(score) * self._at_key(copier, self.found.value, key), 0.0)
         for output, value in zip(body.outputs, (peak, total, summed)):
@@ -93,10 +93,10 @@ class _Splitter:
         start, width = self._query(copier) * self.blocks, self.found.width
         read = lambda tensor, block: body.read(tensor, [(start + block) * width + body.point[-1]])
         peak = body.reduce("max", [self.blocks], lambda block: read(peaks, block))
-        weight = lambda block: Running(peak, peak, []).weight(read(peaks, block))
+        weight = lambda block: weight_of(self.attend, read(peaks, block), peak)
         weighed = lambda tensor: body.reduce("add", [self.blocks], lambda block: weight(block) * read(tensor, block))
         first, end = key_range(copier, self.attend)
-        (result,) = Running(peak, weighed(totals), [weighed(sums)]).results(self.attend, first < end)
+        (result,) = Running(self.attend, peak, weighed(totals), [weighed(sums)]).results(first < end)
         copier.values[self.attend.result] = result
         for op in (op for op in self.kernel.body.ops if op is not self.attend):
             copier.copy(op)

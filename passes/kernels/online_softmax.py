@@ -11,6 +11,7 @@ from ...dialects.loop import Body, Copier, Scalar
 
 
 class Running(NamedTuple):
+    op: loop.AttendOp
     peak: Scalar
     total: Scalar  # of the weights
     sums: Sequence[Scalar]  # of the weighted values
@@ -21,17 +22,24 @@ class Running(NamedTuple):
         return [body.constant(number, op.result.type.dtype) for number in (-math.inf, 0, *[0] * sums)]
 
     def weight(self, score: Scalar) -> Scalar:
-        """While every score is -inf, so is the peak, and their difference would be NaN."""
-        return (score - self.peak.equals(-math.inf).select(0.0, self.peak)).min(0.0).apply("exp")
+        return weight_of(self.op, score, self.peak)
 
     def raised_to(self, score: Scalar) -> Running:
         raised = self._replace(peak=self.peak.max(score))
         scale = raised.weight(self.peak)
-        return Running(raised.peak, self.total * scale, [part * scale for part in self.sums])
+        return Running(self.op, raised.peak, self.total * scale, [part * scale for part in self.sums])
 
-    def results(self, op: loop.AttendOp, has_keys: Scalar) -> list[Scalar]:
-        is_kept = self.total > 0 if op.nan_is_zero else has_keys
-        return [is_kept.select(part / self.total, 0.0) for part in self.sums]
+    def results(self, has_keys: Scalar) -> list[Scalar]:
+        if not self.op.nan_is_zero:
+            return [has_keys.select(part / self.total, 0.0) for part in self.sums]
+        is_kept = self.peak.apply("abs") < math.inf
+        return [is_kept.select(part / self.total, part - part) for part in self.sums]  # zero cannot cancel a NaN
+
+
+def weight_of(op: loop.AttendOp, score: Scalar, peak: Scalar) -> Scalar:
+    """While every score is -inf, so is the peak, and their difference would be NaN."""
+    below = score - peak.equals(-math.inf).select(0.0, peak)
+    return (below.is_nan().select(-math.inf, below) if op.nan_is_zero else below).min(0.0).apply("exp")
 
 
 def key_range(copier: Copier, op: loop.AttendOp) -> tuple[Scalar, Scalar]:

@@ -113,13 +113,13 @@ class Vectorizer(Copier):
             score, value = self.copy_block(op.body.block)
             key = self.body.index(index)
             is_seen = (key >= first) & (key < end)
-            now = Running(peak, total, [part]).raised_to(score := is_seen.select(score, -math.inf))
+            now = Running(op, peak, total, [part]).raised_to(score := is_seen.select(score, -math.inf))
             weight = now.weight(score)
             return [now.peak, now.total + weight, is_seen.select(weight.fma(value, now.sums[0]), part)]
 
         (extent,), (first, end) = self.extents(op), key_range(self, op)
         peak, total, part = self.body.loop(extent, trip, Running.start(self.body, op), [self.tile] * 3, "k")
-        return Running(peak, total, [part]).results(op, first < end)[0]
+        return Running(op, peak, total, [part]).results(first < end)[0]
 
     def accumulate(self, op: loop.ReductionOp, total: Scalar) -> Scalar:
         """One trip of a reduction."""

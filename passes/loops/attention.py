@@ -76,9 +76,15 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
 
     def element(body: Body, index: list[Size]) -> Scalar:
         *batch, query, column = index
-        terms = lambda key: [score(body, chain[-1], [*batch, query, key]), factor(body, op.rhs, batch, key, column)]
+
+        def terms(key: Size) -> list[Scalar]:
+            own = score(body, chain[-1], [*batch, query, key])
+            own = own if is_cleared is None else read_broadcast(body, is_cleared, index).select(0.0, own)
+            return [own, factor(body, op.rhs, batch, key, column)]
+
         result = body.attend(keys, terms, nan_is_zero=weights is not guarded)
-        return result if is_cleared is None else read_broadcast(body, is_cleared, index).select(0.0, result)
+        # A cleared row takes the mean of the values, and then zero times that: NaN unless they are all finite.
+        return result if is_cleared is None else read_broadcast(body, is_cleared, index).select(result - result, result)
 
     return builder.tabulate(kind, element)
 
