@@ -26,19 +26,22 @@ MEMORY = 6 << 30
 TEST_FILES = [
     "legalize/test_properties.py",
     "optimize/test_properties.py",
-    *(f"levels/test_{name}.py" for name in ("each_pass", "schedules", "bands", "batches", "normalize")),
+    *(f"levels/test_{name}.py" for name in ("each_pass", "schedules", "bands", "batches", "normalize", "pipelines")),
+    *("levels/test_functions.py", "levels/test_large_kernels.py", "exits/test_onnx_properties.py"),
 ]
-CHOSEN = "small_caches"
+CHOSEN, LARGE = "small_caches", r"large_kernels_keep_results\["
 DRAWN_CPU, DRAWN_GPU = r"in_the_interpreter\[(avx2|vnni)", r"in_the_interpreter\[gpu"
 # A file's tests are those that name a pass which it defines, and then those of the first row that matches it.
 MORE_TESTS = {
+    r"export/": [r"exported_graphs.*\[{stem}"],
     r"legalize/common": ["legalize/test_properties"],
     r"legalize/core": ["not_optimised"],
     r"legalize/scaled_integers": ["legalize-quantization"],
     r"legalize/sequence_forms": ["legalize-sequences"],
     r"optimize/(arithmetic|movement)": ["simplify"],
     r"optimize/checks": ["still_refused"],
-    r"optimize/conv_strategies": ["each_op", CHOSEN],
+    r"optimize/conv_strategies": ["each_op", CHOSEN, LARGE + "pairs", "forced"],
+    r"optimize/narrow_weights": [LARGE + "(narrow|blocks|halves)"],
     r"optimize/orders": ["assign-layouts"],
     r"optimize/rules": ["optimize/test_properties"],
     r"value_ranges": ["within_their_ranges", "legalize-quantization", "lower-to-loops-c"],
@@ -48,13 +51,30 @@ MORE_TESTS = {
     r"loops/axes": ["test_normalize", "normalize-loops", "fuse-epilogues"],
     r"loops/bodies": ["fuse-producers", "fuse-epilogues", "normalize-loops"],
     r"loops/authoring": ["lower-to-loops-x", "distribute-nvidia"],
+    r"loops/attention": [LARGE + ".pu-attention"],
+    r"loops/blocks": [LARGE + "blocks"],
+    r"loops/caches": ["each_op", "caches_keep"],
+    r"loops/halves": [LARGE + "halves"],
+    r"loops/inner_products": [LARGE + "pairs"],
+    r"loops/parallel": [LARGE + "gpu-(scan|sort|scatter|selection)"],
+    r"loops/(products|lowering)": ["lower-to-loops", LARGE + "(halves|pairs|narrow|aligned)"],
     r"loops/": ["lower-to-loops"],
+    r"cpu/(.*queries|attention)|kernels/alternatives": ["tile-attention", LARGE + "cpu-attention"],
+    r"kernels/online_softmax": [LARGE + ".pu-attention", DRAWN_CPU],
+    r"gpu/(attention|contexts)": [LARGE + "gpu-attention"],
+    r"gpu/(matrices|factors|blocking)": [LARGE + "gpu-matrices", "distribute"],
+    r"gpu/(splitting|rows)": [LARGE + "gpu-reduction", "distribute", DRAWN_GPU],
+    r"host/forms|loops/legality|kernels/scheduled": ["disordered", DRAWN_CPU, DRAWN_GPU],
+    r"loops/elements": ["lower-to-loops", LARGE + "cpu-attention-spelled"],
+    r"host/buffers": ["caches_keep"],
     r"cpu/(band|stages)": ["test_bands.*are_kept", CHOSEN],
     r"cpu/batches|host/batch_groups": ["test_batches.*are_kept", CHOSEN],
-    r"cpu/(choosing|register_tiles)": ["choose-cpu-schedules", r"\[tile-", CHOSEN],
+    r"cpu/(choosing|register_tiles)": ["choose-cpu-schedules", r"\[tile-", CHOSEN, LARGE + "(blocks|pairs)"],
     r"cpu/": [DRAWN_CPU, CHOSEN],
     r"gpu/": ["distribute", DRAWN_GPU],
-    r"kernels/(approximations|functions)": ["expand-functions", r"in_the_interpreter\[avx2"],
+    r"kernels/doubles": [r"test_functions.*\[cuda"],
+    r"kernels/(approximations|functions)": ["expand-functions", "test_functions", "disordered"],
+    r"kernels/vectorizer": ["vectorize", LARGE + "(blocks|pairs)", "distribute", DRAWN_CPU, DRAWN_GPU],
     r"kernels/editing": ["through_text"],
     r"kernels/(packing|tied_tables)": ["pack-weights", "pack-gpu-weights", DRAWN_CPU],
     r"kernels/": ["vectorize", "distribute", DRAWN_CPU, DRAWN_GPU],
@@ -68,6 +88,7 @@ def tests_of(mutant: Mutant, items: list[pytest.Function]) -> list[pytest.Functi
     path = mutant.path.relative_to(PASSES).as_posix()
     wanted = [rf"[\[,]{name}\b" for name in names]
     wanted += next((tests for files, tests in MORE_TESTS.items() if re.match(files, path)), [])
+    wanted = [pattern.format(stem=mutant.path.stem) for pattern in wanted]
     return list(dict.fromkeys(item for pattern in wanted for item in items if re.search(pattern, item.nodeid)))
 
 
