@@ -15,7 +15,7 @@ from pass_checks import built, family
 CASES = {
     "recurrent": ([export_motifs.recurrence], [F32], 90),
     "windows-filters": (generators_of(["nn.conv", "nn.conv_transpose"]), onnx_peer.TYPES, 60),
-    "windows-biases": ([export_motifs.biased_filter], [F32], 30),
+    "windows-biases": ([export_motifs.biased_filter], [F32], 60),
     "windows-pools": ([*generators_of(["nn.pool"] * 3), export_motifs.mean_of_a_window], onnx_peer.TYPES, 120),
     "products": ([export_motifs.product_of_bytes], [F32], 60),
     "quantization": (generators_of(["nn.quantize", "nn.dequantize", "nn.requantize"]), ALL_TYPES, 90),

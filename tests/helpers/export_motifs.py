@@ -56,7 +56,8 @@ def recurrence(d):
 def biased_filter(d):
     """With a vector that a `Conv` takes as its bias, or with another addend."""
     y = GENERATORS[d.one_of(["nn.conv", "nn.conv_transpose"])](d)
-    addend = d.leaf(y.dtype, y.shape[-1:]) if d.one_in(2) else d.partner(y.dtype, y.shape)
+    rows = [size if size in (2, 3) and d.one_in(2) else 1 for size in y.shape[d.choose(y.rank) : -1]]
+    addend = d.partner(y.dtype, y.shape) if d.one_in(4) else d.leaf(y.dtype, [*rows, y.shape[-1]])
     return [d.one_of([y + addend, y + addend, addend + y]), *[y] * d.one_in(6)]
 
 

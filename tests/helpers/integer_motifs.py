@@ -2,6 +2,7 @@
 
 import numpy as np
 from lowerdeck.dialects import nn
+from lowerdeck.symbolic import sizes
 from lowerdeck.tensors import dtypes
 from lowerdeck.tensors.dtypes import F32, F64, I8, I16, I32, I64, U8
 
@@ -28,6 +29,8 @@ def integer_product(d):
     shape = [*window, depth // groups, columns if groups == 1 else depth]
     weights = d.constant(I16, shape, (lift - 128, lift + d.one_of([127, 127, 127, 300])))
     if not window:
+        batch = d.one_of([(), (), (2,), (2, 1)])
+        weights = d.constant(I16, [*batch, *shape], (lift - 128, lift + 127)) if batch else weights
         return x.apply(nn.MatmulOp, weights, accumulator=I32)
     geometry = {"strides": [d.between(1, 2)] * 2, "pads": [(d.choose(2), d.choose(2))] * 2}
     geometry["dilations"] = [1, d.one_of([1, 1, 2]) if window[1] < 4 else 1]
@@ -56,7 +59,9 @@ def stored_product(d):
 
 
 def wide_multiplier(d):
-    """Constants that fit 32 bits, or that just fail to."""
+    """Constants that fit 32 bits, or that just fail to. In other types there is nothing to narrow."""
+    if d.one_in(3):
+        return any_value(d, dtype := d.one_of([I32, I16, F32]), [2, 9]) * d.constant(dtype, [9], (-9, 9))
     reach = d.one_of([2**31 - 1, 2**31, 2**40])
     return any_value(d, I32, [2, 9]).cast(I64) * d.constant(I64, [9], (-reach * d.choose(2), reach))
 
@@ -169,9 +174,16 @@ def quantized_sum(d):
     bias = d.one_of([7, 2**31 - 1 - depth * d.one_of([1000, 40000, 65025]) % 2**30])
     bias = d.one_of([d.constant, d.constant, d.leaf])(I32, [2], (bias - 1, bias))
     if not d.one_in(3):
-        y = d.graph.build(nn.AddOp, *[y, real(bias, d.one_of([0, 0, 0, 5000]))][:: d.one_of([1, -1])])
+        y = d.graph.build(nn.AddOp, *[y, real(bias, d.one_of([0, 5000]))][:: d.one_of([1, -1])])
     y = y.maximum(0 if d.one_in(2) else d.partner(F32, y.shape)) if d.one_in(2) else y
     return y.apply(nn.QuantizeOp, d.graph.constant(64, F32), d.graph.constant(0, I16)) if d.one_in(3) else y
+
+
+def quantized_pool(d):
+    """Some windows hold nothing but padding: beside the image, or since it is empty."""
+    x = _real(d, any_value(d, d.one_of([I8, U8]), [1, d.one_of([3, 0, sizes.symbol("n")]), 2]))
+    line = {"strides": [1], "dilations": [d.one_of([1, 1, 2])], "pads": [(d.between(1, 2), d.between(1, 2))]}
+    return x.apply(nn.PoolOp, kind="max", window=[d.between(2, 3)], **line)
 
 
 def quantized_network(d):

@@ -52,8 +52,10 @@ MORE_CASES = {
 }
 AT_THE_LIMITS = {
     "fold-quantization-pairs": (
-        graphs_with(integer_motifs.quantized_sum, integer_motifs.quantization_pair, max_ops=1),
-        80,
+        graphs_with(
+            integer_motifs.quantized_sum, integer_motifs.quantization_pair, integer_motifs.quantized_pool, max_ops=1
+        ),
+        200,
     ),
     "legalize-quantization": (graphs_with(integer_motifs.requantized_extreme, max_ops=3), 120),
     "note-sequences,legalize-sequences": (graphs_with(motifs.sequence_with_a_size, max_ops=1), 20),

@@ -1,6 +1,7 @@
 """Each pass below `nn`: the interpreter gives the graph's results on the IR that the pass leaves."""
 
 import random
+from contextlib import suppress
 
 import integer_motifs
 import kernel_motifs
@@ -8,10 +9,12 @@ import motifs
 import pytest
 from drawn_kernels import row_steps
 from lowerdeck.dialects import nn, program
-from lowerdeck.errors import RunError
+from lowerdeck.errors import InputError, RunError
+from lowerdeck.loops import Body, WriteOp, map_of
 from lowerdeck.passes import cpu, gpu, loops, optimize
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
+from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import F32, I32
 from lowerdeck.testing.facts import most_varied
 from lowerdeck.testing.generators import GENERATORS
@@ -19,9 +22,12 @@ from lowerdeck.testing.near_misses import nearly, unproven
 from lowerdeck.testing.oracle import run_interpreted
 from lowerdeck.testing.schedules import DrawSchedules
 from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
-from lowerdeck.testing.values import RANGES_KEY, trial_inputs
+from lowerdeck.testing.subjects import passes_of
+from lowerdeck.testing.values import RANGES_KEY, make_inputs, trial_inputs
 from lowering import AVX2, GPU, after
 from pass_checks import alone, built, compare, family, up_to
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.pattern_rewriter import RewritePattern
 
 CONTROL = ["nn.if", "nn.loop", "nn.concat", "nn.scatter", "nn.reshape", "nn.neg"]
 ROWS = ["nn.softmax", "nn.normalize", "nn.reduce", "nn.scan", "nn.sort", "nn.arg_reduce", "nn.add", "nn.transpose"]
@@ -157,3 +163,33 @@ def test_sizes_that_disagree_are_still_refused(name):
         lowered = after(pipeline(AVX2, until="loops"), module)
         for inputs in trial_inputs(module, 3):
             assert faults(module, inputs) == faults(lowered, inputs), str(module)
+
+
+def test_checks_that_differ_slightly_are_still_refused():
+    def checks(d):
+        x, y = (d.input(nn.TensorType.of(F32, [sizes.symbol(name)])) for name in "nm")
+        for _ in range(d.between(2, 3)):
+            low, high = (x.shape[0] + d.one_in(4), y.shape[0])[:: d.one_of([1, -1])]
+            d.graph.insert(nn.CheckOp.make(low=low, high=high, message="{0} and {1}", equal=d.one_in(2)))
+        return [-x, -y]
+
+    for module in built([alone(checks)] * 40, "checks"):
+        lowered = after(pipeline(AVX2, until="loops"), module)
+        for inputs in (make_inputs(module, "counting", 0, [2, size]) for size in range(5)):
+            assert faults(module, inputs) == faults(lowered, inputs), str(module)
+
+
+class Recompute(RewritePattern):
+    """Writes what `recompute` makes of each written value, as a user's pattern may."""
+
+    def match_and_rewrite(self, op, rewriter):
+        if isinstance(op, WriteOp) and op.parent_op() is (kernel := map_of(op)) and "done" not in op.attributes:
+            op.attributes["done"] = UnitAttr()
+            with suppress(InputError):  # it depends on what the map writes
+                again = Body.before(op).recompute(op.value, {axis: axis for axis, _ in kernel.axes})
+                op.operands[list(op.operands).index(op.value)] = again.ssa
+
+
+def test_recomputed_values_keep_results():
+    passes = [*pipeline(AVX2, until="loops"), *passes_of(Recompute())]
+    assert sum(compare(passes, module, seed, 2) for seed, module in enumerate(built(GENERAL, "again"))) > 8

@@ -8,16 +8,19 @@ import numpy as np
 import pytest
 import small_models as models
 from legalizing import module_of, tensor
+from lowerdeck.passes.loops import LowerToLoops
+from lowerdeck.passes.needs import checking_needs
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.rewriting import nn
 from lowerdeck.tensors.dtypes import BY_NAME, F16, F32, I64
 from lowerdeck.testing.counterexamples import NothingCompared, find
 from lowerdeck.testing.pipelines import Refused, allowing_refusal, disordered
+from lowerdeck.testing.schedules import DrawSchedules
 from lowerdeck.testing.strategies import ALL_TYPES, COMMON, build_graph, generators_of
 from lowerdeck.testing.subjects import Compiling, Rewriting
 from lowerdeck.testing.values import trial_inputs
-from lowering import GPU
+from lowering import AVX2, GPU
 
 AVERAGE = "m (float[1, 1, 4] x) => (float[1, 1, 2] y) { y = AveragePool<kernel_shape = [2], strides = [2]>(x) }"
 FAMILIES = [
@@ -46,6 +49,19 @@ def test_disordered_pipelines(machine):
             assert example is None, subject.explain(example)
             compared += 1
     assert compared > 15 and refused > 3
+
+
+@pytest.mark.parametrize("machine", [AVX2, GPU], ids=["cpu", "gpu"])
+def test_ordered_pipelines_are_never_refused(machine):
+    """Also with schedules that are written before fusion, which must then leave those maps alone."""
+    for seed in range(24):
+        generators, dtypes = FAMILIES[seed % len(FAMILIES)]
+        module, steps = build_graph(random.Random(seed).randrange, generators, 6, dtypes), pipeline(machine)
+        if seed % 3 == 0:
+            steps.insert(steps.index(LowerToLoops()) + 1, DrawSchedules(seed))
+        with suppress(NothingCompared), checking_needs(True):
+            example = find(subject := Rewriting(steps), module, trial_inputs(module, 2, seed))
+            assert example is None, subject.explain(example)
 
 
 @pytest.mark.parametrize("passes", ["loops", "loops,loops", "schedule,schedule", STANDARD, "legalize-pools,loops"])
