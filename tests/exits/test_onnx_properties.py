@@ -4,6 +4,7 @@ import random
 
 import export_motifs
 import pytest
+from lowerdeck.errors import UnsupportedError
 from lowerdeck.tensors.dtypes import F32
 from lowerdeck.testing import onnx_peer
 from lowerdeck.testing.counterexamples import NothingCompared, find
@@ -31,7 +32,8 @@ def test_exported_graphs_keep_results(name):
         subject = onnx_peer.imported_again(random.Random(seed).choice([13, 17, 20, 23]))
         try:
             example = find(subject, module, onnx_peer.finite_trials(module, 3, seed))
-        except NothingCompared:
+        except NothingCompared as reason:
+            assert not isinstance(reason.args[0], UnsupportedError) or "opset" in str(reason), f"{reason}\n{module}"
             continue
         assert example is None, example.describe(f"writing ONNX (seed {seed})")
         compared += 1

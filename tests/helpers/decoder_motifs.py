@@ -67,7 +67,9 @@ def long_context(d):
     heads, queries, keys = d.one_of([1, 2, 6]), d.one_of([1, 2, M, 18]), d.one_of([257, 320, 400])
     features, width = d.one_of([2, 16, 20, 70]), d.one_of([3, 16, 40])
     operands = [given(d, 1, *shape) for shape in ((heads, queries, features), (1, keys, features), (1, keys, width))]
-    operands += [given(d, 1, queries, dtype=I64, within=ends) for ends in ((-1, 130), (120, keys + 1))]
+    operands += [
+        given(d, 1, queries, dtype=I64, within=ends) for ends in ((-1, 130), (d.one_of([120, keys]), keys + 1))
+    ]
     if d.one_in(2):
         is_hidden = d.graph.iota(keys) < given(d, 1, 1, queries, 1, dtype=I64, within=(130, 200))
         operands.append(d.graph.select(is_hidden, d.graph.constant(-np.inf, F32), 0.0))
@@ -83,7 +85,7 @@ def growing_cache(d):
     else:
         start = [given(d, 1, 1, 1, dtype=I64, within=(0, 4))] * d.choose(2)
         present = past.apply(nn.AppendOp, new, *start, axis=axis, size=N + added, leads=False)
-    return [present, present.reduce("add", [axis]), *[past.reduce("max", [axis])] * d.one_in(5)]
+    return [present, present.reduce("add", [axis]), *([past.reduce("max", [axis])] if d.one_in(5) else [])]
 
 
 def _product(d, x, matrix, **how):
@@ -137,5 +139,5 @@ def narrow_matrix(d):
 
 def wide_activations(d):
     """A product of two activations, of which a CPU copies one to rows that start at cache lines."""
-    terms, columns = d.one_of([(70, 67), (33, 256), (130, 40)])
+    terms, columns = d.one_of([(500, 67), (130, 256), (40, 830)])
     return given(d, *[2] * d.choose(2), d.one_of([97, 100]), terms) @ given(d, terms, columns)

@@ -105,3 +105,44 @@ def row_steps(d):
     x = d.input(TensorType.of(d.one_of([I32, I32, I64]), shape), (-3, 20))
     made = d.graph.build_all(RowSteps, x, steps=tuple(d.one_of(STEPS) for _ in range(d.between(1, 6))))
     return [-made[0], made[1]] if d.one_in(3) else made
+
+
+FORMS = ("triangle", "window", "mirrored", "swapped")
+
+
+@op_definition
+class Irregular(CustomOp):
+    """Maps that look like a product, a stencil or a copy, but whose points run different loops or write elsewhere."""
+
+    name = "test.irregular"
+    x = operand_def(TensorType)
+    result = result_def(TensorType)
+    form: str = param("triangle")
+
+    @staticmethod
+    def infer_type(x, *, form):
+        return x
+
+    @staticmethod
+    def evaluate(x, *, form):
+        sums = {"triangle": lambda: np.tril(x) @ x, "window": lambda: x.cumsum(0, x.dtype)}
+        return sums[form]() if form in sums else x[::-1] if form == "mirrored" else x.T
+
+    @staticmethod
+    def build_kernel(loops, x, *, form):
+        def fill(body, index, out):
+            (row, column), at = index, lambda *place: body.read(x, place)
+            if form == "triangle":
+                body.write(out, index, body.contract(x.type.dtype, [row + 1], lambda k: (at(row, k), at(k, column))))
+            elif form == "window":
+                body.write(out, index, body.reduce("add", [row + 1], lambda k: at(k, column)))
+            else:
+                body.write(out, [x.type.shape[0] - 1 - row, column] if form == "mirrored" else index[::-1], at(*index))
+
+        return loops.map(x.type.shape, [x.type], fill)
+
+
+def irregular(d):
+    side = d.one_of([8, 17, 32, 3])
+    y = d.input(TensorType.of(I32, [side, side]), (-9, 9)).apply(Irregular, form=d.one_of(FORMS))
+    return y.reduce("add", [d.choose(2)]) if d.one_in(3) else y + 1

@@ -1,5 +1,6 @@
 """Generators of what the ONNX exporter writes as one operator, and of near misses."""
 
+import numpy as np
 from lowerdeck.dialects import nn
 from lowerdeck.symbolic import sizes
 from lowerdeck.tensors.dtypes import BOOL, F32, I8, I32, U8
@@ -73,7 +74,10 @@ def product_of_bytes(d):
     def factor(*shape):
         dtype = d.one_of([U8, I8])
         stored = d.leaf(dtype, shape).cast(I32)
-        return d.one_of([stored, stored - d.one_of([1, 128, 255, -1, 256]), -stored])
+        stretched = stored.slice(len(shape) - 1, 0, 1) - d.graph.constant(
+            np.full([1] * len(shape), 128, I32)
+        ).broadcast(shape)
+        return d.one_of([stored, stored - d.one_of([1, 128, 255, -1, 256]), -stored, stretched])
 
     x = factor(2, 3, 4)
     if d.one_in(2):

@@ -3,7 +3,7 @@
 from decoder_motifs import N, given
 from lowerdeck.dialects import nn
 from lowerdeck.symbolic import sizes
-from lowerdeck.tensors.dtypes import F16, F32, F64, I8, I32, I64, U8
+from lowerdeck.tensors.dtypes import F16, F32, F64, I8, I16, I32, I64, U8
 
 
 def long_row(d, dtype, *lengths):
@@ -60,7 +60,8 @@ def narrow_product(d):
     matrix = matrix.move_axis(0, 1) if is_flipped else matrix
     if dtype == F16:
         return x @ matrix + d.constant(F16, [columns], within)
-    return (x.cast(I32) - d.one_of([0, 3])) @ (matrix.cast(I32) - d.one_of([0, 5]))
+    shifted = d.constant(I16, [terms, columns], d.one_of([(0, 255), (-105, 150)]))  # a zero point was taken out
+    return (x.cast(I16) - d.one_of([0, 3])).apply(nn.MatmulOp, d.one_of([matrix.cast(I16), shifted]), accumulator=I32)
 
 
 def long_reduction(d):

@@ -1,13 +1,12 @@
 """Each pass below `nn`: the interpreter gives the graph's results on the IR that the pass leaves."""
 
 import random
-from contextlib import suppress
 
 import integer_motifs
 import kernel_motifs
 import motifs
 import pytest
-from drawn_kernels import row_steps
+from drawn_kernels import irregular, row_steps
 from lowerdeck.dialects import nn, program
 from lowerdeck.errors import InputError, RunError
 from lowerdeck.loops import Body, WriteOp, map_of
@@ -42,6 +41,7 @@ GENERAL = [
 DENSE, INTEGERS = alone(kernel_motifs.dense_layer), alone(integer_motifs.integer_product)
 BYTES, WINDOW, TIED = map(alone, [integer_motifs.byte_product, kernel_motifs.window_layer, kernel_motifs.tied_table])
 ROW, OWN = family(generators_of(ROWS[:6]), 1), alone(row_steps)
+IRREGULAR = [alone(irregular)] * 12
 STORED, ZEROS, WIDE = map(
     alone, [integer_motifs.stored_product, integer_motifs.product_with_zeros, integer_motifs.wide_multiplier]
 )
@@ -59,10 +59,13 @@ RARE = (
 VNNI, ARM, SSE = (SetTarget("cpu", name, 3) for name in ("cascadelake", "cortex-a76", "x86-64"))
 # Besides the general graphs, a pass gets those in which it has most to do.
 MORE = {
-    "lower-to-loops": [*map(alone, RARE)] * 6,
+    "lower-to-loops": [*map(alone, RARE)] * 6 + [alone(kernel_motifs.long_sort)] * 12,
     "spell-out-checks": [alone(kernel_motifs.late_sizes)] * 5,
-    "fuse-producers": [*FUSING, *[alone(kernel_motifs.one_element)] * 3],
-    "fuse-epilogues": FUSING,
+    "fuse-producers": [*FUSING, *IRREGULAR, *[alone(kernel_motifs.one_element)] * 3],
+    "fuse-epilogues": FUSING + IRREGULAR,
+    "normalize-loops": [*IRREGULAR, *[OWN, DENSE, WINDOW] * 4],
+    "choose-cpu-schedules": [*IRREGULAR * 2, *[OWN, alone(kernel_motifs.added_rows), DENSE, WINDOW] * 6],
+    "choose-gpu-schedules": [*IRREGULAR, *[OWN, alone(kernel_motifs.added_rows), DENSE, WINDOW] * 4],
     "tile-attention": [ATTENTION] * 16,
     "fold-biases": [DENSE] * 20,
     "pack-weights": [DENSE, DENSE, WINDOW, TIED, TIED, INTEGERS, BYTES, STORED, WIDE] * 6,
@@ -91,7 +94,7 @@ CASES = [
     *((target, cpu.PackWeights(), OF_INTEGERS + [STORED] * count) for target, count in [(VNNI, 20), (ARM, 60)]),
     *((target, cpu.Vectorize(), OF_INTEGERS + [STORED] * 5) for target in (VNNI, ARM)),
     (SetTarget("opencl", profile="cpu"), gpu.Distribute(), GENERAL),
-    (VNNI, loops.LowerToLoops(), [INTEGERS] * 25 + [ZEROS] * 40 + [alone(nearly(integer_motifs.integer_product))] * 15),
+    (VNNI, loops.LowerToLoops(), [INTEGERS] * 60 + [ZEROS] * 40 + [alone(nearly(integer_motifs.integer_product))] * 15),
     (ARM, loops.LowerToLoops(), [INTEGERS, ZEROS] * 8),
     (SSE, cpu.ExpandFunctions(), FUNCTIONS),
 ]
@@ -185,8 +188,11 @@ class Recompute(RewritePattern):
     def match_and_rewrite(self, op, rewriter):
         if isinstance(op, WriteOp) and op.parent_op() is (kernel := map_of(op)) and "done" not in op.attributes:
             op.attributes["done"] = UnitAttr()
-            with suppress(InputError):  # it depends on what the map writes
+            try:
                 again = Body.before(op).recompute(op.value, {axis: axis for axis, _ in kernel.axes})
+            except InputError as error:
+                assert "cannot be recomputed" in str(error)
+            else:
                 op.operands[list(op.operands).index(op.value)] = again.ssa
 
 

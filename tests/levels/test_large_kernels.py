@@ -37,7 +37,7 @@ CASES = {
     "halves": (decoders.product_in_halves, [ZEN, ZEN, AMPERE], 36),
     "pairs": (decoders.paired_terms, [ZEN], 16),
     "narrow": (decoders.narrow_matrix, [AVX2], 8),
-    "aligned": (decoders.wide_activations, [AVX2], 4),
+    "aligned": (decoders.wide_activations, [AVX2], 2),
     "gpu-scan": (gpu_motifs.long_scan, [AMPERE], 10),
     "gpu-sort": (gpu_motifs.merged_sort, [AMPERE], 12),
     "gpu-scatter": (gpu_motifs.many_updates, [AMPERE], 10),

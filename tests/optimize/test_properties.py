@@ -6,7 +6,7 @@ import pytest
 from lowerdeck.dialects import nn
 from lowerdeck.passes import optimize
 from lowerdeck.passes.optimize.simplify import Simplify
-from lowerdeck.tensors.dtypes import BF16, BOOL, F16, F32, F64, I8, U32
+from lowerdeck.tensors.dtypes import BF16, BOOL, F16, F32, F64, I8, STORAGE_ONLY, U32
 from lowerdeck.testing import check_rewrite, graphs
 from lowerdeck.testing.draft import FLOATS
 from lowerdeck.testing.strategies import ALL_TYPES
@@ -29,6 +29,7 @@ LAYERS = (
     motifs.padded_window,
 )
 COMPOSITES = (motifs.normalization, motifs.softmax, motifs.activation)
+COMPUTED_TYPES = [dtype for dtype in ALL_TYPES if dtype not in STORAGE_ONLY]
 
 
 def nearly_narrow(d):
@@ -45,8 +46,19 @@ def widely_dilated(d):
     reaches = [gap * (taps - 1) for gap, taps in zip(gaps, window)]
     pads = [(before := d.between(0, reach), reach - before + d.between(0, 1)) for reach in reaches]
     x, weights = d.input(nn.TensorType.of(F32, [d.size(2), *sides, 128])), random_array(F32, *window, 128, 3)
-    weights.flat[0] = d.one_of([1, 1, 1, np.inf])
-    return x.apply(nn.ConvOp, d.graph.constant(weights), strides=[1] * rank, dilations=gaps, pads=pads)
+    weights.flat[0], groups = d.one_of([1, 1, 1, np.inf]), d.one_of([1, 1, 1, 3])
+    x = d.graph.concat([x] * groups, rank + 1)
+    geometry = {"strides": [d.one_of([1, 1, 1, 2])] * rank, "dilations": gaps, "pads": pads}
+    return x.apply(nn.ConvOp, d.graph.constant(weights), groups=groups, **geometry)
+
+
+def cast_twice(d):
+    """The type in the middle holds every value of the first, or does not."""
+    return (
+        d.input(nn.TensorType.of(d.one_of(COMPUTED_TYPES), [24]))
+        .cast(d.one_of(COMPUTED_TYPES))
+        .cast(d.one_of(COMPUTED_TYPES))
+    )
 
 
 def growing_concats(d):
@@ -61,12 +73,13 @@ CASES = {
     "simplify": [
         graphs_with(*LAYERS, motifs.with_scalars, ops=[*MOVES, *ARITHMETIC], max_ops=8, dtypes=[F32, I8, U32, BOOL]),
         graphs_with(motifs.integer_or_nearly, max_ops=1, dtypes=[I8, U32]),
+        graphs_with(cast_twice, max_ops=3),
     ],
     "merge-duplicates": [graphs(names("neg constant if loop"), dtypes=["f32"])],
     "recognize-composites": [graphs_with(*COMPOSITES, max_ops=2)],
     "assign-layouts": [graphs(FLEXIBLE, max_ops=12, dtypes=["f32"]), graphs_with(*LAYERS * 3, ops=FLEXIBLE, max_ops=8)],
     "tabulate-bytes": [graphs_with(motifs.function_of_a_byte, max_ops=1)],
-    "fold-batch-norm": [graphs_with(motifs.batch_norm, max_ops=2)],
+    "fold-batch-norm": [graphs_with(motifs.batch_norm, max_ops=2, dtypes=types) for types in ([F32], [F16, BF16, F64])],
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
     "split-taps": [graphs_with(widely_dilated, max_ops=1)],
@@ -97,6 +110,8 @@ NEAR_MISSES = {
     "assign-layouts": (near_misses(*LAYERS[:2]), 25),
     "tabulate-bytes": (near_misses(motifs.function_of_a_byte), 10),
     "separate-pools": (near_misses(motifs.large_window), 15),
+    "split-taps": (near_misses(widely_dilated), 30),
+    "chain-concats": (near_misses(growing_concats), 20),
 }
 
 
