@@ -17,7 +17,7 @@ from llvmlite import binding
 
 from ..errors import UnsupportedError, no_memory, node_fault
 from ..machines.cpus import Cpu, host_cpu
-from ..system.memory import aligned_bytes
+from ..system.memory import aligned_bytes, maker_of
 from ..tensors.dtypes import DType
 from . import elf, stack
 from .launches import Launch
@@ -167,7 +167,7 @@ class NativeExecutable:
         self._code = _Code(program)
         self._call = self._code.call
         self._makers: list[Any] = [
-            partial(np.empty, cast(Any, output.shape), output.dtype) if output.is_fixed else lambda: _NO_ARRAY
+            maker_of(cast(Any, output.shape), output.dtype) if output.is_fixed else lambda: _NO_ARRAY
             for output in program.outputs
         ]
         self._makers = [(lambda: _NO_ARRAY) if at in program.caches else make for at, make in enumerate(self._makers)]
