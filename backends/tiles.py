@@ -19,6 +19,7 @@ class Chunk(NamedTuple):
 
 
 SCALAR = Chunk(0, 1, 0)
+_ALONE: dict[tuple[int, Chunk], list[tuple[int, Chunk]]] = {}
 
 
 class Widths(NamedTuple):
@@ -26,13 +27,14 @@ class Widths(NamedTuple):
 
     narrowest: int
     widest: int
+    interleaved: int = 1  # vectors that go through the arithmetic side by side, so that each hides the others' latency
 
 
 @cache
 def chunks(lanes: int, widths: Widths) -> tuple[Chunk, ...]:
     if lanes == 1:
         return (SCALAR,)
-    narrowest, widest = widths
+    narrowest, widest, _ = widths
     counts = [(start, min(widest, lanes - start)) for start in range(0, lanes, widest)]
     return tuple(Chunk(start, n, min(widest, max(narrowest, 1 << (n - 1).bit_length()))) for start, n in counts)
 
@@ -43,16 +45,23 @@ def positions(tile: Tile, widths: Widths) -> tuple[tuple[int, Chunk], ...]:
     return tuple((row, chunk) for row in range(tile[0]) for chunk in chunks(tile[1], widths))
 
 
-class LazyTile(Generic[V]):
-    """Each vector is emitted when it is first asked for.
+@cache
+def companions(tile: Tile, widths: Widths) -> dict[tuple[int, Chunk], list[tuple[int, Chunk]]]:
+    """For each vector, the others that are interleaved with it."""
+    every, count = positions(tile, widths), widths.interleaved
+    return {own: [x for x in every[at - at % count :][:count] if x != own] for at, own in enumerate(every)}
 
-    A store thus pulls one vector at a time through all the ops before it, which keeps few registers live.
+
+class LazyTile(Generic[V]):
+    """Each vector is emitted when it is first asked for, and its companions with it.
+
+    A store thus pulls a few vectors at a time through all the ops before it, which keeps few registers live.
     """
 
-    __slots__ = ("_code", "_emit", "_emitted", "chain", "tile")
+    __slots__ = ("_code", "_emit", "_emitted", "chain", "companions", "tile")
 
     def __init__(self, code: Code[V], tile: Tile, emit: Callable[[int, Chunk], V], chain: int = 0) -> None:
-        self.tile = tile
+        self.tile, self.companions = tile, _ALONE
         self.chain = chain  # the length of the longest chain of tiles that asking for a vector may recurse through
         self._code, self._emit, self._emitted = code, emit, dict[tuple[int, Chunk], V]()
 
@@ -64,6 +73,8 @@ class LazyTile(Generic[V]):
             broadcasts = lanes == 1 and chunk.width
             vector = self._code.splat(self.at(row, SCALAR), chunk.width) if broadcasts else self._emit(*key)
             self._emitted[key] = vector
+            for other in self.companions.get(key, ()):
+                self._emitted[other] = self._emit(*other)
         return vector
 
     def force(self, widths: Widths) -> list[V]:

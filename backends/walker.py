@@ -26,7 +26,7 @@ from ..symbolic.sizes import Size
 from ..tensors.dtypes import DType
 from .printer import Access, DevicePrinter, Loop, Memory, Printer
 from .scopes import V
-from .tiles import Chunk, LazyTile, chunks, positions
+from .tiles import Chunk, LazyTile, chunks, companions, positions
 
 _LONGEST_CHAIN = 60  # of lazy tiles that wait for each other, well within Python's limit on recursion
 _FETCHES = "fetches"
@@ -176,7 +176,7 @@ class _Walker(Generic[V]):
             function = op.FUNCTION if isinstance(op, simd.ComputeOp) else "fma"
             simd.refuse_narrow(function, source, dtype)
             emit = lambda row, chunk: printer.compute(function, [x.at(row, chunk) for x in operands], source, dtype)
-        self._defer(result, emit, operands)
+        self._defer(result, emit, operands).companions = companions(tile_of(result), self.widths)
 
     def _exchange(self, printer: DevicePrinter[V], op: device.SubgroupOp) -> None:
         """Printed where it stands, since the items of a subgroup must all come to it. Each row is one vector."""

@@ -161,7 +161,7 @@ class TileModel:
                 lanes = self._lane_choices(extent, 1)[0]
                 return Tiles(lane_axis=variable, lanes=lanes, row_axes=(other,), rows=rows, row_block=block)
         length = sum(self.instructions.values()) + len(accesses)  # a long body needs no unrolling to hide its loop
-        most = 1 if crossing or self.analysis.has_locals or length > 40 else 2 if length > 8 else 4
+        most = 1 if crossing or self.analysis.has_locals or length > 40 else 2 if length > 16 else 4
         steps = lambda lanes: (
             math.ceil(estimate(extent) / lanes) * (math.ceil(lanes / width) + self.costs.step_in_vectors)
         )
