@@ -10,6 +10,7 @@ from .composites import RecognizeComposites
 from .concats import ChainConcats
 from .conv_strategies import ChooseConvStrategies
 from .duplicates import MergeDuplicates
+from .extremes import PairAllExtremes
 from .layouts import AssignLayouts
 from .narrow_weights import NarrowWeights
 from .pools import SeparatePools
@@ -28,6 +29,7 @@ PASSES: tuple[ModulePass, ...] = (
     TabulateBytes(),
     FoldBatchNorm(),
     MergeSiblings(),
+    PairAllExtremes(),
     SplitTaps(),
     ChainConcats(),
     SeparatePools(),

@@ -61,6 +61,12 @@ def cast_twice(d):
     )
 
 
+def extremes(d):
+    x = d.input(nn.TensorType.of(d.one_of([F32, F32, F32, I8]), d.one_of([[512, 512], [3, 300, 301], [262147]])))
+    kinds = d.one_of([("min", "max"), ("max", "min"), ("max", "add", "min"), ("max", "max")])
+    return [x.reduce(kind, range(d.one_in(6) and x.rank > 1, x.rank)) + 1 for kind in kinds]
+
+
 def growing_concats(d):
     x = d.tensor(FLOATS, [2])
     pieces, axis = [x, -x, x * x, abs(x)], d.choose(2)
@@ -83,6 +89,7 @@ CASES = {
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
     "split-taps": [graphs_with(widely_dilated, max_ops=1)],
+    "pair-extremes": [graphs_with(extremes, max_ops=1)],
     "chain-concats": [graphs_with(growing_concats, max_ops=1)],
     "narrow-weights": [graphs_with(nearly_narrow, max_ops=1)],
     "legalize,optimize": [graphs(), graphs_with(*LAYERS, *COMPOSITES, motifs.batch_norm, motifs.siblings, ops=MOVES)],
