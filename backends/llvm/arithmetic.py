@@ -56,7 +56,8 @@ def _float(code: Function, function: str, a: Value, b: Value | None = None) -> V
     if function in _FLOAT_OPCODES:
         return code.binary(_FLOAT_OPCODES[function], a, b)
     if function in ("min", "max"):
-        a, b = (b, a) if _is_constant(b) else (a, b)
+        # The first is often a running extreme, and testing that for NaN would lengthen the chain from trip to trip.
+        a, b = (a, b) if _is_constant(a) else (b, a)
         chosen = code.select(code.binary("fcmp ogt" if function == "max" else "fcmp olt", a, b), a, b)
         # A comparison with NaN is false, which chooses `b`. So a NaN in `b` propagates, and one in `a` needs a select.
         is_number = _is_constant(a) and not re.search("0x[7F]FF(?!0{13})", a.name)

@@ -141,8 +141,8 @@ class TileModel:
         """With too few results in a row to fill a vector, several rows share each vector of the other factor."""
         analysis = self.analysis
         is_regular = analysis.is_repeatable and not analysis.has_locals and not analysis.has_data_control
-        if analysis.contraction and len(self.reduced) == 2 and is_regular:
-            for shared in reversed(self.reduced):
+        if (reduction := analysis.reduction) and len(self.reduced) == 2 and is_regular:
+            for shared in reversed([x for x in self.reduced if any(x.varies_with(k) for k, _ in reduction.axes)]):
                 for variable, extent in reversed(self.axes):
                     if not shared.varies_with(variable) and estimate(extent, 1) > 1 and analysis.is_uniform(variable):
                         rows = min(estimate(extent, 1), self.cpu.registers // 4)

@@ -165,7 +165,8 @@ def _counting_sort(body: Body, key_of: Term, row: list[Size], keys: SSAValue, pl
 
         def is_earlier(k: Size) -> Scalar:
             other = body.read(keys, [*row, 1, k])
-            return ((other < key) | (other.equals(key) & (body.read(places, [*row, 1, k]) < place))).cast(I32)
+            is_before = body.index(k).cast(I32) < body.index(i).cast(I32)  # the places were listed in order
+            return ((other < key) | (other.equals(key) & is_before)).cast(I32)
 
         body.write(places, [*row, 0, body.let(body.reduce("add", [count], is_earlier), slots)], place)
 
