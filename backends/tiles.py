@@ -27,7 +27,7 @@ class Widths(NamedTuple):
 
     narrowest: int
     widest: int
-    interleaved: int = 1  # vectors that go through the arithmetic side by side, so that each hides the others' latency
+    registers: int = 0  # for vectors, where the order in which they are emitted has to fit them
 
 
 @cache
@@ -47,8 +47,8 @@ def positions(tile: Tile, widths: Widths) -> tuple[tuple[int, Chunk], ...]:
 
 @cache
 def companions(tile: Tile, widths: Widths) -> dict[tuple[int, Chunk], list[tuple[int, Chunk]]]:
-    """For each vector, the others that are interleaved with it."""
-    every, count = positions(tile, widths), widths.interleaved
+    """For each vector, the others that go through the arithmetic beside it, so that each hides the others' latency."""
+    every, count = positions(tile, widths), max(1, widths.registers // 8)
     return {own: [x for x in every[at - at % count :][:count] if x != own] for at, own in enumerate(every)}
 
 

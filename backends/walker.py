@@ -221,9 +221,10 @@ class _Walker(Generic[V]):
         ((variable, extent),), tiles = op.axes, [tile_of(result) for result in op.results]
         start, end = variables.resolve(op.start), variables.resolve(extent)
         is_whole = end - start == op.unroll and not op.exits
-        # On a CPU, a loop that is wholly unrolled is as lazy as straight-line code. A device finishes each trip, or the
-        # operands of them all would be live together at the next barrier.
-        finishes_trips = not is_whole or isinstance(self.printer, DevicePrinter)
+        # On a CPU, a loop that is wholly unrolled is as lazy as straight-line code, so that rows can share their loads.
+        # That keeps operands of all its trips live, for which a large tile leaves no room, and a device has barriers.
+        is_large = 2 * sum(len(positions(tile, widths)) for tile in tiles) >= widths.registers
+        finishes_trips = not is_whole or is_large
 
         def unrolled(first: Size, carried: list[LazyTile[V]]) -> list[LazyTile[V]]:
             for step in range(op.unroll):

@@ -77,8 +77,7 @@ class _CpuPrinter(LlvmPrinter):
     MACHINE, PASSES = "a CPU", "choose-schedules, tile and split-tasks"
 
     def __init__(self, kernel: Kernel, cpu: Cpu, function: Function, scratch_stride: int) -> None:
-        widths = Widths(4, cpu.vector_bytes // kernel.lane_bytes, interleaved=cpu.registers // 8)
-        super().__init__(kernel.op, function, widths)
+        super().__init__(kernel.op, function, Widths(4, cpu.vector_bytes // kernel.lane_bytes, cpu.registers))
         self.layout, self.cpu, self.function, self.scratch_stride = kernel, cpu, function, scratch_stride
         self.buffers: dict[SSAValue, Value] = {}
 
