@@ -256,6 +256,9 @@ class TileModel:
             addressing += costs.division * sum(not isinstance(extent, int) for _, extent in axes[1:])
             most_rows = min(count, _MOST_ROWS if is_regular and not repeats else costs.address_registers)
             row_tiles = [all_rows / count * _row_tiles(length, rows, tokens) for rows in range(1, most_rows + 1)]
+            # Row axes that are not in the tile are loops around the panels, and each trip fetches large weights anew.
+            is_streamed = vector.constant is not None and vector.constant.nbytes > costs.crowded_l2_share * cpu.l2_bytes
+            refetching = is_streamed * (all_rows / count - 1) * terms * columns * term_bytes / costs.l2_bytes_per_cycle
             choices = self._lane_choices(axis[1], 8 if count < 3 or panel_lanes else 6)
             for lanes in [panel_lanes] if panel_lanes in choices else choices:
                 vectors, panels = math.ceil(lanes / self.width), math.ceil(columns / lanes)
@@ -263,7 +266,7 @@ class TileModel:
                 by_rows = _step_cycles(cpu, vectors, spare, is_crowded, self.is_paired)
                 for rows, cycles in enumerate(by_rows[:most_rows], 1):
                     each = steps * cycles + (rows * (vectors * epilogue + addressing) + costs.tile_start)
-                    yield row_tiles[rows - 1] * panels * each, axes, rows, lanes, repeats
+                    yield row_tiles[rows - 1] * panels * each + refetching, axes, rows, lanes, repeats
 
 
 @cache
