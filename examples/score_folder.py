@@ -51,6 +51,7 @@ def main() -> int:
         with Client(flags.scheduler) as client:
             return int(score_folder(client, model, flags.inputs, flags.outputs) > 0)
     with LocalCluster(n_workers=flags.workers, dashboard_address=None) as cluster, Client(cluster) as client:
+        client.amm.stop()  # Dask's memory manager would drop a worker's copy whenever that has no task
         return int(score_folder(client, model, flags.inputs, flags.outputs) > 0)
 
 

@@ -5,7 +5,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ..dialects import loop, simd
-from ..dialects.loop.contraction import roles
+from ..dialects.loop.contraction import roles, symbols_by_side
 from ..tensors import dtypes
 
 
@@ -30,7 +30,7 @@ def _make_contraction(op: loop.ReduceOp, kernel: loop.MapOp, sources: dict[str, 
         return
     end.operands = factors = [_as_stored(lhs), _as_stored(rhs)]
     loop.drop_unused_values(op.body.block)
-    named = roles([axis for axis, _ in kernel.axes], *(loop.factor_of(value, sources) for value in factors))
+    named = roles([axis for axis, _ in kernel.axes], *symbols_by_side(factors, sources))
     regions = [op.detach_region(op.body)]
     Rewriter.replace_op(op, loop.ContractOp.make((), op.result_types, regions, axes=op.axes, offset=offset, **named))
 

@@ -7,6 +7,7 @@ from ..symbolic import sizes
 from ..symbolic.sizes import Size
 
 _TYPICAL_SIZE = 256
+LONG_SEQUENCE = 128  # tokens; stands for an open length where Winograd's inner product is weighed or tiled
 _INSTRUCTIONS = {"mul_high": 4, "div": 4, "sqrt": 6, "mod": 30, "rem": 30, "pow": 40}
 _INSTRUCTIONS |= {"exp": 14, "expm1": 18, "sigmoid": 18, "tanh": 18, "erf": 20, "log": 22, "log1p": 32}
 _INSTRUCTIONS |= dict.fromkeys(["sin", "cos", "tan", "atan", "atan2", "asin", "acos"], 60)

@@ -25,7 +25,7 @@ def maker_of(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray
 
     def make() -> np.ndarray:
         room = np.empty(count + ALIGNMENT, np.uint8)
-        return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room)) % ALIGNMENT)
+        return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % ALIGNMENT)
 
     return make
 

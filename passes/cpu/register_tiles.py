@@ -21,10 +21,9 @@ from ...symbolic import sizes
 from ...symbolic.indices import Axes
 from ...symbolic.sizes import Expr, Size
 from ...tensors import dtypes
-from ..costs import estimate, instructions_of
+from ..costs import LONG_SEQUENCE, estimate, instructions_of
 
 _FEW_TOKENS = 32  # stands for a short batch or sequence, which is often a power of two
-_MANY_TOKENS = 128  # the same, where terms are paired, which is chosen for long ones
 _SHUFFLED_STRIDE = 4  # up to this, a strided load reads whole vectors and picks from them
 _MOST_ROWS = 14  # of a product's tile, when one pointer and fixed offsets reach them all
 _ALIASING_BYTES = 1024  # rows that are a multiple of this apart compete for the same sets of the cache
@@ -239,7 +238,7 @@ class TileModel:
     ) -> Iterator[tuple[float, Axes, int, int, bool]]:
         """Each tile that fits the registers: its cycles, row axes, rows and lanes, and whether it repeats last rows."""
         cpu, costs, columns, term_bytes = self.cpu, self.costs, max(estimate(axis[1]), 1), vector.dtype.itemsize
-        steps, tokens = terms * min(term_bytes, 4) / 4, _MANY_TOKENS if self.is_paired else _FEW_TOKENS
+        steps, tokens = terms * min(term_bytes, 4) / 4, LONG_SEQUENCE if self.is_paired else _FEW_TOKENS
         after = self.analysis.kernel.body.block.ops
         epilogue = sum(self.instructions.get(op, 0) + isinstance(op, loop.AccessOp) for op in after)
         epilogue /= costs.vector_ops_per_cycle

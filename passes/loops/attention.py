@@ -15,7 +15,7 @@ from .elements import apply_elementwise, is_formula, read_through, stretched_ind
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
 _FEWEST_QUERIES = 8  # fewer would leave most of a work-group idle
-_LONG_SEQUENCE = 512
+_MANY_KEYS = 512  # from here on, a CPU gains from never storing a row of scores
 _VALUE_WIDTHS = range(2, 257)  # the sums of a few rows stay in registers
 _LONGEST_CHAIN = 8  # of element-wise ops between the scores and their softmax
 
@@ -91,12 +91,10 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
 
 
 def _pays(builder: LoopBuilder, queries: Size, keys: Size) -> bool:
-    """Against a cache, it reads each key once and where it lies. Otherwise, a CPU does as well with bands, until a
-    band's scores leave the first-level cache far behind.
-    """
+    """Against a cache, it reads each key once and where it lies. For other short sequences, a CPU has bands."""
     is_cached = not isinstance(keys, int) and sizes.symbols_of(keys) != sizes.symbols_of(queries)
     if builder.machine.word_lanes:
-        return is_cached or sizes.at_most(_LONG_SEQUENCE, sizes.minimum(queries, keys))
+        return is_cached or sizes.at_most(_MANY_KEYS, sizes.minimum(queries, keys))
     return bool(builder.machine.busy_items) and (is_cached or not sizes.at_most(queries, _FEWEST_QUERIES - 1))
 
 

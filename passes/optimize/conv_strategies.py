@@ -21,13 +21,13 @@ from ...errors import InputError
 from ...machines import Rates
 from ...symbolic import sizes
 from ...tensors import dtypes
+from ..costs import LONG_SEQUENCE
 from ..remarks import listener, remark
 from .rules import CONTRACTIONS
 
 WINOGRAD_DOT = "winograd_dot"  # the one strategy that matrix products have too
 # What repays a scaled copy of the activations, and one more kernel. Fitted on Zen 5.
 _FEWEST_ROWS, _FEWEST_CHANNELS, _FEWEST_COLUMNS, _FEWEST_PRODUCTS = 24, 96, 128, 1 << 24
-_TYPICAL_LENGTH = 128  # assumed for the rows of a product, where more than the batch is open
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width
 _WINOGRAD_MARGIN = 1.1  # it is less precise, so it has to win clearly
 _FLOAT16_GAIN = 8  # of matrix instructions over float32
@@ -83,7 +83,7 @@ def inner_product_pays(op: nn.ConvOp | nn.MatmulOp, rates: Rates) -> bool:
     """An open batch is likely to be 1, and an open sequence or side of a picture to be long."""
     (*outer, _), (channels, columns) = op.result.type.shape, sizes.static(nn.shape_of(op.operands[1])[-2:])
     fewest = sizes.substitute(rows := sizes.product(outer), dict.fromkeys(sizes.symbols_of(rows), 1))
-    likely = fewest if sizes.is_static(outer[1:]) else max(fewest, _TYPICAL_LENGTH)
+    likely = fewest if sizes.is_static(outer[1:]) else max(fewest, LONG_SEQUENCE)
     is_wide = channels >= _FEWEST_CHANNELS and columns >= _FEWEST_COLUMNS
     is_large = is_wide and likely >= _FEWEST_ROWS and likely * channels * columns >= _FEWEST_PRODUCTS
     return rates.has_spare_adders and op.precision is None and is_large

@@ -70,6 +70,7 @@ def test_each_worker_gets_the_model_once_and_no_compiler(tmp_path):
     job = runpy.run_path(str(EXAMPLES / "score_folder.py"))["score_folder"]
     options = {"n_workers": 2, "threads_per_worker": 2, "processes": True, "host": "127.0.0.1"}
     with LocalCluster(dashboard_address=None, **options) as cluster, Client(cluster) as client:
+        client.amm.stop()  # as the example does
         client.run(count_arrivals)
         assert (
             job(client, lowerdeck.compile(small_models.classifier(), threads=1), tmp_path / "in", tmp_path / "out") == 0

@@ -59,9 +59,7 @@ def affine(d, x):
         shape = d.one_of([x.shape[-1:], (), x.shape[-1:], by_row])
         other = d.partner(x.dtype, x.shape) if d.one_in(6) else d.constant(x.dtype, shape)
         if other.array is not None and other.array.size > 1 and d.one_in(4):  # as a pruned channel has
-            other = d.graph.constant(
-                other.array * (np.arange(other.array.size) > 0).reshape(other.shape).astype(x.dtype)
-            )
+            other = d.graph.constant(np.append(x.dtype.type(0), other.array.flat[1:]).reshape(other.shape))
         x = other.apply(kind, x) if d.one_in(4) else x.apply(kind, other)
         d.values += [x] if d.one_in(8) else []
     return x

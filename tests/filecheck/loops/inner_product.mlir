@@ -3,10 +3,9 @@
 // One map scales the rows. In the other, a step takes three of the four terms, and the last is added afterwards.
 // CHECK: loop.map (i0 < 5)
 // CHECK: loop.map (i0 < 5, i1 < 2) <strategy="winograd_dot">
-// CHECK: simd.add
-// CHECK-NEXT: simd.add
-// CHECK-NEXT: simd.mul
-// CHECK-NEXT: simd.fma
+// CHECK: loop.contract (k0 < 1) <rows=[i0], columns=[i1], form="paired">
+// CHECK-COUNT-6: loop.read
+// CHECK-NEXT: loop.yield
 // CHECK: loop.read {{.*}}[i0, 3]
 // CHECK: simd.fma
 // A result must not take up the rounding of activations that it ignores.
