@@ -45,15 +45,15 @@ func.func @open_attention(%q: !nn.tensor<4x{length}x16xf32>, %k: !nn.tensor<4x16
 
 // The values are computed in the middle of the chain, and must not cut it in two. Their rows take 5 cache lines.
 // CHECK-LABEL: @interrupted(
-// CHECK: loop.map {{.*}}: tensor<496x80xf32> {
-// CHECK: loop.map (b0 < {{[0-9]+}}) {{.*}}: tensor<496x64xf32> {
+// CHECK: loop.map {{.*}}: tensor<1024x80xf32> {
+// CHECK: loop.map (b0 < {{[0-9]+}}) {{.*}}: tensor<384x64xf32> {
 // CHECK-COUNT-2: loop.local
-// CHECK-NOT: tensor<496x496xf32>
+// CHECK-NOT: tensor<384x1024xf32>
 // CHECK: func.return
-func.func @interrupted(%q: !nn.tensor<496x16xf32>, %k: !nn.tensor<16x496xf32>, %w: !nn.tensor<16x64xf32>) -> !nn.tensor<496x64xf32> {
-  %s = nn.matmul %q, %k : tensor<496x496xf32>
-  %p = nn.softmax %s <axis=1> : tensor<496x496xf32>
-  %v = nn.matmul %q, %w : tensor<496x64xf32>
-  %y = nn.matmul %p, %v : tensor<496x64xf32>
-  func.return %y : !nn.tensor<496x64xf32>
+func.func @interrupted(%q: !nn.tensor<384x16xf32>, %k: !nn.tensor<16x1024xf32>, %x: !nn.tensor<1024x16xf32>, %w: !nn.tensor<16x64xf32>) -> !nn.tensor<384x64xf32> {
+  %s = nn.matmul %q, %k : tensor<384x1024xf32>
+  %p = nn.softmax %s <axis=1> : tensor<384x1024xf32>
+  %v = nn.matmul %x, %w : tensor<1024x64xf32>
+  %y = nn.matmul %p, %v : tensor<384x64xf32>
+  func.return %y : !nn.tensor<384x64xf32>
 }
