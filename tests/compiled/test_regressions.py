@@ -146,3 +146,27 @@ def test_a_product_of_one_block_reads_its_bytes_as_words_beside_bands():
     x = np.tile(np.arange(112, 128, dtype=F32), (3, 1))  # whole numbers up to 127, which the rounding keeps
     got = lowerdeck.compile(module_of(build, tensor(F32, 3, 16)), threads=2)(x)
     np.testing.assert_allclose(got, x @ ((codes - zero_points) * scales).T, rtol=1e-6)
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("guard", ["where it is NaN", "by a mask"])
+def test_a_cleared_row_of_attention_times_a_nan_is_nan(guard, queries, target):
+    def build(g, q, k, v, is_hidden):
+        weights = g.select(is_hidden, -np.inf, q @ k.transpose([1, 0])).apply(nn.SoftmaxOp, axis=1)
+        return g.select(is_hidden if guard == "by a mask" else ~weights.equal(weights), 0.0, weights) @ v
+
+    types = tensor(F32, queries, 4), tensor(F32, "n", 4), tensor(F32, "n", 3), tensor(bool, queries, 1)
+    values, is_hidden = np.ones((300, 3), F32), np.arange(queries)[:, None] == 0
+    values[7, 1], values[299, 2] = np.nan, np.inf
+    got = lowerdeck.compile(module_of(build, *types), target)(
+        np.ones((queries, 4), F32), np.zeros((300, 4), F32), values, is_hidden
+    )
+    np.testing.assert_allclose(got, np.where(is_hidden, [0, np.nan, np.nan], [1, np.nan, np.inf]), rtol=1e-5)
+
+
+def test_a_large_output_starts_at_a_cache_line():
+    model, x = lowerdeck.compile(module_of(lambda g, x: -x, tensor(F32, 3, 20_001))), np.ones((3, 20_001), F32)
+    for y in [model(x) for _ in range(8)]:
+        assert y.ctypes.data % 64 == 0 and y.flags.writeable and y.flags.c_contiguous
+        np.testing.assert_array_equal(y, -x, strict=True)
