@@ -12,11 +12,15 @@ import shipped_models
 import small_models
 from commands import command, succeeding
 from ir import parsed
+from legalizing import module_of, tensor
+from lowerdeck.dialects import nn
+from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.testing.counterexamples import NothingCompared, find
 from lowerdeck.testing.draft import Draft
 from lowerdeck.testing.generators import GENERATORS
 from lowerdeck.testing.strategies import ALL_TYPES, build_graph, generators_of
 from lowerdeck.testing.values import trial_inputs
+from lowering import AVX2, after, random_array
 from onnx_models import assert_close, peer
 from requirements import require_program
 from tflite_models import assert_same, litert
@@ -59,6 +63,18 @@ def test_fused_maps_agree_with_the_interpreter(tools):
     ops = ["nn.concat", "nn.pad", "nn.conv", "nn.softmax", "nn.add", "nn.transpose", "nn.pool"]
     modules = [build_graph(random.Random(seed).randrange, generators_of(ops), 6, F32) for seed in range(4)]
     assert all(is_compared(module, 0, "loops") for module in modules)
+
+
+def test_paired_terms_and_guarded_attention(tools):
+    def build(g, q, k, v):
+        weights = (q @ k.transpose([1, 0])).apply(nn.SoftmaxOp, axis=1)
+        attended = g.select(weights.equal(weights), weights, 0.0) @ v
+        matrix = g.constant(random_array(F32[0], 12, 5))
+        return [attended, g.select(abs(q) < 9, q, 1.0).apply(nn.MatmulOp, matrix, strategy="winograd_dot")]
+
+    module = module_of(build, tensor(F32[0], 2, 12), tensor(F32[0], "n", 12), tensor(F32[0], "n", 3))
+    lowered = str(after(pipeline(AVX2, until="loops"), module))
+    assert 'form="paired"' in lowered and "nan_is_zero=True" in lowered and is_compared(module, 0, "loops")
 
 
 def test_one_map_may_write_two_parts_of_a_join(tools):
