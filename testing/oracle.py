@@ -84,7 +84,8 @@ class _Disturbed(Interpreter):
             if type(op) not in _ROUNDED:  # it may land on a whole number, which `pow` tells from its neighbours
                 is_near = (np.abs(np.round(value) - value) <= error) & (np.round(value) != value)
                 moved = np.where(is_near & (self.signs(result) > 0), np.round(value), moved)
-            moved = np.where((error == np.inf) & (self.signs(result) > 0), np.where(value == value, np.nan, 0), moved)
+            anything = np.where(value == value, np.nan, self.random.choice([0, np.inf, -np.inf], result.shape))
+            moved = np.where((error == np.inf) & (self.signs(result) > 0), anything, moved)
             moved = moved.astype(dtype)
             # The sign and the payload of a NaN are unspecified too.
             bits = np.array(moved).view(dtypes.unsigned_like(dtype))

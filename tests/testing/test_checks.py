@@ -145,6 +145,17 @@ def test_only_at_a_pole_can_a_result_be_anything():
         assert (first_difference(module, inputs, run_interpreted(module, inputs), got) is None) == is_excused
 
 
+def test_an_infinite_value_whose_weight_underflows_may_give_nan_or_infinity():
+    """Also after a cast, which makes 0 of the one and saturates the other. With finite values, that is wrong."""
+    bounds = lambda graph: [graph.constant([[end]], np.int64) for end in (0, 2)]
+    build = lambda graph, *qkv: graph.build(nn.AttentionOp, *qkv, *bounds(graph)).cast(np.dtype(np.int16))
+    module = module_of(build, tensor(F32, 1, 1, 1, 1), *[tensor(F32, 1, 1, 2, 1)] * 2)
+    for value, is_excused in (np.inf, True), (1, False):
+        arrays = [np.array(row, F32).reshape(1, 1, -1, 1) for row in ([1], [0, -200], [0, value])]
+        inputs, got = dict(zip(["x0", "x1", "x2"], arrays)), [np.full((1, 1, 1, 1), 32767, np.int16)]
+        assert (first_difference(module, inputs, run_interpreted(module, inputs), got) is None) == is_excused
+
+
 def test_any_bits_of_a_nan_are_right():
     module = module_of(
         lambda graph, x: (x + 1).bitcast(np.dtype(np.int32)).apply(nn.ModOp, graph.constant(3, np.int32)),
