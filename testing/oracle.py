@@ -161,7 +161,11 @@ class _Disturbed(Interpreter):
         terms = _terms_of(op, operands, result)
         largest = magnitude**op.p if isinstance(op, nn.PoolOp) and kind == "lp" else magnitude
         largest = largest * terms if kind == "average" else largest  # the sum comes first
-        error = size * float(own.eps) + ulps * _drift(terms, operands) * magnitude
+        drifted = _drift(terms, operands)
+        if isinstance(op, nn.ReduceOp) and result.size:  # each sum may repeat a few terms of its own
+            first = operands[0][tuple(slice(None) if axis in op.axes else 0 for axis in range(result.ndim))]
+            drifted = max(drifted, _drift(terms, [np.asarray(first)]))
+        error = size * float(own.eps) + ulps * drifted * magnitude
         return np.where(largest > wide.max, np.inf, error)
 
 

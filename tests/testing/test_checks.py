@@ -156,6 +156,15 @@ def test_an_infinite_value_whose_weight_underflows_may_give_nan_or_infinity():
         assert (first_difference(module, inputs, run_interpreted(module, inputs), got) is None) == is_excused
 
 
+def test_a_plain_sum_of_a_few_repeated_terms_is_right_but_not_without_one():
+    module = module_of(lambda graph, x: x.reduce("add", [0, 2]), tensor(F32, 1100, 17, 3))
+    terms = np.array([2.06799, 0.4417531, 0.2971642], F32) * (1 + np.arange(17, dtype=F32)[:, None] / 64)
+    inputs, running = {"x0": np.tile(terms, (1100, 1, 1))}, np.tile(terms, 1100).cumsum(1)
+    for last, is_right in (-1, True), (-4, False):
+        got = [running[:, last].reshape(1, 17, 1)]
+        assert (first_difference(module, inputs, run_interpreted(module, inputs), got) is None) == is_right
+
+
 def test_any_bits_of_a_nan_are_right():
     module = module_of(
         lambda graph, x: (x + 1).bitcast(np.dtype(np.int32)).apply(nn.ModOp, graph.constant(3, np.int32)),
