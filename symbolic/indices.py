@@ -68,7 +68,11 @@ class Ranges:
             return None
         # Only the bounds of a linear expression are reached. Any other must lie outside with all its values.
         is_linear = all(step is not None and sizes.symbols_of(step).isdisjoint(self.extents) for step in steps)
-        least, most = found if is_linear else found[::-1]
+        # They are found term by term, so a step such as n - 1 would take its variable at both ends at once.
+        is_mixed = any(
+            isinstance(step, Expr) and min(step.terms.values()) < 0 < max(step.terms.values()) for step in steps
+        )
+        least, most = found if is_linear and not is_mixed else found[::-1]
         return most if sizes.at_most(extent, most) else least if sizes.at_most(least, -1) else None
 
     def at_most(self, a: Size, b: Size) -> bool:

@@ -166,6 +166,8 @@ class _Disturbed(Interpreter):
             first = operands[0][tuple(slice(None) if axis in op.axes else 0 for axis in range(result.ndim))]
             drifted = max(drifted, _drift(terms, [np.asarray(first)]))
         error = size * float(own.eps) + ulps * drifted * magnitude
+        if isinstance(op, nn.PoolOp) and kind == "lp":  # the powers may underflow
+            error = error + (terms * float(wide.smallest_subnormal)) ** (1 / op.p)
         return np.where(largest > wide.max, np.inf, error)
 
 

@@ -37,6 +37,7 @@ MATRIX = """%l = simd.load %bytes[lane] : <1x4xi8>
 %a = device.matrix %l, %l, %i <instruction="mma.m8n8k16.s8"> : <1x2xi32>"""
 VALID_IN_BODY = [
     ATTEND,
+    "loop.each (j0 < n - 1) {\n%a = loop.read %open[i0 * (n - 1) + j0] <shape=[4 * n - 4]> : f32\n}",
     contraction(PAIRED, "%f, %f, %f, %f, %f, %f"),
     contraction(BLOCKS, "%f, %f, %i, %i, %i, %i"),
     contraction(BLOCKS, "%f, %f, %f, %f, %i, %i, %i, %i"),
