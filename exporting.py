@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 
-from .dialects import nn, program
+from .dialects import loop, nn, program
 from .errors import InputError
 from .extensions import full_context
 from .passes.custom import ExpandCustomOps
@@ -59,4 +59,6 @@ def to_upstream(module: ModuleOp) -> str:
         for step in (SpellOutChecks(), LowerToLoops(), CheckLoops()):
             run_pass(step, context, module, check=False)
     with blamed_on("writing upstream MLIR"):
+        for layers in loop.layers_in(module):
+            layers.unroll()
         return upstream_text(module)

@@ -48,7 +48,7 @@ def _outer_ops(root: Operation) -> Iterator[Operation]:
     """All but those in the bodies of maps and kernels."""
     for op in [op for region in root.regions for block in region.blocks for op in ops_in(block)]:
         yield op
-        if op.regions and op.dialect_name() not in ("loop", "host"):
+        if op.regions and (op.dialect_name() not in ("loop", "host") or op.name == "loop.layers"):
             yield from _outer_ops(op)
 
 

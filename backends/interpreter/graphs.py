@@ -23,6 +23,10 @@ class GraphInterpreter:
     def __init__(self) -> None:
         self.values: dict[SSAValue, Any] = {}
         self.symbols: dict[str, int] = {}
+        self.names: dict[str, str] = {}  # of the nodes in the layer that is running, by those in the first layer
+
+    def node_of(self, op: Operation) -> str:
+        return self.names.get(name := node_name(op), name)
 
     def run_main(self, module: ModuleOp, arguments: Sequence[Any]) -> list[Any]:
         main = program.main_function(module)
@@ -48,11 +52,11 @@ class GraphInterpreter:
             try:
                 results = self.run_op(op, [self.values[operand] for operand in op.operands])
             except Fault as fault:
-                raise node_fault(node_name(op), str(fault)) from None
+                raise node_fault(self.node_of(op), str(fault)) from None
             except (MemoryError, ValueError) as error:
                 if isinstance(error, ValueError) and not re.search("too (large|big)", str(error)):
                     raise  # that is how numpy says that a size overflows; anything else is a bug
-                raise node_fault(node_name(op), "there is not enough memory") from None
+                raise node_fault(self.node_of(op), "there is not enough memory") from None
             self.values.update(zip(op.results, results, strict=True))
             for operand in op.operands:
                 if last_use[operand] is op and isinstance(operand.owner, Operation) and operand.owner.parent is block:

@@ -12,7 +12,6 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import host, loop, nn, program
 from ...dialects.attributes import Param
-from ...dialects.base import node_name
 from ...errors import ModelError
 from ...symbolic import sizes
 from .arithmetic import Blur
@@ -61,11 +60,25 @@ class Interpreter(GraphInterpreter):
         try:
             if isinstance(op, host.EffectOp | loop.MapOp | loop.ViewOp | loop.JoinOp):
                 return self._run_lowered(op, [Buffer.of(value) for value in operands])
+            if isinstance(op, loop.LayersOp):
+                return self._run_layers(op, operands)
             handed_on = len(operands) if isinstance(op, nn.LoopOp) else 0
             return super().run_op(op, [*operands[:handed_on], *map(_array, operands[handed_on:])])
         except Violation as violation:
             subject = f"the kernel '{op.kernel}'" if isinstance(op, host.LaunchOp) else op.name
-            raise _unsound(f"{subject} of node '{node_name(op)}'" if node_name(op) else subject, violation) from None
+            raise _unsound(
+                f"{subject} of node '{node}'" if (node := self.node_of(op)) else subject, violation
+            ) from None
+
+    def _run_layers(self, op: loop.LayersOp, operands: list[Any]) -> list[Any]:
+        state, own = operands[: op.carried], []
+        for layer in range(op.count):
+            self.names = op.names_in(layer)
+            ends = self.run_block(op.body.block, state + operands[op.carried + layer :: op.count])
+            state = ends[: op.carried]
+            own.append(ends[op.carried :])
+        self.names = {}
+        return [*state, *(value for column in zip(*own) for value in column)]
 
     def goes_on(self, condition: SSAValue, value: Any) -> bool:
         flag = bool(_array(value))

@@ -6,6 +6,7 @@ from .analysis import Access, MapAnalysis
 from .builder import Body, MapBuilder, Scalar, identity
 from .contraction import PAIRED, PLAIN, SCALED_BLOCKS, ContractOp, Factor, factor_of
 from .copying import Copier
+from .layers import LayersOp, add_weights, arrays_of, is_constant, layers_in, weights_of
 from .ops import (
     OPS,
     AccessOp,

@@ -16,6 +16,7 @@ from ..base import expect
 from ..quick_operation import ops_in
 from . import ops
 from .contraction import SCALED_BLOCKS, ContractOp
+from .layers import weights_of
 from .ops import MapOp, NestOp
 from .schedules import LoopSchedule
 from .walking import expressions_of
@@ -69,7 +70,7 @@ class MapAnalysis:
             looked_up = self._trace(op) if self._has_names else _NO_NAMES
             if isinstance(op, ops.AccessOp):
                 tensor, is_write = op.tensor, isinstance(op, ops.WriteOp)
-                constant = tensor.owner.data.data if isinstance(tensor.owner, nn.ConstantOp) else None
+                constant = next(iter(weights_of(tensor)), None)
                 is_private = tensor in self._locals
                 self.accesses.append(
                     Access(op, op.offset, nests, looked_up, constant, is_write, is_private, is_reduced)

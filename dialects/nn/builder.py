@@ -8,9 +8,9 @@ from __future__ import annotations
 import itertools
 import keyword
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.builder import Builder
@@ -32,6 +32,8 @@ from .movement import BroadcastOp, ConcatOp, MovementOp, PadOp, ReshapeOp, Slice
 from .op import NNOp, Requirement, aligned, replaced
 from .reductions import MatmulOp, ReduceOp, ScanOp
 
+T = TypeVar("T")
+
 # Bytes that one graph may spend on folded constants, beyond 8 for each byte that it is given. They are all kept alive.
 FOLDING_ALLOWANCE = 1 << 28
 
@@ -44,7 +46,7 @@ class Graph:
         self.location: Any = None
         self._symbols = symbols
         self._numbers = itertools.count()
-        self._bound: dict[tuple[SSAValue | Expr, bool], Size] = {}
+        self._made: dict[Hashable, Any] = {}  # what `once` has built, and is in scope
         self._allowance = FOLDING_ALLOWANCE
         self.open_blocks: list[Block] = []  # those being built, which no op holds yet
         self.counters: list[Expr] = []  # of the loops being built
@@ -69,7 +71,7 @@ class Graph:
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
         self._taken_symbols()  # while the whole module is still in reach
-        outer, bound = self.builder.insertion_point, dict(self._bound)
+        outer, made = self.builder.insertion_point, dict(self._made)
         self.builder.insertion_point = InsertPoint.at_end(block)
         self.open_blocks.append(block)
         try:
@@ -79,7 +81,14 @@ class Graph:
             raise
         finally:
             self.open_blocks.pop()
-            self.builder.insertion_point, self._bound = outer, bound
+            self.builder.insertion_point, self._made = outer, made
+
+    def once(self, build: Callable[..., T], *arguments: Any, **hints: Any) -> T:
+        """What `build` gave for these arguments before, as in an earlier layer. `hints` do not tell calls apart."""
+        key = (build, *(x.ssa if isinstance(x, Value) else x for x in arguments))
+        if key not in self._made:
+            self._made[key] = build(*arguments, **hints)
+        return self._made[key]
 
     def insert(self, op: OpT) -> OpT:
         if self.location is not None:
@@ -179,15 +188,15 @@ class Graph:
         """An integer scalar as a size. Unless `signed`, a negative one is a fault; if so, it saturates at ±2^47."""
         if (known := scalar.known_sizes) is not None:
             return known.item()
-        if (scalar.ssa, signed) not in self._bound:
-            value = scalar.reshape([]).cast(I64)
-            if signed:  # symbols are never negative, and an offset would overflow in products
-                value = value.clip(-SIZE_LIMIT // 2, SIZE_LIMIT // 2)
-                size = self._bind(value.maximum(0), hint) - self._bind((-value).maximum(0), f"minus_{hint}")
-            else:
-                size = self._bind(value, hint)
-            self._bound[scalar.ssa, signed] = size
-        return self._bound[scalar.ssa, signed]
+        return self.once(self._bind_scalar, scalar, signed, hint=hint)
+
+    def _bind_scalar(self, scalar: Value, signed: bool, hint: str) -> Size:
+        value = scalar.reshape([]).cast(I64)
+        if not signed:
+            return self._bind(value, hint)
+        # Symbols are never negative, and an offset would overflow in products.
+        value = value.clip(-SIZE_LIMIT // 2, SIZE_LIMIT // 2)
+        return self._bind(value.maximum(0), hint) - self._bind((-value).maximum(0), f"minus_{hint}")
 
     def _bind(self, value: Value, hint: str) -> Expr:
         symbol = self.fresh_symbol(hint)
@@ -205,9 +214,7 @@ class Graph:
         """A symbol that stands for a size which is not negative, so that what is built on it stays short."""
         if isinstance(size, int) or sizes.symbol_name(size):
             return size
-        if (size, False) not in self._bound:
-            self._bound[size, False] = self._bind(self.sizes(size), hint)
-        return self._bound[size, False]
+        return self.once(self._bind, self.once(self.sizes, size), hint=hint)
 
     def require(self, low: Size, high: Size, message: str, equal: bool = False) -> None:
         """`low <= high` or `low == high`, checked now if it can be and else at run time."""

@@ -91,7 +91,7 @@ def _runs(block: Block) -> Iterator[list[MapOp]]:
         elif not isinstance(op, nn.ConstantOp | nn.CheckOp | loop.JoinOp):
             yield run
             run = []
-            for region in op.regions if isinstance(op, nn.ControlOp) else ():
+            for region in op.regions if isinstance(op, nn.ControlOp | loop.LayersOp) else ():
                 yield from _runs(region.block)
 
 
@@ -125,7 +125,7 @@ class _Planner:
             tensor = max(own, key=self._bytes, default=None)
             if tensor is None or not isinstance(writer := tensor.owner, MapOp) or len(writer.results) > 1:
                 continue
-            sources = [source for source in self.inputs(writer) if not isinstance(source.owner, nn.ConstantOp)]
+            sources = [source for source in self.inputs(writer) if not loop.is_constant(source)]
             if writer is not next(reversed(waiting)) and self._bytes(tensor) >= sum(map(self._bytes, sources)):
                 waiting[writer] = waiting.pop(writer)
                 writer.detach()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -120,15 +120,24 @@ def _keeps_items_apart(kernel: MapOp, batch: Expr) -> bool:
     return sizes.symbols_of(alike).isdisjoint([str(ITEM), str(batch)])
 
 
+def _can_join(op: Operation, run: Container[Operation | Block], batch: Expr) -> bool:
+    if isinstance(op, loop.JoinOp | loop.ViewOp):
+        return all(x.owner in run and nn.type_of(x).count == op.result.type.count for x in op.operands)
+    if not isinstance(op, loop.LayersOp):
+        return isinstance(op, MapOp) and _keeps_items_apart(op, batch)
+    block, ends = op.body.block, nn.yielded(op.body).operands
+    inside = {block, *block.ops}
+    work = [inner for inner in block.ops if not isinstance(inner, nn.ConstantOp | nn.YieldOp)]
+    has_items = all(x.owner in work and _share(nn.type_of(x).count, batch) != 0 for x in ends)
+    is_fixed = all(map(loop.is_constant, block.args[op.carried :]))
+    return has_items and is_fixed and all(_can_join(inner, inside, batch) for inner in work)
+
+
 def _runs(block: Block, batch: Expr) -> Iterator[list[Operation]]:
     """Ops that can all wait until the last of them, as nothing else in between needs their results."""
     run: dict[Operation, None] = {}
     for op in block.ops:
-        if isinstance(op, loop.JoinOp | loop.ViewOp):
-            is_member = all(x.owner in run and nn.type_of(x).count == op.result.type.count for x in op.operands)
-        else:
-            is_member = isinstance(op, MapOp) and _keeps_items_apart(op, batch)
-        if is_member:
+        if _can_join(op, run, batch):
             run[op] = None
         elif run and any(value.owner in run for value in loop.captured(op)):
             yield list(run)
@@ -155,15 +164,21 @@ def _has_gaps(tensor: SSAValue) -> bool:
     return not sizes.at_most(nn.type_of(tensor).count, kernel.trips * writes)
 
 
+def _times_run(op: Operation) -> int:
+    return around.count if isinstance(around := op.parent_op(), loop.LayersOp) else 1
+
+
 class _Run:
     def __init__(self, members: Sequence[Operation], batch: Expr) -> None:
-        self.members, self.batch, self.inside = members, batch, set(members)
-        self.maps = [op for op in members if isinstance(op, MapOp)]
-        self.made = [value for op in members for value in op.results]
-        self.handed_on = [value for value in self.made if any(map(self._is_outside, value.uses))]
+        self.members, self.batch = members, batch
+        layers = [op for op in members if isinstance(op, loop.LayersOp)]
+        ops = [*members, *(inner for op in layers for inner in op.body.ops if not isinstance(inner, nn.ConstantOp))]
+        self.inside, self.maps = {*ops, *(op.body.block for op in layers)}, [op for op in ops if isinstance(op, MapOp)]
+        self.handed_on = [x for op in members for x in op.results if any(map(self._is_outside, x.uses))]
         self.sources = {x: None for op in self.maps for x in loop.captured(op) if x.owner not in self.inside}
-        whole = [x for x in self.made if not any(isinstance(use.operation, loop.JoinOp) for use in x.uses)]
-        self.written = self._bytes([x for x in whole if not isinstance(x.owner, loop.ViewOp)])
+        made = [x for op in ops if isinstance(op, MapOp | loop.JoinOp) for x in op.results]
+        whole = [x for x in made if not any(isinstance(use.operation, loop.JoinOp) for use in x.uses)]
+        self.written = sizes.total(self._bytes([x]) * _times_run(x.op) for x in whole)
 
     def _is_outside(self, use: Use) -> bool:
         return (loop.map_of(use.operation) or use.operation) not in self.inside
@@ -185,7 +200,7 @@ class _Run:
         """A group fills that many bytes. It is larger if it would else fetch more bytes of weights than it writes."""
         peak = max((self._bytes([*loop.captured(op), *op.results]) for op in self.maps), key=estimate)
         read_whole = {x for op in self.maps if not loop.looked_up_in(op) for x in loop.captured(op)}
-        weights = sum(x.owner.data.data.nbytes for x in read_whole if isinstance(x.owner, nn.ConstantOp))
+        weights = sum(held.nbytes for x in read_whole for held in loop.weights_of(x))
         return sizes.maximum(room // sizes.maximum(peak, 1), weights // sizes.maximum(self.written, 1)) + 1
 
     def split(self, graph: nn.Graph, most_items: Size) -> None:
@@ -205,6 +220,9 @@ class _Run:
             _bind(graph, items, (counter + 1) * self.batch // sizes.maximum(trips, 1) - first)
             places = [(value.op, value.index) for value in self.handed_on]
             for op in self.members:
+                for at in range(op.carried if isinstance(op, loop.LayersOp) else 0):
+                    if (whole := op.operands[at]).owner not in self.inside:
+                        op.operands[at] = self._group_of(graph, whole, first, items)
                 self._move(op, first, items)
                 body.add_op(op)
             state = [
@@ -212,6 +230,12 @@ class _Run:
                 for whole, (op, at) in zip(body.args, places)
             ]
             graph.insert(nn.YieldOp.make([goes_on, *state]))
+
+    def _group_of(self, graph: nn.Graph, whole: SSAValue, first: Expr, items: Expr) -> SSAValue:
+        kind = nn.type_of(whole).with_shape(sizes.substitute(nn.shape_of(whole), {str(self.batch): items}))
+        body = MapBuilder([kind.count], [kind])
+        body.write(body.outputs[0], body.point, body.read(whole, [first * self._share(whole) + body.point[0]]))
+        return graph.insert(body.finish()).results[0]
 
     def _move(self, op: Operation, first: Expr, items: Expr) -> None:
         """From the whole batch to `items` of it, which start at `first` in the tensors from outside."""

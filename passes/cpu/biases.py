@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ...dialects import loop, nn, simd
+from ...dialects import loop, simd
 from ...dialects.loop import Body, Scalar
 from ...dialects.quick_operation import ops_in
 from ...symbolic import sizes
@@ -50,7 +50,7 @@ def biases_of(contraction: loop.ContractOp) -> Iterator[tuple[Operation, loop.Re
     named = {str(op.symbol) for op in ops_in(block) if isinstance(op, loop.NamingOp)} if block else set()
     while isinstance(user := total.get_user_of_unique_use(), simd.COMPUTE["add"]) and user.parent is block:
         read = next(value for value in user.operands if value is not total).owner
-        if not isinstance(read, loop.ReadOp) or nn.constant_array(read.tensor) is None:
+        if not isinstance(read, loop.ReadOp) or not loop.is_constant(read.tensor):
             return
         if named & sizes.symbols_of(read.index):
             return

@@ -11,7 +11,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import loop, nn
+from ...dialects import loop
 from ...dialects.cpu import Attention, AttentionAttr, Tasks, TasksAttr, Tiles, TilesAttr
 from ...dialects.loop import MapAnalysis, MapOp
 from ...dialects.program import target_of
@@ -85,9 +85,8 @@ class _Chooser:
         for kernel in kernels:
             for op in (op for op in ops_in(kernel.body.block) if isinstance(op, loop.ContractOp)):
                 for read in (read for read in ops_in(op.body.block) if isinstance(read, loop.ReadOp)):
-                    weights = read.tensor.owner
-                    if isinstance(weights, nn.ConstantOp) and weights.data.data.nbytes >= _SMALLEST_SHARED:
-                        users.setdefault(weights.data.data, {})[kernel] = None
+                    if (weights := loop.weights_of(read.tensor)) and weights[0].nbytes >= _SMALLEST_SHARED:
+                        users.setdefault(weights[0], {})[kernel] = None
         for sharing in (sharing for sharing in users.values() if len(sharing) > 1):
             busiest = max(
                 map(MapAnalysis, sharing), key=lambda found: estimate(found.operations) * _bands_of(found.kernel)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, OpResult, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -22,7 +22,7 @@ from ...machines.cpus import Cpu
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Size
 from ...tensors.dtypes import I16, I32, I64, DType
-from ..kernels.packing import Packed, add_constant, is_worth_packing, redirect, release_unused
+from ..kernels.packing import Packed, is_worth_packing, redirect, release_unused
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at
 from ..needs import needs
 from .forms import TILED
@@ -76,7 +76,7 @@ class _Packer:
         self.tables = tables
         self.kernel, self.machine, self.ranges = kernel, machine, loop.ranges_in(kernel)
         self.looked_up = loop.looked_up_in(kernel)
-        self.made: dict[object, OpResult] = {}
+        self.made: dict[object, SSAValue] = {}
         self.sources: list[SSAValue] = []
         self.matrices: list[Panels] = []  # the panels that hold a whole matrix
 
@@ -89,11 +89,11 @@ class _Packer:
             if tile.dot and isinstance(reduction, loop.ContractOp) and self._use_dot_products(reduction):
                 continue
             for read in [op for op in ops_in(reduction.body.block) if isinstance(op, ReadOp)]:
-                if not isinstance(constant := read.tensor.owner, nn.ConstantOp):
+                weights = [held if isinstance(held, Derived) else held.array for held in loop.weights_of(read.tensor)]
+                if not weights:
                     continue
-                weights = held if isinstance(held := constant.data.data, Derived) else held.array
                 if reduction.lanes > 1:
-                    self._transpose(reduction, read, constant.array)
+                    self._transpose(reduction, read, loop.arrays_of(read.tensor))
                 elif (found := self._panels(reduction, read, weights, self._in_tile(read.offset))) is not None:
                     redirect(read, *found)
         tile.pack, tile.dot, tile.prefetch = False, False, None
@@ -108,22 +108,27 @@ class _Packer:
             return None
         return [(sizes.symbol(name), sizes.fixed(extent)) for name, extent in extents.items() if name in names]
 
-    def _transpose(self, reduction: loop.ReductionOp, read: ReadOp, array: np.ndarray) -> None:
+    def _transpose(self, reduction: loop.ReductionOp, read: ReadOp, arrays: Sequence[np.ndarray]) -> None:
         """Where the reduction axis is vectorised, makes the weights contiguous along it."""
         axes, (variable, _) = self._fixed_axes(read.offset), reduction.axes[-1]
         if axes is None or indices.stride(read.offset, variable) in (0, 1):
             return
-        if is_worth_packing(array, math.prod(shape := tuple(extent for _, extent in axes))):
+        if is_worth_packing(arrays[0], math.prod(shape := tuple(extent for _, extent in axes))):
             if (key := (read.tensor, read.offset)) not in self.made:
-                self.made[key] = add_constant(self.kernel, Packed(array, read.offset, axes))
+                self.made[key] = loop.add_weights(self.kernel, [Packed(own, read.offset, axes) for own in arrays])
                 self.sources.append(read.tensor)
             redirect(read, self.made[key], indices.flatten([name for name, _ in axes], shape))
 
     def _panels(
-        self, reduction: loop.ReductionOp, read: ReadOp, array: np.ndarray | Derived, offset: Size, parts: int = 1
+        self,
+        reduction: loop.ReductionOp,
+        read: ReadOp,
+        arrays: Sequence[np.ndarray | Derived],
+        offset: Size,
+        parts: int = 1,
     ) -> tuple[SSAValue, Size] | None:
         """The packed weights and the offset in them. Each lane has `parts` elements in a row."""
-        axes, lanes = self._fixed_axes(offset), self.tile.lanes
+        axes, lanes, array = self._fixed_axes(offset), self.tile.lanes, arrays[0]
         if axes is None or not indices.mentions(offset, LANE):
             return None
         shape = tuple(extent for _, extent in axes)
@@ -133,10 +138,10 @@ class _Packer:
         pitch = lanes if lanes <= width else math.ceil(lanes / width) * width
         if (key := (read.tensor, offset, shape, array.dtype)) not in self.made:
             every = [*axes, (LANE, lanes), (_PART, parts)]
-            panels = Packed(array, offset, every, (*shape, pitch, parts), (*shape, pitch * parts))
-            self.made[key] = add_constant(self.kernel, panels)
+            panels = [Packed(own, offset, every, (*shape, pitch, parts), (*shape, pitch * parts)) for own in arrays]
+            self.made[key] = loop.add_weights(self.kernel, panels)
             self.sources.append(read.tensor)
-            if parts == 1 and isinstance(array, np.ndarray) and self.tables.has_one_like(array):
+            if parts == len(arrays) == 1 and isinstance(array, np.ndarray) and self.tables.has_one_like(array):
                 matrix = _matrix_of(array, offset, axes, lanes)
                 self.matrices += [] if matrix is None else [Panels(matrix, self.made[key], lanes)]
         step = indices.flatten([variable for variable, _ in axes], shape)
@@ -168,12 +173,11 @@ class _Packer:
         if reads is None or not has_dot_product(op, self.machine) or op.lanes > 1:
             return False
         (x, weights), (variable, extent), parts = reads, op.axes[-1], 4 // types[1].itemsize
-        array = nn.constant_array(weights.tensor)
-        assert array is not None
+        arrays = loop.arrays_of(weights.tensor)
         if not indices.mentions(self._in_tile(x.offset), LANE) and has_whole_words(op):
             self.ranges.add(variable, extent // parts)
             offset = self._in_tile(sizes.substitute(weights.offset, {str(variable): variable * parts + _PART}))
-            if (found := self._panels(op, weights, array, offset, parts)) is None:
+            if (found := self._panels(op, weights, arrays, offset, parts)) is None:
                 self.ranges.add(variable, extent)
                 return False
             op.axes = (*op.axes[:-1], (variable, extent // parts))
@@ -182,7 +186,8 @@ class _Packer:
             if op.offset:
                 self._add_row_sums(op, word, (types[0], types[1]))
         elif types[1] == I16 and not op.offset:  # each word holds one weight, and a zero for the other half of `x`
-            found = self._panels(op, weights, array.view(np.uint16).astype(I32), self._in_tile(weights.offset))
+            words = [array.view(np.uint16).astype(I32) for array in arrays]
+            found = self._panels(op, weights, words, self._in_tile(weights.offset))
             if found is None:
                 return False
             end = op.body.block.last_op
@@ -217,7 +222,7 @@ def has_dot_product(op: loop.ContractOp, machine: Cpu) -> bool:
         return False
     if op.result.type.dtype != simd.dot_type((op.stored_types[0], op.stored_types[1])):
         return False
-    return nn.constant_array(reads[1].tensor) is not None and isinstance(op.trips, int) and op.trips > 0
+    return loop.is_constant(reads[1].tensor) and isinstance(op.trips, int) and op.trips > 0
 
 
 def has_whole_words(op: loop.ContractOp) -> bool:

@@ -10,7 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import gpu, loop, nn, simd
+from ...dialects import gpu, loop, simd
 from ...dialects.base import node_name
 from ...dialects.loop import MapAnalysis, ScheduleAttr
 from ...dialects.program import target_of
@@ -174,9 +174,7 @@ class _Chooser:
         if (product := loop.matrix_product(self.analysis)) is None:
             return None
         reads = (op for op in product.right.ops if isinstance(op, loop.ReadOp))
-        pack = (
-            any(isinstance(x.tensor.owner, nn.ConstantOp) for x in reads) and self.analysis.kernel.strategy != "blocks"
-        )
+        pack = any(loop.is_constant(x.tensor) for x in reads) and self.analysis.kernel.strategy != "blocks"
         blocking, is_gpu = Blocking(product, self.machine, self.lanes), self.profile.lockstep > 1
         if matrices := blocking.matrices():
             return gpu.MatricesAttr(replace(matrices, pack=pack))

@@ -9,11 +9,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...dialects import gpu, loop, nn
+from ...dialects import gpu, loop
 from ...dialects.loop import SCHEDULE_KEY, MapAnalysis, MapOp
 from ...dialects.simd import LANE
 from ...symbolic import indices, sizes
-from ..kernels.packing import Packed, add_constant, is_worth_packing, redirect, release_unused
+from ..kernels.packing import Packed, is_worth_packing, redirect, release_unused
 from ..kernels.scheduled import schedule_of
 from ..kernels.tied_tables import Panels, TiedTables, matrix_at
 
@@ -47,19 +47,20 @@ class PackGpuWeights(ModulePass):
 
 
 def _pack(kernel: MapOp, product: loop.MatrixProduct, read: loop.ReadOp, width: int, tables: TiedTables) -> None:
-    source, array, old, (column, columns) = read.tensor, nn.constant_array(read.tensor), read.offset, product.column
+    source, arrays, old, (column, columns) = read.tensor, loop.arrays_of(read.tensor), read.offset, product.column
     every = (*product.batch, (_PANEL, sizes.ceildiv(columns, width)), *product.contraction.axes)
     axes = [(variable, extent) for variable, extent in every if variable == _PANEL or indices.mentions(old, variable)]
     variables, shape = [column // width if v == _PANEL else v for v, _ in axes], tuple(extent for _, extent in axes)
-    if array is None or not sizes.is_static(shape) or sizes.symbols_of(old) != sizes.symbols_of(variables):
+    if not arrays or not sizes.is_static(shape) or sizes.symbols_of(old) != sizes.symbols_of(variables):
         return
-    if not is_worth_packing(array, math.prod(sizes.static(shape)) * width):
+    if not is_worth_packing(array := arrays[0], math.prod(sizes.static(shape)) * width):
         return
     offset = sizes.substitute(old, {str(column): _PANEL * width + LANE})
-    weights = add_constant(kernel, Packed(array, offset, [*((v, sizes.fixed(n)) for v, n in axes), (LANE, width)]))
+    order = [*((variable, sizes.fixed(extent)) for variable, extent in axes), (LANE, width)]
+    weights = loop.add_weights(kernel, [Packed(own, offset, order) for own in arrays])
     redirect(read, weights, indices.flatten(variables, shape) * width + column % width)
     release_unused([source])
     term, terms = axes[-1]
-    is_matrix = len(axes) == 2 and term != _PANEL and array.size == terms * columns
+    is_matrix = len(arrays) == 1 and len(axes) == 2 and term != _PANEL and array.size == terms * columns
     if is_matrix and (matrix := matrix_at(array, old, term, sizes.fixed(terms), column)) is not None:
         tables.offer(Panels(matrix, weights, width, is_padded=True))

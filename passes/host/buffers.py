@@ -16,6 +16,7 @@ from ...symbolic import sizes
 from ..loops.legality import ALL_IN_MAPS
 from ..needs import is_checking, needs, require
 from .forms import BUFFERS, OBEYED, has_buffers
+from .outlining import layers_as_launches
 
 
 @needs(ALL_IN_MAPS, OBEYED)
@@ -29,6 +30,8 @@ class AssignBuffers(ModulePass):
         %y = host.alloc : tensor<4xf32>
         loop.map (i0 < 4) { … loop.write %y[i0], %v }
         host.free %y
+
+    A `loop.layers` is unrolled. Its maps become kernels at once, which every layer launches with its own buffers.
     """
 
     name = "assign-buffers"
@@ -37,7 +40,8 @@ class AssignBuffers(ModulePass):
         if is_checking() and has_buffers(op):
             return require(op, "a second assign-buffers", BUFFERS)
         main = program.main_function(op)
-        _Assigner(main.body.block, owns_arguments=False, caches=program.caches(main)).run()
+        with layers_as_launches(op):
+            _Assigner(main.body.block, owns_arguments=False, caches=program.caches(main)).run()
 
 
 def source_of(value: SSAValue) -> SSAValue:

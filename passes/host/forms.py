@@ -14,7 +14,7 @@ def has_buffers(root: Operation) -> bool:
 
 
 def _without_buffer(op: Operation) -> Lack | None:
-    if isinstance(op, loop.MapOp | loop.JoinOp) and op.results:
+    if isinstance(op, loop.MapOp | loop.JoinOp | loop.LayersOp) and op.results:
         return Lack("gives a tensor", before("assign-buffers"))
     if isinstance(op, ReturnOp) and not all(map(_is_handed_over, op.operands)):
         return Lack("gives a tensor that is not the caller's", before("assign-buffers"))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from itertools import count
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -37,22 +40,66 @@ class OutlineKernels(ModulePass):
     name = "outline-kernels"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        main, names = program.main_function(op), {}
-        earlier = sum(isinstance(inner, host.KernelOp) for inner in op.ops)
+        outliner = _Outliner(op)
         for kernel in list(loop.maps_of(op)):
-            if kernel.body.block.first_op is None:
-                Rewriter.erase_op(kernel)
-                continue
-            _flatten_indices(kernel)
+            outliner.replace(kernel)
+
+
+class _Outliner:
+    def __init__(self, module: ModuleOp) -> None:
+        self.main, self.names = program.main_function(module), dict[Hashable, str]()
+        earlier = [op for op in module.ops if isinstance(op, host.KernelOp)]
+        self.numbers = count(len(earlier))
+        for kernel in earlier:
             key, buffers = structural_key(kernel, simd.dtype_of)
-            fresh = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{earlier + len(names)}"
-            if (name := names.setdefault(key, fresh)) is fresh:
-                op.body.block.insert_op_before(_outlined(kernel, buffers, name), main)
-            described = {"strategy": kernel.strategy, "nodes": kernel.nodes, **_work(kernel, buffers)}
-            launch = host.LaunchOp.make(buffers, kernel=name, **described)
-            launch.location = kernel.location
-            Rewriter.insert_op(launch, InsertPoint.before(kernel))
-            loop.discard(kernel)
+            if buffers == list(kernel.body.block.args):
+                self.names[key] = kernel.symbol
+
+    def replace(self, kernel: loop.MapOp) -> None:
+        """For a map that writes into buffers."""
+        if kernel.body.block.first_op is None:
+            return Rewriter.erase_op(kernel)
+        _flatten_indices(kernel)
+        key, buffers = structural_key(kernel, simd.dtype_of)
+        if key not in self.names:
+            self.names[key] = f"{re.sub(r'[^a-z0-9]', '_', kernel.strategy) or 'kernel'}_{next(self.numbers)}"
+            Rewriter.insert_op(_outlined(kernel, buffers, self.names[key]), InsertPoint.before(self.main))
+        described = {"strategy": kernel.strategy, "nodes": kernel.nodes, **_work(kernel, buffers)}
+        launch = host.LaunchOp.make(buffers, kernel=self.names[key], **described)
+        launch.location = kernel.location
+        Rewriter.insert_op(launch, InsertPoint.before(kernel))
+        loop.discard(kernel)
+
+
+@contextmanager
+def layers_as_launches(module: ModuleOp) -> Iterator[None]:
+    """Unrolls shared layers with no copy of their maps' bodies, which become kernels first.
+
+    Meanwhile each of those maps holds only a launch. It must then get its buffers, and the launch takes its place.
+    """
+    shared = loop.layers_in(module)
+    outliner = _Outliner(module)
+    for layers in shared:
+        for kernel in list(loop.maps_of(layers)):
+            outliner.replace(_nested_in_itself(kernel))
+        layers.unroll()
+    yield
+    for kernel in list(loop.maps_of(module)) if shared else ():
+        if isinstance(launch := kernel.body.block.first_op, host.LaunchOp):
+            launch.detach()
+            Rewriter.replace_op(kernel, launch)
+
+
+def _nested_in_itself(kernel: loop.MapOp) -> loop.MapOp:
+    """Leaves the map one point, and gives a map in it that does the work and writes to the outer one's results."""
+    body, outer = kernel.detach_region(kernel.body), Block(arg_types=kernel.result_types)
+    for old, new in zip(body.block.args, outer.args):
+        old.replace_all_uses_with(new)
+        body.block.erase_arg(old)
+    outer.add_op(inner := loop.MapOp.make(regions=[body], **kernel.parameters))
+    inner.attributes, inner.location, kernel.attributes, kernel.axes = kernel.attributes, kernel.location, {}, ()
+    kernel.add_region(Region(outer))
+    return inner
 
 
 def _flatten_indices(kernel: loop.MapOp) -> None:

@@ -8,8 +8,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from xdsl.ir import Operation, OpResult, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Block, SSAValue
 
 from ...dialects import loop, nn
 from ...dialects.attributes import Array, Derived
@@ -128,15 +127,12 @@ def redirect(read: loop.ReadOp, tensor: SSAValue, offset: Size) -> None:
     read.operands[0], read.index, read.shape = tensor, (offset,), None
 
 
-def add_constant(kernel: Operation, array: Array) -> OpResult:
-    Rewriter.insert_op(constant := nn.ConstantOp(array), InsertPoint.before(kernel))
-    constant.location = kernel.location
-    return constant.result
-
-
 def release_unused(tensors: Iterable[SSAValue]) -> None:
     """Drops the constants that nothing reads any more."""
     for tensor in tensors:
-        if isinstance(constant := tensor.owner, nn.ConstantOp) and tensor.first_use is None and constant.parent:
-            constant.detach()
-            release_weights(constant)
+        if isinstance(owner := tensor.owner, Block):
+            if isinstance(layers := owner.parent_op(), loop.LayersOp):
+                layers.drop_unused_arguments()
+        elif isinstance(owner, nn.ConstantOp) and tensor.first_use is None and owner.parent:
+            owner.detach()
+            release_weights(owner)

@@ -6,21 +6,21 @@ from collections.abc import Callable, Hashable
 
 from xdsl.ir import Block, SSAValue
 
-from ...dialects import nn
-from ...dialects.loop import SCHEDULE_KEY, LocalOp, MapOp
+from ...dialects.host import KernelOp
+from ...dialects.loop import SCHEDULE_KEY, LocalOp, MapOp, is_constant
 from ...dialects.quick_operation import ops_in
 
 
 def structural_key(
-    kernel: MapOp, describe: Callable[[SSAValue], Hashable]
+    kernel: MapOp | KernelOp, describe: Callable[[SSAValue], Hashable]
 ) -> tuple[tuple[Hashable, ...], list[SSAValue]]:
     """Equal for maps that do the same to tensors of which `describe` says the same. Also gives those tensors."""
     numbers: dict[SSAValue, int] = {}
     outer: list[SSAValue] = []
-    parts: list[Hashable] = [kernel.axes, kernel.attributes.get(SCHEDULE_KEY), kernel.initial is None]
+    parts: list[Hashable] = [kernel.axes, kernel.attributes.get(SCHEDULE_KEY), not kernel.operands]
 
     def visit(block: Block) -> None:
-        for argument in block.args:
+        for argument in () if isinstance(block.parent_op(), KernelOp) else block.args:
             numbers[argument] = len(numbers)
             parts.append(argument.type)
         for op in ops_in(block):
@@ -44,4 +44,4 @@ def structural_key(
 
 def type_and_constness(tensor: SSAValue) -> Hashable:
     """All that a schedule may depend on."""
-    return tensor.type, isinstance(tensor.owner, nn.ConstantOp), isinstance(tensor.owner, LocalOp)
+    return tensor.type, is_constant(tensor), isinstance(tensor.owner, LocalOp)

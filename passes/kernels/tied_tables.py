@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn, program
 from ...dialects.quick_operation import walk
@@ -22,7 +22,7 @@ class Panels(NamedTuple):
     """A matrix of terms × columns, packed `lanes` columns at a time."""
 
     matrix: np.ndarray
-    packed: OpResult  # panels × terms × lanes, perhaps with unused lanes
+    packed: SSAValue  # panels × terms × lanes, perhaps with unused lanes
     lanes: int
     is_padded: bool = False  # else the last panel moves back, to end with the columns
 
@@ -59,8 +59,8 @@ class TiedTables:
         """Moves the lookups in a table to the panels, if those hold it or its transpose."""
         terms, columns = panels.matrix.shape
         for table, reads in list(self.lookups.items()):
-            array = nn.constant_array(table)
-            if array is None or (array.dtype, array.size) != (panels.matrix.dtype, panels.matrix.size):
+            is_alike = (nn.type_of(table).dtype, nn.type_of(table).count) == (panels.matrix.dtype, panels.matrix.size)
+            if not is_alike or (array := nn.constant_array(table)) is None:
                 continue
             is_transposed = _same(array.reshape(columns, terms).T, panels.matrix)
             if not is_transposed and not _same(array.reshape(terms, columns), panels.matrix):
@@ -72,14 +72,15 @@ class TiedTables:
                 )
                 redirect(read, panels.packed, panels.offset(*place))
             del self.lookups[table]
-            constant = panels.packed.op
+            constant = panels.packed.owner
+            assert isinstance(constant, nn.ConstantOp)
             constant.detach()
             self.start.insert_op_before(constant, next(iter(self.start.ops)))
             release_unused([table])
 
 
 def _is_large(tensor: SSAValue) -> bool:
-    return (array := nn.constant_array(tensor)) is not None and array.nbytes >= _SMALLEST
+    return isinstance(op := tensor.owner, nn.ConstantOp) and op.data.data.nbytes >= _SMALLEST
 
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:

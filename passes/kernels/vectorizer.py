@@ -51,7 +51,7 @@ class Vectorizer(Copier):
     def load(self, tensor: SSAValue, offset: Size, dtype: dtypes.DType | None = None) -> Scalar:
         tile = self.tile_for(offset)
         count = self.count if tile[1] > 1 else None
-        if count is not None and isinstance(tensor.owner, nn.ConstantOp):
+        if count is not None and loop.is_constant(tensor):
             is_padded = dtype in (None, dtype_of(tensor)) and self.body.ranges.within(offset, nn.type_of(tensor).count)
             count = None if is_padded else count
         return self.body.pure(simd.LoadOp, [tensor], dtype or dtype_of(tensor), tile, index=(offset,), count=count)

@@ -6,12 +6,14 @@ from . import caches, elements, products, reductions, sequential
 from .checks import SpellOutChecks
 from .epilogues import FuseEpilogues
 from .fusion import FuseProducers
+from .layers import ShareLayers
 from .legality import CheckLoops
 from .lowering import LoopBuilder, LowerToLoops, lowering
 from .normalize import NormalizeLoops
 
 PASSES: tuple[ModulePass, ...] = (
     SpellOutChecks(),
+    ShareLayers(),
     LowerToLoops(),
     FuseProducers(),
     FuseEpilogues(),

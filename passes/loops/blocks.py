@@ -6,15 +6,14 @@ codes, then the scale, and then any zero point, each for all of those rows side 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from functools import cached_property
+from itertools import cycle, islice
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import nn
-from ...dialects.attributes import Array, TensorType
+from ...dialects import loop, nn
+from ...dialects.attributes import Derived, TensorType
 from ...dialects.loop import SCALED_BLOCKS, Body, Scalar
 from ...dialects.nn.blocks import MOST_STEPS, step_of
 from ...symbolic import indices, sizes
@@ -26,50 +25,51 @@ _GPU_PANEL = 32
 _ROWS_AT_ONCE = 1 << 12  # that are packed together, so that the copies on the way stay small
 
 
-class _Words(Array):
-    """[panels, steps, words, rows of a panel]. They are made when asked for, so a back end can write them in place."""
+class _Words(Derived):
+    """[panels, steps, words, rows of a panel]"""
 
     def __init__(self, codes: np.ndarray, factors: Sequence[np.ndarray], step_bytes: int, width: int) -> None:
-        self._codes, self._factors, self.dtype = codes, factors, I32
-        self.shape = (-(-len(codes) // width), codes.shape[1] // step_bytes, step_bytes // 4 + len(factors), width)
+        steps, words = codes.shape[1] // step_bytes, step_bytes // 4 + len(factors)
+        super().__init__(codes, (-(-len(codes) // width), steps, words, width))
+        self._factors, self.dtype = factors, I32
 
-    @cached_property
-    def array(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def make(self) -> np.ndarray:
         self.write_to(result := np.zeros(self.shape, self.dtype))
         return result
 
-    @property
-    def source(self) -> np.ndarray:
-        return self._codes
-
-    def elements(self, step: int) -> np.ndarray:
-        panel, at, word, lane = np.unravel_index(np.arange(0, math.prod(self.shape), step), self.shape)
+    def at(self, offsets: np.ndarray) -> np.ndarray:
+        panel, step, word, lane = np.unravel_index(offsets, self.shape)
         rows, found = panel * self.shape[3] + lane, np.zeros(len(panel), I32)
-        real = np.flatnonzero(rows < len(self._codes))
-        found[real] = self._rows(rows[real])[np.arange(len(real)), at[real], word[real]]
+        real = np.flatnonzero(rows < len(self.origin))
+        found[real] = np.concatenate(self._parts(rows[real]), 2)[np.arange(len(real)), step[real], word[real]]
         return found
 
-    def _rows(self, rows: slice | np.ndarray) -> np.ndarray:
-        steps, codes = self.shape[1], np.ascontiguousarray(self._codes[rows]).view(I32)
+    def _parts(self, rows: slice | np.ndarray) -> list[np.ndarray]:
+        """The codes, and then each factor, as [rows, steps, words]."""
+        steps, codes = self.shape[1], np.ascontiguousarray(self.origin[rows]).view(I32)
         factors = [x[rows].repeat(steps // x.shape[1], 1).view(I32)[..., None] for x in self._factors]
-        return np.concatenate([codes.reshape(len(codes), steps, codes.shape[1] // steps), *factors], 2)
+        return [codes.reshape(len(codes), steps, codes.shape[1] // steps), *factors]
 
     def write_to(self, zeros: np.ndarray) -> None:
         width = self.shape[3]
-        for first in range(0, len(self._codes), _ROWS_AT_ONCE):
-            rows = self._rows(slice(first, first + _ROWS_AT_ONCE))
-            rows = np.pad(rows, [(0, -len(rows) % width), (0, 0), (0, 0)]) if len(rows) % width else rows
-            panels = rows.reshape(-1, width, *self.shape[1:3])
-            zeros[first // width :][: len(panels)] = panels.transpose(0, 2, 3, 1)
+        for first in range(0, len(self.origin), _ROWS_AT_ONCE):
+            word = 0
+            for rows in self._parts(slice(first, first + _ROWS_AT_ONCE)):
+                rows = np.pad(rows, [(0, -len(rows) % width), (0, 0), (0, 0)]) if len(rows) % width else rows
+                panels = rows.reshape(-1, width, *rows.shape[1:]).transpose(0, 2, 3, 1)
+                zeros[first // width :][: len(panels), :, word : word + rows.shape[2]] = panels
+                word += rows.shape[2]
 
 
 class Panels:
-    def __init__(self, op: nn.DequantizeBlocksOp, arrays: Sequence[np.ndarray], builder: LoopBuilder) -> None:
-        self.bits, self.step, self.has_zero_points = op.bits, step_of(op.block, op.bits), len(arrays) > 2
+    def __init__(self, op: nn.DequantizeBlocksOp, builder: LoopBuilder) -> None:
+        self.bits, self.step, self.has_zero_points = op.bits, step_of(op.block, op.bits), op.zero_points is not None
         self.width = 2 * builder.machine.word_lanes or _GPU_PANEL
         self.words = self.step * op.bits // 32  # of codes, in a step
-        packed = _Words(arrays[0], arrays[1:], 4 * self.words, self.width)
-        self.tensor, (self.count, self.steps, *_) = builder.insert(nn.ConstantOp(packed)).result, packed.shape
+        arrays = [loop.arrays_of(operand) for operand in op.operands]
+        layers = islice(zip(*map(cycle, arrays)), max(map(len, arrays)))
+        packed = [_Words(codes, factors, 4 * self.words, self.width) for codes, *factors in layers]
+        self.tensor, (self.count, self.steps, *_) = builder.weights(packed), packed[0].shape
 
     def word(self, body: Body, *place: Size) -> Scalar:
         panel, lane, step, at = place
@@ -100,8 +100,7 @@ def panels_of(matrix: SSAValue, builder: LoopBuilder) -> Panels | None:
     """If the matrix is dequantised from constants. All of its readers share them."""
     if not isinstance(op := matrix.owner, nn.DequantizeBlocksOp) or 0 in op.result.type.shape:
         return None
-    arrays = [array for operand in op.operands if (array := nn.constant_array(operand)) is not None]
-    return builder.once(op, lambda there: Panels(op, arrays, there)) if len(arrays) == len(op.operands) else None
+    return builder.once(op, lambda there: Panels(op, there)) if all(map(loop.is_constant, op.operands)) else None
 
 
 @lowering(nn.DequantizeBlocksOp)

@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
-from ...dialects import nn, program
+from ...dialects import loop, nn, program
 from ...dialects.base import Op
 from ...dialects.nn.constants import check_op
 from ...dialects.nn.elementwise import DIVISION_BY_ZERO, DividingOp
@@ -64,7 +64,7 @@ def _check_block(block: Block, done: set[tuple]) -> None:
             for need in op.open_requirements():
                 place(need, op)
             _assert_data(op)
-        elif isinstance(op, nn.ControlOp):
+        elif isinstance(op, nn.ControlOp | loop.LayersOp):
             for region in op.regions:
                 _check_block(region.block, set(done))
         if isinstance(op, Op) and op.defined_symbols():

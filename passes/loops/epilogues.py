@@ -128,7 +128,7 @@ def _stays_contiguous(consumer: MapOp, write: WriteOp, inverse: _Inverse, ranges
     bindings = inverse.at(write, ranges)
     looked_up = loop.ranges_in(consumer).extents.keys() - bindings.keys()
     for access in consumer.body.ops:
-        if isinstance(access, loop.AccessOp) and not isinstance(access.tensor.owner, nn.ConstantOp):
+        if isinstance(access, loop.AccessOp) and not loop.is_constant(access.tensor):
             if looked_up & sizes.symbols_of(access.index):
                 continue  # scattered, wherever it runs
             linear = Reindexing([(lanes,)], [ranges.simplify(sizes.substitute(access.offset, bindings))], ranges)

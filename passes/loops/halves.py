@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import nn
+from ...dialects import loop, nn
 from ...dialects.attributes import TensorType
 from ...dialects.loop import Body, Scalar
 from ...dialects.nn.op import replaced
@@ -25,12 +25,12 @@ def halved(op: nn.MatmulOp | nn.ConvOp, builder: LoopBuilder) -> Factors | None:
     kind, half, machine = op.result.type, op.precision, builder.machine
     if half is None or kind.dtype != F32 or sizes.at_most(kind.shape[-1], _FEWEST - 1):
         return None
-    arrays, terms = [nn.constant_array(stored(x)) for x in op.operands], nn.shape_of(op.operands[1])[-2]
+    arrays, terms = [loop.arrays_of(stored(x)) for x in op.operands], nn.shape_of(op.operands[1])[-2]
     if (half, half) in machine.dot_products:  # which takes constant weights, and two neighbouring terms at once
-        pays = arrays[1] is not None and terms % 2 == 0 and sizes.at_most(_FEWEST, terms)
+        pays = arrays[1] and terms % 2 == 0 and sizes.at_most(_FEWEST, terms)
     else:
         pays = machine.multiplies(half) and not sizes.at_most(kind.count, _FEWEST**2 - 1)
-    if not pays or not all(_survives(array, half) for array in arrays if array is not None):
+    if not pays or not all(_survives(array, half) for own in arrays for array in own):
         return None
     x, weights = (_rounded(builder, operand, half) for operand in op.operands)
     return Factors(x, weights)
@@ -44,7 +44,7 @@ def paired_product(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
     rows, columns = kind.shape[-2:]
     is_reused = rows >= _FEWEST_PAIRED if isinstance(rows, int) else rows in (terms, columns)
     is_small = any(sizes.at_most(size, _FEWEST_PAIRED - 1) for size in (terms, columns))
-    if not is_reused or is_small or any(nn.constant_array(stored(x)) is not None for x in op.operands):
+    if not is_reused or is_small or any(loop.is_constant(stored(x)) for x in op.operands):
         return None
     words = sizes.ceildiv(terms, 2)
 
@@ -79,8 +79,8 @@ def _survives(array: np.ndarray, half: DType) -> bool:
 
 
 def _rounded(builder: LoopBuilder, x: SSAValue, half: DType) -> SSAValue:
-    if (array := nn.constant_array(stored(x))) is not None:
-        return builder.constant(array if array.dtype == half else array.astype(F32, copy=False).astype(half))
+    if arrays := loop.arrays_of(stored(x)):
+        return builder.weights([w if w.dtype == half else w.astype(F32, copy=False).astype(half) for w in arrays])
     if isinstance(cast := x.owner, nn.CastOp) and nn.type_of(cast.input).dtype == half:
         return cast.input
 

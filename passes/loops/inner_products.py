@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import nn
+from ...dialects import loop, nn
 from ...dialects.attributes import Derived, TensorType
 from ...dialects.loop import PAIRED, Body, Scalar
 from ...symbolic import indices
@@ -96,26 +96,30 @@ def balanced(matrix: np.ndarray) -> Balanced | None:
     return Balanced(matrix, rows, columns) if max(map(np.max, shares)) <= _MOST_FAINT else None
 
 
-def paired_weights(op: nn.MatmulOp | nn.ConvOp) -> Balanced | None:
-    """If the op is marked for this method, and its weights suit it."""
+def paired_weights(op: nn.MatmulOp | nn.ConvOp) -> list[Balanced] | None:
+    """Those of each layer that shares the op, if it is marked for this method and they suit it."""
     if op.strategy != WINOGRAD_DOT:
         return None
-    if (array := nn.constant_array(op.operands[1])) is None:
+    if not (arrays := loop.arrays_of(op.operands[1])):
         return remark(op, f"not {WINOGRAD_DOT}: its weights are held in 16 bits")
-    found = balanced(array.reshape(-1, array.shape[-1]))
-    return found or remark(op, f"not {WINOGRAD_DOT}: its weights are sparse, or not finite")
+    found = [own for array in arrays if (own := balanced(array.reshape(-1, array.shape[-1])))]
+    if len(found) < len(arrays):
+        return remark(op, f"not {WINOGRAD_DOT}: its weights are sparse, or not finite")
+    return found
 
 
-def inner_product(builder: LoopBuilder, kind: TensorType, weights: Balanced, terms: Shape, term: Term) -> SSAValue:
+def inner_product(
+    builder: LoopBuilder, kind: TensorType, layers: Sequence[Balanced], terms: Shape, term: Term
+) -> SSAValue:
     """`terms` has the axes of the weights that are summed over."""
-    steps, count = weights.steps, len(weights.matrix)
-    scaled, row_sums, row_scales = _balanced_rows(builder, kind.shape[:-1], weights, terms, term)
-    builder.strategy, column_sums = WINOGRAD_DOT, builder.constant(weights.paired_sums())
+    steps, count = layers[0].steps, len(layers[0].matrix)
+    scaled, row_sums, row_scales = _balanced_rows(builder, kind.shape[:-1], layers, terms, term)
+    builder.strategy, column_sums = WINOGRAD_DOT, builder.weights([own.paired_sums() for own in layers])
 
     def paired_sum(body: Body, index: Sequence[Size], block: range, before: SSAValue | None) -> Scalar:
         *row, column = index
         parts = [slice(block.start + third * steps, block.stop + third * steps) for third in range(3)]
-        panels = [builder.constant(weights.part(part)) for part in parts]
+        panels = [builder.weights([own.part(part) for own in layers]) for part in parts]
 
         def factors(at: Size) -> Iterator[Scalar]:
             for part, panel in zip(parts, panels):
@@ -135,18 +139,19 @@ def inner_product(builder: LoopBuilder, kind: TensorType, weights: Balanced, ter
         *row, column = index
         total = paired_sum(body, index, last, partial) - body.read(row_sums, row)
         for at in range(3 * steps, count):
-            left_over = builder.constant(weights.part(slice(at, at + 1)).array[0])
+            left_over = builder.weights([own.part(slice(at, at + 1)).array[0] for own in layers])
             total = body.read(scaled, [*row, at]).fma(body.read(left_over, [column]), total)
-        return total * body.read(builder.constant(weights.columns), [column]) * body.read(row_scales, row)
+        column_scales = builder.weights([own.columns for own in layers])
+        return total * body.read(column_scales, [column]) * body.read(row_scales, row)
 
     return builder.tabulate(kind, element)
 
 
 def _balanced_rows(
-    builder: LoopBuilder, outer: Shape, weights: Balanced, terms: Shape, term: Term
+    builder: LoopBuilder, outer: Shape, layers: Sequence[Balanced], terms: Shape, term: Term
 ) -> Sequence[SSAValue]:
     """The activations with each row scaled to about 1, each row's sum of the products of its pairs, and its scale."""
-    count, steps, factors = len(weights.matrix), weights.steps, builder.constant(weights.rows)
+    count, steps, factors = len(layers[0].matrix), layers[0].steps, builder.weights([own.rows for own in layers])
     types = TensorType.of(F32, [*outer, spread_pitch(builder, count, F32)]), *[TensorType.of(F32, outer)] * 2
     builder.strategy = ""
     with builder.map(outer, *types) as body:

@@ -80,7 +80,11 @@ class LoopBuilder:
         return self._made[value, key]
 
     def constant(self, array: np.ndarray | Array) -> SSAValue:
-        return self.insert(nn.ConstantOp(array)).result
+        return self.weights([array])
+
+    def weights(self, arrays: Sequence[np.ndarray | Array]) -> SSAValue:
+        """A constant with an array for each layer that shares the op, as `loop.arrays_of` gives them."""
+        return loop.add_weights(self.op, arrays)
 
     def view(self, tensor: SSAValue, shape: Sequence[Size]) -> SSAValue:
         kind = nn.type_of(tensor).with_shape(shape)
@@ -138,6 +142,8 @@ class LowerToLoops(ModulePass):
             spell_out_checks(op)
         _lower_block(main.body.block, target_of(op).machine, {})
         remove_dead_ops(op)
+        for layers in loop.layers_in(main):
+            layers.drop_unused_arguments()
 
 
 def _refuse_variable_names(main: FuncOp) -> None:
@@ -160,6 +166,8 @@ def _lower_block(block: Block, machine: Machine, shared: dict[Hashable, Any]) ->
         if isinstance(op, nn.ControlOp):
             for region in op.regions:
                 _lower_block(region.block, machine, shared)
+        elif isinstance(op, loop.LayersOp):
+            _lower_block(op.body.block, machine, shared)
         elif isinstance(op, nn.NNOp | nn.ConstantOp) and all(result.first_use is None for result in op.results):
             block.erase_op(op)
             release_weights(op)

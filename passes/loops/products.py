@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from xdsl.ir import SSAValue
 
-from ...dialects import nn
+from ...dialects import loop, nn
 from ...dialects.loop import Body, Scalar, identity
 from ...dialects.nn.windows import spans
 from ...symbolic import indices, sizes
@@ -31,7 +31,7 @@ _FEW_ROWS = 96  # of a product; these would not repay a copy of its other operan
 def _is_worth_aligning(op: nn.MatmulOp, builder: LoopBuilder) -> bool:
     """An open number of rows may be 1, unless the operand grows with it."""
     rows, (terms, columns) = op.result.type.shape[-2], nn.shape_of(op.rhs)[-2:]
-    is_computed = nn.constant_array(stored(op.rhs)) is None and dtypes.is_float(op.result.type.dtype)
+    is_computed = not loop.is_constant(stored(op.rhs)) and dtypes.is_float(op.result.type.dtype)
     is_small = sizes.at_most(columns, 16) or sizes.at_most(terms * columns, _SMALL_MATRIX)
     is_reused = rows > _FEW_ROWS if isinstance(rows, int) else rows in (terms, columns)
     return builder.machine.line_bytes > 0 and is_computed and is_reused and not is_small

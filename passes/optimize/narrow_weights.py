@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue, Use
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...dialects import nn
+from ...dialects import loop, nn
 from ...dialects.nn.constants import release_weights
 from ...dialects.nn.folding import NARROW_LIMIT, expands_weights
 from ...dialects.program import target_of
@@ -48,7 +48,7 @@ def stays_narrow(op: nn.NNOp) -> bool:
 def stored(value: SSAValue) -> SSAValue:
     """The narrow constant that a float32 value is the widening of, or else the value."""
     op = value.owner
-    is_widened = isinstance(op, nn.CastOp) and op.to == F32 and isinstance(op.input.owner, nn.ConstantOp)
+    is_widened = isinstance(op, nn.CastOp) and op.to == F32 and loop.is_constant(op.input)
     return op.input if is_widened and nn.type_of(op.input).dtype in (F16, BF16) else value  # pyright: ignore
 
 

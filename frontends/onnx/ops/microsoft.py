@@ -143,13 +143,15 @@ def group_normalization(graph: Graph, node: Node) -> list[Value]:
 
 
 @converter("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=DOMAIN)
-def skip_layer_normalization(graph: Graph, node: Node) -> list[Value]:
+def skip_layer_normalization(graph: Graph, node: Node) -> list[Value | None]:
     x, center = node.input(0), node.op_type == "SkipLayerNormalization"
     total = plus(plus(x.widened(), node.input(1)), node.optional_input(4 if center else 3))
     y = normalized(node, total, [total.rank - 1], center, 1e-12) * node.input(2).cast(total.dtype)
-    zeros = graph.full([*total.shape[:-1], 1], 0, total.dtype)
-    mean, variance = moments(total, [-1]) if center else (zeros, (total * total).mean([-1]))
-    statistics = [mean, inverse_deviation(variance, node.real("epsilon", 1e-12))]
+    statistics: list[Value | None] = [None, None]
+    if node.wants_output(1) or node.wants_output(2):
+        zeros = graph.full([*total.shape[:-1], 1], 0, total.dtype)
+        mean, variance = moments(total, [-1]) if center else (zeros, (total * total).mean([-1]))
+        statistics = [mean, inverse_deviation(variance, node.real("epsilon", 1e-12))]
     return [plus(y, node.optional_input(3) if center else None).cast(x.dtype), *statistics, total.cast(x.dtype)]
 
 

@@ -1,5 +1,7 @@
 """ONNX Runtime's multi-head attention. With their heads apart, tensors are [batch, heads, sequence, features]."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....symbolic.sizes import Size
-from ....tensors.dtypes import F32, I64
+from ....tensors.dtypes import F32, I64, DType
 from ...compositions import pieces
 from ..node import Node
 from ..registry import converter
@@ -147,16 +149,25 @@ def angles_at(positions: Value, cosines: Value, sines: Value) -> list[Value]:
     return [cosines.gather(positions), sines.gather(positions)]
 
 
-def rotated(x: Value, angles: Sequence[Value], interleaved: bool) -> Value:
-    """Rotary embedding of the leading features. `angles` holds cosines and sines, as [batch, sequence, pairs]."""
-    cos, sin = (table.cast(x.dtype).unsqueeze([1]) for table in angles)
+def _rotary_factors(cosines: Value, sines: Value, length: Size, dtype: DType, interleaved: bool) -> list[Value]:
+    cos, sin = (table.slice(1, 0, length).cast(dtype).unsqueeze([1]) for table in (cosines, sines))
+    return [cos, sin] if interleaved else [cos.unsqueeze([3]), cos.graph.stack([-sin, sin], 3)]
+
+
+def rotated(x: Value, angles: Sequence[Value], interleaved: bool, length: Size | None = None) -> Value:
+    """Rotary embedding of the leading features. `angles` holds cosines and sines, as [batch, sequence, pairs].
+
+    Only the first `length` of the sequence are used.
+    """
+    length = angles[0].shape[1] if length is None else length
+    cos, sin = x.graph.once(_rotary_factors, *angles, length, x.dtype, interleaved)
     half, outer = cos.shape[-1], x.shape[:-1]
     pairs = x.slice(-1, 0, 2 * half).reshape([*outer, half, 2] if interleaved else [*outer, 2, half])
     if interleaved:
         a, b = pairs.take(4, 0), pairs.take(4, 1)
         turned = x.graph.stack([a * cos - b * sin, b * cos + a * sin], 4)
     else:  # as one formula, which fuses with its neighbours
-        turned = pairs * cos.unsqueeze([3]) + pairs.flip(3) * x.graph.stack([-sin, sin], 3)
+        turned = pairs * cos + pairs.flip(3) * sin
     turned = turned.reshape([*outer, 2 * half])
     rest = x.shape[-1] - 2 * half
     return turned if rest == 0 else x.graph.concat([turned, x.slice(-1, 2 * half, rest)], -1)

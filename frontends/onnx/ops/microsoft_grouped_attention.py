@@ -19,7 +19,7 @@ from .microsoft_attention import angles_at, attention_scale, heads_apart, heads_
 from .microsoft_blocks import unpacked
 
 
-@dataclass
+@dataclass(eq=False)
 class Progress:
     """Each sequence's position in decoding. The tensors are [batch, 1], and count from the sequence's start."""
 
@@ -27,11 +27,12 @@ class Progress:
     is_first: Value  # whether this is the first prompt, which may be padded on the right
     start: Value  # the position of the first query
     end: Value  # the length after this call
+    own: Value  # each query's position, as [batch, queries]
 
 
-def _progress(lengths: Value, total: Value, queries: Value, counts: Value | None = None) -> Progress:
-    """`counts` is how many of each sequence's queries are not padding."""
-    graph, (batch, _, length, _) = queries.graph, queries.shape
+def _progress(lengths: Value, more: int, total: Value, batch: Size, length: Size, counts: Value | None) -> Progress:
+    """A sequence has `more` than its entry in `lengths`. `counts` is how many of its queries are not padding."""
+    graph, lengths = lengths.graph, lengths.cast(I64) + more if more else lengths.cast(I64)
     longest, end = graph.bind_size(total, "total"), lengths.reshape([batch, 1])
     graph.require_all((end > 0) & (end <= longest), "a sequence's length is out of range")
     if counts is None:
@@ -42,7 +43,7 @@ def _progress(lengths: Value, total: Value, queries: Value, counts: Value | None
         graph.require_all((counts >= 0) & (counts <= length), "a count of queries is out of range")
         is_first, start = graph.constant(False), end - counts
     graph.require_all(start >= 0, "a sequence is shorter than its new part")
-    return Progress(longest, is_first, start, end)
+    return Progress(longest, is_first, start, end, start + graph.iota(length))
 
 
 def _operands(node: Node) -> list[Value]:
@@ -61,9 +62,8 @@ def _with_rotation(node: Node, queries: Value, keys: Value, positions: Value, ta
     interleaved = node.flag("rotary_interleaved")
     if not node.flag("do_rotary"):
         return queries, keys
-    angles = angles_at(positions, node.input(tables), node.input(tables + 1))
-    for_keys = [table.slice(1, 0, keys.shape[2]) for table in angles]
-    return rotated(queries, angles, interleaved), rotated(keys, for_keys, interleaved)
+    angles = queries.graph.once(angles_at, positions, node.input(tables), node.input(tables + 1))
+    return rotated(queries, angles, interleaved), rotated(keys, angles, interleaved, keys.shape[2])
 
 
 def _rows_before(cache: Value, count: Value) -> Value:
@@ -73,9 +73,14 @@ def _rows_before(cache: Value, count: Value) -> Value:
 
 def _appended(past: Value, new: Value, row: Value, capacity: Size) -> Value:
     """A cache of `capacity` rows, with each sequence's new rows after the first `row` of its old ones."""
-    is_inside = (row <= past.shape[2]) & (row + new.shape[2] <= capacity)
-    new.graph.require_all(is_inside, "a sequence has more earlier tokens than the cache has rows")
-    return past.apply(nn.AppendOp, new, row.unsqueeze([2, 3]), axis=2, size=capacity)
+    start = new.graph.once(_checked_start, row, past.shape[2], new.shape[2], capacity)
+    return past.apply(nn.AppendOp, new, start, axis=2, size=capacity)
+
+
+def _checked_start(row: Value, kept: Size, added: Size, capacity: Size) -> Value:
+    is_inside = (row <= kept) & (row + added <= capacity)
+    row.graph.require_all(is_inside, "a sequence has more earlier tokens than the cache has rows")
+    return row.unsqueeze([2, 3])
 
 
 def _evicted(length: Value, capacity: Size, window: int) -> Value:
@@ -145,25 +150,42 @@ def _head_normalized(node: Node, x: Value, letter: str, position: int) -> Value:
     return x.apply(nn.NormalizeOp, axes=[3], epsilon=epsilon, center=False) * scale.cast(x.dtype)
 
 
-def _positions(node: Node, progress: Progress, length: Size) -> Value:
+def _positions(given: Value | None, progress: Progress) -> Value:
     """The position ids for rotary embedding, as [batch, queries]."""
-    graph, given = progress.end.graph, node.optional_input(9)
+    graph, (batch, length) = progress.own.graph, progress.own.shape
     if given is None:
-        return progress.start + graph.iota(length)
+        return progress.own
     # On a first prompt, ONNX Runtime reads only the first element, and counts on from it in every sequence.
-    batch = progress.end.shape[0]
     given = given.cast(I64).flatten().slice(0, 0, batch * length).reshape([batch, length])
     return graph.select(progress.is_first, given.slice(0, 0, 1).slice(1, 0, 1) + graph.iota(length), given)
+
+
+def _first_new_row(progress: Progress, added: Size) -> Value:
+    """A layer that shares another's cache has no new rows."""
+    graph, length = progress.own.graph, progress.own.shape[1]
+    is_sharing = graph.sizes(added).equal(0)
+    graph.require_all(graph.sizes(added).equal(length) | is_sharing, "there must be a new key for each query, or none")
+    return graph.select(is_sharing, progress.end, progress.start)
+
+
+def _keys_seen(progress: Progress, first: Value, window: int, is_causal: bool) -> tuple[Value, Value]:
+    """Where each query's keys start and end, among rows that start at the position `first`."""
+    after = progress.own + 1
+    end = (progress.end.minimum(after) if is_causal else progress.end) - first
+    return after - window - first if window >= 0 else _start_of_all(first.graph), end
+
+
+def _start_of_all(graph: Graph) -> Value:
+    return graph.constant([[0]], I64)
 
 
 def _updated(node: Node, past: Value, new: Value, progress: Progress) -> tuple[Value, Value, Value]:
     """The next cache, the rows to attend to, and the position in each sequence of the first of those."""
     graph, capacity, length = new.graph, past.shape[2], new.shape[2]
-    # A layer that shares another's cache has no new rows.
-    row = graph.select(graph.sizes(length).equal(0), progress.end, progress.start)
+    row = graph.once(_first_new_row, progress, length)
     if not node.flag("sliding_window_cache"):
         cache = _appended(past, new, row, sizes.maximum(capacity, progress.total))
-        return cache, cache.slice(2, 0, progress.total), graph.constant([[0]], I64)
+        return cache, cache.slice(2, 0, progress.total), graph.once(_start_of_all, graph)
     window = node.integer("local_window_size", -1)
     node.expect(window > 0, "a sliding cache needs a local_window_size")
     graph.require(window, capacity, "a window of {0} does not fit a cache of {1} rows")
@@ -177,11 +199,10 @@ def _updated(node: Node, past: Value, new: Value, progress: Progress) -> tuple[V
 @converter("GroupQueryAttention", domain=DOMAIN, limits="no cache of 8-bit floats")
 def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     (queries, keys, values), dtype = _operands(node), node.input(0).dtype
-    (_, heads, length, _), added = queries.shape, graph.sizes(keys.shape[2])
-    graph.require_all(added.equal(length) | added.equal(0), "there must be a new key for each query, or none")
-    progress = _progress(node.input(5).cast(I64) + 1, node.input(6), queries, node.optional_input(16))
+    batch, heads, length, _ = queries.shape
+    progress = graph.once(_progress, node.input(5), 1, node.input(6), batch, length, node.optional_input(16))
     queries, keys = _head_normalized(node, queries, "q", 14), _head_normalized(node, keys, "k", 15)
-    queries, keys = _with_rotation(node, queries, keys, _positions(node, progress, length), 7)
+    queries, keys = _with_rotation(node, queries, keys, graph.once(_positions, node.optional_input(9), progress), 7)
 
     def cached(letter: str, new: Value, position: int, scale_position: int) -> tuple[Value, Value, Value]:
         past = node.optional_input(position)
@@ -192,13 +213,8 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
         return cache, held.real(rows).cast(queries.dtype), first
 
     (key_cache, keys, first), (value_cache, values, _) = cached("k", keys, 3, 12), cached("v", values, 4, 13)
-    own, cap, window = (
-        progress.start + graph.iota(length),
-        node.real("softcap", 0.0),
-        node.integer("local_window_size", -1),
-    )
-    end = (progress.end.minimum(own + 1) if node.flag("causal", True) else progress.end) - first
-    start = own + 1 - window - first if window >= 0 else graph.constant([[0]], I64)
+    cap, window = node.real("softcap", 0.0), node.integer("local_window_size", -1)
+    start, end = graph.once(_keys_seen, progress, first, window, node.flag("causal", True))
     if (bias := node.optional_input(10)) is not None:
         node.expect(bias.rank == 4, "its attention_bias must have rank 4")
         graph.require(progress.total, bias.shape[3], "there are {0} keys, but the bias has {1} columns")
@@ -243,13 +259,12 @@ def sparse_attention(graph: Graph, node: Node) -> list[Value]:
     (queries, keys, values), block = _operands(node), node.integer("sparse_block_size")
     node.expect(block > 0 and node.input(3).rank == node.input(4).rank == 4, "it needs blocks, and caches of rank 4")
     batch, heads, length, _ = queries.shape
-    progress = _progress(node.input(8).cast(I64), node.input(7), queries)
-    own = progress.start + graph.iota(length)
-    queries, keys = _with_rotation(node, queries, keys, own, 9)
+    progress = _progress(node.input(8), 0, node.input(7), batch, length, None)
+    queries, keys = _with_rotation(node, queries, keys, progress.own, 9)
     news = ((node.input(3), keys), (node.input(4), values))
     caches = [_appended(past, new.cast(past.dtype), progress.start, past.shape[2]) for past, new in news]
     keys, values = (cache.slice(2, 0, progress.total).cast(queries.dtype) for cache in caches)
-    own, seen = own.reshape([batch, 1, length, 1]), graph.iota(progress.total)
+    own, seen = progress.own.reshape([batch, 1, length, 1]), graph.iota(progress.total)
     listed = _listed_blocks(node, heads).gather(graph.iota(heads, 1, 4), own / block, seen / block)
     scores = graph.select(listed, _grouped_scores(node, queries, keys), np.finfo(queries.dtype).min)
     weights = _weights(scores, (seen <= own) & (seen < progress.end.unsqueeze([2, 3])))
