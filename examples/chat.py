@@ -32,6 +32,7 @@ class Chat:
     def next_token(self, tokens: list[int]) -> int:
         start, end = len(self.seen), len(self.seen) + len(tokens)
         inputs = {"input_ids": [tokens], "attention_mask": [[1] * end], "position_ids": [[*range(start, end)]]}
+        inputs["use_cache_branch"] = [start > 0]
         logits = self.model.run({info.name: np.array(inputs[info.name]) for info in self.model.inputs})[0]
         self.seen += tokens
         return int(logits[0, -1].argmax())

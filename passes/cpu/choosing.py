@@ -85,9 +85,9 @@ class _Chooser:
         for kernel in kernels:
             for op in (op for op in ops_in(kernel.body.block) if isinstance(op, loop.ContractOp)):
                 for read in (read for read in ops_in(op.body.block) if isinstance(read, loop.ReadOp)):
-                    if (weights := loop.weights_of(read.tensor)) and weights[0].nbytes >= _SMALLEST_SHARED:
-                        users.setdefault(weights[0], {})[kernel] = None
-        for sharing in (sharing for sharing in users.values() if len(sharing) > 1):
+                    for weights in (own for own in loop.weights_of(read.tensor) if own.nbytes >= _SMALLEST_SHARED):
+                        users.setdefault(weights, {})[kernel] = None
+        for sharing in dict.fromkeys(tuple(sharing) for sharing in users.values() if len(sharing) > 1):
             busiest = max(
                 map(MapAnalysis, sharing), key=lambda found: estimate(found.operations) * _bands_of(found.kernel)
             )

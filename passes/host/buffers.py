@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ...dialects import host, loop, nn, program
@@ -56,6 +56,7 @@ class _Assigner:
     def __init__(self, block: Block, owns_arguments: bool, caches: Mapping[int, SSAValue] | None = None) -> None:
         self.block, self.caches = block, caches or {}
         self.extended: dict[SSAValue, SSAValue] = {}  # each cache, once it has the size of its result
+        self.rooms: dict[Operation, SSAValue] = {}  # the maps of a branch that write to such a cache
         self.owned: dict[SSAValue, None] = dict.fromkeys(block.args if owns_arguments else ())
 
     def run(self) -> None:
@@ -68,8 +69,11 @@ class _Assigner:
             elif isinstance(op, nn.ControlOp):
                 if isinstance(op, nn.LoopOp):
                     self._hand_over(op, is_loop=True)
+                elif isinstance(op, nn.IfOp):
+                    op = self._without_caches(op)
                 for region in op.regions:
-                    _Assigner(region.block, owns_arguments=True).run()
+                    (inner := _Assigner(region.block, owns_arguments=True)).rooms = self.rooms
+                    inner.run()
                 self.owned |= dict.fromkeys(op.results)
             elif isinstance(op, nn.YieldOp):
                 self._hand_over(op, is_loop=isinstance(op.parent_op(), nn.LoopOp))
@@ -105,7 +109,7 @@ class _Assigner:
             if placed:
                 buffer = placed[0]
             elif position == 0 and kernel.initial is not None:
-                buffer = self._starting_with(kernel.initial, result.type, kernel)
+                buffer = self.rooms.get(kernel) or self._starting_with(kernel.initial, result.type, kernel)
             else:
                 buffer = self._allocate(result.type, kernel)
             result.replace_all_uses_with(buffer)
@@ -117,11 +121,9 @@ class _Assigner:
         self.block.erase_op(kernel)
 
     def _starting_with(self, initial: SSAValue, kind: nn.TensorType, kernel: loop.MapOp) -> SSAValue:
-        source, end = source_of(initial), self.block.last_op
-        assert end is not None
-        is_room = source in self.extended.values() and source.type == kind
-        is_room |= any(source is cache and end.operands[at].type == kind for at, cache in self.caches.items())
-        if is_room and self._is_last_use(source, kernel) and self._is_returned(kernel, source):
+        source = source_of(initial)
+        is_room = (source in self.extended.values() and source.type == kind) or self._has_room(source, kind)
+        if is_room and self._is_last_use(source, kernel) and self._is_returned(kernel.results[0], source):
             return source if source in self.extended.values() else self._extend(source, kind, kernel)
         if source in self.owned and self._is_last_use(source, kernel):
             if nn.type_of(initial).count == kind.count:
@@ -134,9 +136,38 @@ class _Assigner:
         self._insert(host.CopyOp.make([initial, buffer]), kernel)
         return buffer
 
-    def _is_returned(self, kernel: loop.MapOp, memory: SSAValue) -> bool:
-        """Whether the map's result, perhaps as later maps change it, is that of the cache in this memory."""
-        value = kernel.results[0]
+    def _has_room(self, value: SSAValue, kind: Attribute) -> bool:
+        """Whether it is a cache, and that is the type of its result."""
+        end = self.block.last_op
+        assert end is not None
+        return any(value is cache and end.operands[at].type == kind for at, cache in self.caches.items())
+
+    def _without_caches(self, op: nn.IfOp) -> nn.IfOp:
+        """A cache that both branches extend gets its room before them, and they have no need to yield it."""
+        ends, kept = [nn.yielded(region) for region in op.regions], list[int]()
+        for at, result in enumerate(op.results):
+            chains = [_changes_in_place(end.operands[at], end.parent) for end in ends]
+            cache = chains[0][-1].initial if all(chains) else None
+            is_cache = cache is not None and self._has_room(cache, result.type) and self._is_returned(result, cache)
+            is_alike = all(kernel.results[0].type == result.type for chain in chains for kernel in chain)
+            if not (cache and is_cache and is_alike and set(_users(cache)) == {chain[-1] for chain in chains}):
+                kept.append(at)
+                continue
+            result.replace_all_uses_with(room := self._extend(cache, nn.type_of(result), op))
+            self.rooms |= {kernel: room for chain in chains for kernel in chain}
+        if len(kept) == len(op.results):
+            return op
+        for end in ends:
+            end.operands = [end.operands[at] for at in kept]
+        regions = [op.detach_region(region) for region in op.regions]
+        new = nn.IfOp.make(op.operands, [op.result_types[at] for at in kept], regions, **op.parameters)
+        for at, result in zip(kept, self._insert(new, op).results):
+            op.results[at].replace_all_uses_with(result)
+        self.block.erase_op(op)
+        return new
+
+    def _is_returned(self, value: SSAValue, memory: SSAValue) -> bool:
+        """Whether the value, perhaps as later maps change it, is the result of the cache in this memory."""
         while isinstance(user := value.get_user_of_unique_use(), loop.MapOp) and user.initial is value:
             value = user.results[0]
         positions = [use.index for use in value.uses if isinstance(use.operation, ReturnOp)]
@@ -187,11 +218,21 @@ class _Assigner:
                 self._insert(host.CopyOp.make([value, output.results[0]]), op)
                 op.operands[position] = output.results[0]
         for position, cache in self.caches.items():
-            if source_of(value := op.operands[position]) is not self.extended.get(
-                cache
-            ):  # as a user's pass may leave it
+            value = op.operands[position]
+            if source_of(value) is not self.extended.get(cache):  # as a user's pass may leave it
                 op.operands[position] = room = self.extended.get(cache) or self._extend(cache, nn.type_of(value), op)
                 self._insert(host.CopyOp.make([value, room]), op)
+
+
+def _changes_in_place(value: SSAValue, block: Block | None) -> list[loop.MapOp]:
+    """The block's maps that lead to the value, last first. Each starts from a tensor that is needed no more."""
+    chain: list[loop.MapOp] = []
+    while isinstance(kernel := value.owner, loop.MapOp) and kernel.parent is block and kernel.initial is not None:
+        if value is not kernel.results[0] or (chain and not value.has_one_use()):
+            break
+        chain.append(kernel)
+        value = kernel.initial
+    return chain
 
 
 def _users(buffer: SSAValue) -> Sequence[Operation]:

@@ -64,9 +64,11 @@ def _runs(block: Block) -> Iterator[list[Operation]]:
     for op in ops_in(block):
         if isinstance(op, (nn.NNOp, nn.AssertOp)) and not isinstance(op, _NEVER_SHARED) and not op.defined_symbols():
             run.append(op)
-        elif run and not isinstance(op, nn.ConstantOp):
+        elif not isinstance(op, nn.ConstantOp):
             yield run
             run = []
+            for region in op.regions if isinstance(op, nn.IfOp) else ():
+                yield from _runs(region.block)
 
 
 def _is_one_value(column: Sequence[SSAValue]) -> bool:

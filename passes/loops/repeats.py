@@ -16,6 +16,7 @@ from ...tensors import dtypes
 Layer = Sequence[Operation]
 
 _PERIODS_TRIED = 3
+_ENDS = (ReturnOp, nn.YieldOp)
 _INSIDE, _CARRIED, _SHARED, _CONSTANT, _INPUT = range(5)
 
 
@@ -107,7 +108,7 @@ class _Link(NamedTuple):
     """How a layer stands to the one before. Values are given by their positions among a layer's results."""
 
     sources: tuple[tuple[int, int], ...]  # of each operand
-    returned: frozenset[int]  # what the earlier layer gives to the caller
+    returned: frozenset[int]  # what the earlier layer gives to the caller, or as a result of its branch
 
 
 def _link(earlier: Layer, later: Layer) -> _Link | None:
@@ -125,7 +126,7 @@ def _link(earlier: Layer, later: Layer) -> _Link | None:
         sources.append(source)
     inside = {*earlier, *later}
     leaving = [(at, use.operation) for value, at in before.items() for use in value.uses if use.operation not in inside]
-    is_closed = all(isinstance(user, ReturnOp) for _, user in leaving)
+    is_closed = all(isinstance(user, _ENDS) for _, user in leaving)
     return _Link(tuple(sources), frozenset(at for at, _ in leaving)) if is_closed else None
 
 
@@ -150,7 +151,7 @@ def _can_end(layer: Layer, link: _Link) -> bool:
     """Whether what follows the layer needs no more of it than of the others."""
     inside, carried = set(layer), {at for kind, at in link.sources if kind == _CARRIED}
     return all(
-        at in carried or use.operation in inside or (at in link.returned and isinstance(use.operation, ReturnOp))
+        at in carried or use.operation in inside or (at in link.returned and isinstance(use.operation, _ENDS))
         for at, value in enumerate(results_of(layer))
         for use in value.uses
     )
