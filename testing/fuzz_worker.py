@@ -36,6 +36,7 @@ GPUS = (
 LARGE = 100_000  # elements: enough for whole tiles, cache blocks and several threads
 HANG_SECONDS = 180
 SHRINK_SECONDS = 10
+_DEEP_EVERY = 53  # seeds, of which one is a stack of layers
 
 
 def generate(seed: int, against: str) -> ModuleOp:
@@ -51,6 +52,8 @@ def generate(seed: int, against: str) -> ModuleOp:
         ops = [*custom, *chance.sample(COMMON, 3)]
     types = chance.choice([ALL_TYPES, [dtypes.F32], [dtypes.F32], [dtypes.I8, dtypes.U8, dtypes.I16, dtypes.I32]])
     room = chance.choice([VOLUME, VOLUME, LARGE])
+    if seed % _DEEP_EVERY == _DEEP_EVERY - 1:
+        ops, max_ops = ["loop.layers"], 1
     return build_graph(chance.randrange, generators_of(ops), max_ops, types, room=room)
 
 

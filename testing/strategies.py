@@ -16,6 +16,7 @@ from . import decoding, structures  # noqa: F401 (they register their generators
 from .custom_ops import custom_generators
 from .draft import VOLUME, Choose, Draft, Generator
 from .generators import GENERATORS
+from .layers import equal_layers
 from .plans import Recipe
 from .values import OPEN_SIZES, STYLES, Inputs, make_array, make_inputs
 
@@ -32,7 +33,7 @@ def generators_of(ops: Iterable[Any] | None) -> list[Generator]:
     if ops is None:
         return [GENERATORS[kind.name] for kind in COMMON * 5] + list(GENERATORS.values())
     names = [ops] if isinstance(ops, str) else [getattr(op, "name", op) for op in ops]
-    known = GENERATORS | custom_generators()
+    known = GENERATORS | {"loop.layers": equal_layers} | custom_generators()
     for name in names:
         if name not in known:
             close = difflib.get_close_matches(f"nn.{str(name).removeprefix('nn.')}", GENERATORS, 1)

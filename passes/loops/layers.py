@@ -32,7 +32,7 @@ class ShareLayers(ModulePass):
     """Moves at least `layers` equal layers, of at least `ops` ops each, into one `loop.layers`.
 
     They may differ in their weights, and in the inputs and outputs that they have to themselves, such as caches. A
-    layer starts at a tensor that would be stored in any case, so the kernels are those that each would have had.
+    layer starts at a tensor that would be stored in any case, so its maps fuse as they would have.
 
         %h = nn.matmul %x, %w0 : tensor<8x64xf32>
         %y = nn.matmul %h, %w1 : tensor<8x64xf32>

@@ -79,7 +79,7 @@ def _longest(ops: Sequence[Operation], kinds: Sequence[int], period: int) -> lis
 
 def _best_cut(ops: Sequence[Operation], period: int) -> int | None:
     """Where layers start so that the fewest values pass between them, and no fusion is lost."""
-    place = {result: at for at, op in enumerate(ops) for result in op.results}
+    place: dict[SSAValue, int] = {result: at for at, op in enumerate(ops) for result in op.results}
     middle, last_use = (len(ops) // period - 1) // 2 * period, dict[SSAValue, int]()
     for at in range(middle, min(middle + period, len(ops) - period)):
         for earlier, value in zip(ops[at].operands, ops[at + period].operands):

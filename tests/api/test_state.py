@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from c_programs import Failure, Program, emit
 from commands import command, succeeding
-from decoders import STATE, STYLES, WORDS, calls, decoder, logits_by_onnxruntime
+from decoders import STATE, STYLES, WORDS, calls, decoder, logits_by_onnxruntime, merged
 from lowerdeck import InputError, RunError
 from lowerdeck.dialects import host
 from lowerdeck.passes.pipeline import pipeline
@@ -80,6 +80,53 @@ def test_a_step_moves_no_cache_and_has_one_pass_over_it(style, dtype):
     feeds = calls(9, 1)
     want = logits_by_onnxruntime(decoder(style), feeds)
     assert_logits(lowerdeck.compile(source, state=STATE), feeds, want, 2e-4 if dtype == "float32" else 5e-2)
+
+
+def with_flags(feeds):
+    return [inputs | {"use_cache_branch": np.array([at > 0])} for at, inputs in enumerate(feeds)]
+
+
+@on_each_target
+@pytest.mark.parametrize("layers", [2, 9])
+def test_caches_that_a_branch_extends(layers, target):
+    feeds, model = calls(7, 1, 300, 1), lowerdeck.compile(merged(layers), target, state=STATE)
+    want, feeds = logits_by_onnxruntime(decoder("Concat", layers=layers), feeds), with_flags(feeds)
+    assert_logits(model, feeds[:2], want[:2], 2e-3)
+    with pytest.raises(RunError, match=r"afresh, but they have 8 rows: call reset\(\) first"):
+        model.run(feeds[0])
+    assert_logits(model, feeds[2:], want[2:], 2e-3)
+    model.reset()
+    assert_logits(model, feeds[:2], want[:2], 2e-3)
+
+
+def test_a_branch_moves_no_cache():
+    module = after(pipeline(AVX2), lowerdeck.import_model(merged(), state=STATE))
+    assert sum(isinstance(op, host.ExtendOp) for op in module.walk()) == 4
+    assert not any(isinstance(op, host.CopyOp) for op in module.walk())
+    feeds = calls(5, 1)
+    want = logits_by_onnxruntime(decoder("Concat"), feeds)
+    assert_logits(lowerdeck.compile(module, "interp"), with_flags(feeds), want)
+
+
+@on_each_target
+@pytest.mark.parametrize(
+    ("flag", "other", "want"),
+    [
+        ("Identity(keep)", "Concat<axis=0>(seen, x, x)", [[1, 1], [1, 1, 2], [1, 1, 2, 3, 3]]),
+        ("Identity(keep)", "Concat<axis=0>(seen, minus)", [[-1], [-1, 2], [-1, 2, -3]]),
+        ("And(keep, keep)", "Identity(x)", [[1], [1, 2], [3]]),
+    ],
+    ids=["by another length", "by other rows", "afresh when the model decides"],
+)
+def test_other_branches_around_a_state(flag, other, want, target):
+    text = f"""m (float[1] x, bool keep, float[k] seen) => (float[?] y, float[?] all) {{
+        flag = {flag} minus = Neg(x)
+        all = If(flag) <
+            then_branch = a () => (float[?] a) {{ a = Concat<axis=0>(seen, x) }},
+            else_branch = b () => (float[?] b) {{ b = {other} }}>
+        y = Identity(all) }}"""
+    model = lowerdeck.compile(from_text(text), target, state={"seen": "all"})
+    assert [model(np.float32([x]), np.array(x == 2)).tolist() for x in (1, 2, 3)] == want
 
 
 @on_each_target

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import decoders
 import numpy as np
+import pytest
 from small_models import from_text, saved
 from tokenizers import Tokenizer
 
@@ -22,9 +23,11 @@ def save_tokenizer(folder, words):
     return Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
 
 
-def test_chat(tmp_path):
-    source, example = decoders.decoder("GroupQueryAttention"), runpy.run_path(str(EXAMPLES / "chat.py"))
-    saved(source, tmp_path / "model.onnx")
+@pytest.mark.parametrize("is_merged", [False, True])
+def test_chat(is_merged, tmp_path):
+    source = decoders.decoder("Concat" if is_merged else "GroupQueryAttention")
+    example = runpy.run_path(str(EXAMPLES / "chat.py"))
+    saved(decoders.merged() if is_merged else source, tmp_path / "model.onnx")
     tokenizer = save_tokenizer(tmp_path, ["<|end|>", *(f"w{at}" for at in range(1, decoders.WORDS))])
     template = "{% for message in messages %}{{ message.content }} {% endfor %}"
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"chat_template": template, "eos_token": "<|end|>"}))

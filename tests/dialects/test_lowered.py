@@ -71,7 +71,13 @@ for name, kind in simd.COMPUTE.items():
         result = "<4x6xi1>" if name in ("equal", "less", "less_equal") else result
         VALID_IN_BODY.append(f"%a = {kind.name} {', '.join(operands)} : {result}")
 
+LAYERS = """%a, %b, %c = loop.layers %x, %open, %open <count=2, nodes=[["one"], ["two"]]>
+    : tensor<4x6xf32>, tensor<{n}xf32>, tensor<{n}xf32> {
+^bb0(%state: !nn.tensor<4x6xf32>, %own: !nn.tensor<{n}xf32>):
+nn.yield %state, %own
+}"""
 VALID = [
+    LAYERS,
     *map(in_body, VALID_IN_BODY),
     in_map(WRITTEN, "i0 < n", "{n + 1}xf32", initial="%open"),
     in_map(WRITTEN) + "\n%z = loop.join %y : tensor<4xf32>",
@@ -147,6 +153,11 @@ INVALID = {
     in_items(32, MATRIX.replace("m8n8", "m9n9")): "the instruction is one of",
     in_body(ATTEND.replace("%t, %f", "%t")): "a score and a value",
     in_map("device.barrier"): "inside device.items",
+    LAYERS.replace("count=2", "count=0"): "must be counts",
+    LAYERS.replace("%state, %own\n", "%own, %own\n"): "what the next one takes",
+    LAYERS.replace("%open, %open", "%open"): "an operand per layer",
+    LAYERS.replace("%state, %own\n", "%state, %state\n"): "a result per layer",
+    LAYERS.replace('["two"]', "[]"): "as many nodes",
     "host.copy %x, %bytes": "element types must agree",
     'host.launch %open <kernel="absent">': "no kernel named 'absent'",
     'host.launch %bytes <kernel="fill">': "those that the kernel takes",

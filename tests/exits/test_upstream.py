@@ -13,7 +13,9 @@ import small_models
 from commands import command, succeeding
 from ir import parsed
 from legalizing import module_of, tensor
+from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import nn
+from lowerdeck.passes.loops import ShareLayers
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.testing.counterexamples import NothingCompared, find
 from lowerdeck.testing.draft import Draft
@@ -63,6 +65,19 @@ def test_fused_maps_agree_with_the_interpreter(tools):
     ops = ["nn.concat", "nn.pad", "nn.conv", "nn.softmax", "nn.add", "nn.transpose", "nn.pool"]
     modules = [build_graph(random.Random(seed).randrange, generators_of(ops), 6, F32) for seed in range(4)]
     assert all(is_compared(module, 0, "loops") for module in modules)
+
+
+def test_shared_layers_are_unrolled(tools):
+    def build(g, x):
+        for layer in range(6):
+            x = (x @ g.constant(random_array(F32[0], 3, 3, seed=layer) / 2)).apply(nn.TanhOp)
+        return [x]
+
+    module = module_of(build, tensor(F32[0], 2, 3))
+    shared = after([AVX2, ShareLayers(ops=2), *pipeline(AVX2, "optimize", "loops")], module)
+    (want,) = interpret(module, inputs := [random_array(F32[0], 2, 3)])
+    assert "loop.layers" in str(shared)
+    np.testing.assert_allclose(mlir_tools.run_text(mlir_tools.text_of(shared), inputs)[0][0], want, atol=1e-5)
 
 
 def test_paired_terms_and_guarded_attention(tools):

@@ -1,10 +1,12 @@
 """Tiny language models, with their caches spelled in the three ways that exporters have."""
 
+import copy
+
 import numpy as np
 import onnx
 import onnxruntime
 
-WORDS, HEADS, SHARED, FEATURES, LAYERS = 96, 4, 2, 16, 2
+WORDS, HEADS, SHARED, FEATURES = 96, 4, 2, 16
 WIDTH = HEADS * FEATURES
 STATE = {"past_key_values.*": "present.*"}
 STYLES = ("GroupQueryAttention", "Attention", "Concat")
@@ -32,7 +34,7 @@ _POSITIONS = """
     allowed = LessOrEqual(keys, queries)"""
 
 
-def decoder(style, dtype="float32", past="batch, 2, past, 16"):
+def decoder(style, dtype="float32", past="batch, 2, past, 16", layers=2):
     """`input_ids` and `attention_mask` give `logits`. The embedding is tied."""
     random, kind = np.random.default_rng(0), {"float32": "float", "float16": "float16"}[dtype]
     normal = lambda *shape: (random.standard_normal(shape) / shape[0] ** 0.5).astype(dtype)
@@ -46,13 +48,13 @@ def decoder(style, dtype="float32", past="batch, 2, past, 16"):
     arrays |= {"axis1": [1], "two": [2], "heads": [0, 0, -1, 16], "joined": [0, 0, -1], "twice": [1, 1, 2, 1, 1]}
     arrays["repeated"] = [0, 4, -1, 16]
     lines, inputs, outputs = [_POSITIONS, "x0 = Gather(table, input_ids)"], [], []
-    for layer in range(LAYERS):
+    for layer in range(layers):
         arrays |= {f"w{x}{layer}": normal(WIDTH, WIDTH // (1 + (x in "kv"))) for x in "qkvo"}
         text = " ".join(f"{x}@ = MatMul(x@, w{x}@)" for x in "qkv") + " " + _ATTENTIONS[style]
         lines.append(f"{text} p@ = MatMul(a@, wo@) x{layer + 1} = Add(x@, p@)".replace("@", str(layer)))
         inputs += [f"{kind}[{past}] {x}_{layer}" for x in "kv"]
         outputs += [f"{kind}[batch, 2, total, 16] p{x}{layer}" for x in "kv"]
-    lines.append(f"head = Transpose(table) logits = MatMul(x{LAYERS}, head)")
+    lines.append(f"head = Transpose(table) logits = MatMul(x{layers}, head)")
     model = onnx.parser.parse_model(
         f"""<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>
         m (int64[batch, n] input_ids, int64[batch, total] attention_mask, {", ".join(inputs)})
@@ -60,7 +62,7 @@ def decoder(style, dtype="float32", past="batch, 2, past, 16"):
     )
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), name) for name, x in arrays.items())
     names = {}
-    for layer in range(LAYERS):
+    for layer in range(layers):
         for word in ("key", "value"):
             names |= {
                 f"{word[0]}_{layer}": f"past_key_values.{layer}.{word}",
@@ -70,6 +72,25 @@ def decoder(style, dtype="float32", past="batch, 2, past, 16"):
         value.name = names.get(value.name, value.name)
     for node in model.graph.node:
         node.input[:], node.output[:] = ([names.get(x, x) for x in side] for side in (node.input, node.output))
+    return model
+
+
+def merged(layers=2):
+    """As Optimum merges two decoders: `use_cache_branch` chooses the one with caches, or that for a first call."""
+    model = decoder("Concat", layers=layers)
+    outputs, branches = [value.name for value in model.graph.output], {}
+    for branch in ("then_branch", "else_branch"):
+        nodes = copy.deepcopy(list(model.graph.node))
+        own = {name: f"{branch} {name}" for node in nodes for name in node.output}
+        for node in nodes:
+            if branch == "else_branch" and node.input[0].startswith("past_key_values"):
+                node.CopyFrom(onnx.helper.make_node("Identity", node.input[1:], node.output))
+            node.input[:], node.output[:] = ([own.get(x, x) for x in side] for side in (node.input, node.output))
+        ends = [onnx.helper.make_tensor_value_info(own[name], onnx.TensorProto.FLOAT, None) for name in outputs]
+        branches[branch] = onnx.helper.make_graph(nodes, branch, [], ends)
+    del model.graph.node[:]
+    model.graph.node.append(onnx.helper.make_node("If", ["use_cache_branch"], outputs, **branches))
+    model.graph.input.append(onnx.helper.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1]))
     return model
 
 

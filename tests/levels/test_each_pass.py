@@ -84,7 +84,7 @@ STANDARD = [
     (SetTarget("cpu", "x86-64-v4", 3), cpu.SplitTasks()),
     *((GPU, step) for step in (*gpu.PLANNING, *gpu.LOWERING)),
 ]
-FOR_LARGE_TENSORS = ("split-batches", "fuse-bands", "split-reductions")  # these have their own tests
+FOR_LARGE_TENSORS = ("share-layers", "split-batches", "fuse-bands", "split-reductions")  # these have their own tests
 CASES = [
     *(
         (target, step, [*MORE.get(step.name, []), *GENERAL])
@@ -104,7 +104,8 @@ CASES = [
     ("target", "step", "families"), CASES, ids=[f"{step}-{on.profile or on.cpu}" for on, step, _ in CASES]
 )
 def test_results_are_kept(target, step, families):
-    compared, trials = 0, 4 if step in (*loops.PASSES[:2], cpu.ExpandFunctions()) else 2  # the others add no formula
+    adds_formulas = step in (loops.SpellOutChecks(), loops.LowerToLoops(), cpu.ExpandFunctions())
+    compared, trials = 0, 4 if adds_formulas else 2
     for number, module in enumerate(built(families, f"{step} {target.profile or target.cpu}")):
         is_drawn = families[number] in DRAWN and random.Random(number).randrange(3)
         passes = pipeline(target, extra={"loops": [DrawSchedules(number)] if is_drawn else []})

@@ -59,3 +59,23 @@ func.func @appends(%x: !nn.tensor<2xf32>) -> !nn.tensor<{m}xf32> {
   }
   func.return %y : !nn.tensor<{m}xf32>
 }
+
+// -----
+
+// Shared layers become launches of one kernel.
+// CHECK: host.kernel (i0 < 4) <symbol="kernel_0">
+// CHECK-NOT: host.kernel
+// CHECK-LABEL: @layers(
+// CHECK-NEXT: %[[H:.*]] = host.alloc
+// CHECK-NEXT: host.launch %x, %a, %[[H]] <kernel="kernel_0"
+// CHECK-NEXT: %[[Y:.*]] = host.output
+// CHECK-NEXT: host.launch %[[H]], %b, %[[Y]] <kernel="kernel_0"
+// CHECK-NEXT: host.free %[[H]]
+func.func @layers(%x: !nn.tensor<4xf32>, %a: !nn.tensor<4xf32>, %b: !nn.tensor<4xf32>) -> !nn.tensor<4xf32> {
+  %y = loop.layers %x, %a, %b <count=2> : tensor<4xf32> {
+  ^bb0(%h: !nn.tensor<4xf32>, %own: !nn.tensor<4xf32>):
+    %next = nn.mul %h, %own : tensor<4xf32>
+    nn.yield %next
+  }
+  func.return %y : !nn.tensor<4xf32>
+}
