@@ -314,6 +314,8 @@ BUILD: dict[str, Callable[[Size, Size], Size]] = {"//": floordiv, "%": mod, "min
 
 def at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` can be proved for all values of the symbols."""
+    if a is b:
+        return True
     difference = b - a
     return difference >= 0 if isinstance(difference, int) else _never_negative(difference, 5)
 

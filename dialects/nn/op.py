@@ -45,6 +45,8 @@ class Requirement:
 
     @property
     def fails(self) -> bool:
+        if self.low == self.high:
+            return False
         return sizes.at_most(self.high + 1, self.low) or (self.equal and sizes.at_most(self.low + 1, self.high))
 
     def explain(self) -> str:

@@ -17,9 +17,14 @@ from .microsoft import DOMAIN, plus
 from .quantization import matmul_sums, per_column, scalar
 
 
-def heads_apart(node: Node, x: Value, heads: int) -> Value:
+def heads_side_by_side(node: Node, x: Value, heads: int) -> Value:
+    """As [batch, sequence, heads, features], which is how they lie."""
     node.expect(x.rank == 3 and heads >= 1, "it takes [batch, sequence, features] and a positive number of heads")
-    return x.reshape([*x.shape[:2], heads, x.shape[2] // heads]).transpose([0, 2, 1, 3])
+    return x.reshape([*x.shape[:2], heads, x.shape[2] // heads])
+
+
+def heads_apart(node: Node, x: Value, heads: int) -> Value:
+    return heads_side_by_side(node, x, heads).move_axis(2, 1)
 
 
 def heads_joined(x: Value) -> Value:
@@ -149,18 +154,14 @@ def angles_at(positions: Value, cosines: Value, sines: Value) -> list[Value]:
     return [cosines.gather(positions), sines.gather(positions)]
 
 
-def _rotary_factors(cosines: Value, sines: Value, length: Size, dtype: DType, interleaved: bool) -> list[Value]:
-    cos, sin = (table.slice(1, 0, length).cast(dtype).unsqueeze([1]) for table in (cosines, sines))
+def _rotary_factors(cosines: Value, sines: Value, dtype: DType, interleaved: bool, heads_axis: int) -> list[Value]:
+    cos, sin = (table.cast(dtype).unsqueeze([heads_axis]) for table in (cosines, sines))
     return [cos, sin] if interleaved else [cos.unsqueeze([3]), cos.graph.stack([-sin, sin], 3)]
 
 
-def rotated(x: Value, angles: Sequence[Value], interleaved: bool, length: Size | None = None) -> Value:
-    """Rotary embedding of the leading features. `angles` holds cosines and sines, as [batch, sequence, pairs].
-
-    Only the first `length` of the sequence are used.
-    """
-    length = angles[0].shape[1] if length is None else length
-    cos, sin = x.graph.once(_rotary_factors, *angles, length, x.dtype, interleaved)
+def rotated(x: Value, angles: Sequence[Value], interleaved: bool, heads_axis: int = 1) -> Value:
+    """Rotary embedding of the leading features. `angles` holds cosines and sines, as [batch, sequence, pairs]."""
+    cos, sin = x.graph.once(_rotary_factors, *angles, x.dtype, interleaved, heads_axis)
     half, outer = cos.shape[-1], x.shape[:-1]
     pairs = x.slice(-1, 0, 2 * half).reshape([*outer, half, 2] if interleaved else [*outer, 2, half])
     if interleaved:

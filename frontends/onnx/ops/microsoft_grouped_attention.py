@@ -15,7 +15,7 @@ from ..float16 import rounded_to
 from ..node import Node
 from ..registry import converter
 from .microsoft import DOMAIN, plus
-from .microsoft_attention import angles_at, attention_scale, heads_apart, heads_joined, rotated, scaled_scores
+from .microsoft_attention import angles_at, attention_scale, heads_joined, heads_side_by_side, rotated, scaled_scores
 from .microsoft_blocks import unpacked
 
 
@@ -47,13 +47,13 @@ def _progress(lengths: Value, more: int, total: Value, batch: Size, length: Size
 
 
 def _operands(node: Node) -> list[Value]:
-    """The queries, and the new keys and values."""
+    """The queries, and the new keys and values, with their heads side by side."""
     heads, shared = node.integer("num_heads"), node.integer("kv_num_heads")
     node.expect(shared >= 1 and heads % shared == 0, "its heads must divide into groups")
     if node.has_input(1):
-        return [heads_apart(node, node.input(i).widened(), n) for i, n in enumerate((heads, shared, shared))]
-    packed = heads_apart(node, node.input(0).widened(), heads + 2 * shared)
-    return [packed.slice(1, *span) for span in ((0, heads), (heads, shared), (heads + shared, shared))]
+        return [heads_side_by_side(node, node.input(i).widened(), n) for i, n in enumerate((heads, shared, shared))]
+    packed = heads_side_by_side(node, node.input(0).widened(), heads + 2 * shared)
+    return [packed.slice(2, *span) for span in ((0, heads), (heads, shared), (heads + shared, shared))]
 
 
 def _with_rotation(node: Node, queries: Value, keys: Value, positions: Value, tables: int) -> tuple[Value, Value]:
@@ -63,7 +63,8 @@ def _with_rotation(node: Node, queries: Value, keys: Value, positions: Value, ta
     if not node.flag("do_rotary"):
         return queries, keys
     angles = queries.graph.once(angles_at, positions, node.input(tables), node.input(tables + 1))
-    return rotated(queries, angles, interleaved), rotated(keys, angles, interleaved, keys.shape[2])
+    for_keys = angles if keys.shape[1] == queries.shape[1] else [x.slice(1, 0, keys.shape[1]) for x in angles]
+    return rotated(queries, angles, interleaved, 2), rotated(keys, for_keys, interleaved, 2)
 
 
 def _rows_before(cache: Value, count: Value) -> Value:
@@ -199,7 +200,7 @@ def _updated(node: Node, past: Value, new: Value, progress: Progress) -> tuple[V
 @converter("GroupQueryAttention", domain=DOMAIN, limits="no cache of 8-bit floats")
 def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     (queries, keys, values), dtype = _operands(node), node.input(0).dtype
-    batch, heads, length, _ = queries.shape
+    batch, length, heads, _ = queries.shape
     progress = graph.once(_progress, node.input(5), 1, node.input(6), batch, length, node.optional_input(16))
     queries, keys = _head_normalized(node, queries, "q", 14), _head_normalized(node, keys, "k", 15)
     queries, keys = _with_rotation(node, queries, keys, graph.once(_positions, node.optional_input(9), progress), 7)
@@ -207,7 +208,7 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
     def cached(letter: str, new: Value, position: int, scale_position: int) -> tuple[Value, Value, Value]:
         past = node.optional_input(position)
         held = CacheFormat(node, letter, past, scale_position)
-        new = held.stored(new)
+        new = held.stored(new.move_axis(2, 1))
         node.expect(past is None or past.rank == 4, "its caches must have rank 4")
         cache, rows, first = _updated(node, new.slice(2, 0, 0) if past is None else past, new, progress)
         return cache, held.real(rows).cast(queries.dtype), first
@@ -226,13 +227,13 @@ def group_query_attention(graph: Graph, node: Node) -> list[Value]:
         sinks = given.cast(queries.dtype).reshape([heads, 1, 1])
     stage = node.integer("qk_output", 0) * node.wants_output(3)
     if sinks is None and not stage:
-        scaled, biases = queries * attention_scale(node, queries), [] if bias is None else [bias]
+        scaled, biases = (queries * attention_scale(node, queries)).move_axis(2, 1), [] if bias is None else [bias]
         y = scaled.apply(nn.AttentionOp, keys, values, start, end, *biases, cap=max(cap, 0.0))
         return [y.reshape([*y.shape[:2], heads * y.shape[3]]).cast(dtype), key_cache, value_cache]
 
     if stage and node.flag("sliding_window_cache"):
         raise node.unsupported("it cannot give the scores of a sliding cache")
-    scores, key = _grouped_scores(node, queries, keys), graph.iota(keys.shape[2])
+    scores, key = _grouped_scores(node, queries.move_axis(2, 1), keys), graph.iota(keys.shape[2])
     scores = plus((scores / cap).apply(nn.TanhOp) * cap if cap > 0 else scores, bias)
     allowed = (key >= start.unsqueeze([1, 3])) & (key < end.unsqueeze([1, 3]))
     weights = graph.select(allowed, _weights(scores, allowed, sinks), 0)  # a padding token's window may hold no key
@@ -258,9 +259,10 @@ def _listed_blocks(node: Node, heads: Size) -> Value:
 def sparse_attention(graph: Graph, node: Node) -> list[Value]:
     (queries, keys, values), block = _operands(node), node.integer("sparse_block_size")
     node.expect(block > 0 and node.input(3).rank == node.input(4).rank == 4, "it needs blocks, and caches of rank 4")
-    batch, heads, length, _ = queries.shape
+    batch, length, heads, _ = queries.shape
     progress = _progress(node.input(8), 0, node.input(7), batch, length, None)
     queries, keys = _with_rotation(node, queries, keys, progress.own, 9)
+    queries, keys, values = (x.move_axis(2, 1) for x in (queries, keys, values))
     news = ((node.input(3), keys), (node.input(4), values))
     caches = [_appended(past, new.cast(past.dtype), progress.start, past.shape[2]) for past, new in news]
     keys, values = (cache.slice(2, 0, progress.total).cast(queries.dtype) for cache in caches)
