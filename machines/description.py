@@ -15,6 +15,7 @@ class Rates(NamedTuple):
     transforms: float  # elements through one of Winograd's transforms
     lanes: int  # channels are computed in multiples of this
     has_spare_adders: bool = False  # whether as many additions again run beside its multiply-adds
+    direct_gain: float = 1  # from narrow factors, which Winograd's transforms would make too coarse
 
 
 class Machine:

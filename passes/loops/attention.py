@@ -51,7 +51,7 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
     is_own = op.lhs.has_one_use() and softmax.parent is op.parent and shape[:-1] == kind.shape[:-1]
     if not is_own or softmax.log or softmax.axis != len(shape) - 1 or sizes.at_most(keys, 1):
         return None
-    if kind.shape[-1] not in _VALUE_WIDTHS or not _pays(builder, shape[-2], keys):
+    if kind.shape[-1] not in _VALUE_WIDTHS or not _pays(op, builder, shape[-2], keys):
         return None
     if (chain := _from_product(softmax.input, op, _LONGEST_CHAIN)) is None:
         return None
@@ -90,11 +90,12 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
     return builder.tabulate(kind, element)
 
 
-def _pays(builder: LoopBuilder, queries: Size, keys: Size) -> bool:
+def _pays(op: nn.MatmulOp, builder: LoopBuilder, queries: Size, keys: Size) -> bool:
     """Against a cache, it reads each key once and where it lies. For other short sequences, a CPU has bands."""
     is_cached = not isinstance(keys, int) and sizes.symbols_of(keys) != sizes.symbols_of(queries)
     if builder.machine.word_lanes:
-        return is_cached or sizes.at_most(_MANY_KEYS, sizes.minimum(queries, keys))
+        has_dots = (op.precision, op.precision) in builder.machine.dot_products  # which only plain products use
+        return is_cached or (not has_dots and sizes.at_most(_MANY_KEYS, sizes.minimum(queries, keys)))
     return bool(builder.machine.busy_items) and (is_cached or not sizes.at_most(queries, _FEWEST_QUERIES - 1))
 
 

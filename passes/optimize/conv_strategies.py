@@ -103,7 +103,7 @@ def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
 
 
 def _weighed_cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
-    return _cost(op, rates, m) * (1 if m == 1 else _WINOGRAD_MARGIN)
+    return _cost(op, rates, m) * (1 / rates.direct_gain if m == 1 else _WINOGRAD_MARGIN)
 
 
 def _winograd(m: int, priority: int) -> Strategy:
@@ -196,6 +196,8 @@ class ChooseConvStrategies(ModulePass):
                 rates = machine.rates
                 if conv.precision is not None and machine.multiplies(conv.precision):  # Winograd needs float32
                     rates = rates._replace(products=rates.products * _FLOAT16_GAIN, weights=rates.weights * 2)
+                elif (conv.precision, conv.precision) in machine.dot_products:
+                    rates = rates._replace(direct_gain=2)
                 name = best_strategy(conv, rates, is_raw=conv.input in raw)
                 if listener():
                     remark(conv, f"{name}, as {_reason(conv, name, rates, is_raw=conv.input in raw)}")
