@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region
+from xdsl.ir import Block, OpResult, Region
 from xdsl.passes import ModulePass
 
-from ...dialects import cpu, loop
+from ...dialects import cpu, loop, program
+from ...dialects.attributes import TensorType
 from ...dialects.loop import SCHEDULE_KEY, Body, MapOp
 from ...symbolic import sizes
 from ...symbolic.indices import Axes
 from ...symbolic.sizes import Shape, Size
+from ..interface import substitute_sizes
 from ..kernels.scheduled import is_lowered, schedule_as
 from ..needs import needs
 from .forms import TILED
@@ -33,19 +35,49 @@ class SplitTasks(ModulePass):
             loop.for (t1 < 3) { … }
           }
         }
+
+    The tasks that write a padded tensor share out its border too. That saves a kernel, and keeps each row in one cache.
     """
 
     name = "split-tasks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in [kernel for kernel in loop.maps_of(op) if not is_lowered(kernel)]:
+        kernels, borders = [x for x in loop.maps_of(op) if not is_lowered(x)], dict[MapOp, list[MapOp]]()
+        for border in kernels:
+            if (part := _part_inside(border)) is not None and isinstance(part.op, MapOp) and not is_lowered(part.op):
+                borders.setdefault(part.op, []).append(_written_with(border, part))
+        for kernel in (kernel for kernel in kernels if kernel.parent is not None):
             stages = loop.stages_of(kernel)
             schedule = schedule_as(kernel, cpu.Tasks)
             for stage in stages:
                 loop.move_ops(_in_loops(stage.axes, stage.body.block), kernel.body.block, before=stage)
                 kernel.body.block.erase_op(stage)
             del kernel.attributes[SCHEDULE_KEY]
-            _split(kernel, schedule, is_band=bool(stages))
+            _split(kernel, schedule, bool(stages), borders.get(kernel, []))
+
+
+def _part_inside(border: MapOp) -> OpResult[TensorType] | None:
+    """The result of another map with which this one's is joined, if this one is a border that could run there."""
+    if border.strategy != "border" or len(border.results) != 1 or border.initial or loop.stages_of(border):
+        return None
+    join, named = border.results[0].get_user_of_unique_use(), loop.ranges_in(border).extents.keys() | {"row", "lane"}
+    if not isinstance(join, loop.JoinOp) or loop.captured(border):
+        return None
+    if program.all_symbols(border) - named - sizes.symbols_of(join.result.type.shape):
+        return None
+    makers = [(x, x.op) for x in join.parts if isinstance(x, OpResult) and x.op.parent is border.parent]
+    suits = lambda op: isinstance(op, MapOp) and op.strategy != "border" and op.body.block.first_op and not op.initial
+    return next((part for part, maker in reversed(makers) if suits(maker)), None)
+
+
+def _written_with(border: MapOp, part: OpResult) -> MapOp:
+    """Detaches the border, whose body then writes to that part."""
+    join = border.results[0].get_user_of_unique_use()
+    assert isinstance(join, loop.JoinOp)
+    join.operands = [value for value in join.parts if value.owner is not border]
+    border.body.block.args[0].replace_all_uses_with(part.op.regions[0].block.args[part.index])
+    border.detach()
+    return border
 
 
 def _in_loops(axes: Axes, block: Block) -> Block:
@@ -57,16 +89,27 @@ def _in_loops(axes: Axes, block: Block) -> Block:
     return inner
 
 
-def _split(kernel: MapOp, schedule: cpu.Tasks, is_band: bool) -> None:
+def _split(kernel: MapOp, schedule: cpu.Tasks, is_band: bool, borders: Sequence[MapOp]) -> None:
     if kernel.body.block.first_op is None:
         kernel.axes = ()
         return
     count = 0 if schedule.tasks == 1 else schedule.parallel
     shared, rest = kernel.axes[:count], kernel.axes[count:]
-    body, extents = Body(Block(), ranges=loop.ranges_in(kernel)), tuple(extent for _, extent in shared)
-    units, tasks, work = sizes.product(extents), sizes.maximum(schedule.tasks, 1), _in_loops(rest, kernel.body.block)
+    body, units = Body(Block(), ranges=loop.ranges_in(kernel)), sizes.product(extent for _, extent in shared)
+    tasks, work = sizes.maximum(schedule.tasks, 1), _in_loops(rest, kernel.body.block)
     tasks = sizes.minimum(tasks, sizes.maximum(units, 1)) if isinstance(units, int) or is_band else tasks
     (task,), kernel.axes = body.axes("w", [tasks])
+    _take_share(body, task, tasks, shared, work, is_coarse=is_band or bool(rest))
+    for border in borders:
+        old = loop.ranges_in(border).extents
+        substitute_sizes(border, {name: body.variable(name[0], extent) for name, extent in old.items()})
+        _take_share(body, task, tasks, border.axes, border.body.block, is_coarse=False)
+    loop.move_ops(body.block, kernel.body.block)
+
+
+def _take_share(body: Body, task: Size, tasks: Size, shared: Axes, work: Block, is_coarse: bool) -> None:
+    """Moves the work into a loop over this task's part of the axes."""
+    units = sizes.product(extents := tuple(extent for _, extent in shared))
 
     def define(axes: Axes, values: Sequence[Size]) -> None:
         for (variable, extent), value in zip(axes, values, strict=True):
@@ -82,7 +125,7 @@ def _split(kernel: MapOp, schedule: cpu.Tasks, is_band: bool) -> None:
     else:
         divisor = body.define("n", tasks, tasks + 1)
         start, end = task * units // divisor, (task + 1) * units // divisor
-        if is_band or rest or sizes.is_static(extents[1:]):
+        if is_coarse or sizes.is_static(extents[1:]):
             body.loop(end, lambda number: unit(shared, digits(number, extents)), prefix="u", start=start)
         else:  # to divide by open sizes can take longer than a tile does, so it is done once for each line of tiles
             start, end, length = body.define("n", start, units + 1), body.define("n", end, units + 1), extents[-1]
@@ -95,4 +138,3 @@ def _split(kernel: MapOp, schedule: cpu.Tasks, is_band: bool) -> None:
             body.loop(
                 sizes.ceildiv(end, sizes.maximum(length, 1)), line, prefix="u", start=start // sizes.maximum(length, 1)
             )
-    loop.move_ops(body.block, kernel.body.block)

@@ -4,6 +4,7 @@ from xdsl.passes import ModulePass
 
 from ..legalize.core import CheckCore
 from .batch_norm import FoldBatchNorm
+from .broadcasts import HoistBroadcasts
 from .byte_tables import TabulateBytes
 from .checks import PinChecks
 from .composites import RecognizeComposites
@@ -28,6 +29,7 @@ PASSES: tuple[ModulePass, ...] = (
     MergeDuplicates(),
     TabulateBytes(),
     FoldBatchNorm(),
+    HoistBroadcasts(),
     MergeSiblings(),
     PairAllExtremes(),
     SplitTaps(),

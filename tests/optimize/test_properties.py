@@ -67,6 +67,20 @@ def extremes(d):
     return [x.reduce(kind, range(d.one_in(6) and x.rank > 1, x.rank)) + 1 for kind in kinds]
 
 
+def shared_channels(d):
+    """Pieces that repeat along rows, along channels or not at all, before a product that may see a window."""
+    rows = [d.size(2), d.one_of([4, 17]), d.one_of([16, 5])]
+    source = lambda width: [*(d.one_of([1, 1, size]) for size in rows), d.one_of([width, width, width, 1])]
+    piece = lambda width: d.input(nn.TensorType.of(F32, source(width))).broadcast([*rows, width])
+    pieces = [d.input(nn.TensorType.of(F32, [*rows, 3])), *(piece(d.between(1, 3)) for _ in range(d.between(1, 2)))]
+    x = d.graph.concat([pieces[at] for at in d.permutation(len(pieces))], 3)
+    if d.one_in(3):
+        return x @ d.graph.constant(random_array(F32, x.shape[3], 5))
+    window, pad, step = (d.one_of([usual] * 5 + [usual + 1]) for usual in (1, 0, 1))
+    geometry = {"strides": [step, 1], "dilations": [1, 1], "pads": [(pad, 0), (0, 0)]}
+    return x.apply(nn.ConvOp, d.graph.constant(random_array(F32, 1, window, x.shape[3], 5)), **geometry)
+
+
 def growing_concats(d):
     x = d.tensor(FLOATS, [2])
     pieces, axis = [x, -x, x * x, abs(x)], d.choose(2)
@@ -89,6 +103,7 @@ CASES = {
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
     "split-taps": [graphs_with(widely_dilated, max_ops=1)],
+    "hoist-broadcasts": [graphs_with(shared_channels, max_ops=1)],
     "pair-extremes": [graphs_with(extremes, max_ops=1)],
     "chain-concats": [graphs_with(growing_concats, max_ops=1)],
     "narrow-weights": [graphs_with(nearly_narrow, max_ops=1)],

@@ -149,6 +149,10 @@ def _resize(x: Value, method: Method, axes: list[Axis]) -> Value:
     if method.repeats_pixels:
         factors = {axis.index: factor for axis in axes if (factor := axis.whole_factor())}
         x, axes = _repeated(x, factors), [axis for axis in axes if axis.index not in factors]
+    if dtypes.is_float(x.dtype) and not (method.exclude_outside or method.antialias):  # every tap is the one pixel
+        single = {axis.index: axis.new_size for axis in axes if axis.size == 1 and not axis.region}
+        x = x.broadcast([single.get(index, size) for index, size in enumerate(x.shape)])
+        axes = [axis for axis in axes if axis.index not in single]
     interpolates = method.mode != "nearest" and bool(axes)
     y, inside = x, []
     if interpolates:

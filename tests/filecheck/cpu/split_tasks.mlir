@@ -46,3 +46,30 @@ func.func @alone(%x: !nn.tensor<8xf32>) -> !nn.tensor<8xf32> {
   }
   func.return %y : !nn.tensor<8xf32>
 }
+
+// -----
+
+// Each task fills half of the border.
+// CHECK-LABEL: @border(
+// CHECK-NEXT: %inner = loop.map (w0 < 2)
+// CHECK-NEXT: ^bb0(%[[OUT:.*]]: !nn.tensor<12xf32>):
+// CHECK: loop.write %[[OUT]][i0]
+// CHECK: loop.for (u1 < w0 * 2 + 2) <start=w0 * 2>
+// CHECK-NEXT: loop.define <symbol=i1, extent=4, value=u1>
+// CHECK: loop.write %[[OUT]][i1 + 8]
+// CHECK-NOT: loop.map
+// CHECK: loop.join %inner :
+func.func @border(%x: !nn.tensor<8xf32>) -> !nn.tensor<12xf32> {
+  %inner = loop.map (i0 < 8) attributes {schedule = #cpu.tasks<tasks=2>} : tensor<12xf32> {
+  ^bb0(%out: !nn.tensor<12xf32>):
+    %v = loop.read %x[i0] : f32
+    loop.write %out[i0], %v
+  }
+  %edge = loop.map (i0 < 4) <strategy="border"> attributes {schedule = #cpu.tasks<>} : tensor<12xf32> {
+  ^bb0(%rest: !nn.tensor<12xf32>):
+    %zero = simd.constant <value=0.0> : f32
+    loop.write %rest[i0 + 8], %zero
+  }
+  %y = loop.join %edge, %inner : tensor<12xf32>
+  func.return %y : !nn.tensor<12xf32>
+}
