@@ -189,7 +189,7 @@ class Array:
         if not isinstance(other, Array):
             return False
         alike = self is other or (self.dtype, self.shape, self._sample) == (other.dtype, other.shape, other._sample)
-        return alike and (self is other or self.array is other.array or _same_bits(self.array, other.array))
+        return alike and (self is other or self.array is other.array or same_bits(self.array, other.array))
 
 
 class Derived(Array):
@@ -220,11 +220,13 @@ class Derived(Array):
         zeros[...] = self.make()
 
 
-def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
     """In slabs, so that a large pair takes no memory to compare."""
     if a.__array_interface__ == b.__array_interface__:
         return True
     a, b = (np.atleast_1d(x).view(dtypes.unsigned_like(x.dtype)) for x in (a, b))
+    if not np.array_equal(a[:1], b[:1]):  # as most pairs differ at once
+        return False
     step = max(1, (len(a) << 20) // max(a.size, 1))
     return all(np.array_equal(a[at : at + step], b[at : at + step]) for at in range(0, len(a), step))
 

@@ -23,7 +23,7 @@ from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Size
 from ...tensors.dtypes import I16, I32, I64, DType
 from ..kernels.packing import Packed, is_worth_packing, redirect, release_unused
-from ..kernels.tied_tables import Panels, TiedTables, matrix_at
+from ..kernels.tied_tables import Panels, TiedTables, Weights, matrix_at
 from ..needs import needs
 from .forms import TILED
 
@@ -89,8 +89,7 @@ class _Packer:
             if tile.dot and isinstance(reduction, loop.ContractOp) and self._use_dot_products(reduction):
                 continue
             for read in [op for op in ops_in(reduction.body.block) if isinstance(op, ReadOp)]:
-                weights = [held if isinstance(held, Derived) else held.array for held in loop.weights_of(read.tensor)]
-                if not weights:
+                if not (weights := _sources(read)):
                     continue
                 if reduction.lanes > 1:
                     self._transpose(reduction, read, loop.arrays_of(read.tensor))
@@ -123,7 +122,7 @@ class _Packer:
         self,
         reduction: loop.ReductionOp,
         read: ReadOp,
-        arrays: Sequence[np.ndarray | Derived],
+        arrays: Sequence[Weights],
         offset: Size,
         parts: int = 1,
     ) -> tuple[SSAValue, Size] | None:
@@ -141,7 +140,7 @@ class _Packer:
             panels = [Packed(own, offset, every, (*shape, pitch, parts), (*shape, pitch * parts)) for own in arrays]
             self.made[key] = loop.add_weights(self.kernel, panels)
             self.sources.append(read.tensor)
-            if parts == len(arrays) == 1 and isinstance(array, np.ndarray) and self.tables.has_one_like(array):
+            if parts == len(arrays) == 1 and self.tables.has_one_like(array):
                 matrix = _matrix_of(array, offset, axes, lanes)
                 self.matrices += [] if matrix is None else [Panels(matrix, self.made[key], lanes)]
         step = indices.flatten([variable for variable, _ in axes], shape)
@@ -173,11 +172,10 @@ class _Packer:
         if reads is None or not has_dot_product(op, self.machine) or op.lanes > 1:
             return False
         (x, weights), (variable, extent), parts = reads, op.axes[-1], 4 // types[1].itemsize
-        arrays = loop.arrays_of(weights.tensor)
         if not indices.mentions(self._in_tile(x.offset), LANE) and has_whole_words(op):
             self.ranges.add(variable, extent // parts)
             offset = self._in_tile(sizes.substitute(weights.offset, {str(variable): variable * parts + _PART}))
-            if (found := self._panels(op, weights, arrays, offset, parts)) is None:
+            if (found := self._panels(op, weights, _sources(weights), offset, parts)) is None:
                 self.ranges.add(variable, extent)
                 return False
             op.axes = (*op.axes[:-1], (variable, extent // parts))
@@ -186,7 +184,7 @@ class _Packer:
             if op.offset:
                 self._add_row_sums(op, word, (types[0], types[1]))
         elif types[1] == I16 and not op.offset:  # each word holds one weight, and a zero for the other half of `x`
-            words = [array.view(np.uint16).astype(I32) for array in arrays]
+            words = [array.view(np.uint16).astype(I32) for array in loop.arrays_of(weights.tensor)]
             found = self._panels(op, weights, words, self._in_tile(weights.offset))
             if found is None:
                 return False
@@ -232,15 +230,20 @@ def has_whole_words(op: loop.ContractOp) -> bool:
     return indices.stride(x.offset, variable) == 1 and extent % (4 // x.result.type.dtype.itemsize) == 0
 
 
+def _sources(read: ReadOp) -> list[Weights]:
+    """Each layer's weights. Those that are derived are made only when they are written to their panels."""
+    return [held if isinstance(held, Derived) else held.array for held in loop.weights_of(read.tensor)]
+
+
 def _word(tensor: SSAValue, offset: Size) -> ReadOp:
     return ReadOp.make([tensor], [tile_type(I32)], index=(offset,))
 
 
-def _matrix_of(array: np.ndarray, offset: Size, axes: Sequence[tuple[Expr, int]], lanes: int) -> np.ndarray | None:
+def _matrix_of(array: Weights, offset: Size, axes: Sequence[tuple[Expr, int]], lanes: int) -> Weights | None:
     """The array as terms × columns, if the axes are panels of its columns and then its terms."""
-    if len(axes) != 2 or array.size % axes[1][1]:
+    if len(axes) != 2 or (size := math.prod(array.shape)) % axes[1][1]:
         return None
     (panel, panels), (term, terms) = axes
-    columns = array.size // terms
+    columns = size // terms
     column = indices.Ranges(axes).simplify(sizes.minimum(panel * lanes, columns - lanes)) + LANE
     return matrix_at(array, offset, term, terms, column) if lanes <= columns <= panels * lanes else None

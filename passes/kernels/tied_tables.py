@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +10,21 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn, program
+from ...dialects.attributes import Derived, same_bits
 from ...dialects.quick_operation import walk
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
-from ...tensors import dtypes
 from .packing import redirect, release_unused
 
 _SMALLEST = 1 << 16  # bytes; a smaller table is not worth lookups that stride through panels
+
+Weights = np.ndarray | Derived
 
 
 class Panels(NamedTuple):
     """A matrix of terms × columns, packed `lanes` columns at a time."""
 
-    matrix: np.ndarray
+    matrix: Weights
     packed: SSAValue  # panels × terms × lanes, perhaps with unused lanes
     lanes: int
     is_padded: bool = False  # else the last panel moves back, to end with the columns
@@ -32,9 +35,11 @@ class Panels(NamedTuple):
         return (panel * terms + term) * nn.shape_of(self.packed)[-1] + column - first
 
 
-def matrix_at(array: np.ndarray, offset: Size, term: Size, terms: int, column: Size) -> np.ndarray | None:
+def matrix_at(array: Weights, offset: Size, term: Size, terms: int, column: Size) -> Weights | None:
     """The array as terms × columns, if the offset is that of this term and column in it or in its transpose."""
-    columns = array.size // terms
+    columns = math.prod(array.shape) // terms
+    if isinstance(array, Derived):
+        return array if (array.shape, offset) == ((terms, columns), term * columns + column) else None
     if offset == term * columns + column:
         return array.reshape(terms, columns)
     return array.reshape(columns, terms).T if offset == column * terms + term else None
@@ -52,18 +57,14 @@ class TiedTables:
                 if isinstance(op, loop.ReadOp) and names & sizes.symbols_of(op.index) and _is_large(op.tensor):
                     self.lookups.setdefault(op.tensor, []).append(op)
 
-    def has_one_like(self, array: np.ndarray) -> bool:
-        return any((nn.type_of(own).dtype, nn.type_of(own).count) == (array.dtype, array.size) for own in self.lookups)
+    def has_one_like(self, array: Weights) -> bool:
+        return any(_is_like(table, array) for table in self.lookups)
 
     def offer(self, panels: Panels) -> None:
         """Moves the lookups in a table to the panels, if those hold it or its transpose."""
         terms, columns = panels.matrix.shape
         for table, reads in list(self.lookups.items()):
-            is_alike = (nn.type_of(table).dtype, nn.type_of(table).count) == (panels.matrix.dtype, panels.matrix.size)
-            if not is_alike or (array := nn.constant_array(table)) is None:
-                continue
-            is_transposed = _same(array.reshape(columns, terms).T, panels.matrix)
-            if not is_transposed and not _same(array.reshape(terms, columns), panels.matrix):
+            if (is_transposed := _transposed_in(table, panels.matrix)) is None:
                 continue
             for read in reads:
                 ranges = loop.ranges_in(loop.map_of(read) or read)
@@ -83,9 +84,17 @@ def _is_large(tensor: SSAValue) -> bool:
     return isinstance(op := tensor.owner, nn.ConstantOp) and op.data.data.nbytes >= _SMALLEST
 
 
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
-    """Bit for bit. Most pairs differ in their first row."""
-    if a.__array_interface__ == b.__array_interface__:
+def _is_like(table: SSAValue, array: Weights) -> bool:
+    return (nn.type_of(table).dtype, nn.type_of(table).count) == (array.dtype, math.prod(array.shape))
+
+
+def _transposed_in(table: SSAValue, matrix: Weights) -> bool | None:
+    """None if the table is neither the matrix nor its transpose."""
+    if not _is_like(table, matrix):
+        return None
+    (held,) = loop.weights_of(table)
+    if isinstance(matrix, Derived) or isinstance(held, Derived):
+        return False if held is matrix else None
+    if same_bits(held.array.reshape(matrix.shape[::-1]).T, matrix):
         return True
-    bits = dtypes.unsigned_like(a.dtype)
-    return np.array_equal(a[0].view(bits), b[0].view(bits)) and np.array_equal(a.view(bits), b.view(bits))
+    return False if same_bits(held.array.reshape(matrix.shape), matrix) else None

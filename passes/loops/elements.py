@@ -15,6 +15,7 @@ from ...symbolic.sizes import Size
 from ...tensors import dtypes
 from ..optimize.narrow_weights import stored
 from .blocks import panels_of
+from .inner_products import tied_lookup
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast
 
 _MULTIPLIED_POWERS = 4
@@ -261,14 +262,14 @@ def gather(op: nn.GatherOp, builder: LoopBuilder) -> SSAValue:
     shape, panels = nn.shape_of(op.input), panels_of(op.input, builder)
     end = op.result.type.rank - (len(shape) - op.axis - len(op.indices))
 
-    def element(body: Body, i: list[Size]) -> Scalar:
-        found = [
-            looked_up(
-                body, read_broadcast(body, index, i[op.axis : end]), size, not op.clamp and may_be_negative(index)
-            )
+    def found(body: Body, i: list[Size]) -> list[Size]:
+        return [
+            looked_up(body, read_broadcast(body, index, i), size, not op.clamp and may_be_negative(index))
             for index, size in zip(op.indices, shape[op.axis :])
         ]
-        place = [*i[: op.axis], *found, *i[end:]]
+
+    def element(body: Body, i: list[Size]) -> Scalar:
+        place = [*i[: op.axis], *found(body, i[op.axis : end]), *i[end:]]
         return panels.element(body, *place) if panels else body.read(stored(op.input), place).cast(op.result.type.dtype)
 
-    return builder.tabulate(op.result.type, element)
+    return tied_lookup(op, builder, lambda body, i: found(body, i)[0]) or builder.tabulate(op.result.type, element)

@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn
-from ...dialects.attributes import TensorType
+from ...dialects.attributes import Derived, TensorType
 from ...dialects.loop import Body, Scalar
 from ...dialects.nn.op import replaced
 from ...symbolic import sizes
@@ -19,6 +19,18 @@ from .lowering import LoopBuilder, broadcast_index, spread_pitch
 
 _FEWEST_PAIRED = 32  # rows, columns and terms that repay copying both operands
 _FEWEST = 8  # rows, columns and terms that rounding is worth
+
+
+class _Rounded(Derived):
+    def __init__(self, weights: np.ndarray, half: DType) -> None:
+        super().__init__(weights, weights.shape)
+        self.dtype = half
+
+    def make(self) -> np.ndarray:
+        return self.origin.astype(F32, copy=False).astype(self.dtype)
+
+    def at(self, offsets: np.ndarray) -> np.ndarray:
+        return self.origin.flat[offsets].astype(F32).astype(self.dtype)
 
 
 def halved(op: nn.MatmulOp | nn.ConvOp, builder: LoopBuilder) -> Factors | None:
@@ -85,7 +97,7 @@ def _survives(array: np.ndarray, half: DType) -> bool:
 
 def _rounded(builder: LoopBuilder, x: SSAValue, half: DType) -> SSAValue:
     if arrays := loop.arrays_of(stored(x)):
-        return builder.weights([w if w.dtype == half else w.astype(F32, copy=False).astype(half) for w in arrays])
+        return builder.weights([array if array.dtype == half else _Rounded(array, half) for array in arrays])
     if isinstance(cast := x.owner, nn.CastOp) and nn.type_of(cast.input).dtype == half:
         return cast.input
 

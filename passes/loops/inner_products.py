@@ -18,12 +18,13 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn
-from ...dialects.attributes import Derived, TensorType
+from ...dialects.attributes import Derived, TensorType, same_bits
 from ...dialects.loop import PAIRED, Body, Scalar
 from ...symbolic import indices
 from ...symbolic.sizes import Shape, Size
 from ...tensors.dtypes import F32, I32
 from ..optimize.conv_strategies import WINOGRAD_DOT
+from ..optimize.narrow_weights import stored
 from ..remarks import remark
 from .lowering import LoopBuilder, spread_pitch
 
@@ -116,10 +117,18 @@ def inner_product(
     scaled, row_sums, row_scales = _balanced_rows(builder, kind.shape[:-1], layers, terms, term)
     builder.strategy, column_sums = WINOGRAD_DOT, builder.weights([own.paired_sums() for own in layers])
 
+    taken: dict[range, Scaled] = {}
+    if len(layers) == 1:
+        builder.noted(Balanced).append((layers[0], taken))
+
+    def scaled_part(rows: range) -> SSAValue:
+        taken[rows] = (parts := [own.part(slice(rows.start, rows.stop)) for own in layers])[0]
+        return builder.weights(parts)
+
     def paired_sum(body: Body, index: Sequence[Size], block: range, before: SSAValue | None) -> Scalar:
         *row, column = index
-        parts = [slice(block.start + third * steps, block.stop + third * steps) for third in range(3)]
-        panels = [builder.weights([own.part(part) for own in layers]) for part in parts]
+        parts = [range(block.start + third * steps, block.stop + third * steps) for third in range(3)]
+        panels = [scaled_part(part) for part in parts]
 
         def factors(at: Size) -> Iterator[Scalar]:
             for part, panel in zip(parts, panels):
@@ -139,12 +148,30 @@ def inner_product(
         *row, column = index
         total = paired_sum(body, index, last, partial) - body.read(row_sums, row)
         for at in range(3 * steps, count):
-            left_over = builder.weights([own.part(slice(at, at + 1)).array[0] for own in layers])
-            total = body.read(scaled, [*row, at]).fma(body.read(left_over, [column]), total)
+            left_over = scaled_part(range(at, at + 1))
+            total = body.read(scaled, [*row, at]).fma(body.read(left_over, [0, column]), total)
         column_scales = builder.weights([own.columns for own in layers])
         return total * body.read(column_scales, [column]) * body.read(row_scales, row)
 
     return builder.tabulate(kind, element)
+
+
+def tied_lookup(op: nn.GatherOp, builder: LoopBuilder, row: Callable[[Body, list[Size]], Size]) -> SSAValue | None:
+    """Rows of a table that a later product has as its scaled weights. Powers of two undo that scaling exactly."""
+    table, kind = stored(op.input), op.result.type
+    alike = [own for own in builder.noted(Balanced) if own[0].matrix.shape == nn.shape_of(table)[::-1]]
+    if op.axis or len(op.indices) > 1 or not alike or (array := nn.constant_array(table)) is None or kind.dtype != F32:
+        return None
+    for weights, parts in (own for own in alike if same_bits(array.astype(F32, copy=False).T, own[0].matrix)):
+        rows, columns = builder.constant(weights.rows), builder.constant(weights.columns)
+        with builder.map(kind.shape[:-1], kind) as body:
+            scale = body.read(columns, [column := row(body, body.point)])
+            for terms, part in parts.items():
+                with body.each([len(terms)]) as (at,):
+                    value = body.read(builder.constant(part), [at, column]) * scale * body.read(rows, [terms[0] + at])
+                    body.write(body.outputs[0], [*body.point, terms[0] + at], value)
+        return builder.results[0]
+    return None
 
 
 def _balanced_rows(

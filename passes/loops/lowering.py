@@ -79,6 +79,10 @@ class LoopBuilder:
             self._made[value, key] = make(there)
         return self._made[value, key]
 
+    def noted(self, key: Hashable) -> list[Any]:
+        """A list that the lowerings of all ops share. Later ops are lowered first."""
+        return self._made.setdefault(key, [])
+
     def constant(self, array: np.ndarray | Array) -> SSAValue:
         return self.weights([array])
 

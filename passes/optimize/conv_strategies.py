@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -208,8 +209,9 @@ class ChooseConvStrategies(ModulePass):
         if not (self.force or rates.has_spare_adders):
             return
         ops, raw = list(walk(module)), _raw_values(module, (*CONTRACTIONS, nn.NormalizeOp))
-        # A tied embedding is held once only as long as its product takes the weights as they are.
-        tables = {nn.type_of(op.operands[0]).count for op in ops if isinstance(op, nn.GatherOp)}
+        # A tied embedding is held once only as long as all of its products take it in one form.
+        products = Counter(nn.type_of(op.rhs).count for op in ops if isinstance(op, nn.MatmulOp))
+        tables = {n for op in ops if isinstance(op, nn.GatherOp) and products[n := nn.type_of(op.input).count] > 1}
         for op in (op for op in ops if isinstance(op, nn.MatmulOp) and not not_inner_product(op)):
             is_free = op.strategy is None and op.lhs not in raw and nn.type_of(op.rhs).count not in tables
             if self.force:

@@ -45,6 +45,24 @@ def test_a_tied_embedding(cpu, words, length, axis):
         np.testing.assert_allclose(model(tokens), np.maximum(table[tokens], 0) @ table.T, atol=1e-4)
 
 
+@pytest.mark.parametrize(("width", "is_tied"), [(96, True), (1601, True), (97, False)])
+def test_a_tied_embedding_whose_product_pairs_its_terms(width, is_tied):
+    """Its rows come back bit for bit from weights that are scaled, in thirds, and for the widest in two kernels."""
+    table = random_array(F32, 1500, width) * np.exp2(np.arange(1500) % 9 - 4, dtype=F32)[:, None]
+    weights, tokens = table.T.copy(), np.arange(-700, 1500, 17)
+    weights[-1, -1] += not is_tied
+
+    def build(g, ids):
+        rows = g.constant(table).gather(ids)
+        return [rows, rows.apply(nn.MatmulOp, g.constant(weights), strategy="winograd_dot")]
+
+    module = module_of(build, tensor(I64, "n"))
+    assert (held_bytes("host", module) < 1.1 * table.nbytes) == is_tied
+    rows, product = compiled_for("host", 2, module)(tokens)
+    np.testing.assert_array_equal(rows, table[tokens])
+    np.testing.assert_allclose(product, want := np.float64(rows) @ weights, atol=1e-5 * np.abs(want).max())
+
+
 @pytest.mark.parametrize("profile", sorted(PROFILES))
 @pytest.mark.parametrize(("length", "axis"), [("n", 0), (9, 1)])
 def test_a_tied_embedding_on_a_device(profile, length, axis):
