@@ -10,7 +10,6 @@ from xdsl.ir import Block, OpResult, Region
 from xdsl.passes import ModulePass
 
 from ...dialects import cpu, loop, program
-from ...dialects.attributes import TensorType
 from ...dialects.loop import SCHEDULE_KEY, Body, MapOp
 from ...symbolic import sizes
 from ...symbolic.indices import Axes
@@ -56,7 +55,7 @@ class SplitTasks(ModulePass):
             _split(kernel, schedule, bool(stages), borders.get(kernel, []))
 
 
-def _part_inside(border: MapOp) -> OpResult[TensorType] | None:
+def _part_inside(border: MapOp) -> OpResult | None:
     """The result of another map with which this one's is joined, if this one is a border that could run there."""
     if border.strategy != "border" or len(border.results) != 1 or border.initial or loop.stages_of(border):
         return None

@@ -39,18 +39,15 @@ def halved(op: nn.MatmulOp | nn.ConvOp, builder: LoopBuilder) -> Factors | None:
         return None
     arrays, terms = [loop.arrays_of(stored(x)) for x in op.operands], nn.shape_of(op.operands[1])[-2]
     if (half, half) in machine.dot_products:  # which takes constant weights, and two neighbouring terms at once
-        pays = arrays[1] and sizes.at_most(_FEWEST, terms * _neighbours(op)) and (terms % 2 == 0 or _neighbours(op) > 1)
+        is_conv = isinstance(op, nn.ConvOp)  # whose padding can add a channel
+        all_terms = sizes.product(nn.shape_of(op.operands[1])[:-1]) if is_conv else terms
+        pays = arrays[1] and (terms % 2 == 0 or is_conv) and sizes.at_most(_FEWEST, all_terms)
     else:
         pays = machine.multiplies(half) and not sizes.at_most(kind.count, _FEWEST**2 - 1)
     if not pays or not all(_survives(array, half) for own in arrays for array in own):
         return None
     x, weights = (_rounded(builder, operand, half) for operand in op.operands)
     return Factors(x, weights, group=1 + ((half, half) in machine.dot_products))
-
-
-def _neighbours(op: nn.MatmulOp | nn.ConvOp) -> Size:
-    """How many pixels of a window lie side by side."""
-    return nn.shape_of(op.weights)[-3] if isinstance(op, nn.ConvOp) and op.dilations[-1] == 1 else 1
 
 
 def paired_product(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:

@@ -129,8 +129,9 @@ def conv(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
     if op.groups == 1:
         operands = halved(op, builder) or factors(builder, op.input, op.weights, op.accumulator)
     extra_channels = 0
-    # The terms that lie side by side must fill whole dot products: zero weights make up the rest.
-    adjacent = window[-1] if op.dilations[-1] == 1 else 1
+    # The terms that lie side by side must fill whole dot products: zero weights make up the rest. For floats
+    # those must meet padding, since zero would not cancel an infinite neighbour.
+    adjacent = window[-1] if op.dilations[-1] == 1 and not dtypes.is_float(kind.dtype) else 1
     if (adjacent * inputs) % operands.group:
         assert isinstance(inputs, int) and isinstance(adjacent, int)
         wider = next(extra for extra in range(4) if not (adjacent + extra) * inputs % operands.group)

@@ -16,6 +16,7 @@ from lowering import after, random_array
 from requirements import require_simulated_cuda
 from small_models import from_text, onnxruntime_outputs, saved
 
+ZEN5 = SetTarget("cpu", "znver5")
 CASES = {
     "product": ("m (float[n, 70] x) => (float[n, 40] y) { y = MatMul(x, w) }", (19, 70), (70, 40)),
     "convolution": (
@@ -85,6 +86,23 @@ def test_a_product_of_two_activations(sizes, terms):
     assert "vdpbf16ps" in emit_assembly(module)
     want = want if host_cpu().has("avx512bf16") else a @ b
     np.testing.assert_allclose(lowerdeck.compile(source, precision="bf16")(a, b), want, atol=1e-4)
+
+
+def test_an_odd_number_of_channels_gets_one_of_zeros():
+    """An infinite pixel reaches only the results whose windows hold it."""
+    text = "m (float[1, 3, 9, 12] x) => (float[1, 16, 4, 5] y) { y = Conv<strides=[2, 2]>(x, w) }"
+    x, w = (random_array(F32, *shape).astype(BF16).astype(F32) for shape in ((1, 3, 9, 12), (16, 3, 3, 3)))
+    x[0, 0, 4, 5] = np.inf
+    (want,), module = onnxruntime_outputs(source := from_text(text, w=w), {"x": x}), lowered(source, ZEN5)
+    assert "vdpbf16ps" in emit_assembly(module)
+    np.testing.assert_allclose(interpret(module, [x])[0], want, atol=1e-4)
+    np.testing.assert_allclose(lowerdeck.compile(source, precision="bf16")(x), want, atol=1e-4)
+
+
+def test_long_attention_uses_the_instruction_too():
+    text = """m (float[512, 32] q, float[32, 512] k, float[512, 32] v) => (float[512, 32] y) {
+        s = MatMul(q, k) w = Softmax(s) y = MatMul(w, v) }"""
+    assert "vdpbf16ps" in emit_assembly(lowered(from_text(text), ZEN5))
 
 
 def test_it_is_part_of_the_key_of_the_cache(tmp_path, user_cache, no_extensions):
