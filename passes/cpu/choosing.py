@@ -35,6 +35,7 @@ _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, w
 _MOST_UNROLLED = 120  # multiply-adds of a window that is unrolled whole
 _MOST_IN_A_STEP = 32  # multiply-adds in one trip of a longer reduction
 _KEYS_AT_ONCE = 64  # whose weights stay in the first-level cache, beside the queries and the sums
+_FEWEST_OWN_ROWS = 80  # of a thread, which repay its reading all of the weights
 _SMALLEST_SHARED = 1 << 14  # bytes; a second copy of smaller weights costs nothing to speak of
 
 
@@ -108,9 +109,8 @@ class _Chooser:
     def schedule_map(self, kernel: MapOp) -> None:
         plan = self._plan(kernel)
         tasks = self._task_count(plan.cycles) if kernel.axes else 1
-        tiles = replace(
-            plan.tiles, tasks=tasks, parallel=self._parallel_loops(TileGrid(kernel.axes, plan.tiles), tasks)
-        )
+        tiles = plan.tiles if tasks == 1 else self._with_own_rows(kernel, plan.tiles)
+        tiles = replace(tiles, tasks=tasks, parallel=self._parallel_loops(TileGrid(kernel.axes, tiles), tasks))
         propose(kernel, TilesAttr(tiles))
         note_work(kernel, plan.operations, plan.traffic)
 
@@ -147,6 +147,14 @@ class _Chooser:
             )
         return plan
 
+    def _with_own_rows(self, kernel: MapOp, tiles: Tiles) -> Tiles:
+        """Whole blocks of rows for each thread, so that a product's operand and result stay in that core's cache."""
+        rows, is_matrix = TileGrid(kernel.axes, tiles).row_count, len(kernel.axes) == len(tiles.row_axes) + 1
+        if tiles.row_block is None or not (is_matrix and isinstance(rows, int) and _has_contraction(kernel)):
+            return tiles
+        blocks = math.ceil(rows / tiles.row_block / self.threads) * self.threads
+        return replace(tiles, row_block=math.ceil(rows / blocks)) if rows >= _FEWEST_OWN_ROWS * self.threads else tiles
+
     def _task_count(self, cycles: Size) -> Size:
         threads, costs = self.threads, self.cpu.costs
         if threads == 1:
@@ -165,6 +173,10 @@ class _Chooser:
             if name == "rows" and not isinstance(extent, int):
                 return count
         return max(len(loops), 1)
+
+
+def _has_contraction(kernel: MapOp) -> bool:
+    return any(isinstance(op, loop.ContractOp) for op in ops_in(kernel.body.block))
 
 
 def _bands_of(kernel: MapOp) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...symbolic import sizes
 from ...system.records import record
 
 ALIGNMENT = 64
+_MOST_GROWTH, _SPARE_BYTES = 1.3, 1 << 20  # of the arena, for a layout that suits several threads
 _LARGEST = 1 << 32  # bytes; a larger buffer comes from the heap, so that a branch that is never taken costs nothing
 
 
@@ -52,14 +53,14 @@ class PlanArena(ModulePass):
                     lives.append(_Life(alloc, times[alloc], times[free], size))
                     free.detach()
                     free.erase()
-        _place(lives)
+        _place(lives, program.target_of(op).threads)
         taken = planned.data if isinstance(planned := op.attributes.get(host.ARENA_KEY), Param) else 0
         for life in lives:
             life.alloc.offset = taken + life.offset
         op.attributes[host.ARENA_KEY] = Param(taken + max((life.offset + life.size for life in lives), default=0))
 
 
-def _place(lives: list[_Life]) -> None:
+def _place(lives: list[_Life], threads: int) -> None:
     """No one order packs every model well, so the best of a few is kept."""
     orders = (
         lambda life: -life.size,
@@ -69,9 +70,34 @@ def _place(lives: list[_Life]) -> None:
         lambda life: -life.size * (life.last - life.first),
     )
     layouts = [_first_fit(lives, order) for order in orders]
-    best = min(layouts, key=lambda offsets: max((a + life.size for a, life in zip(offsets, lives)), default=0))
+    extent = lambda offsets: max((offset + life.size for offset, life in zip(offsets, lives)), default=0)
+    best = min(layouts, key=extent)
+    if threads > 1 and extent(centred := _centred(lives)) <= _MOST_GROWTH * extent(best) + _SPARE_BYTES:
+        best = centred
     for life, offset in zip(lives, best):
         life.offset = offset
+
+
+def _centred(lives: list[_Life]) -> list[int]:
+    """Gives the buffers that take turns in a slot one midpoint.
+
+    Threads share a buffer out in order, so each half of the slot then stays in the caches of one half of the cores.
+    """
+    slots: list[tuple[int, list[int]]] = []  # each has its midpoint, and the times at which it is taken and freed
+    offsets, end = [0] * len(lives), 0
+    for number, life in sorted(enumerate(lives), key=lambda pair: -pair[1].size):
+        if (slot := next((slot for slot in slots if _is_free(slot[1], life)), None)) is None:
+            slots.append(slot := (end + life.size // 2, []))
+            end += life.size
+        insort(slot[1], life.first)
+        insort(slot[1], life.last)
+        offsets[number] = (slot[0] - life.size // 2) // ALIGNMENT * ALIGNMENT
+    return offsets
+
+
+def _is_free(times: list[int], life: _Life) -> bool:
+    before = bisect_left(times, life.first)
+    return before % 2 == 0 and before == bisect_left(times, life.last)
 
 
 def _first_fit(lives: list[_Life], order: Callable[[_Life], Any]) -> list[int]:

@@ -65,3 +65,21 @@ func.func @kept(%x: !nn.tensor<12x2xf32>) -> !nn.tensor<12x8xf32> {
   }
   func.return %y : !nn.tensor<12x8xf32>
 }
+
+// -----
+
+// All the rows would fit one block, but each of the two threads gets its own.
+// CHECK-LABEL: @own_rows(
+// CHECK: #cpu.tiles<{{.*}}row_block=100,
+func.func @own_rows(%x: !nn.tensor<200x64xf32>, %w: !nn.tensor<64x2048xf32>) -> !nn.tensor<200x2048xf32> {
+  %y = loop.map (i0 < 200, i1 < 2048) : tensor<200x2048xf32> {
+  ^bb0(%out: !nn.tensor<200x2048xf32>):
+    %sum = loop.contract (k0 < 64) <rows=[i0], columns=[i1]> : f32 {
+      %a = loop.read %x[i0 * 64 + k0] : f32
+      %b = loop.read %w[k0 * 2048 + i1] : f32
+      loop.yield %a, %b
+    }
+    loop.write %out[i0 * 2048 + i1], %sum
+  }
+  func.return %y : !nn.tensor<200x2048xf32>
+}

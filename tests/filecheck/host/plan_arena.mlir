@@ -1,4 +1,10 @@
-// RUN: lowerdeck-opt %s -p plan-arena | filecheck %s
+// RUN: lowerdeck-opt %s -p 'set-target{threads=1},plan-arena' | filecheck %s
+// RUN: lowerdeck-opt %s -p 'set-target{threads=2},plan-arena' | filecheck %s --check-prefix=TWO
+
+// For several threads, %c lies in the middle of where %a was.
+// TWO: %a = host.alloc <offset=0>
+// TWO-NEXT: %b = host.alloc <offset=448>
+// TWO-NEXT: %c = host.alloc <offset=64>
 
 // %c takes the place of %a. What has an open size, or outlives the call, stays on the heap.
 // CHECK: lowerdeck.arena = #nn.param<576>
