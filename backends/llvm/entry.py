@@ -65,7 +65,8 @@ class Entry:
 
     def __init__(self, module: ModuleOp, declarations: dict[str, str], name: str, arena_bytes: int) -> None:
         self.code = code = Function(declarations)
-        self.kernels = {op.symbol: Kernel(op) for op in module.ops if isinstance(op, host.KernelOp)}
+        threads = program.target_of(module).threads
+        self.kernels = {op.symbol: Kernel(op, threads) for op in module.ops if isinstance(op, host.KernelOp)}
         self.faults: list[Fault] = [Fault("", "the run was interrupted")]
         assert len(self.faults) == INTERRUPTED
         self.launches: list[Launch] = []

@@ -27,14 +27,16 @@ from .text import Function, Value
 
 _STACK_BYTES = 8 << 10  # for the locals of one kernel; a caller's thread may have only 128 KB in all
 _CACHE_LINE = 64
+# Bytes between two threads' scratch. A prefetcher runs many strides past its end, and would take the other's lines.
+_SCRATCH_GAP = 256 << 10
 _TASK, _THREAD, _ARGUMENTS = Value("i64", 0, "%task"), Value("i64", 0, "%thread"), Value("ptr", 0, "%arguments")
 
 
 class Kernel:
     """A kernel's op, with what its code and its launches must agree on."""
 
-    def __init__(self, op: host.KernelOp) -> None:
-        self.op = op
+    def __init__(self, op: host.KernelOp, threads: int) -> None:
+        self.op, self._gap = op, _SCRATCH_GAP * (threads > 1)
         self.open_locals: dict[SSAValue, Size] = {}  # those of open size, with their bytes for one thread
         self.scratch_offsets: dict[SSAValue, int] = {}  # of the locals of fixed size that the stack has no room for
         self.scratch_bytes = self._stack_bytes = 0
@@ -50,12 +52,13 @@ class Kernel:
                 vectors.update([dtype_of(v) for v in inner.results if _is_vector(v)])
                 if isinstance(inner, simd.DotOp):
                     self.arithmetic = self.arithmetic or NAMES[inner.parts[1]]
+        self.scratch_bytes += self._gap * bool(self.scratch_offsets)
         self.lane_bytes = simd.lane_bytes(vectors, stored)
 
     def _place(self, op: loop.LocalOp) -> None:
         size = (op.result.type.count * op.result.type.dtype.itemsize // _CACHE_LINE + 2) * _CACHE_LINE
         if not isinstance(size, int):
-            self.open_locals[op.result] = size
+            self.open_locals[op.result] = size + self._gap
         elif self._stack_bytes + size <= _STACK_BYTES:
             self._stack_bytes += size
         else:
