@@ -1,8 +1,9 @@
 """The phases in order, and the passes that take a module from where it is to where it is wanted."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import chain
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -69,6 +70,10 @@ def phase_passes(phase: str, kind: str = DEFAULT_TARGET) -> list[ModulePass]:
     return [*([ExpandCustomOps(), NoteSequences()] if phase == "legalize" else []), *package.PASSES, EndPhase(phase)]
 
 
+def _is_a_users(step: Step) -> bool:
+    return not isinstance(step, str) and type(step).__module__.partition(".")[0] not in ("lowerdeck", "xdsl")
+
+
 def expanded(
     module: ModuleOp, steps: Sequence[Step], until: str | None = None, after: After | None = None
 ) -> Iterator[ModulePass]:
@@ -76,23 +81,31 @@ def expanded(
 
     A phase's name stands for the earlier phases that the module has not been through, and then for its own passes. When
     the steps are done, the missing phases follow, as far as `until` or the last key of `after`.
+
+    A phase shares no layers if a user's pass is still to come, since what that did to one node would be done to all.
     """
     waiting, start = dict(after or {}), phase_of(module)
     for phase in (phase for phase in waiting if phase_index(phase) < phase_index(start) and waiting[phase]):
         raise InputError(f"no pass can run after '{phase}': the IR has already been through '{start}'")
 
-    def with_followers(passes: Sequence[ModulePass]) -> Iterator[ModulePass]:
+    coming = list(steps)
+
+    def with_followers(passes: Iterable[ModulePass]) -> Iterator[ModulePass]:
         for step in passes:
             yield step
             yield from waiting.pop(step.phase, ()) if isinstance(step, EndPhase) else ()
 
+    def is_wanted(step: ModulePass) -> bool:
+        return step.name != "share-layers" or not any(map(_is_a_users, chain(coming, *waiting.values())))
+
     def phases(first: int, last: str) -> Iterator[ModulePass]:
         for phase in PHASES[first : phase_index(last) + 1]:
-            yield from with_followers(phase_passes(phase, target_of(module).kind))
+            yield from with_followers(filter(is_wanted, phase_passes(phase, target_of(module).kind)))
 
     following = lambda: phase_index(phase_of(module)) + 1
     yield from waiting.pop(start, ())
-    for step in steps:
+    while coming:
+        step = coming.pop(0)
         yield from (
             phases(min(following(), phase_index(step)), step) if isinstance(step, str) else with_followers([step])
         )

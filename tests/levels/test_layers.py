@@ -11,6 +11,7 @@ from lowerdeck.dialects import host, loop, nn
 from lowerdeck.passes.cpu import FuseBands, SplitBatches
 from lowerdeck.passes.loops import ShareLayers
 from lowerdeck.passes.pipeline import pipeline
+from lowerdeck.passes.rewriting import as_passes
 from lowerdeck.passes.running import first_defect
 from lowerdeck.passes.target import SetTarget
 from lowerdeck.tensors.dtypes import BF16, F32, I64
@@ -20,6 +21,7 @@ from lowerdeck.testing.subjects import Rewriting
 from lowerdeck.testing.values import trial_inputs
 from lowering import AVX2, GPU, after, random_array
 from pass_checks import built, family
+from xdsl.pattern_rewriter import RewritePattern
 
 import targets
 
@@ -136,3 +138,14 @@ def test_through_ir_text(tmp_path):
     assert "loop.layers" in text
     (want,) = interpret(module, inputs := [random_array(F32, 2, 8)])
     np.testing.assert_allclose(lowerdeck.compile(tmp_path / "m.mlir", "interp")(*inputs), want, atol=1e-5)
+
+
+@pytest.mark.parametrize(("phase", "are_shared"), [("optimize", True), ("loops", False)])
+def test_a_users_pass_sees_every_layer_apart(phase, are_shared):
+    class Nothing(RewritePattern):
+        def match_and_rewrite(self, op, rewriter):
+            pass
+
+    module = module_of(lambda g, x: [residual_layers(x * 2, 40, dense)], tensor(F32, 2, 8))
+    passes = pipeline(AVX2, until="loops", extra={phase: as_passes([Nothing()])})
+    assert bool(counts(after(passes, module))) == are_shared

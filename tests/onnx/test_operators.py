@@ -45,6 +45,8 @@ def resizes():
     for transform, rounding in itertools.product(["half_pixel", "asymmetric"], ["floor", "ceil", "round_prefer_ceil"]):
         how = {"coordinate_transformation_mode": transform, "nearest_mode": rounding}
         yield case("Resize", IMAGE, None, floats(1, 1, 2, 3), **how)
+    for mode, shape in [("linear", (2, 3, 1, 1)), ("cubic", (2, 3, 1, 4)), ("nearest", (2, 3, 4, 1))]:
+        yield case("Resize", fed(*shape), None, None, [2, 3, 5, 7], mode=mode)
     yield case("Resize", IMAGE, None, None, Fed([2, 4, 3, 13]), mode="linear")
     yield case("Resize", IMAGE, None, Fed(floats(1, 1, 0.3, 2.2)), mode="linear", antialias=1)
     yield case("Resize", IMAGE, None, None, [3, 4], axes=[2, 3], mode="cubic", antialias=1, exclude_outside=1)
