@@ -196,7 +196,7 @@ class Entry:
 
     def _launch(self, op: host.LaunchOp, buffers: list[Value]) -> None:
         kernel = self.kernels[op.kernel]
-        needed = [str(self._size(size)) for size in kernel.open_locals.values()]
+        needed = [f"{self._size(size + kernel.gap)}, i64 {kernel.gap}" for size in kernel.open_locals.values()]
         temporary = [self._obtained(op, "allocate_for_each_thread", size) for size in needed]
         scratch = [self.scratch] if kernel.scratch_bytes else []
         for position, value in enumerate([*buffers, *map(self._size, kernel.op.sizes), *temporary, *scratch]):

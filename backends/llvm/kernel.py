@@ -36,7 +36,7 @@ class Kernel:
     """A kernel's op, with what its code and its launches must agree on."""
 
     def __init__(self, op: host.KernelOp, threads: int) -> None:
-        self.op, self._gap = op, _SCRATCH_GAP * (threads > 1)
+        self.op, self.gap = op, _SCRATCH_GAP * (threads > 1)
         self.open_locals: dict[SSAValue, Size] = {}  # those of open size, with their bytes for one thread
         self.scratch_offsets: dict[SSAValue, int] = {}  # of the locals of fixed size that the stack has no room for
         self.scratch_bytes = self._stack_bytes = 0
@@ -52,13 +52,13 @@ class Kernel:
                 vectors.update([dtype_of(v) for v in inner.results if _is_vector(v)])
                 if isinstance(inner, simd.DotOp):
                     self.arithmetic = self.arithmetic or NAMES[inner.parts[1]]
-        self.scratch_bytes += self._gap * bool(self.scratch_offsets)
+        self.scratch_bytes += self.gap * bool(self.scratch_offsets)
         self.lane_bytes = simd.lane_bytes(vectors, stored)
 
     def _place(self, op: loop.LocalOp) -> None:
         size = (op.result.type.count * op.result.type.dtype.itemsize // _CACHE_LINE + 2) * _CACHE_LINE
         if not isinstance(size, int):
-            self.open_locals[op.result] = size + self._gap
+            self.open_locals[op.result] = size
         elif self._stack_bytes + size <= _STACK_BYTES:
             self._stack_bytes += size
         else:
@@ -99,7 +99,7 @@ class _CpuPrinter(LlvmPrinter):
         self.buffers = {buffer: next_argument("ptr") for buffer in kernel.body.block.args}
         for symbol in kernel.sizes:
             variables.define(symbol, next_argument("i64"))
-        self.buffers |= {local: own_part(size) for local, size in self.layout.open_locals.items()}
+        self.buffers |= {local: own_part(size + self.layout.gap) for local, size in self.layout.open_locals.items()}
         if offsets := self.layout.scratch_offsets:
             scratch = own_part(self.scratch_stride)
             self.buffers |= {local: code.advanced(scratch, "i8", offset) for local, offset in offsets.items()}

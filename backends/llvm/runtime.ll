@@ -302,13 +302,15 @@ record:
   ret ptr %buffer
 }
 
-define internal ptr @allocate_for_each_thread(ptr %context, i64 %bytes) #1 {
+; Each part ends with a gap, which the last can do without.
+define internal ptr @allocate_for_each_thread(ptr %context, i64 %bytes, i64 %gap) #1 {
   %threads_field = getelementptr %Context, ptr %context, i64 0, i32 1
   %threads = load i64, ptr %threads_field
   %product = call { i64, i1 } @llvm.umul.with.overflow.i64(i64 %bytes, i64 %threads)
   %wrapped = extractvalue { i64, i1 } %product, 0
   %overflows = extractvalue { i64, i1 } %product, 1
-  %total = select i1 %overflows, i64 -1, i64 %wrapped
+  %needed = sub i64 %wrapped, %gap
+  %total = select i1 %overflows, i64 -1, i64 %needed
   %buffer = call ptr @allocate(ptr %context, i64 %total)
   ret ptr %buffer
 }
