@@ -85,7 +85,7 @@ class Param(SpanAttr[Any]):
         return isinstance(other, Param) and self._key() == other._key()
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(repr(self.data) if isinstance(self.data, float) else self.data)  # `_key`, without the call
 
 
 class ShapedType(SpanAttr[tuple[DType, Shape]], TypeAttribute):

@@ -100,7 +100,7 @@ def substitute_sizes(op: Operation, values: Mapping[str, sizes.Size]) -> None:
 
     def changed(kind: Attribute) -> Attribute:
         if isinstance(kind, Param):
-            return Param(sizes.substitute(kind.data, values))
+            return kind if isinstance(kind.data, str | int | None) else Param(sizes.substitute(kind.data, values))
         return kind.with_shape(sizes.substitute(kind.shape, values)) if isinstance(kind, ShapedType) else kind
 
     for inner in op.walk():

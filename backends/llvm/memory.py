@@ -53,9 +53,9 @@ class VectorMemory(Memory[Value]):
 
     def _active_lanes(self, chunk: Chunk) -> int | None:
         """How many are not masked, if that is known."""
-        if not isinstance(self.count, int | None):
-            return None
-        return chunk.count if self.count is None else max(0, min(chunk.count, self.count - chunk.start))
+        if self.count is None:
+            return chunk.count
+        return max(0, min(chunk.count, self.count - chunk.start)) if isinstance(self.count, int) else None
 
     def _mask(self, chunk: Chunk) -> Value:
         if (active := self._active_lanes(chunk)) is not None:

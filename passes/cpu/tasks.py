@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, OpResult, Region
+from xdsl.ir import Block, Operation, OpResult, Region
 from xdsl.passes import ModulePass
 
-from ...dialects import cpu, loop, program
+from ...dialects import cpu, loop
+from ...dialects.base import Op
 from ...dialects.loop import SCHEDULE_KEY, Body, MapOp
 from ...symbolic import sizes
 from ...symbolic.indices import Axes
@@ -41,9 +42,9 @@ class SplitTasks(ModulePass):
     name = "split-tasks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        kernels, borders = [x for x in loop.maps_of(op) if not is_lowered(x)], dict[MapOp, list[MapOp]]()
+        kernels, borders = [x for x in loop.maps_of(op) if not is_lowered(x)], dict[Operation, list[MapOp]]()
         for border in kernels:
-            if (part := _part_inside(border)) is not None and isinstance(part.op, MapOp) and not is_lowered(part.op):
+            if (part := _part_inside(border)) is not None:
                 borders.setdefault(part.op, []).append(_written_with(border, part))
         for kernel in (kernel for kernel in kernels if kernel.parent is not None):
             stages = loop.stages_of(kernel)
@@ -59,14 +60,24 @@ def _part_inside(border: MapOp) -> OpResult | None:
     """The result of another map with which this one's is joined, if this one is a border that could run there."""
     if border.strategy != "border" or len(border.results) != 1 or border.initial or loop.stages_of(border):
         return None
-    join, named = border.results[0].get_user_of_unique_use(), loop.ranges_in(border).extents.keys() | {"row", "lane"}
+    join = border.results[0].get_user_of_unique_use()
     if not isinstance(join, loop.JoinOp) or loop.captured(border):
         return None
-    if program.all_symbols(border) - named - sizes.symbols_of(join.result.type.shape):
-        return None
-    makers = [(x, x.op) for x in join.parts if isinstance(x, OpResult) and x.op.parent is border.parent]
-    suits = lambda op: isinstance(op, MapOp) and op.strategy != "border" and op.body.block.first_op and not op.initial
-    return next((part for part, maker in reversed(makers) if suits(maker)), None)
+    return next((x for x in reversed(join.parts) if isinstance(x, OpResult) and _can_take(x.op, border)), None)
+
+
+def _can_take(maker: Operation, border: MapOp) -> bool:
+    """With one task, it would gain nothing, and might no longer share its kernel with other maps."""
+    if not isinstance(maker, MapOp) or maker.parent is not border.parent or maker.strategy == "border" or maker.initial:
+        return False
+    if is_lowered(maker) or maker.body.block.first_op is None or schedule_as(maker, cpu.Tasks).tasks == 1:
+        return False
+    earlier = border.prev_op
+    while earlier is not None and earlier is not maker:
+        if isinstance(earlier, Op) and earlier.defined_symbols():  # which the border may need
+            return border.is_before_in_block(maker)
+        earlier = earlier.prev_op
+    return True
 
 
 def _written_with(border: MapOp, part: OpResult) -> MapOp:
