@@ -29,7 +29,7 @@ def keep_state(module: ModuleOp, pairs: Mapping[str, str]) -> None:
     own = [[at for at, port in enumerate(side) if port.form in STATE_FORMS] for side in (inputs, outputs)]
     _settle_sizes(main, [takes[at] for at in old])
     takes, gives = _values(inputs, main.args), _values(outputs, end.operands)
-    if not own[0]:
+    if old and not own[0]:
         _grow_in_both_branches(main, [(takes[at], gives[result]) for at, result in old.items()])
         takes, gives = _values(inputs, main.args), _values(outputs, end.operands)
 

@@ -211,8 +211,9 @@ def padded(
                 margin = sizes.minimum(margin, distance)
         with body.when(margin, 0):
             fill_run(0, kind.shape[last])
-        fill_run(0, before)
-        fill_run(before + inner[last], after)
+        with body.when(-1, margin):
+            fill_run(0, before)
+            fill_run(before + inner[last], after)
     builder.strategy = strategy
     return builder.join([builder.results[0], middle]), starts
 
