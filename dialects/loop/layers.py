@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.irdl import region_def, traits_def, var_operand_def, var_result_def
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import MemoryWriteEffect
@@ -13,7 +13,7 @@ from xdsl.traits import MemoryWriteEffect
 from .. import nn
 from ..attributes import Array, TensorType
 from ..base import Op, expect, node_location, node_name, param
-from ..nn.constants import release_weights
+from ..nn.constants import drop_if_unused
 from ..quick_operation import ops_in
 from .ops import MapOp, loop_op
 
@@ -77,10 +77,8 @@ class LayersOp(Op):
             block.erase_arg(argument)
         if dropped:
             self.operands = kept
-        for value in dict.fromkeys(dropped):
-            if isinstance(constant := value.owner, nn.ConstantOp) and value.first_use is None:
-                constant.detach()
-                release_weights(constant)
+        for value in dropped:
+            drop_if_unused(value)
 
     def unroll(self) -> None:
         """Replaces the op with a copy of its body for each layer."""
@@ -139,7 +137,7 @@ def arrays_of(value: SSAValue) -> list[np.ndarray]:
 
 
 def is_constant(value: SSAValue) -> bool:
-    return isinstance(value.owner, nn.ConstantOp) if isinstance(value, OpResult) else bool(weights_of(value))
+    return bool(weights_of(value))
 
 
 def add_weights(user: Operation, arrays: Sequence[np.ndarray | Array]) -> SSAValue:

@@ -178,3 +178,10 @@ def release_weights(op: Operation) -> None:
     """For an op that is done with. IR is full of cycles, so its array would else wait for the garbage collector."""
     if isinstance(op, ConstantOp):
         op.properties.clear()
+
+
+def drop_if_unused(value: SSAValue) -> None:
+    """Takes a constant that nothing reads any more out of its block."""
+    if isinstance(constant := value.owner, ConstantOp) and value.first_use is None and constant.parent:
+        constant.detach()
+        release_weights(constant)

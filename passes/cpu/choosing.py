@@ -149,8 +149,9 @@ class _Chooser:
 
     def _with_own_rows(self, kernel: MapOp, tiles: Tiles) -> Tiles:
         """Whole blocks of rows for each thread, so that a product's operand and result stay in that core's cache."""
-        rows, is_matrix = TileGrid(kernel.axes, tiles).row_count, len(kernel.axes) == len(tiles.row_axes) + 1
-        if tiles.row_block is None or not (is_matrix and isinstance(rows, int) and _has_contraction(kernel)):
+        if tiles.row_block is None or len(kernel.axes) != len(tiles.row_axes) + 1 or not _has_contraction(kernel):
+            return tiles
+        if not isinstance(rows := TileGrid(kernel.axes, tiles).row_count, int):
             return tiles
         blocks = math.ceil(rows / tiles.row_block / self.threads) * self.threads
         return replace(tiles, row_block=math.ceil(rows / blocks)) if rows >= _FEWEST_OWN_ROWS * self.threads else tiles

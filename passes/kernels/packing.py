@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from xdsl.ir import Block, SSAValue
 
-from ...dialects import loop, nn
+from ...dialects import loop
 from ...dialects.attributes import Array, Derived
-from ...dialects.nn.constants import release_weights
+from ...dialects.nn.constants import drop_if_unused
 from ...symbolic import indices
 from ...symbolic.sizes import Expr, Size
 
@@ -130,9 +130,7 @@ def redirect(read: loop.ReadOp, tensor: SSAValue, offset: Size) -> None:
 def release_unused(tensors: Iterable[SSAValue]) -> None:
     """Drops the constants that nothing reads any more."""
     for tensor in tensors:
-        if isinstance(owner := tensor.owner, Block):
-            if isinstance(layers := owner.parent_op(), loop.LayersOp):
-                layers.drop_unused_arguments()
-        elif isinstance(owner, nn.ConstantOp) and tensor.first_use is None and owner.parent:
-            owner.detach()
-            release_weights(owner)
+        if isinstance(tensor.owner, Block) and isinstance(layers := tensor.owner.parent_op(), loop.LayersOp):
+            layers.drop_unused_arguments()
+        else:
+            drop_if_unused(tensor)

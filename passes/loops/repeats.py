@@ -97,7 +97,7 @@ def _best_cut(ops: Sequence[Operation], period: int) -> int | None:
 
 
 def _is_stored_anyway(value: SSAValue) -> bool:
-    """Whether it is neither a view nor fused into its users, as a residual stream is not."""
+    """Like a residual stream, it is no view, and would not be fused into its users."""
     op, users = value.owner, (use.operation for use in value.uses)
     is_computed = isinstance(op, nn.ElementwiseOp | nn.MatmulOp | nn.NormalizeOp) and not isinstance(op, nn.CastOp)
     is_read_whole = any(isinstance(user, nn.MatmulOp | nn.NormalizeOp | nn.ReduceOp) for user in users)

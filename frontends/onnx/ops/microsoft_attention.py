@@ -1,7 +1,5 @@
 """ONNX Runtime's multi-head attention. With their heads apart, tensors are [batch, heads, sequence, features]."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
