@@ -110,6 +110,29 @@ class ExtendOp(EffectOp):
 
 
 @host_op
+class SaveOp(EffectOp):
+    """Keeps a cache's old rows from `first` on, which are about to be overwritten. A call that fails puts them back."""
+
+    name = "host.save"
+    room = operand_def(TensorType)
+    first: Size = param()
+    traits = traits_def(ReadsFirstOperand(), MemoryWriteEffect())
+
+    @property
+    def span(self) -> tuple[Size, Size]:
+        """Where the bytes start, and how many there are."""
+        kind = self.room.owner.operands[0].type if isinstance(self.room.owner, ExtendOp) else None
+        assert isinstance(kind, TensorType)
+        row_bytes = sizes.product(kind.shape[1:]) * kind.dtype.itemsize
+        first = sizes.clamp(self.first, 0, kind.shape[0])
+        return first * row_bytes, (kind.shape[0] - first) * row_bytes
+
+    def verify_(self) -> None:
+        expect(isinstance(self.room.owner, ExtendOp), "it takes the result of host.extend")
+        expect(isinstance(self.first, int | Expr), "first must be a size")
+
+
+@host_op
 class CopyOp(EffectOp):
     """Copies all of the first buffer to the start of the second."""
 

@@ -23,6 +23,8 @@ VERSION_KEY = "lowerdeck.version"
 TARGET_KEY = "lowerdeck.target"
 OPTIONAL_KEY = "lowerdeck.optional"  # the inputs that the file lets be absent, and that this module takes as present
 DEFAULTS_KEY = "lowerdeck.defaults"  # the name, type and shape of each input that this module takes as its initializer
+# On `main`: pairs of a cache whose old rows a call may overwrite, and a symbol for the first of those rows.
+OVERWRITES_KEY = "overwrites"
 
 
 def build_module(body: Block, results: Sequence[SSAValue], inputs: Sequence[Port], outputs: Sequence[Port]) -> ModuleOp:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,9 +11,10 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from ..dialects import nn, program
+from ..dialects.attributes import Param
 from ..errors import InputError
 from ..symbolic import sizes
-from ..symbolic.sizes import Size
+from ..symbolic.sizes import Expr, Size
 from ..tensors.interface import STATE_FORMS, Port
 from .interface import substitute_sizes
 
@@ -48,6 +49,7 @@ def keep_state(module: ModuleOp, pairs: Mapping[str, str]) -> None:
     program.set_ports(main, "inputs", inputs)
     program.set_ports(main, "outputs", [port for port, _ in kept])
     main.update_function_type()
+    _note_overwrites(main, {value: inputs[at].name for at, value in _values(inputs, main.args).items()})
 
 
 def _values(ports: Sequence[Port], values: Sequence[SSAValue]) -> dict[int, SSAValue]:
@@ -183,3 +185,23 @@ def _appended(past: SSAValue, op: nn.ConcatOp | nn.AppendOp) -> SSAValue:
     cache = graph.wrap(past).apply(nn.AppendOp, *rest, axis=axis, size=op.result.type.shape[axis], leads=True)
     Rewriter.replace_op(op, [], [cache.move_axis(0, axis).ssa])
     return cache.ssa
+
+
+def _note_overwrites(main: FuncOp, names: Mapping[SSAValue, str]) -> None:
+    """Finds the first row that each append with a `start` changes, so that only the rows from there need saving."""
+    found, noted = dict[Hashable, tuple[Expr, SSAValue]](), list[tuple[str, str]]()
+    for op in [op for op in main.walk() if isinstance(op, nn.AppendOp) and op.leads and op.past in names]:
+        if op.start is None:
+            continue
+        last = sizes.minimum(nn.shape_of(op.past)[0], op.size - nn.shape_of(op.new)[op.axis])
+        if (key := (op.parent, op.start, last)) not in found:
+            graph = nn.Graph.before(op)
+            start, symbol = graph.wrap(op.start), graph.fresh_symbol("overwritten")
+            least = start.flatten().reduce("min", [0]).reshape([]).minimum(graph.sizes(last)).maximum(0)
+            graph.insert(nn.BindSizeOp.make([least.ssa], symbol=symbol))
+            # This changes no result. It makes the append wait for the symbol, and keeps that in use.
+            found[key] = symbol, start.maximum(graph.sizes(symbol)).ssa
+        symbol, op.operands[2] = found[key]
+        noted.append((names[op.past], str(symbol)))
+    if noted:
+        main.attributes[program.OVERWRITES_KEY] = Param(tuple(noted))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -37,6 +38,17 @@ class DeviceExecutable(Generic[ProgramT]):
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         with self.pool.queue.in_use(), self._lock:
             return self._outputs_for(arguments)
+
+    @contextmanager
+    def tentatively(self, arguments: Sequence[Any]) -> Iterator[list[Any]]:
+        """A call whose changes to the old rows of caches are undone if it fails, or if the block does."""
+        with self.pool.queue.in_use(), self._lock:
+            run = self._new_run()
+            try:
+                yield run.outputs_for(arguments)
+            except BaseException:
+                run.roll_back()
+                raise
 
     def room_for(self, cache: np.ndarray | Resident, count: int) -> Any:
         queue = self.pool.queue

@@ -80,6 +80,16 @@ class Copy(NamedTuple):
     do: Literal["copy"] = "copy"
 
 
+class Save(NamedTuple):
+    """Keeps bytes of a cache that are about to be overwritten, for a call that fails to put back."""
+
+    buffer: int
+    start: Size
+    bytes: Size
+    node: str
+    do: Literal["save"] = "save"
+
+
 class Enqueue(NamedTuple):
     launch: int  # its place in the program's `launches`
     buffers: tuple[int, ...]
@@ -146,7 +156,7 @@ class Loop(NamedTuple):
     do: Literal["loop"] = "loop"
 
 
-Step = Enqueue | Allocate | Free | Grow | Copy | Check | Assert | Bind | Hand | If | Loop
+Step = Enqueue | Allocate | Free | Grow | Copy | Save | Check | Assert | Bind | Hand | If | Loop
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
@@ -185,7 +195,7 @@ class DeviceProgram:
             raise ValueError("a constant is not among its weights")
         if not all(0 <= a < len(self.inputs) and 0 <= b < len(self.outputs) for a, b, _ in self.states):
             raise ValueError("a state is not among its inputs and outputs")
-        for size in (*values("bytes", "kept", "low", "high", "trips", "groups"), *sum(values("shape"), ())):
+        for size in (*values("bytes", "start", "kept", "low", "high", "trips", "groups"), *sum(values("shape"), ())):
             if isinstance(size, str):
                 sizes.parse(size)
 

@@ -23,6 +23,7 @@ class Run:
         self.kernels = {kernel.name: kernel for kernel in program.kernels}
         self.buffers, self.symbols = list(constants), dict[str, int]()
         self.launched: list[int] = []
+        self.journal: list[tuple[Any, Any, int, int]] = []  # a copy, its cache, its bytes, and where they were
 
     def outputs_for(self, arguments: Sequence[Any]) -> list[np.ndarray]:
         try:
@@ -72,6 +73,12 @@ class Run:
             self._copy(*move)
         return outputs
 
+    def roll_back(self) -> None:
+        """Must come before the next run, which may take the copies from the pool."""
+        for saved, cache, count, start in reversed(self.journal):
+            self.queue.copy(saved, cache, count, (0, start))
+        self.queue.finish()
+
     def size(self, size: int | str) -> int:
         return evaluated(size, self.symbols)
 
@@ -107,6 +114,12 @@ class Run:
 
     def do_copy(self, step: plan.Copy) -> None:
         self._copy(self.buffers[step.source], self.buffers[step.buffer], self.size(step.bytes))
+
+    def do_save(self, step: plan.Save) -> None:
+        if (count := self.size(step.bytes)) > 0:
+            cache, saved, start = self.buffers[step.buffer], self.pool.take(count, step.node), self.size(step.start)
+            self.queue.copy(cache, saved, count, (start, 0))
+            self.journal.append((saved, cache, count, start))
 
     def do_enqueue(self, step: plan.Enqueue) -> None:
         kernel = self.kernels[self.program.launches[step.launch].kernel]

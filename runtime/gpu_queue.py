@@ -75,8 +75,9 @@ class GpuQueue(Queue):
         self.arrays.append(array)
         self.call("MemcpyDtoHAsync", array.ctypes.data, buffer.address, array.nbytes, self.stream.handle)
 
-    def copy(self, source: Any, destination: Any, count: int) -> None:
-        self.call("MemcpyDtoDAsync", destination.address, source.address, count, (self.capturing or self.stream).handle)
+    def copy(self, source: Any, destination: Any, count: int, offsets: tuple[int, int] = (0, 0)) -> None:
+        addresses = destination.address + offsets[1], source.address + offsets[0]
+        self.call("MemcpyDtoDAsync", *addresses, count, (self.capturing or self.stream).handle)
 
     def launch(self, kernel: plan.Kernel, groups: int, buffers: Sequence[Any], sizes: Sequence[int]) -> None:
         if groups * kernel.items >= 1 << 32:  # HIP counts items in 32 bits, and CUDA groups in 31

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from itertools import groupby, islice
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -262,8 +262,19 @@ class CompiledModel(Model):
         return arguments
 
     def _run_ports(self, values: Mapping[str, Any], destinations: Destinations | None = None) -> list[Any]:
-        packs = self.signature.packs_sequences
-        results, outputs, new_state = iter(self.executable(self._arguments(values))), [], []
+        """An executable that extends caches where they lie has the method `tentatively`, which can undo a call."""
+        arguments = self._arguments(values)
+        if self.state.is_changed_in_place:
+            with cast(Any, self.executable).tentatively(arguments) as results:
+                outputs, new_state = self._by_port(results, destinations)
+        else:
+            outputs, new_state = self._by_port(self.executable(arguments), destinations)
+        self.state.advance(new_state)
+        return outputs
+
+    def _by_port(self, operands: list[Any], destinations: Destinations | None) -> tuple[list[Any], list[Any]]:
+        """The outputs, and the new state."""
+        packs, results, outputs, new_state = self.signature.packs_sequences, iter(operands), [], []
         for slot, count in self._output_runs:
             if slot.form in STATE_FORMS:
                 new_state += islice(results, count)
@@ -273,8 +284,7 @@ class CompiledModel(Model):
                 outputs.append(None if slot.form == "absent" else next(results))
         if destinations:
             destinations.filled(outputs)  # which may refuse them, and the state must then stay
-        self.state.advance(new_state)
-        return outputs
+        return outputs, new_state
 
 
 def _runs(slots: Sequence[Slot]) -> list[tuple[Slot, int]]:

@@ -7,6 +7,7 @@ import ctypes
 import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -29,11 +30,11 @@ NO_MEMORY = "there is not enough memory"  # the message of a fault
 CONTEXT_BYTES = 1024  # the size of a one-thread context, without its arena
 _OBJECT_MARKS = (elf.MAGIC, b"\xcf\xfa\xed\xfe", b"\x64\x86")  # ELF, Mach-O and COFF
 _DATA_OFFSET = object.__basicsize__  # numpy's ABI puts an array's data pointer first
-_PROFILE_FIELD, _POLL_FIELD = 3, 4  # field numbers in the context of backends/llvm/runtime.ll
+_PROFILE_FIELD, _POLL_FIELD, _JOURNAL_FIELD = 3, 4, 13  # 8-byte words of the context of backends/llvm/runtime.ll
 
 _CALL = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.py_object)
 _CREATE = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int32, ctypes.c_void_p)
-_DESTROY = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_OF_CONTEXT = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 # A buffer over the whole address space from 1 on. Arrays are made from it much faster than through ctypes.
 _MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(1))
@@ -105,9 +106,11 @@ class _Code:
                 "compile it on this machine, or name an older processor with --cpu or cpu=",
             )
         names = ["call_model", "check_signals", *(f"{program.prefix}_{name}" for name in ("create", "run", "destroy"))]
-        self._library = Library(program.objects, names)
+        roll_back = f"{program.prefix}_roll_back"
+        self._library = Library(program.objects, names + [roll_back] * bool(program.caches))
+        self.roll_back = _OF_CONTEXT(self._library.address(roll_back)) if program.caches else lambda _: None
         call, self.poll, create, self.run, destroy = map(self._library.address, names)
-        self.call, self.create, self.destroy = _CALL(call), _CREATE(create), _DESTROY(destroy)
+        self.call, self.create, self.destroy = _CALL(call), _CREATE(create), _OF_CONTEXT(destroy)
         if frame_bytes := max(stack.largest_frame(code, program.cpu) for code in program.objects):
             self.call = partial(_call_with_room, self.call, frame_bytes)
 
@@ -131,7 +134,7 @@ class _Context:
             raise no_memory(f"for the model's {program.arena_bytes >> 20} MB of buffers")
         # It is not freed at exit, when a daemon thread may still be running in it.
         weakref.finalize(self, _destroy, code, self.address, os.getpid()).atexit = False
-        self.fields = (ctypes.c_void_p * 5).from_address(self.address)
+        self.fields = (ctypes.c_void_p * (_JOURNAL_FIELD + 1)).from_address(self.address)
         self.fields[_POLL_FIELD] = code.poll
         ranks = sum(len(output.shape) for output in program.outputs)
         self.buffers = (ctypes.c_void_p * (len(program.inputs) + len(program.outputs)))()
@@ -201,10 +204,32 @@ class NativeExecutable:
 
     def into(self, arguments: Sequence[Any], given: Mapping[int, np.ndarray]) -> list[Any]:
         """A call that writes outputs to the arrays given for their positions, except where an open shape differs."""
+        context = self._idle_context()
         try:
-            context = self.idle.pop()
+            return self._outputs_in(context, arguments, given)
+        finally:
+            self.idle.append(context)
+
+    @contextmanager
+    def tentatively(self, arguments: Sequence[Any]) -> Iterator[list[Any]]:
+        """A call whose changes to the old rows of caches are undone if it fails, or if the block does."""
+        context = self._idle_context()
+        context.fields[_JOURNAL_FIELD] = None  # this call may fail before it runs
+        try:
+            yield self._outputs_in(context, arguments, {})
+        except BaseException:
+            self._code.roll_back(context.address)
+            raise
+        finally:
+            self.idle.append(context)
+
+    def _idle_context(self) -> _Context:
+        try:
+            return self.idle.pop()
         except IndexError:
-            context = _Context(self._code, self.program, self.threads)
+            return _Context(self._code, self.program, self.threads)
+
+    def _outputs_in(self, context: _Context, arguments: Sequence[Any], given: Mapping[int, np.ndarray]) -> list[Any]:
         try:
             outputs = [given[at] if at in given else make() for at, make in enumerate(self._makers)]
             for slot, at, axis in self._open_sizes:
@@ -219,8 +244,6 @@ class NativeExecutable:
             return outputs
         except (MemoryError, ValueError):
             raise no_memory("for the outputs") from None
-        finally:
-            self.idle.append(context)
 
     def room_for(self, cache: np.ndarray, count: int) -> np.ndarray:
         room = aligned_bytes(count)

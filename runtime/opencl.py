@@ -101,8 +101,10 @@ class _OpenCLQueue(Queue):
     def download(self, buffer: Any, array: np.ndarray) -> None:
         self.transfers.append(self.cl.enqueue_copy(self.queue, array, buffer, is_blocking=False))
 
-    def copy(self, source: Any, destination: Any, count: int) -> None:
-        self.cl.enqueue_copy(self.queue, destination, source, byte_count=count)
+    def copy(self, source: Any, destination: Any, count: int, offsets: tuple[int, int] = (0, 0)) -> None:
+        self.cl.enqueue_copy(
+            self.queue, destination, source, byte_count=count, src_offset=offsets[0], dst_offset=offsets[1]
+        )
 
     def launch(self, kernel: plan.Kernel, groups: int, buffers: Sequence[Any], sizes: Sequence[int]) -> None:
         code = self.kernels[kernel.name]

@@ -63,6 +63,11 @@ class State:
         self.tensors: list[Any] = [np.array(array, order="C") for array in arrays]
         self._extended: list[tuple[list[int], list[Any]]] = []
 
+    @property
+    def is_changed_in_place(self) -> bool:
+        """By a call with the last `arguments`."""
+        return bool(self._extended)
+
     def arrays(self) -> list[np.ndarray]:
         return [tensor.fetched() if hasattr(tensor, "fetched") else tensor for tensor in self.tensors]
 

@@ -113,6 +113,9 @@ class HostProgram:
                 return plan.Free(number(op.buffer))
             case host.CopyOp():
                 return plan.Copy(number(op.source), number(op.destination), size(op.source))
+            case host.SaveOp():
+                start, count = map(_plain, op.span)
+                return plan.Save(number(op.room), start, count, node)
             case host.LaunchOp():
                 touched = op.traffic if op.traffic != 0 else sizes.total(map(_bytes, op.buffers))
                 work = str(op.operations), str(touched), self.arithmetic[op.kernel]

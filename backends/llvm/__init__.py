@@ -44,11 +44,12 @@ def _resource(name: str) -> str:
     return resources.files(str(__package__)).joinpath(name).read_text("utf-8")
 
 
-def _runtime(cpu: Cpu, prefix: str, arena_bytes: int, scratch_bytes: int) -> str:
+def _runtime(cpu: Cpu, prefix: str, arena_bytes: int, entry: Entry) -> str:
     declaration, pause = _PAUSES.get("x86" if cpu.is_x86 else "arm" if cpu.is_arm else "", ("", ""))
     system = SYSTEMS[cpu.system]
-    filled = Template("\n".join(map(_resource, ("runtime.ll", "threads.ll", system.layer)))).substitute(
-        system.constants, prefix=prefix, arena_bytes=arena_bytes, scratch_bytes=scratch_bytes, pause=pause
+    files = ["runtime.ll", "threads.ll", system.layer, *["journal.ll"] * entry.has_caches]
+    filled = Template("\n".join(map(_resource, files))).substitute(
+        system.constants, prefix=prefix, arena_bytes=arena_bytes, scratch_bytes=entry.scratch_bytes, pause=pause
     )
     return f"{filled}\n{declaration}"
 
@@ -72,7 +73,7 @@ def linkable(cpu: Cpu, functions: Iterable[str], declarations: dict[str, str], i
 
 def _host_functions(module: ModuleOp, prefix: str, declarations: dict[str, str]) -> tuple[list[str], Entry]:
     entry = Entry(module, declarations, f"{prefix}_run", _arena_bytes(module))
-    return [entry.text, _runtime(cpu_of(module), prefix, _arena_bytes(module), entry.scratch_bytes)], entry
+    return [entry.text, _runtime(cpu_of(module), prefix, _arena_bytes(module), entry)], entry
 
 
 def module_text(module: ModuleOp, prefix: str) -> tuple[str, Entry]:

@@ -81,6 +81,9 @@ class Entry:
             argument: self._load("ptr", _BUFFERS, at) for at, argument in enumerate(main.args)
         }
         self.arena = code.assign("ptr", 0, f"call ptr @begin_run({_CONTEXT})")
+        self.has_caches = bool(program.caches(main))
+        if self.has_caches:
+            code.do(f"call void @clear_journal({_CONTEXT})")
         self.scratch = self._at(self.arena, "i8", arena_bytes)
         self.scratch_bytes = max((kernel.scratch_bytes for kernel in self.kernels.values()), default=0)
         counts = [len(k.op.sizes) + len(k.op.body.block.args) + len(k.open_locals) for k in self.kernels.values()]
@@ -167,6 +170,8 @@ class Entry:
                 return self._load("ptr", _BUFFERS, len(self.main.args) + op.position)
             case host.FreeOp():
                 code.do(f"call void @release({_CONTEXT}, {operands[0]})")
+            case host.SaveOp():
+                self._obtained(op, "save", ", ".join(map(str, [operands[0], *map(self._size, op.span)])))
             case host.CopyOp():
                 code.do(
                     f"call void @llvm.memcpy.p0.p0.i64({operands[1]}, {operands[0]}, {self._bytes(op.source)}, i1 0)"

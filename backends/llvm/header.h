@@ -79,7 +79,7 @@ extern const unsigned char ${weights}[];
 void *${p}_native_create(int32_t threads, void *memory);
 void ${p}_native_lend(void *context, void *memory, int64_t bytes);
 int32_t ${p}_native_run(void *context, const void *weights, const void **buffers, int64_t *sizes);
-void ${p}_native_destroy(void *context);
+void ${p}_native_destroy(void *context);${open_declarations}
 
 struct ${p}_model {
     void *context;
@@ -160,7 +160,7 @@ ${faults}
     if (!inputs || !outputs) return ${p}_fail_(model, ${P}_BAD_ARGUMENT, "the inputs or the outputs are null", sizes);
 ${before}
     fault = ${p}_native_run(model->context, ${weights}, buffers, sizes);
-    if (fault) return ${p}_fail_(model, faults[fault - 1].status, faults[fault - 1].text, sizes);
+    if (fault) return ${open_roll_back}${p}_fail_(model, faults[fault - 1].status, faults[fault - 1].text, sizes);
 ${after}
     state = model->state[1];
     model->state[1] = model->state[0];

@@ -98,7 +98,8 @@ class _Interface:
         inputs = list(_tensors(signature.inputs, program.inputs, 0))
         outputs = list(_tensors(signature.outputs, program.outputs, len(program.inputs)))
         given = {size for tensor in inputs if tensor.slot.form not in STATE_FORMS for size in tensor.operand.shape}
-        self.open = OpenState(name, {symbol: slot for slot, symbol in enumerate(program.symbols, FIRST_SIZE)})
+        slots = {symbol: slot for slot, symbol in enumerate(program.symbols, FIRST_SIZE)}
+        self.open = OpenState(name, slots, bool(program.caches))
         self.dims = {symbol: self._add_size(symbol) for symbol in program.symbols if symbol in given}
         self.size_count += len(program.symbols)
         states = iter([tensor for tensor in inputs if tensor.slot.form in STATE_FORMS])

@@ -11,6 +11,7 @@ from ...symbolic.indices import Ranges
 from ...symbolic.sizes import Size
 from .kernel import Kernel
 
+_ENTRY_BYTES = 24  # before the saved bytes, in journal.ll
 _USEFUL_BOUND = 1 << 32  # a loop that stops on its data often states 2⁶³ trips
 
 
@@ -54,6 +55,8 @@ class _Estimate:
         for op in block.ops:
             if isinstance(op, host.GrowOp) or (isinstance(op, host.AllocOp) and op.offset is None):
                 total += self._of_value(op.result)
+            elif isinstance(op, host.SaveOp):
+                total += self._block_for(_ENTRY_BYTES + nn.type_of(op.room).count * nn.type_of(op.room).dtype.itemsize)
             elif isinstance(op, host.LaunchOp):  # the caller's memory serves one thread
                 total += sum(2 * self._block_for(size) for size in self.kernels[op.kernel].open_locals.values())
             elif isinstance(op, nn.LoopOp):

@@ -34,10 +34,11 @@ _NAMES = {"min": "min", "max": "max", "%": "mod", "//": "div"}
 
 
 class OpenState:
-    def __init__(self, name: str, symbols: Mapping[str, int]) -> None:
+    def __init__(self, name: str, symbols: Mapping[str, int], has_caches: bool) -> None:
         """`symbols` has the place of each input's open size in `sizes`."""
         self.name, self.symbols, self.rooms = name, symbols, 0
         self.dims: dict[str, int] = {}
+        self.roll_back = f"{name}_native_roll_back(model->context), " if has_caches else ""
         self.before, self.after, self.commit = list[str](), list[str](), list[str]()
 
     def _size(self, size: sizes.Size) -> str:
@@ -55,9 +56,9 @@ class OpenState:
     def _bytes(self, operand: Operand, shape: Sequence[str]) -> str:
         return " * ".join([f"{operand.dtype.itemsize}.0", *(f"(double){self.name}_max_({size}, 0)" for size in shape)])
 
-    def _reserve(self, room: int, count: str) -> list[str]:
+    def _reserve(self, room: int, count: str, undo: str = "") -> list[str]:
         failure = f'{self.name}_fail_(model, {self.name.upper()}_NO_MEMORY, "there is no memory for the state", sizes)'
-        return [f"if (!{self.name}_reserve_(model, {room}, {count}))", f"    return {failure};"]
+        return [f"if (!{self.name}_reserve_(model, {room}, {count}))", f"    return {undo}{failure};"]
 
     def add(self, old: Operand, new: Operand, positions: tuple[int, int], slot: int, is_cache: bool) -> None:
         """`positions` are those among the buffers, and `slot` is where `sizes` has the output's shape."""
@@ -69,7 +70,7 @@ class OpenState:
             self.before += self._reserve(written := room + (not is_cache), self._bytes(new, self._shape(new)))
             self.before.append(f"buffers[{positions[1]}] = model->rooms[{written}].start;")
         else:
-            self.after += self._reserve(room + 1, count := self._bytes(new, shape))
+            self.after += self._reserve(room + 1, count := self._bytes(new, shape), self.roll_back)
             copy = f"memcpy(model->rooms[{room + 1}].start, buffers[{positions[1]}], (size_t)({count}));"
             self.after.append(f"if ({count} > 0) {copy}")
         self.before += [
@@ -87,6 +88,8 @@ class OpenState:
         values = {
             "open_fields": Template(_FIELDS).substitute(rooms=self.rooms, dims=len(self.dims) or 1),
             "open_functions": Template(_FUNCTIONS).substitute(p=self.name),
+            "open_declarations": f"\nvoid {self.name}_native_roll_back(void *context);" if self.roll_back else "",
+            "open_roll_back": self.roll_back,
             "open_reset": "\n    if (model) model->has_run = 0;",
             "open_release": f"    for (int at = 0; at < {self.rooms}; at++) free(model->rooms[at].start);\n",
         }

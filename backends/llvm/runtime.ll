@@ -13,7 +13,7 @@
   i64,          ; 7: non-zero once the workers must end
   i64,          ; 8: non-zero while a worker sleeps
   [6 x ptr],    ; 9: in the caller's memory, where the heap's room starts, what is next of it, and where it ends;
-                ;    then the bytes of the blocks that the last run used
+                ;    then the bytes of the blocks that the last run used, and the last entry of journal.ll
   i64,          ; 10: how many tasks have been dealt, ever
   [16 x i64],   ; 11: the monitor, on which workers sleep
   [16 x i64],   ; 12: the rest of it

@@ -17,6 +17,7 @@ from ..loops.legality import ALL_IN_MAPS
 from ..needs import is_checking, needs, require
 from .forms import BUFFERS, OBEYED, has_buffers
 from .outlining import layers_as_launches
+from .overwrites import Overwrites
 
 
 @needs(ALL_IN_MAPS, OBEYED)
@@ -41,7 +42,7 @@ class AssignBuffers(ModulePass):
             return require(op, "a second assign-buffers", BUFFERS)
         main = program.main_function(op)
         with layers_as_launches(op):
-            _Assigner(main.body.block, owns_arguments=False, caches=program.caches(main)).run()
+            _Assigner(main.body.block, Overwrites(main), owns_arguments=False, caches=program.caches(main)).run()
 
 
 def source_of(value: SSAValue) -> SSAValue:
@@ -53,8 +54,10 @@ def source_of(value: SSAValue) -> SSAValue:
 class _Assigner:
     """For one block, which frees every buffer that it owns, or else yields it."""
 
-    def __init__(self, block: Block, owns_arguments: bool, caches: Mapping[int, SSAValue] | None = None) -> None:
-        self.block, self.caches = block, caches or {}
+    def __init__(
+        self, block: Block, overwrites: Overwrites, owns_arguments: bool, caches: Mapping[int, SSAValue] | None = None
+    ) -> None:
+        self.block, self.overwrites, self.caches = block, overwrites, caches or {}
         self.extended: dict[SSAValue, SSAValue] = {}  # each cache, once it has the size of its result
         self.rooms: dict[Operation, SSAValue] = {}  # the maps of a branch that write to such a cache
         self.owned: dict[SSAValue, None] = dict.fromkeys(block.args if owns_arguments else ())
@@ -72,7 +75,7 @@ class _Assigner:
                 elif isinstance(op, nn.IfOp):
                     op = self._without_caches(op)
                 for region in op.regions:
-                    (inner := _Assigner(region.block, owns_arguments=True)).rooms = self.rooms
+                    (inner := _Assigner(region.block, self.overwrites, owns_arguments=True)).rooms = self.rooms
                     inner.run()
                 self.owned |= dict.fromkeys(op.results)
             elif isinstance(op, nn.YieldOp):
@@ -110,6 +113,8 @@ class _Assigner:
                 buffer = placed[0]
             elif position == 0 and kernel.initial is not None:
                 buffer = self.rooms.get(kernel) or self._starting_with(kernel.initial, result.type, kernel)
+                if isinstance(buffer.owner, host.ExtendOp) and source_of(kernel.initial) is not buffer:
+                    self._save(buffer.owner, kernel)
             else:
                 buffer = self._allocate(result.type, kernel)
             result.replace_all_uses_with(buffer)
@@ -177,6 +182,10 @@ class _Assigner:
         self.extended[cache] = self._insert(host.ExtendOp.make([cache], [kind]), before).results[0]
         return self.extended[cache]
 
+    def _save(self, extension: host.ExtendOp, writer: Operation) -> None:
+        if (first := self.overwrites.first_row(extension.buffer, writer)) is not None:
+            self._insert(host.SaveOp.make([extension.result], first=first), writer)
+
     def _is_last_use(self, buffer: SSAValue, op: Operation) -> bool:
         """Whether nothing but this op's one operand needs the buffer's elements from here on."""
         users = [user for user in _users(buffer) if not isinstance(user, loop.ViewOp)]
@@ -221,6 +230,8 @@ class _Assigner:
             value = op.operands[position]
             if source_of(value) is not self.extended.get(cache):  # as a user's pass may leave it
                 op.operands[position] = room = self.extended.get(cache) or self._extend(cache, nn.type_of(value), op)
+                assert isinstance(room.owner, host.ExtendOp)
+                self._save(room.owner, op)
                 self._insert(host.CopyOp.make([value, room]), op)
 
 

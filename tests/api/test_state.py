@@ -4,10 +4,11 @@ import pickle
 
 import lowerdeck
 import numpy as np
+import onnx
 import pytest
 from c_programs import Failure, Program, emit
 from commands import command, succeeding
-from decoders import STATE, STYLES, WORDS, calls, decoder, logits_by_onnxruntime, merged
+from decoders import FEATURES, SHARED, STATE, STYLES, WORDS, calls, decoder, logits_by_onnxruntime, merged
 from lowerdeck import InputError, RunError
 from lowerdeck.dialects import host
 from lowerdeck.passes.pipeline import pipeline
@@ -160,6 +161,69 @@ def test_a_call_that_fails_changes_nothing(style, target):
         assert_logits(model, [inputs], [logits])
     with pytest.raises(InputError, match=r"make batch 2, and the state .* has 1\n.*reset"):
         model.run(calls(8, 1, batch=2)[1])
+
+
+def with_late_failure(source):
+    """It fails after every layer unless the input `at` is a word."""
+    source.graph.node.append(onnx.helper.make_node("Gather", ["logits", "at"], ["picked"], axis=2))
+    source.graph.input.append(onnx.helper.make_tensor_value_info("at", onnx.TensorProto.INT64, []))
+    source.graph.output.append(onnx.helper.make_tensor_value_info("picked", onnx.TensorProto.FLOAT, None))
+    return source
+
+
+def overwriting_calls():
+    """After 8 tokens: a new prompt, one that outgrows the room, and a step from the fifth token."""
+    return [calls(3, seed=1)[0], calls(390, seed=1)[0], calls(4, 1, seed=1)[1]]
+
+
+@on_each_target
+@pytest.mark.parametrize("layers", [2, 9])
+def test_a_call_that_fails_puts_back_what_it_overwrote(layers, target):
+    feeds, good = calls(8, 1, 1, 1, 1), {"at": np.int64(0)}
+    want = logits_by_onnxruntime(decoder("GroupQueryAttention", layers=layers), feeds)
+    model = lowerdeck.compile(with_late_failure(decoder("GroupQueryAttention", layers=layers)), target, state=STATE)
+    model.run(feeds[0] | good)
+    for wrong, inputs, logits in zip(overwriting_calls(), feeds[1:], want[1:]):
+        with pytest.raises(RunError, match="'picked' failed"):
+            model.run(wrong | {"at": np.int64(WORDS)})
+        assert_logits(model, [inputs | good], [logits], 2e-3)
+    with pytest.raises(InputError, match="must have the shape"):
+        model.run(overwriting_calls()[0] | good, out={"logits": np.empty((1, 4, WORDS), np.float32)})
+    assert_logits(model, [feeds[-1] | good], want[-1:], 2e-3)
+
+
+@on_each_target
+def test_a_new_prompt_outlasts_a_later_failure(target):
+    source, feeds = decoder("GroupQueryAttention"), calls(3, 1, seed=1)
+    model, want = lowerdeck.compile(source, target, state=STATE), logits_by_onnxruntime(source, feeds)
+    model.run(calls(8)[0])
+    assert_logits(model, feeds[:1], want[:1])
+    with pytest.raises(RunError):
+        model.run(feeds[1] | {"input_ids": feeds[1]["input_ids"] + WORDS})
+    assert_logits(model, feeds[1:], want[1:])
+
+
+@pytest.mark.parametrize("target", targets.DEVICES)
+def test_only_overwritten_rows_are_saved(target, monkeypatch):
+    model, feeds = lowerdeck.compile(decoder("GroupQueryAttention"), target, state=STATE), calls(8, 1)
+    model.run(feeds[0])
+    queue, copied = model.executable.pool.queue, []
+    copy = queue.copy
+    monkeypatch.setattr(queue, "copy", lambda *arguments: (copied.append(arguments[2]), copy(*arguments)))
+    model.run(feeds[1])
+    assert copied == []
+    model.run(calls(6, 1)[1])
+    assert copied == [3 * SHARED * FEATURES * 4] * 4
+
+
+def test_overwritten_rows_are_put_back_from_c(tmp_path):
+    feeds, path = calls(8, 1), saved(with_late_failure(decoder("GroupQueryAttention")), tmp_path / "m.onnx")
+    stem = emit(path, tmp_path / "m", "--state", "past_key_values.*=present.*")
+    first, second = ([*inputs.values(), np.int64(0)] for inputs in feeds)
+    wrong = [[*inputs.values(), np.int64(WORDS)] for inputs in overwriting_calls()]
+    _, *failures, (logits, _) = Program(stem).run(first, *wrong, second)
+    assert [failure.status for failure in failures] == [3] * 3
+    np.testing.assert_allclose(logits, logits_by_onnxruntime(decoder("GroupQueryAttention"), feeds)[1], atol=2e-4)
 
 
 @on_each_target

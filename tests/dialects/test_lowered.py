@@ -177,6 +177,7 @@ def test_round_trip(generic):
 CACHE = """func.func @main(%past: !nn.tensor<{n}xf32>) -> !nn.tensor<{n + 1}xf32>
     attributes {inputs = #nn.param<[["p", "cache", None]]>, outputs = #nn.param<[["q", "cache", None]]>} {
   %present = host.extend %past : tensor<{n + 1}xf32>
+  host.save %present <first=n - 1>
   func.return %present : !nn.tensor<{n + 1}xf32>
 }"""
 
@@ -184,6 +185,7 @@ CACHE = """func.func @main(%past: !nn.tensor<{n}xf32>) -> !nn.tensor<{n + 1}xf32
 def test_only_a_cache_is_extended():
     assert first_defect(module := parsed(CACHE)) is None and parsed(printed(module)).is_structurally_equivalent(module)
     assert "it takes a cache" in first_defect(parsed(CACHE.replace('"cache"', '"state"')))
+    assert "the result of host.extend" in first_defect(parsed(CACHE.replace("save %present", "save %past")))
 
 
 def test_every_op_has_a_round_trip():
