@@ -47,7 +47,7 @@ def _resource(name: str) -> str:
 def _runtime(cpu: Cpu, prefix: str, arena_bytes: int, entry: Entry) -> str:
     declaration, pause = _PAUSES.get("x86" if cpu.is_x86 else "arm" if cpu.is_arm else "", ("", ""))
     system = SYSTEMS[cpu.system]
-    files = ["runtime.ll", "threads.ll", system.layer, *["journal.ll"] * entry.has_caches]
+    files = ["runtime.ll", "threads.ll", "pace.ll", system.layer, *["journal.ll"] * entry.has_caches]
     filled = Template("\n".join(map(_resource, files))).substitute(
         system.constants, prefix=prefix, arena_bytes=arena_bytes, scratch_bytes=entry.scratch_bytes, pause=pause
     )

@@ -30,7 +30,8 @@
   ptr,          ; 4: the context
   i64,          ; 5: its number
   i64,          ; 6: the system's handle for it
-  [9 x i64]
+  i64,
+  [8 x i64]     ; 8: in the caller's slot, the %Pace of pace.ll
 }
 
 ; The 64 bytes before each buffer of the heap.
@@ -165,6 +166,8 @@ done:
 ; Takes back every block, which covers the outputs of the last run and whatever a fault left. Returns the arena.
 define internal ptr @begin_run(ptr %context) #1 {
 entry:
+  %pace = getelementptr %Context, ptr %context, i64 0, i32 14, i64 0, i32 8
+  store i64 0, ptr %pace
   %all = getelementptr %Context, ptr %context, i64 0, i32 5
   %start_field = getelementptr %Context, ptr %context, i64 0, i32 9, i64 0
   %start = load ptr, ptr %start_field
@@ -199,6 +202,8 @@ done:
 ; the system: so one large run holds on to nothing, while runs that are all large soon stop allocating.
 define internal void @end_run(ptr %context) #1 {
 entry:
+  %pace = getelementptr %Context, ptr %context, i64 0, i32 14, i64 0, i32 8
+  call void @keep_pace(ptr %pace)
   %all = getelementptr %Context, ptr %context, i64 0, i32 5
   %first = load ptr, ptr %all
   %unused = icmp eq ptr %first, null

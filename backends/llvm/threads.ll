@@ -244,12 +244,16 @@ choose:
   %has_help = icmp sgt i64 %threads, 1
   %needs_help = icmp sgt i64 %tasks, 1
   %together = and i1 %has_help, %needs_help
-  br i1 %together, label %share, label %alone
+  br i1 %together, label %ask, label %alone
+ask:
+  %pace = getelementptr %Context, ptr %context, i64 0, i32 14, i64 0, i32 8
+  %wanted = call i1 @wants_help(ptr %pace)
+  br i1 %wanted, label %share, label %alone
 share:
   call void @share_out(ptr %context, ptr %kernel, ptr %arguments, i64 %tasks, i64 %threads)
   br label %finished
 alone:
-  %task = phi i64 [ 0, %choose ], [ %next, %work ]
+  %task = phi i64 [ 0, %choose ], [ 0, %ask ], [ %next, %work ]
   %more = icmp slt i64 %task, %tasks
   br i1 %more, label %work, label %finished
 work:

@@ -1,0 +1,82 @@
+; Whether a short run shares its launches at all. Moving a few kilobytes between distant cores, or waking one, can take
+; longer than the work, and that changes while a program runs. So every 2,048 runs, both ways are timed.
+; A run is short below 100 microseconds, from its first launch that could be shared.
+
+%Pace = type {
+  i64,          ; 0: when that launch began, or 0 before it
+  i64,          ; 1: 1 while the caller works alone
+  i64,          ; 2: how many runs have been timed
+  [2 x i64]     ; 3: the least time of a recent run with help, and alone
+}
+
+define internal i1 @wants_help(ptr %pace) #1 {
+entry:
+  %began = load i64, ptr %pace
+  %alone_field = getelementptr %Pace, ptr %pace, i64 0, i32 1
+  %alone = load i64, ptr %alone_field
+  %helped = icmp eq i64 %alone, 0
+  %first = icmp eq i64 %began, 0
+  br i1 %first, label %start, label %later
+start:
+  %clock = call i64 @now()
+  store i64 %clock, ptr %pace
+  ret i1 %helped
+later:
+  br i1 %helped, label %help, label %look
+look:  ; larger inputs can make a run long
+  %now = call i64 @now()
+  %taken = sub i64 %now, %began
+  %short = icmp slt i64 %taken, 100000
+  br i1 %short, label %go_on, label %help
+go_on:
+  ret i1 false
+help:
+  store i64 0, ptr %alone_field
+  ret i1 true
+}
+
+; After each run. The runs 8 to 15 of a round time the present way, and 16 to 31 the other, which has to warm up.
+define internal void @keep_pace(ptr %pace) #1 {
+entry:
+  %began = load i64, ptr %pace
+  %untimed = icmp eq i64 %began, 0
+  br i1 %untimed, label %done, label %record
+record:
+  %now = call i64 @now()
+  %taken = sub i64 %now, %began
+  %alone_field = getelementptr %Pace, ptr %pace, i64 0, i32 1
+  %alone = load i64, ptr %alone_field
+  %times = getelementptr %Pace, ptr %pace, i64 0, i32 3
+  %least_field = getelementptr i64, ptr %times, i64 %alone
+  %before = load i64, ptr %least_field
+  %faster = icmp ult i64 %taken, %before
+  %least = select i1 %faster, i64 %taken, i64 %before
+  store i64 %least, ptr %least_field
+  %runs_field = getelementptr %Pace, ptr %pace, i64 0, i32 2
+  %earlier = load i64, ptr %runs_field
+  %runs = add i64 %earlier, 1
+  store i64 %runs, ptr %runs_field
+  %turn = and i64 %runs, 2047
+  switch i64 %turn, label %done [ i64 8, label %forget
+                                  i64 16, label %try
+                                  i64 32, label %decide ]
+forget:
+  store <2 x i64> <i64 -1, i64 -1>, ptr %times, align 8
+  br label %done
+try:
+  %short = icmp ult i64 %least, 100000
+  %other = xor i64 %alone, 1
+  %tried = select i1 %short, i64 %other, i64 0
+  store i64 %tried, ptr %alone_field
+  br label %done
+decide:
+  %with_help = load i64, ptr %times
+  %without_field = getelementptr i64, ptr %times, i64 1
+  %without = load i64, ptr %without_field
+  %wins = icmp ult i64 %without, %with_help
+  %chosen = zext i1 %wins to i64
+  store i64 %chosen, ptr %alone_field
+  br label %done
+done:
+  ret void
+}

@@ -1,0 +1,56 @@
+"""Whether a run shares its launches, on a clock that the test moves."""
+
+import ctypes
+from importlib import resources
+
+import pytest
+from lowerdeck.backends.llvm import linkable
+from lowerdeck.backends.llvm.codegen import object_code
+from lowerdeck.machines.cpus import host_cpu
+from lowerdeck.runtime.linking import Library
+
+LAUNCHES, ROUND = 4, 2048
+
+
+class Runs:
+    def __init__(self):
+        self.clock, self.pace = ctypes.c_int64(1), (ctypes.c_int64 * 8)()
+        text = resources.files("lowerdeck.backends.llvm").joinpath("pace.ll").read_text("utf-8")
+        now = f"define i64 @now() {{ %t = load i64, ptr inttoptr (i64 {ctypes.addressof(self.clock)} to ptr) ret i64 %t }}"
+        module = linkable(host_cpu(), [text.replace("internal i1", "zeroext i1").replace("internal ", ""), now], {})
+        self.library = Library([object_code(module, host_cpu())], names := ["wants_help", "keep_pace"])
+        self.wants_help, self.keep_pace = (
+            ctypes.CFUNCTYPE(kind, ctypes.c_void_p)(self.library.address(name))
+            for kind, name in zip((ctypes.c_bool, None), names)
+        )
+
+    def shared(self, count, helped, alone):
+        """How many launches of each run are shared, if a run takes these microseconds with help and without."""
+        counts = [0] * count
+        for run in range(count):
+            self.pace[0] = 0
+            for _ in range(LAUNCHES):
+                counts[run] += (wants := self.wants_help(self.pace))
+                self.clock.value += 1000 * (helped if wants else alone) // LAUNCHES
+            self.keep_pace(self.pace)
+        return counts
+
+
+@pytest.mark.parametrize(("helped", "alone", "launches"), [(30, 14, 0), (20, 34, LAUNCHES), (90, 170, LAUNCHES)])
+def test_the_faster_way_takes_nearly_every_run(helped, alone, launches):
+    assert Runs().shared(2 * ROUND, helped, alone).count(launches) >= 0.99 * 2 * ROUND
+
+
+def test_the_choice_follows_the_machine():
+    runs = Runs()
+    assert [runs.shared(ROUND, helped, 20)[-1] for helped in (30, 12, 30)] == [0, LAUNCHES, 0]
+
+
+def test_a_long_run_is_never_tried_alone():
+    assert set(Runs().shared(ROUND, 120, 110)) == {LAUNCHES}
+
+
+def test_a_run_that_turns_out_long_gets_help():
+    runs = Runs()
+    assert runs.shared(100, 30, 14)[-1] == 0
+    assert runs.shared(2, 2000, 4000) == [LAUNCHES - 1, LAUNCHES]
