@@ -137,13 +137,15 @@ class _Context:
         self.fields = (ctypes.c_void_p * (_JOURNAL_FIELD + 1)).from_address(self.address)
         self.fields[_POLL_FIELD] = code.poll
         ranks = sum(len(output.shape) for output in program.outputs)
-        self.buffers = (ctypes.c_void_p * (len(program.inputs) + len(program.outputs)))()
-        self.sizes = (ctypes.c_int64 * (FIRST_SIZE + len(program.symbols) + ranks))()
-        tables = map(ctypes.addressof, (self.buffers, self.sizes))
+        operands = len(program.inputs) + len(program.outputs)
+        # One block, so that one comparison tells whether the outputs' addresses and sizes are as before.
+        self.tables = bytearray(8 * (operands + FIRST_SIZE + len(program.symbols) + ranks))
+        words, start = memoryview(self.tables).cast("q"), ctypes.addressof(ctypes.c_char.from_buffer(self.tables))
+        self.buffers, self.sizes, tables = words[:operands], words[operands:], (start, start + 8 * operands)
         call = (ctypes.c_void_p * 6)(code.run, self.address, program.weights.ctypes.data, *tables, _DATA_OFFSET)
         self.call = ctypes.byref(call)  # made once, so that ctypes need not convert it in each call
-        # The addresses of the last call's dynamically sized outputs, which calls of the same size usually reuse.
-        self.places: object = None
+        # The last call's dynamically sized outputs, whose places calls of the same size usually reuse.
+        self.places = self.tables + b"no call yet"
         self.views: list[tuple[int, np.ndarray]] = []
 
 
@@ -195,7 +197,11 @@ class NativeExecutable:
             if status := self._call(context.call, [*arguments, *outputs]):
                 raise node_fault(*self.program.faults[status - 1], *context.sizes[:FIRST_SIZE])
             if self._open_outputs:
-                self._copy_open_outputs(context, outputs)
+                if not context.tables.endswith(context.places):
+                    context.places = context.tables[8 * len(arguments) :]
+                    context.views = list(self._open_views(context))
+                for at, view in context.views:
+                    outputs[at] = view.copy()
             return outputs
         except (MemoryError, ValueError):  # numpy's two ways to say that an array is too large
             raise no_memory("for the outputs") from None
@@ -253,17 +259,11 @@ class NativeExecutable:
     def in_rooms(self, rooms: Sequence[np.ndarray], dtype: DType, shape: tuple[int, ...]) -> list[np.ndarray]:
         return [np.ndarray(shape, dtype, room) for room in rooms]
 
-    def _copy_open_outputs(self, context: _Context, outputs: list[np.ndarray]) -> None:
-        places = bytes(context.sizes), context.buffers[len(self.program.inputs) :]
-        if places != context.places:
-            context.views, context.places = list(self._open_views(context)), places
-        for at, view in context.views:
-            outputs[at] = view.copy()
-
     def _open_views(self, context: _Context) -> Iterator[tuple[int, np.ndarray]]:
         for at, slot in self._open_outputs:
             dtype, declared = self.program.outputs[at]
-            shape, address = context.sizes[slot : slot + len(declared)], context.buffers[len(self.program.inputs) + at]
+            shape = context.sizes[slot : slot + len(declared)].tolist()
+            address = context.buffers[len(self.program.inputs) + at]
             yield at, np.ndarray(shape, dtype, _MEMORY, address - 1) if all(shape) else np.empty(shape, dtype)
 
     def timed(self, arguments: Sequence[Any]) -> np.ndarray:

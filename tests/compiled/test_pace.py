@@ -16,7 +16,8 @@ class Runs:
     def __init__(self):
         self.clock, self.pace = ctypes.c_int64(1), (ctypes.c_int64 * 8)()
         text = resources.files("lowerdeck.backends.llvm").joinpath("pace.ll").read_text("utf-8")
-        now = f"define i64 @now() {{ %t = load i64, ptr inttoptr (i64 {ctypes.addressof(self.clock)} to ptr) ret i64 %t }}"
+        address = ctypes.addressof(self.clock)
+        now = f"define i64 @now() {{ %t = load i64, ptr inttoptr (i64 {address} to ptr) ret i64 %t }}"
         module = linkable(host_cpu(), [text.replace("internal i1", "zeroext i1").replace("internal ", ""), now], {})
         self.library = Library([object_code(module, host_cpu())], names := ["wants_help", "keep_pace"])
         self.wants_help, self.keep_pace = (
