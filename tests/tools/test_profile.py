@@ -2,11 +2,13 @@
 
 import json
 
+import lowerdeck
 import numpy as np
 import pytest
 import shipped_models as shipped
 import small_models as models
 from commands import command, succeeding
+from lowerdeck.tools.performance.profiling import profile
 
 import targets
 
@@ -57,6 +59,14 @@ def test_loops_are_counted_and_data_dependent_work_is_unknown(tmp_path):
     assert {kernel["launches"] for kernel in report["kernels"]} == {1, 7}
     report = profiled(shipped.written(shipped.suppression, tmp_path)[0])
     assert {kernel["bytes"] is None for kernel in report["kernels"]} == {True, False}
+
+
+@pytest.mark.parametrize(("nanoseconds", "operations"), [(10**9, 2 * 256**3), (1, None)])
+def test_operations_that_cannot_have_been_done_are_left_out(nanoseconds, operations, monkeypatch):
+    model = lowerdeck.compile(models.from_text("m (float[256, 256] x) => (float[256, 256] y) { y = MatMul(x, x) }"))
+    monkeypatch.setattr(model.executable, "timed", lambda _: np.array([[nanoseconds, 1]]))
+    (kernel,) = profile(model, {"x": np.ones((256, 256), np.float32)}, "cpu", 0).kernels
+    assert kernel.operations == operations
 
 
 @pytest.mark.parametrize("make", [shipped.int8_network, shipped.streaming, shipped.sequences])

@@ -17,6 +17,7 @@ from .timing import timed
 _FEWEST_RUNS, _MOST_RUNS = 3, 2000
 _SMALLEST_FOOTPRINT = 1 << 15
 _BEYOND_CACHES = 1 << 25
+_IMPOSSIBLE = 4  # times the peak, which shows that the data ended a loop long before its bound
 
 
 class Peaks(Protocol):
@@ -77,6 +78,8 @@ def profile(model: Model, inputs: Mapping[str, Any], target: str, seconds: float
         operations, moved = (_evaluated(text, values) for text in (launch.operations, launch.bytes))
         kernel = Kernel(position, launch.kernel, launch.strategy, launch.arithmetic, launch.nodes, count, taken)
         kernel.share = taken / (total or 1)
+        if operations and taken and operations * count / taken > _IMPOSSIBLE * compute_peak(launch.arithmetic):
+            operations = None
         if operations is not None:
             kernel.operations = operations * count
             kernel.operations_per_second = kernel.operations / taken if taken else None
