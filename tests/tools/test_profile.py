@@ -61,9 +61,9 @@ def test_loops_are_counted_and_data_dependent_work_is_unknown(tmp_path):
     assert {kernel["bytes"] is None for kernel in report["kernels"]} == {True, False}
 
 
-@pytest.mark.parametrize(("nanoseconds", "operations"), [(10**9, 2 * 256**3), (1, None)])
+@pytest.mark.parametrize(("nanoseconds", "operations"), [(10**9, 256 * 256), (1, None)])
 def test_operations_that_cannot_have_been_done_are_left_out(nanoseconds, operations, monkeypatch):
-    model = lowerdeck.compile(models.from_text("m (float[256, 256] x) => (float[256, 256] y) { y = MatMul(x, x) }"))
+    model = lowerdeck.compile(models.from_text("m (float[256, 256] x) => (float[256, 256] y) { y = Mul(x, x) }"))
     monkeypatch.setattr(model.executable, "timed", lambda _: np.array([[nanoseconds, 1]]))
     (kernel,) = profile(model, {"x": np.ones((256, 256), np.float32)}, "cpu", 0).kernels
     assert kernel.operations == operations
