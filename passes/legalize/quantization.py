@@ -203,7 +203,7 @@ class ExpandRequantize(RewritePattern):
         elif op.rounding == "half_away" and scale.dtype == F64 and scale.array is not None and _avoids_float64(op):
             result = _stored(scaled_half_away(x, np.asarray(_compact(scale.array))), zero_point, limits)
         else:
-            largest = max(map(abs, range_of(x.ssa) or ()))
+            largest = np.abs(np.array(_bounds(x) if x.dtype == I32 else range_of(x.ssa), F64)).max(0)
             is_near = scale.array is not None and bool((np.abs(scale.array) < _NEAR / (largest + 1)).all())
             result = _rounded(x.cast(scale.dtype) * scale, op.rounding, zero_point, limits, is_near)
         _finish(op, rewriter, result)

@@ -13,7 +13,7 @@ from ...dialects import nn
 from ...dialects.nn.quantization import centered, dequantized
 from ...symbolic import sizes
 from ...tensors import dtypes
-from ...tensors.dtypes import F32, I32, DType
+from ...tensors.dtypes import F32, I32, I64, DType
 from ..rewriting import PatternPass, producer, replace
 from ..value_ranges import depth_of
 
@@ -119,12 +119,25 @@ class AddIntegerBias(RewritePattern):
         if a is None or b is None or not (a.is_sum and b.is_sum) or not _same(a.scale, b.scale):
             return
         sums, bias = (b, a) if a.stored.array is not None else (a, b)
-        if bias.stored.array is not None and _largest_sum(sums.stored) + _peak(bias.stored.array) < 2**31:
+        if bias.stored.array is not None and _cannot_overflow(sums.stored, bias.stored.array):
             replace(op, rewriter, dequantized(sums.stored.apply(nn.AddOp, bias.stored), sums.scale, sums.zero_point))
 
 
 def _peak(array: np.ndarray) -> int:
     return max(int(array.max(initial=0)), -int(array.min(initial=0)))
+
+
+def _cannot_overflow(sums: nn.Value, bias: np.ndarray) -> bool:
+    """Quantisers give a channel with next to no weights a bias that nearly fills int32, so each is bounded alone."""
+    if (largest := _largest_sum(sums)) + _peak(bias) < 2**31:
+        return True
+    op = sums.ssa.owner
+    if largest >= 2**31 or not isinstance(op, nn.ConvOp | nn.MatmulOp):
+        return False
+    if (weights := nn.constant_array(op.operands[1])) is None or weights.shape[-1] != nn.shape_of(op.result)[-1]:
+        return False
+    by_channel = 255 * np.abs(weights).sum(tuple(range(weights.ndim - 1)), I64)
+    return bool((by_channel + np.abs(bias.astype(I64)) < 2**31).all())
 
 
 def _largest_sum(sums: nn.Value) -> int:

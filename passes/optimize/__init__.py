@@ -5,6 +5,7 @@ from xdsl.passes import ModulePass
 from ..legalize.core import CheckCore
 from .batch_norm import FoldBatchNorm
 from .broadcasts import HoistBroadcasts
+from .byte_planes import FitBytePlanes
 from .byte_tables import TabulateBytes
 from .checks import PinChecks
 from .composites import RecognizeComposites
@@ -27,6 +28,7 @@ PASSES: tuple[ModulePass, ...] = (
     AssignLayouts(),
     Simplify(),
     MergeDuplicates(),
+    FitBytePlanes(),
     TabulateBytes(),
     FoldBatchNorm(),
     HoistBroadcasts(),

@@ -293,6 +293,17 @@ def function_of_a_byte(d):
     return y.cast(d.one_of([np.int8, np.uint8]))
 
 
+def sum_of_bytes(d):
+    """Rescaled and rounded. A third tensor, a product or a result that wraps around is no plane."""
+    a = d.input(nn.TensorType.of(d.one_of([np.int8, np.uint8]), d.shape(2, 64)))
+    b = d.input(nn.TensorType.of(d.one_of([np.int8, np.uint8]), a.shape))
+    real = lambda x: (x.cast("i4") - d.between(-128, 128)).cast("f4") * (d.between(-900, 900) / 997)
+    y = real(a) * real(b) / 64 if d.one_in(8) else real(a) + real(b)
+    y = (y + real(d.partner(a.dtype, a.shape)) if d.one_in(8) else y).apply(nn.RoundOp).cast("i4")
+    kind = np.iinfo(d.one_of([np.int8, np.uint8]))
+    return (y if d.one_in(8) else y.clip(kind.min + d.between(0, 60), kind.max)).cast(kind.dtype)
+
+
 def every_slice(d):
     """What an exporter makes of `unbind`."""
     shape = d.shape(d.between(1, 3), 60)

@@ -11,6 +11,8 @@ from legalizing import ENGINES, compile_on, module_of, tensor
 from lowerdeck import RunError
 from lowerdeck.dialects import nn
 from lowerdeck.dialects.nn.quantization import dequantized
+from lowerdeck.passes.legalize.quantization_pairs import FoldQuantizationPairs
+from lowering import after
 
 pytestmark = pytest.mark.parametrize("engine", ENGINES)
 
@@ -228,3 +230,18 @@ def test_a_bias_stays_in_float_where_the_integer_sum_could_overflow(engine):
 
     got = compile_on(engine, module_of(build, tensor("i1", 1, 128)))(np.full((1, 128), -1, "i1"))
     assert got.item() == np.float32(65535 * 255 * 128 + 10**8)
+
+
+@pytest.mark.parametrize(("weight", "is_folded"), [(0, True), (6, True), (7, False), (-7, False)])
+def test_a_huge_bias_joins_the_sum_if_its_own_channel_leaves_room(weight, is_folded, engine):
+    """128 terms of 255 × 6 are 195,840, and of 255 × 7 are 228,480."""
+    weights, bias = np.tile(np.int8([127, weight]), (128, 1)), np.int32([5, 2**31 - 200_000])
+
+    def build(graph, x):
+        real = lambda x: dequantized(x, graph.constant(1, "f4"), graph.constant(0, x.dtype))
+        return real(x) @ real(graph.constant(weights)) + real(graph.constant(bias))
+
+    folded = after([FoldQuantizationPairs()], module := module_of(build, tensor("u1", 1, 128)))
+    assert [op.result.type.dtype.kind for op in folded.walk() if isinstance(op, nn.AddOp)] == ["fi"[is_folded]]
+    x = np.full((1, 128), 255, "u1")
+    np.testing.assert_allclose(compile_on(engine, module)(x), x.astype("f8") @ weights + bias, rtol=2e-7)
