@@ -35,6 +35,7 @@ class Tiles(LoopSchedule):
     | `last_rows` | How the remainder of an open axis runs. `"shift"`: the last tile overlaps the one before |
     | | `"repeat"`: the last tile is filled by repeating its last row |
     | | `"repeat_most"`: the same, but a short remainder runs row by row, as it also does with `"shift"` |
+    | | (under tiles of fewer than 8 rows, only if it is the whole axis) |
     | `row_block` | A panel of weights is used for this many rows before the next one is |
     | `loop_lanes` | Pairs such as `[k0, 16]`: where `lanes` is 1, the trips of an innermost loop that fill a vector |
     | `unroll` | Pairs such as `[k0, 4]`: the unroll factor of a loop in the body |

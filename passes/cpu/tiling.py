@@ -24,6 +24,8 @@ from ..needs import needs
 from .forms import SCHEDULED
 from .prefetching import Stream, streams_after
 
+_TALL_TILE = 8  # rows; a lower tile takes little longer than one row, unless that row is all that there is
+
 
 @needs(SCHEDULED)
 class Tile(ModulePass):
@@ -139,7 +141,8 @@ class _Tiler:
         elif last == "repeat":
             self._lanes(repeated(), rows)
         else:  # a tile with no more than a third of its rows takes them one by one
-            surplus = count - tile * rows - max(rows // 3, 1) - 1
+            left = count if last == "repeat_most" and rows < _TALL_TILE else count - tile * rows
+            surplus = left - max(rows // 3, 1) - 1
             surplus = sizes.minimum(count - rows, surplus) if last == "shift" else surplus
             with body.when(-1, surplus):
                 self._lanes(shifted() if last == "shift" else repeated(), rows)
