@@ -110,6 +110,8 @@ class Interpreter(GraphInterpreter):
             case host.ExtendOp():
                 (extended := self._new(op.result)).copy_from(operands[0])
                 return [extended]
+            case host.SaveOp():
+                pass  # the extension above is a copy, so the caller's rows stay as they were
             case host.OutputOp():
                 self.outputs[op.position] = self._new(op.result)
                 return [self.outputs[op.position]]

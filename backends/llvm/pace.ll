@@ -69,11 +69,13 @@ try:
   %tried = select i1 %short, i64 %other, i64 0
   store i64 %tried, ptr %alone_field
   br label %done
-decide:
+decide:  ; help must save a sixteenth, since a run that the workers miss is as fast as one alone
   %with_help = load i64, ptr %times
   %without_field = getelementptr i64, ptr %times, i64 1
   %without = load i64, ptr %without_field
-  %wins = icmp ult i64 %without, %with_help
+  %margin = lshr i64 %without, 4
+  %to_beat = sub i64 %without, %margin
+  %wins = icmp ult i64 %to_beat, %with_help
   %chosen = zext i1 %wins to i64
   store i64 %chosen, ptr %alone_field
   br label %done

@@ -7,6 +7,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...dialects import nn, program
 from ...dialects.attributes import Param
+from ...errors import ModelError
 from ...symbolic.sizes import Size
 
 
@@ -14,6 +15,8 @@ class Overwrites:
     def __init__(self, main: FuncOp) -> None:
         noted = main.attributes.get(program.OVERWRITES_KEY)
         pairs = noted.data if isinstance(noted, Param) else ()
+        if not isinstance(pairs, tuple) or not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+            raise ModelError(f"each row of '{program.OVERWRITES_KEY}' needs a cache's name and a symbol")
         arguments = dict(zip(program.value_names(main, "inputs"), main.args)) if pairs else {}
         binders = {str(op.symbol): op for op in main.walk() if isinstance(op, nn.BindSizeOp)} if pairs else {}
         self.binders: dict[SSAValue | None, list[nn.BindSizeOp]] = {}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from graphlib import TopologicalSorter
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.context import Context
@@ -87,24 +88,31 @@ def _every_byte(dtype: DType) -> np.ndarray:
 
 def _plane_for(result: SSAValue, sources: tuple[SSAValue, ...]) -> Plane | None:
     first, second = (_every_byte(nn.type_of(source).dtype) for source in sources)
-    tables, computed = {sources[0]: first[:, None], sources[1]: second}, list[SSAValue]()
-
-    def table_of(value: SSAValue) -> np.ndarray:
-        if isinstance(op := value.owner, nn.ConstantOp) and value not in tables:
-            return op.array.reshape(1)
-        if value not in tables:
-            assert isinstance(op, nn.ElementwiseOp)
-            table = op.evaluate(*map(table_of, op.operands), **op.parameters)
-            tables[value] = table.astype(op.result.type.dtype, copy=False)
-            computed.append(value)
-        return tables[value]
-
+    tables, formula = {sources[0]: first[:, None], sources[1]: second}, _formula_of(result, sources)
+    if sum(isinstance(op, nn.ElementwiseOp) for op in formula) <= _OWN_OPS:
+        return None
     try:
         with np.errstate(all="ignore"):
-            results = table_of(result)
+            for op in formula:
+                if isinstance(op, nn.ConstantOp):
+                    tables[op.result] = op.array.reshape(1)
+                else:
+                    table = op.evaluate(*(tables[operand] for operand in op.operands), **op.parameters)
+                    tables[op.result] = table.astype(op.result.type.dtype, copy=False)
     except Fault:  # an op fails for some pair, which only the run may report
         return None
-    return fitted_plane(first, second, results) if len(computed) > _OWN_OPS else None
+    return fitted_plane(first, second, tables[result])
+
+
+def _formula_of(result: SSAValue, sources: tuple[SSAValue, ...]) -> list[nn.ConstantOp | nn.ElementwiseOp]:
+    """The ops between the sources and the result, each after its operands."""
+    needs, waiting = dict[Any, list[Any]](), [result.owner]
+    while waiting:
+        if (op := waiting.pop()) not in needs:
+            assert isinstance(op, nn.ConstantOp | nn.ElementwiseOp)
+            needs[op] = [operand.owner for operand in op.operands if operand not in sources]
+            waiting += needs[op]
+    return list(TopologicalSorter(needs).static_order())
 
 
 def fitted_plane(first: np.ndarray, second: np.ndarray, results: np.ndarray) -> Plane | None:

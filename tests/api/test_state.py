@@ -10,7 +10,8 @@ from c_programs import Failure, Program, emit
 from commands import command, succeeding
 from decoders import FEATURES, SHARED, STATE, STYLES, WORDS, calls, decoder, logits_by_onnxruntime, merged
 from lowerdeck import InputError, RunError
-from lowerdeck.dialects import host
+from lowerdeck.dialects import host, program
+from lowerdeck.dialects.attributes import Param
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
 from lowering import AVX2, after
@@ -214,6 +215,13 @@ def test_only_overwritten_rows_are_saved(target, monkeypatch):
     assert copied == []
     model.run(calls(6, 1)[1])
     assert copied == [3 * SHARED * FEATURES * 4] * 4
+
+
+def test_a_damaged_note_of_overwrites():
+    module = lowerdeck.import_model(decoder("GroupQueryAttention"), state=STATE)
+    program.main_function(module).attributes[program.OVERWRITES_KEY] = Param((3,))
+    with pytest.raises(lowerdeck.ModelError, match="needs a cache's name and a symbol"):
+        lowerdeck.compile(module)
 
 
 def test_overwritten_rows_are_put_back_from_c(tmp_path):

@@ -37,7 +37,9 @@ class Runs:
         return counts
 
 
-@pytest.mark.parametrize(("helped", "alone", "launches"), [(30, 14, 0), (20, 34, LAUNCHES), (90, 170, LAUNCHES)])
+@pytest.mark.parametrize(
+    ("helped", "alone", "launches"), [(30, 14, 0), (39, 40, 0), (20, 34, LAUNCHES), (90, 170, LAUNCHES)]
+)
 def test_the_faster_way_takes_nearly_every_run(helped, alone, launches):
     assert Runs().shared(2 * ROUND, helped, alone).count(launches) >= 0.99 * 2 * ROUND
 

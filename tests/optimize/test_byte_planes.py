@@ -3,7 +3,10 @@
 import lowerdeck
 import numpy as np
 import pytest
-from lowerdeck.passes.optimize.byte_planes import fitted_plane
+from legalizing import module_of, tensor
+from lowerdeck.backends.interpreter import interpret
+from lowerdeck.passes.optimize.byte_planes import FitBytePlanes, fitted_plane
+from lowering import after
 from small_models import from_text
 
 import targets
@@ -47,3 +50,15 @@ def test_a_quantised_sum_of_every_pair(scales, target):
     a, b = np.meshgrid(UNSIGNED, SIGNED)
     want = np.rint(((a.astype("f4") - 120) * s + (b.astype("f4") + 7) * t) / u) + 90
     np.testing.assert_array_equal(model(a, b), want.clip(0, 255))
+
+
+def test_a_formula_of_a_thousand_ops():
+    def build(graph, a, b):
+        y = a.cast("i4") + b.cast("i4")
+        for _ in range(1000):
+            y = y + 1
+        return (y - 1000).clip(-128, 127).cast("i1")
+
+    module = after([FitBytePlanes()], module_of(build, tensor("i1", 256), tensor("i1", 256)))
+    assert len(list(module.walk())) < 30
+    np.testing.assert_array_equal(interpret(module, [SIGNED, SIGNED])[0], (2 * SIGNED.astype("i4")).clip(-128, 127))
