@@ -24,6 +24,7 @@ def _capability(architecture: str) -> int:
 class CudaDriver(GpuDriver):
     TARGET, NAME = "cuda", "NVIDIA's driver"
     DLPACK_DEVICES = (2, 13)  # the device's own memory, and managed memory
+    HAS_MET_HARDWARE = True
 
     def __init__(self) -> None:
         try:

@@ -33,7 +33,8 @@ def _warn_untested(target: str) -> None:
 class GpuExecutable(DeviceExecutable[GpuProgram]):
     def __init__(self, program: GpuProgram, threads: int, driver: GpuDriver, device: str = "") -> None:
         self.device = driver.choose(device, program.architecture)
-        _warn_untested(driver.TARGET)
+        if not driver.HAS_MET_HARDWARE:
+            _warn_untested(driver.TARGET)
         self.queue = GpuQueue(self.device, program)
         super().__init__(program, threads, self.device, self.queue)
         self._replays = isinstance(driver, CudaDriver) and can_replay(program)

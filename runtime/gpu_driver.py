@@ -45,6 +45,7 @@ class GpuDriver(ABC):
     TARGET: ClassVar[str]
     NAME: ClassVar[str]
     DLPACK_DEVICES: ClassVar[tuple[int, ...]]  # the kinds of memory that its kernels can read
+    HAS_MET_HARDWARE: ClassVar[bool] = False
     version: str
 
     @abstractmethod

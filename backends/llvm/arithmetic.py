@@ -100,7 +100,9 @@ def _integer(code: Function, function: str, signed: bool, a: Value, b: Value | N
     if function == "shr" and signed:
         return code.binary("ashr", a, code.intrinsic("umin", b, _filled(bits - 1, b)))
     if function in ("shl", "shr"):
-        shifted = code.binary("shl" if function == "shl" else "lshr", a, b)
+        # NVPTX drops a select around a shift by the same count, and then reads only 32 bits of that count.
+        count = code.binary("and", b, _filled(bits - 1, b)) if bits > 32 else b
+        shifted = code.binary("shl" if function == "shl" else "lshr", a, count)
         return code.select(code.binary("icmp ult", b, bits), shifted, _filled(0, a))
     if function in ("div", "rem", "mod"):
         return _divide(code, function, sign, a, b)

@@ -38,7 +38,8 @@ def awkward(dtype):
         )
     low, high = dtypes.extremes(dtype)
     bits = 8 * dtype.itemsize
-    return np.array([n for n in (low, low + 1, -7, -1, 0, 1, 2, 3, bits - 1, bits, high - 1, high) if n >= low], dtype)
+    numbers = low, low + 1, -7, -1, 0, 1, 2, 3, bits - 1, bits, 2**32 + 1, high - 1, high
+    return np.array([n for n in numbers if low <= n <= high], dtype)
 
 
 def formulas(dtype):
@@ -82,7 +83,7 @@ def compiled(arrays, cases, step, profile, target):
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 @pytest.mark.parametrize("target", DEVICES)
 def test_functions(dtype, step, target):
-    a, b = (np.resize(x, x.size + 17).repeat(step) for x in np.meshgrid(awkward(dtype), awkward(dtype)))
+    a, b = (np.resize(x, x.size + 17 | 1).repeat(step) for x in np.meshgrid(awkward(dtype), awkward(dtype)))
     arrays = [a, b, b if dtype.kind == "f" else np.where(b == 0, dtype.type(1), b), np.arange(len(a)) // 2 % 3 == 0]
     cases = list(formulas(dtype))
     model = compiled(arrays, cases, step, "nvidia" if dtype.kind == "u" else "cpu", target)
@@ -157,6 +158,13 @@ def test_a_complement_of_nested_maxima(dtype, target):
     build = lambda g, a, b: [a.maximum(b).slice(0, 0, 21, 2).maximum(0).apply(nn.NotOp)]
     got = lowerdeck.compile(module_of(build, tensor(dtype, 42), tensor(dtype, 42)), target)(a, b)
     np.testing.assert_array_equal(got, ~np.maximum(np.maximum(a, b)[::2], 0))
+
+
+@pytest.mark.parametrize("shift", [nn.ShlOp, nn.ShrOp])
+def test_ptx_compares_all_of_a_shifts_count(shift):
+    """The PTX ISA gives `shl` and `shr` a count of 32 bits, so 2³² would shift by nothing."""
+    module = module_of(lambda g, a, b: a.apply(shift, b), *[tensor(U64, 16)] * 2)
+    assert re.search(r"setp\.\w+\.u64", assembly(after(pipeline(SetTarget("cuda", profile="sm_90")), module)))
 
 
 def test_ptx_forbids_fusing_a_product():

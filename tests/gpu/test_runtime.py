@@ -167,8 +167,10 @@ def test_the_architecture_follows_the_device(driver):
     assert [chosen(None), chosen("future")] == ["sm_89", "sm_120"]
 
 
-def test_it_says_once_that_it_is_untested(driver):
+def test_only_a_target_that_has_not_met_its_hardware_says_so_and_once(driver, monkeypatch):
     gpu._warn_untested.cache_clear()
+    lowerdeck.compile(layers(), "cuda")
+    monkeypatch.setattr(cuda_driver(), "HAS_MET_HARDWARE", False)
     with pytest.warns(RuntimeWarning, match="'cuda' is untested") as caught:
         for _ in range(2):
             lowerdeck.compile(layers(), "cuda")
