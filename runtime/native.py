@@ -108,7 +108,8 @@ class _Code:
         names = ["call_model", "check_signals", *(f"{program.prefix}_{name}" for name in ("create", "run", "destroy"))]
         roll_back = f"{program.prefix}_roll_back"
         self._library = Library(program.objects, names + [roll_back] * bool(program.caches))
-        self.roll_back = _OF_CONTEXT(self._library.address(roll_back)) if program.caches else lambda _: None
+        if program.caches:
+            self.roll_back = _OF_CONTEXT(self._library.address(roll_back))
         call, self.poll, create, self.run, destroy = map(self._library.address, names)
         self.call, self.create, self.destroy = _CALL(call), _CREATE(create), _OF_CONTEXT(destroy)
         if frame_bytes := max(stack.largest_frame(code, program.cpu) for code in program.objects):

@@ -14,9 +14,10 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.nn.op import Fault
 from ...dialects.quick_operation import walk
-from ...tensors.dtypes import F32, F64, I8, I32, I64, U8, DType
+from ...tensors.dtypes import F32, F64, I8, I32, I64, U8
 from ..remarks import remark
 from ..rewriting import remove_dead_ops
+from .byte_tables import every_byte
 
 _OWN_OPS = 10  # of a plane, with its casts and its clamp
 _SAMPLE = 4096  # pairs that serve for the first estimate
@@ -82,12 +83,8 @@ def _is_scalar(value: SSAValue) -> bool:
     return isinstance(value.owner, nn.ConstantOp) and value.owner.result.type.count == 1
 
 
-def _every_byte(dtype: DType) -> np.ndarray:
-    return (np.arange(256) + np.iinfo(dtype).min).astype(dtype)
-
-
 def _plane_for(result: SSAValue, sources: tuple[SSAValue, ...]) -> Plane | None:
-    first, second = (_every_byte(nn.type_of(source).dtype) for source in sources)
+    first, second = (every_byte(nn.type_of(source).dtype) for source in sources)
     tables, formula = {sources[0]: first[:, None], sources[1]: second}, _formula_of(result, sources)
     if sum(isinstance(op, nn.ElementwiseOp) for op in formula) <= _OWN_OPS:
         return None

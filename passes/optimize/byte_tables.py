@@ -12,7 +12,7 @@ from ...dialects import nn
 from ...dialects.nn.op import Fault
 from ...dialects.program import target_of
 from ...dialects.quick_operation import walk
-from ...tensors.dtypes import I8, I32, U8
+from ...tensors.dtypes import I8, I32, U8, DType
 from ..costs import instructions_for
 from ..remarks import remark
 from ..rewriting import remove_dead_ops
@@ -69,9 +69,12 @@ def _formula_of(op: nn.ElementwiseOp, formulas: dict[SSAValue, _Formula]) -> _Fo
     return _Formula(parts[0].source, table, max(part.cost for part in parts) + instructions_for(op.name.split(".")[1]))
 
 
+def every_byte(dtype: DType) -> np.ndarray:
+    return (np.arange(256) + np.iinfo(dtype).min).astype(dtype)
+
+
 def _identity(source: SSAValue) -> _Formula:
-    dtype = nn.type_of(source).dtype
-    return _Formula(source, (np.arange(256) + np.iinfo(dtype).min).astype(dtype), 0)
+    return _Formula(source, every_byte(nn.type_of(source).dtype), 0)
 
 
 def _look_up(value: SSAValue, formula: _Formula) -> None:
