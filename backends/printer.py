@@ -113,6 +113,9 @@ class Printer(ABC, Generic[V]):
     def dot(self, op: simd.DotOp, operands: Sequence[V]) -> V:
         raise self.refusal(simd.DotOp.name)
 
+    def pack(self, parts: Sequence[V]) -> V:
+        raise self.refusal(simd.PackOp.name)
+
     @abstractmethod
     def padded(self, vector: V, count: int, filler: V) -> V:
         """With a scalar in the lanes from `count` on."""

@@ -86,6 +86,9 @@ class _Walker(Generic[V]):
         match op:
             case simd.ComputeOp() | simd.AccumulateOp():
                 self._compute(op)
+            case simd.PackOp():
+                parts = [self.values[value] for value in op.inputs]
+                self._defer(op.result, lambda row, chunk: printer.pack([x.at(row, chunk) for x in parts]), parts)
             case simd.LoadOp():
                 memory = self._memory(op, dtype_of(op.result), tile_of(op.result), op.count)
                 loaded = self._defer(op.result, memory.load, variables.inputs(memory.access.offset))

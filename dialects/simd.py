@@ -215,6 +215,27 @@ class DotOp(AccumulateOp):
         expect(self.parts in DOT_PARTS and kind.dtype == dot_type(self.parts), "these types have no dot product")
 
 
+@simd_op
+class PackOp(Op):
+    """Puts up to four bytes side by side in an int32, lowest first, for `simd.dot`. The other bytes hold any value.
+
+    %word = simd.pack %above, %middle, %below : <8x16xi32>
+    """
+
+    name = "simd.pack"
+    inputs = var_operand_def(TileType)
+    result = result_def(TileType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        kind, types = self.result.type, set(map(dtype_of, self.inputs))
+        expect(len(self.inputs) <= 4 and types in ({dtypes.U8}, {dtypes.I8}), "it takes one to four bytes of one type")
+        is_word = kind == tile_type(dtypes.I32, widest(map(tile_of, self.inputs)))
+        expect(
+            is_word and all(fits(x, kind.with_dtype(*types)) for x in self.inputs), "the operands must fit the result"
+        )
+
+
 REDUCTIONS = ("add", "mul", "min", "max")
 
 

@@ -26,7 +26,7 @@ def instructions_of(op: Operation) -> int:
             return len(op.operands) // 2 + 1
         conversions = sum(dtype != contraction.result.type.dtype for dtype in contraction.stored_types)
         return 1 + conversions + bool(contraction.offset)
-    return int(isinstance(op, simd.AccumulateOp))
+    return int(isinstance(op, simd.AccumulateOp | simd.PackOp))
 
 
 def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:

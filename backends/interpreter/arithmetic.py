@@ -46,6 +46,11 @@ def _dot(parts: tuple[DType, DType], a: np.ndarray, b: np.ndarray) -> np.ndarray
     return (a * b).sum(-1, wide)
 
 
+def pack(parts: Sequence[np.ndarray]) -> np.ndarray:
+    unused = junk(parts[0].dtype, 4 - len(parts))
+    return np.stack(np.broadcast_arrays(*parts, *unused), -1).view(dtypes.I32)[..., 0]
+
+
 def product(op: loop.ContractOp, *factors: np.ndarray) -> np.ndarray:
     """One term of a contraction."""
     dtype, left, right = op.result.type.dtype, factors[::2], factors[1::2]

@@ -106,6 +106,8 @@ class KernelRun:
                 points[op.result] = arithmetic.compute(op, [points[value] for value in op.operands], self.blur)
             case simd.AccumulateOp():
                 points[op.result] = arithmetic.accumulate(op, *(points[value] for value in op.operands))
+            case simd.PackOp():
+                points[op.result] = arithmetic.pack([points[value] for value in op.operands])
             case simd.FoldOp():
                 points[op.result] = arithmetic.fold(op, points[op.input])
             case simd.ConstantOp():

@@ -193,6 +193,15 @@ def upper_product_on_x86(code: Function, a: Value, b: Value) -> Value:
     return code.shuffle(of_even_lanes(a, b), odd, [(lane | 1) + lane % 2 * a.width for lane in lanes])
 
 
+def pack(code: Function, parts: Sequence[Value]) -> Value:
+    """As one shuffle of two vectors. Widening and shifting each part would take twice the instructions."""
+    if not (width := parts[0].width):
+        return code.lane(pack(code, [code.splat(part, 4) for part in parts]), 0)
+    pairs = [code.shuffle(*[*parts[at : at + 2], None][:2], range(2 * width)) for at in range(0, len(parts), 2)]
+    picks = [min(part, len(parts) - 1) * width + lane for lane in range(width) for part in range(4)]
+    return code.recast(code.shuffle(*[*pairs, None][:2], picks), "i32", width)
+
+
 def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:
     width, pairs = total.width, parts[0] == I16
     if not width:

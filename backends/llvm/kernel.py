@@ -131,3 +131,6 @@ class _CpuPrinter(LlvmPrinter):
         if op.parts not in (*self.cpu.dot_products, *self.cpu.small_dot_products * op.small):
             raise self.refusal(op.name)
         return arithmetic.dot(self.function, self.cpu, op.parts, *operands)
+
+    def pack(self, parts: Sequence[Value]) -> Value:
+        return arithmetic.pack(self.function, parts)

@@ -71,6 +71,9 @@ class Copier:
     def copy_dot(self, op: simd.DotOp) -> Scalar:
         return self.body.pure(simd.DotOp, [self.values[x] for x in op.operands], op.result.type.dtype, **op.parameters)
 
+    def copy_pack(self, op: simd.PackOp) -> Scalar:
+        return self.body.pure(simd.PackOp, [self.values[x] for x in op.operands], op.result.type.dtype)
+
     def copy_constant(self, op: simd.ConstantOp) -> Scalar:
         return self.body.pure(simd.ConstantOp, (), op.result.type.dtype, (1, 1), value=op.value)
 

@@ -1,14 +1,11 @@
 """Lowerings of matrix products, convolutions and pools."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn
 from ...dialects.loop import Body, Scalar, identity
-from ...dialects.nn.windows import spans
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
@@ -17,12 +14,14 @@ from ..optimize.narrow_weights import stored
 from . import winograd
 from .attention import attention
 from .blocks import block_product
+from .byte_depthwise import depthwise_by_dots
 from .elements import padded
 from .halves import halved, paired_product
 from .inner_products import inner_product, paired_weights
 from .integers import Factors, factors
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast, spread_pitch
 from .reductions import position_of
+from .windows import Windows
 
 _SMALL_MATRIX = 1 << 15  # elements, which stay in the cache however they lie
 _FEW_ROWS = 96  # of a product; these would not repay a copy of its other operand
@@ -78,41 +77,6 @@ def matmul(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue:
     return builder.tabulate(kind, element)
 
 
-class Windows:
-    """A channels-last image with its padding, read through a window."""
-
-    def __init__(
-        self,
-        builder: LoopBuilder,
-        op: nn.ConvOp | nn.PoolOp,
-        x: SSAValue,
-        window: Sequence[Size],
-        fill: float,
-        channels: int = 0,
-    ) -> None:
-        self.strides, self.dilations = op.strides, op.dilations
-        pads = [(0, 0)]
-        geometry = zip(nn.shape_of(x)[1:], op.result.type.shape[1:], op.strides, spans(tuple(window), op.dilations))
-        for (size, count, step, span), (before, _) in zip(geometry, op.pads):
-            after = (count - 1) * step + span - size - before  # pyright: ignore[reportOperatorIssue]
-            pads.append((before, after))  # pyright: ignore[reportArgumentType]
-        pads.append((0, channels))
-        # Few channels gain nothing from lying side by side, so such an image is padded in the layout that it has.
-        self.order: Sequence[int] = range(len(pads))
-        source = x.owner
-        is_plain = isinstance(op, nn.ConvOp) and op.groups == 1 and dtypes.is_float(op.result.type.dtype)
-        if isinstance(source, nn.TransposeOp) and is_plain and sizes.at_most(nn.shape_of(x)[-1], 4):
-            x, self.order = source.input, np.argsort(source.perm).tolist()
-        self.image, self.starts = padded(builder, x, [pads[axis] for axis in self.order], fill)
-
-    def positions(self, point: Sequence[Size], tap: Sequence[Size]) -> list[Size]:
-        return [o * step + k * gap for o, k, step, gap in zip(point, tap, self.strides, self.dilations)]
-
-    def read(self, body: Body, batch: Size, point: Sequence[Size], tap: Sequence[Size], channel: Size) -> Scalar:
-        index = [batch, *self.positions(point, tap), channel]
-        return body.read(self.image, [index[axis] + start for axis, start in zip(self.order, self.starts)])
-
-
 @lowering(nn.ConvOp)
 def conv(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
     builder.strategy = op.strategy or "direct"
@@ -122,6 +86,8 @@ def conv(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
         image = Windows(builder, op, op.input, (terms := nn.shape_of(op.weights)[:-1])[:-1], 0)
         term = lambda body, row, index: image.read(body, row[0], row[1:], index[:-1], index[-1])
         return inner_product(builder, op.result.type, weights, terms, term)
+    if (stacked := depthwise_by_dots(op, builder)) is not None:
+        return stacked
     if op.strategy == WINOGRAD_DOT:
         builder.strategy = "matmul" if set(nn.shape_of(op.weights)[:-2]) <= {1} else "direct"
     kind, (*window, inputs, outputs) = op.result.type, nn.shape_of(op.weights)

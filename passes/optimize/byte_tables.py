@@ -81,5 +81,5 @@ def _look_up(value: SSAValue, formula: _Formula) -> None:
     assert isinstance(value.owner, nn.ElementwiseOp)
     graph = nn.Graph.before(value.owner)
     source = graph.wrap(formula.source)
-    positions = source.cast(I32) + 128 if source.dtype == I8 else source.cast(I32)
-    value.replace_all_uses_with(graph.constant(formula.table).gather(positions, clamp=True).ssa)
+    table = graph.constant(formula.table[np.argsort(every_byte(source.dtype).view(U8))])  # in the order of their bits
+    value.replace_all_uses_with(table.gather(source.bitcast(U8).cast(I32), clamp=True).ssa)

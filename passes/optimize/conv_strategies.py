@@ -19,7 +19,7 @@ from ...dialects.base import node_name
 from ...dialects.program import target_of
 from ...dialects.quick_operation import walk
 from ...errors import InputError
-from ...machines import Rates
+from ...machines import Machine, Rates
 from ...symbolic import sizes
 from ...tensors import dtypes
 from ..costs import LONG_SEQUENCE
@@ -87,7 +87,7 @@ def inner_product_pays(op: nn.ConvOp | nn.MatmulOp, rates: Rates) -> bool:
     likely = fewest if sizes.is_static(outer[1:]) else max(fewest, LONG_SEQUENCE)
     is_wide = channels >= _FEWEST_CHANNELS and columns >= _FEWEST_COLUMNS
     is_large = is_wide and likely >= _FEWEST_ROWS and likely * channels * columns >= _FEWEST_PRODUCTS
-    return rates.has_spare_adders and op.precision is None and is_large
+    return rates.has_spare_adders and is_large
 
 
 def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
@@ -163,6 +163,16 @@ def _reason(op: nn.ConvOp, chosen: str, rates: Rates, is_raw: bool) -> str:
     return f"Winograd would take {min(others) / max(direct, 1):.1f}× as long"
 
 
+def _rates_for(op: nn.ConvOp | nn.MatmulOp, machine: Machine) -> Rates:
+    """Where the machine gains by the op's `precision`, it does so in plain products only. Winograd needs float32."""
+    rates = machine.rates
+    if op.precision is not None and machine.multiplies(op.precision):
+        return rates._replace(products=rates.products * _FLOAT16_GAIN, weights=rates.weights * 2)
+    if (op.precision, op.precision) in machine.dot_products:
+        return rates._replace(direct_gain=2, has_spare_adders=False)
+    return rates
+
+
 def _raw_values(module: ModuleOp, ends: tuple[type, ...] = CONTRACTIONS) -> set[SSAValue]:
     """The values that inputs reach before any convolution or matmul. They may hold huge no-data markers."""
     pending: list[SSAValue] = [x for op in module.ops if isinstance(op, FuncOp) for b in op.body.blocks for x in b.args]
@@ -194,19 +204,15 @@ class ChooseConvStrategies(ModulePass):
                 require_applicable(conv, name)
                 remark(conv, f"{name}, as {'forced' if self.force else 'already marked'}")
             else:
-                rates = machine.rates
-                if conv.precision is not None and machine.multiplies(conv.precision):  # Winograd needs float32
-                    rates = rates._replace(products=rates.products * _FLOAT16_GAIN, weights=rates.weights * 2)
-                elif (conv.precision, conv.precision) in machine.dot_products:
-                    rates = rates._replace(direct_gain=2)
+                rates = _rates_for(conv, machine)
                 name = best_strategy(conv, rates, is_raw=conv.input in raw)
                 if listener():
                     remark(conv, f"{name}, as {_reason(conv, name, rates, is_raw=conv.input in raw)}")
             conv.strategy = name
-        self._mark_products(op, machine.rates)
+        self._mark_products(op, machine)
 
-    def _mark_products(self, module: ModuleOp, rates: Rates) -> None:
-        if not (self.force or rates.has_spare_adders):
+    def _mark_products(self, module: ModuleOp, machine: Machine) -> None:
+        if not (self.force or machine.rates.has_spare_adders):
             return
         ops, raw = list(walk(module)), _raw_values(module, (*CONTRACTIONS, nn.NormalizeOp))
         # A tied embedding is held once only as long as all of its products take it in one form.
@@ -216,6 +222,6 @@ class ChooseConvStrategies(ModulePass):
             is_free = op.strategy is None and op.lhs not in raw and nn.type_of(op.rhs).count not in tables
             if self.force:
                 op.strategy = WINOGRAD_DOT if self.force == WINOGRAD_DOT else "direct"
-            elif is_free and inner_product_pays(op, rates):
+            elif is_free and inner_product_pays(op, _rates_for(op, machine)):
                 op.strategy = WINOGRAD_DOT
                 remark(op, f"{WINOGRAD_DOT}, as it is a large product, and the processor has adders to spare")
