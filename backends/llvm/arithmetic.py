@@ -197,9 +197,12 @@ def pack(code: Function, parts: Sequence[Value]) -> Value:
     """As one shuffle of two vectors. Widening and shifting each part would take twice the instructions."""
     if not (width := parts[0].width):
         return code.lane(pack(code, [code.splat(part, 4) for part in parts]), 0)
-    pairs = [code.shuffle(*[*parts[at : at + 2], None][:2], range(2 * width)) for at in range(0, len(parts), 2)]
-    picks = [min(part, len(parts) - 1) * width + lane for lane in range(width) for part in range(4)]
-    return code.recast(code.shuffle(*[*pairs, None][:2], picks), "i32", width)
+    a, b, c, d = *parts, *[Value("i8", width, "poison")] * (4 - len(parts))
+    # As wide as the result already, or LLVM spends an instruction on moving the second pair.
+    pairs = [code.shuffle(code.shuffle(*pair, range(2 * width)), None, range(4 * width)) for pair in ((a, b), (c, d))]
+    starts = (0, width, 4 * width, 5 * width)
+    picks = [starts[min(part, len(parts) - 1)] + lane for lane in range(width) for part in range(4)]
+    return code.recast(code.shuffle(*pairs, picks), "i32", width)
 
 
 def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:

@@ -158,3 +158,9 @@ def centered(stored: Value, zero_point: Any, dtype: Any = I16) -> Value:
 def dequantized(stored: Value, scale: Value, zero_point: Value) -> Value:
     """`nn.dequantize`, kept even for constants, so that `fold-quantization-pairs` still finds the integers."""
     return stored.graph.wrap(stored.graph.insert(DequantizeOp(stored.ssa, scale.ssa, zero_point.ssa)).result)
+
+
+def tabulated(x: Value, table: np.ndarray) -> Value:
+    """The table has an entry for each value of x's type, from the lowest up. x's own bits index it, as unsigned."""
+    by_bits = x.graph.constant(np.roll(table, np.iinfo(x.dtype).min))
+    return by_bits.gather(x.bitcast(dtypes.unsigned_like(x.dtype)).cast(dtypes.I32), clamp=True)

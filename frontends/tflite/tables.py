@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...dialects.nn import Value
-from ...dialects.nn.quantization import round_half_away, split_scale
-from ...tensors.dtypes import I16, I32
+from ...dialects.nn.quantization import round_half_away, split_scale, tabulated
+from ...tensors.dtypes import I16
 from . import fixed_point as fx
 from .model import Tensor
 
@@ -24,8 +24,7 @@ def every_value(tensor: Tensor) -> np.ndarray:
 def look_up(x: Value, table: np.ndarray, dtype: Any) -> Value:
     """The table starts at the lowest value of x's type, and its entries saturate to `dtype`."""
     entries = np.clip(np.nan_to_num(table), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-    position, lowest = x.cast(I32), np.iinfo(x.dtype).min
-    return x.graph.constant(entries).gather(position - lowest if lowest else position, clamp=True)
+    return tabulated(x, entries)
 
 
 def _applied(function: Function, x: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from ...dialects import loop, nn
+from ...dialects import loop, nn, simd
 from ...dialects.loop import Body, Copier, MapOp, ReadOp, Scalar, WriteOp
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
@@ -94,6 +94,9 @@ class FuseProducers(ModulePass):
         if sources == 1 and not work:  # a view
             reused = [(reader, read) for reader, reads in readers.items() if _is_reused(reads) for read in reads]
             return None if all(_stays_regular(kernel, write, *pair) for pair in reused) else _IRREGULAR
+        if len(readers) > 1 and _only_widens(kernel):  # each reader then fetches fewer bytes
+            is_plain = all(len(reads) == 1 and not _is_repeated(reads[0]) for reads in readers.values())
+            return None if is_plain else "each element would be computed several times"
         if len(readers) > 1:
             return _counted_readers(len(readers))
         ((reader, reads),) = readers.items()
@@ -112,6 +115,13 @@ class FuseProducers(ModulePass):
             is_in_order = self.into_loops or all(_keeps_order(read, reader.kernel) for read in reads)
             return None if is_in_order and not _is_partial(reader.kernel, reads) else "it would lose its whole vectors"
         return None if copies == 1 or all(_stays_regular(kernel, write, reader, read) for read in reads) else _IRREGULAR
+
+
+def _only_widens(kernel: MapOp) -> bool:
+    match list(kernel.body.ops):
+        case [ReadOp() as read, simd.ComputeOp(FUNCTION="cast") as cast, WriteOp()]:
+            return read.result.type.dtype.itemsize < cast.result.type.dtype.itemsize
+    return False
 
 
 def _counted_readers(count: int) -> str:

@@ -10,9 +10,10 @@ from xdsl.passes import ModulePass
 
 from ...dialects import nn
 from ...dialects.nn.op import Fault
+from ...dialects.nn.quantization import tabulated
 from ...dialects.program import target_of
 from ...dialects.quick_operation import walk
-from ...tensors.dtypes import I8, I32, U8, DType
+from ...tensors.dtypes import I8, U8, DType
 from ..costs import instructions_for
 from ..remarks import remark
 from ..rewriting import remove_dead_ops
@@ -79,7 +80,4 @@ def _identity(source: SSAValue) -> _Formula:
 
 def _look_up(value: SSAValue, formula: _Formula) -> None:
     assert isinstance(value.owner, nn.ElementwiseOp)
-    graph = nn.Graph.before(value.owner)
-    source = graph.wrap(formula.source)
-    table = graph.constant(formula.table[np.argsort(every_byte(source.dtype).view(U8))])  # in the order of their bits
-    value.replace_all_uses_with(table.gather(source.bitcast(U8).cast(I32), clamp=True).ssa)
+    value.replace_all_uses_with(tabulated(nn.Graph.before(value.owner).wrap(formula.source), formula.table).ssa)
