@@ -103,8 +103,8 @@ class Printer(ABC, Generic[V]):
         return index
 
     @abstractmethod
-    def clamp(self, integer: V, last: V, extent: Size) -> V:
-        """Data as an index from 0 to `last`, which is a scalar and one less than the extent."""
+    def clamp(self, integer: V, last: V | None, extent: Size) -> V:
+        """Data as an index from 0 to `last`, a scalar that is one less than the extent. None says that it is so."""
 
     @abstractmethod
     def compute(self, function: str, operands: Sequence[V], source: DType, result: DType) -> V:

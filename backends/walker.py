@@ -206,7 +206,7 @@ class _Walker(Generic[V]):
 
     def _let(self, op: loop.LetOp) -> None:
         variables, source = self.variables, self.values[op.value]
-        last = variables.scalar(variables.resolve(op.extent - 1))
+        last = None if _is_within(op.value, op.extent) else variables.scalar(variables.resolve(op.extent - 1))
         clamped = lambda row, chunk: self.printer.clamp(source.at(row, chunk), last, op.extent)
         symbol = variables.define(op.symbol, LazyTile(self.code, source.tile, clamped, source.chain + 2))
         variables.extents[symbol] = op.extent
@@ -267,3 +267,11 @@ class _Walker(Generic[V]):
 
 def _unrolls_wholly(op: loop.ForOp) -> bool:
     return op.trips - op.start == op.unroll and not op.exits
+
+
+def _is_within(index: SSAValue, extent: Size) -> bool:
+    """Whether it was widened from an unsigned type that has no more values than the extent."""
+    if not isinstance(cast := index.owner, simd.COMPUTE["cast"]):
+        return False
+    source, wide = dtype_of(cast.operands[0]), dtype_of(index)
+    return source.kind == "u" and source.itemsize < wide.itemsize and sizes.at_most(256**source.itemsize, extent)

@@ -28,8 +28,10 @@ class LlvmPrinter(Printer[Value]):
     def index(self, size: Size, row: int, chunk: Chunk) -> Value:
         return self.resized(self.variables.vector(size, row, chunk), "i64")
 
-    def clamp(self, integer: Value, last: Value, extent: Size) -> Value:
+    def clamp(self, integer: Value, last: Value | None, extent: Size) -> Value:
         code = self.function
+        if last is None:
+            return self.resized(integer, code.index)
         is_short = integer.element == "i32" and sizes.at_most(extent, 1 << 31)  # twice the lanes in each instruction
         integer, last = (self.resized(value, "i32" if is_short else "i64") for value in (integer, last))
         below = code.intrinsic("smin", integer, code.splat(last, integer.width))

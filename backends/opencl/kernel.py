@@ -119,8 +119,10 @@ class _OpenCLPrinter(DevicePrinter[Value]):
     def named(self, index: Value) -> Value:
         return self.writer.pinned(index)
 
-    def clamp(self, integer: Value, last: Value, extent: Size) -> Value:
+    def clamp(self, integer: Value, last: Value | None, extent: Size) -> Value:
         index = integer.kind.of(self.writer.index.dtype)
+        if last is None:
+            return self.writer.pure(index, index.converted(integer.name), integer.depth, stem="at")
         wider = integer.kind if integer.kind.dtype == I64 else index
         text = integer.name if wider == integer.kind else wider.converted(integer.name)
         text = f"max(min({text}, ({wider})({last.name})), ({wider})0)"

@@ -106,7 +106,8 @@ class TileModel:
             cycles += estimate(analysis.trips(access.op)) * each
         work = sum(estimate(analysis.trips(op)) * count for op, count in self.instructions.items())
         weights = [access.dtype.itemsize for access in self.reduced if access.constant is not None]
-        terms_at_once = 4 / min(4, *weights) if weights and analysis.reduction is not None else 1  # in a dot product
+        has_dots = weights and all(x.constant is not None or x.stride(axis[0]) in (0, 1) for x in self.reduced)
+        terms_at_once = 4 / min(4, *weights) if has_dots and analysis.reduction is not None else 1
         return (cycles + work / costs.vector_ops_per_cycle) / lanes / terms_at_once
 
     def _cycles_within(self) -> float:
