@@ -245,19 +245,19 @@ class TileModel:
         epilogue /= costs.vector_ops_per_cycle
         spare = 1 + (dtypes.is_integer(vector.dtype) and cpu.byte_dot is None)  # the broadcast, and a product
         all_rows = estimate(sizes.product(extent for _, extent in row_axes))
+        held = 0 if vector.constant is None else vector.constant.nbytes * (len(self.reduced) // 2)  # of the weights
         for axes in dict.fromkeys((row_axes[-1:], row_axes)):
             count = max(estimate(length := sizes.product(extent for _, extent in axes)), 1)
             step = scalar.stride(axes[0][0]) if len(axes) == 1 else None
             is_regular = isinstance(step, int) and step != 0 and not _aliases(scalar, axes[0][0])
             # Taking a few rows one by one would fetch large weights for each.
-            is_large = vector.constant is not None and vector.constant.nbytes > cpu.l1_bytes
-            repeats = not isinstance(length, int) and (len(axes) > 1 or is_large)
+            repeats = not isinstance(length, int) and (len(axes) > 1 or held > cpu.l1_bytes)
             addressing = costs.row_address * (repeats or len(axes) > 1)
             addressing += costs.division * sum(not isinstance(extent, int) for _, extent in axes[1:])
             most_rows = min(count, _MOST_ROWS if is_regular and not repeats else costs.address_registers)
             row_tiles = [all_rows / count * _row_tiles(length, rows, tokens) for rows in range(1, most_rows + 1)]
             # Row axes that are not in the tile are loops around the panels, and each trip fetches large weights anew.
-            is_streamed = vector.constant is not None and vector.constant.nbytes > costs.crowded_l2_share * cpu.l2_bytes
+            is_streamed = held > costs.crowded_l2_share * cpu.l2_bytes
             refetching = is_streamed * (all_rows / count - 1) * terms * columns * term_bytes / costs.l2_bytes_per_cycle
             choices = self._lane_choices(axis[1], 8 if count < 3 or panel_lanes else 6)
             for lanes in [panel_lanes] if panel_lanes in choices else choices:
