@@ -248,8 +248,7 @@ class TileModel:
         held = 0 if vector.constant is None else vector.constant.nbytes * (len(self.reduced) // 2)  # of the weights
         for axes in dict.fromkeys((row_axes[-1:], row_axes)):
             count = max(estimate(length := sizes.product(extent for _, extent in axes)), 1)
-            step = scalar.stride(axes[0][0]) if len(axes) == 1 else None
-            is_regular = isinstance(step, int) and step != 0 and not _aliases(scalar, axes[0][0])
+            is_regular = _is_evenly_spaced(scalar, axes) and not _aliases(scalar, axes[-1][0])
             # Taking a few rows one by one would fetch large weights for each.
             repeats = not isinstance(length, int) and (len(axes) > 1 or held > cpu.l1_bytes)
             addressing = costs.row_address * (repeats or len(axes) > 1)
@@ -289,6 +288,14 @@ def _step_cycles(cpu: Cpu, vectors: int, spare: int, is_crowded: bool, is_paired
 def _across(op: loop.ContractOp, variable: Expr) -> Sequence[Expr]:
     """The axes along which the factor that varies with this one stays the same."""
     return () if variable in op.batch else op.rows if variable in op.columns else op.columns
+
+
+def _is_evenly_spaced(access: Access, axes: Axes) -> bool:
+    """Whether each row is a fixed distance from the one before, also where an outer axis moves on."""
+    steps = [access.stride(variable) for variable, _ in axes]
+    if not steps or not all(isinstance(step, int) and step != 0 for step in steps):
+        return False
+    return all(outer == (inner or 0) * extent for outer, inner, (_, extent) in zip(steps, steps[1:], axes[1:]))
 
 
 def _aliases(access: Access, variable: Expr) -> bool:

@@ -47,9 +47,12 @@ def _normalized(kernel: MapOp) -> MapOp:
     plan = Reindexing([nest.axes for nest in nests], [*map(ranges.simplify, expressions)], ranges)
     # The innermost axis of a reduction's result will fill the vectors, so it is not cut into short pieces.
     whole = kernel.axes[-1][0] if kernel.axes and any(isinstance(op, loop.ReductionOp) for op in nests) else None
-    # Where each point has memory of its own to work in, a division more or less is nothing.
-    if not any(isinstance(op, loop.LocalOp) for op in kernel.body.ops):
-        plan.split(lambda variable, inner: variable != whole or sizes.split_multiples(inner, 16)[1] == 0)
+    fills_vectors = lambda inner: sizes.split_multiples(inner, 16)[1] == 0
+    # Where each point has memory of its own to work in, a division for each point is nothing.
+    if any(isinstance(op, loop.LocalOp) for op in kernel.body.ops):
+        plan.split(lambda variable, inner: variable not in dict(kernel.axes) and fills_vectors(inner))
+    else:
+        plan.split(lambda variable, inner: variable != whole or fills_vectors(inner))
     plan.merge()
     axes: dict[loop.NestOp, list[tuple[Expr, Size]]] = dict(zip(nests, plan.nests))
     reindexed = dict(zip(expressions, plan.expressions))
