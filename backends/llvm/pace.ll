@@ -6,7 +6,9 @@
   i64,          ; 0: when that launch began, or 0 before it
   i64,          ; 1: 1 while the caller works alone
   i64,          ; 2: how many runs have been timed
-  [2 x i64]     ; 3: the least time of a recent run with help, and alone
+  [2 x i64],    ; 3: the least time of a recent run with help, and alone
+  i64,          ; 4: how many tasks the workers had done after the last run
+  i64           ; 5: how many more runs of this round they may miss
 }
 
 define internal i1 @wants_help(ptr %pace) #1 {
@@ -36,16 +38,33 @@ help:
 }
 
 ; After each run. The runs 8 to 15 of a round time the present way, and 16 to 31 the other, which has to warm up.
-define internal void @keep_pace(ptr %pace) #1 {
+; A worker can take longer to wake than that, so up to 256 runs that wanted help and got none are not counted.
+define internal void @keep_pace(ptr %pace, i64 %by_workers) #1 {
 entry:
   %began = load i64, ptr %pace
   %untimed = icmp eq i64 %began, 0
-  br i1 %untimed, label %done, label %record
+  br i1 %untimed, label %done, label %judge
+judge:
+  %alone_field = getelementptr %Pace, ptr %pace, i64 0, i32 1
+  %alone = load i64, ptr %alone_field
+  %seen_field = getelementptr %Pace, ptr %pace, i64 0, i32 4
+  %seen = load i64, ptr %seen_field
+  store i64 %by_workers, ptr %seen_field
+  %patience_field = getelementptr %Pace, ptr %pace, i64 0, i32 5
+  %patience = load i64, ptr %patience_field
+  %wanted = icmp eq i64 %alone, 0
+  %absent = icmp eq i64 %seen, %by_workers
+  %let_down = and i1 %wanted, %absent
+  %patient = icmp ne i64 %patience, 0
+  %waits = and i1 %let_down, %patient
+  br i1 %waits, label %wait, label %record
+wait:
+  %fewer = sub i64 %patience, 1
+  store i64 %fewer, ptr %patience_field
+  br label %done
 record:
   %now = call i64 @now()
   %taken = sub i64 %now, %began
-  %alone_field = getelementptr %Pace, ptr %pace, i64 0, i32 1
-  %alone = load i64, ptr %alone_field
   %times = getelementptr %Pace, ptr %pace, i64 0, i32 3
   %least_field = getelementptr i64, ptr %times, i64 %alone
   %before = load i64, ptr %least_field
@@ -62,6 +81,7 @@ record:
                                   i64 32, label %decide ]
 forget:
   store <2 x i64> <i64 -1, i64 -1>, ptr %times, align 8
+  store i64 256, ptr %patience_field
   br label %done
 try:
   %short = icmp ult i64 %least, 100000

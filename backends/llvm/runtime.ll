@@ -203,7 +203,12 @@ done:
 define internal void @end_run(ptr %context) #1 {
 entry:
   %pace = getelementptr %Context, ptr %context, i64 0, i32 14, i64 0, i32 8
-  call void @keep_pace(ptr %pace)
+  %dealt_field = getelementptr %Context, ptr %context, i64 0, i32 10
+  %dealt = load i64, ptr %dealt_field
+  %own_field = getelementptr %Context, ptr %context, i64 0, i32 14, i64 0, i32 3
+  %own = load i64, ptr %own_field
+  %by_workers = sub i64 %dealt, %own
+  call void @keep_pace(ptr %pace, i64 %by_workers)
   %all = getelementptr %Context, ptr %context, i64 0, i32 5
   %first = load ptr, ptr %all
   %unused = icmp eq ptr %first, null

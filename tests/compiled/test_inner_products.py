@@ -8,6 +8,7 @@ from lowerdeck.dialects import nn
 from lowerdeck.passes.optimize.conv_strategies import ChooseConvStrategies
 from lowerdeck.passes.pipeline import pipeline
 from lowerdeck.passes.target import SetTarget
+from lowerdeck.tensors.dtypes import BF16, F16
 from lowering import after, random_array
 
 import targets
@@ -96,6 +97,15 @@ def twice(graph, x):
 def test_it_is_chosen_for_large_products_with_spare_adders_and_never_on_raw_input():
     assert marks("znver5", twice, 128, 512) == marks("znver5", twice, 1, "n", 512) == [None, "winograd_dot"]
     assert marks("znver5", twice, "n", 512) == marks("icelake-server", twice, 128, 512) == [None, None]
+
+
+@pytest.mark.parametrize(("precision", "mark"), [(F16, "winograd_dot"), (BF16, None)])
+def test_a_lower_precision_rules_it_out_only_if_the_processor_gains_by_that(precision, mark):
+    def build(g, x):
+        weights = g.constant(random_array(F32, 512, 512))
+        return (x @ weights).apply(nn.MatmulOp, weights, precision=precision)
+
+    assert marks("znver5", build, 128, 512) == [None, mark]
 
 
 def test_forcing_another_strategy_rules_it_out():

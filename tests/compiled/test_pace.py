@@ -20,20 +20,24 @@ class Runs:
         now = f"define i64 @now() {{ %t = load i64, ptr inttoptr (i64 {address} to ptr) ret i64 %t }}"
         module = linkable(host_cpu(), [text.replace("internal i1", "zeroext i1").replace("internal ", ""), now], {})
         self.library = Library([object_code(module, host_cpu())], names := ["wants_help", "keep_pace"])
-        self.wants_help, self.keep_pace = (
-            ctypes.CFUNCTYPE(kind, ctypes.c_void_p)(self.library.address(name))
-            for kind, name in zip((ctypes.c_bool, None), names)
-        )
+        self.wants_help = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)(self.library.address(names[0]))
+        self.keep_pace = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(self.library.address(names[1]))
+        self.by_workers = self.calls_for_help = 0
 
-    def shared(self, count, helped, alone):
-        """How many launches of each run are shared, if a run takes these microseconds with help and without."""
+    def shared(self, count, helped, alone, waking=0):
+        """How many launches of each run are shared, if a run takes these microseconds with help and without.
+
+        The workers come only after `waking` launches in a row have asked for them.
+        """
         counts = [0] * count
         for run in range(count):
             self.pace[0] = 0
             for _ in range(LAUNCHES):
                 counts[run] += (wants := self.wants_help(self.pace))
-                self.clock.value += 1000 * (helped if wants else alone) // LAUNCHES
-            self.keep_pace(self.pace)
+                self.calls_for_help = (self.calls_for_help + 1) * wants
+                self.by_workers += (is_helped := self.calls_for_help > waking)
+                self.clock.value += 1000 * (helped if is_helped else alone) // LAUNCHES
+            self.keep_pace(self.pace, self.by_workers)
         return counts
 
 
@@ -57,3 +61,11 @@ def test_a_run_that_turns_out_long_gets_help():
     runs = Runs()
     assert runs.shared(100, 30, 14)[-1] == 0
     assert runs.shared(2, 2000, 4000) == [LAUNCHES - 1, LAUNCHES]
+
+
+def test_workers_that_are_slow_to_wake_are_judged_once_they_have():
+    assert Runs().shared(3 * ROUND, 18, 32, waking=100 * LAUNCHES).count(LAUNCHES) >= 0.95 * 3 * ROUND
+
+
+def test_workers_that_never_come_are_soon_left_alone():
+    assert Runs().shared(2 * ROUND, 18, 32, waking=10**9).count(0) >= 0.85 * 2 * ROUND

@@ -135,6 +135,17 @@ def test_a_dot_product_unpacks_its_words():
     np.testing.assert_array_equal(run(in_map(body, "", "2xi32"), "2xi32", x, "8xi8"), want)
 
 
+def test_packed_bytes_come_lowest_first():
+    body = """%a = simd.load %x[lane] : <1x2xi8>
+    %b = simd.load %x[2] : i8
+    %word = simd.pack %a, %b : <1x2xi32>
+    %known = simd.constant <value=65535> : i32
+    %c = simd.and %word, %known : <1x2xi32>
+    simd.store %out[lane], %c <tile=[1, 2]>"""
+    got = run(in_map(body, "", "2xi32"), "2xi32", np.array([-1, 2, -128], np.int8), "3xi8")
+    assert got.tolist() == [0x80FF, 0x8002]
+
+
 def halves(second):
     parts = [in_map(COPY, "i0 < 2"), in_map(COPY.replace("%out[i0]", f"%out[{second}]"), "i0 < 2")]
     named = [part.replace("%y", name) for part, name in zip(parts, ("%p", "%q"))]

@@ -43,3 +43,20 @@ func.func @into_a_sum(%x: !nn.tensor<8x3xf32>) -> !nn.tensor<8x1xf32> {
   %y = nn.reduce %a <kind="add", axes=[1]> : tensor<8x1xf32>
   func.return %y : !nn.tensor<8x1xf32>
 }
+
+// -----
+
+// Both readers take the bytes, and the wide tensor is never stored.
+// CHECK-LABEL: @widened(
+// CHECK-NOT: tensor<4x6xi32> {
+// CHECK: loop.reduce
+// CHECK-NEXT: loop.read %x
+// CHECK: tensor<4x6xi32> {
+// CHECK: loop.read %x
+// CHECK: simd.neg
+func.func @widened(%x: !nn.tensor<4x6xi8>) -> (!nn.tensor<1x6xi32>, !nn.tensor<4x6xi32>) {
+  %wide = nn.cast %x <to=dtype("i32")> : tensor<4x6xi32>
+  %sums = nn.reduce %wide <kind="add", axes=[0]> : tensor<1x6xi32>
+  %y = nn.neg %wide : tensor<4x6xi32>
+  func.return %sums, %y : !nn.tensor<1x6xi32>, !nn.tensor<4x6xi32>
+}

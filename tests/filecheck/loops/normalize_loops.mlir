@@ -43,3 +43,25 @@ func.func @an_uneven_division_stays(%x: !nn.tensor<4xf32>) -> !nn.tensor<7xf32> 
   }
   func.return %y : !nn.tensor<7xf32>
 }
+
+// -----
+
+// With local memory, only a loop inside the map is split, and only into whole vectors.
+// CHECK-LABEL: @heads(
+// CHECK-NEXT: loop.map (i0 < 6)
+// CHECK: loop.each (j0 < 3, j1 < 16)
+// CHECK-NEXT: loop.read %x[
+// CHECK-NOT: j1 //
+func.func @heads(%x: !nn.tensor<3x6x16xf32>) -> !nn.tensor<6xf32> {
+  %y = loop.map (i0 < 6) : tensor<6xf32> {
+  ^bb0(%out: !nn.tensor<6xf32>):
+    %line = loop.local : tensor<48xf32>
+    loop.each (j0 < 48) {
+      %v = loop.read %x[j0 // 16, i0, j0 % 16] : f32
+      loop.write %line[j0], %v
+    }
+    %picked = loop.read %line[i0 // 2] : f32
+    loop.write %out[i0], %picked
+  }
+  func.return %y : !nn.tensor<6xf32>
+}

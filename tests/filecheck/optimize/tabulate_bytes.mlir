@@ -1,10 +1,9 @@
 // RUN: lowerdeck-opt %s --split-input-file --cpu znver5 -p tabulate-bytes | filecheck %s
 
 // CHECK-LABEL: @activation(
-// CHECK-NEXT: nn.cast %x <to=dtype("i32")>
-// CHECK-NEXT: <i32 = [128]>
-// CHECK-NEXT: nn.add
 // CHECK-NEXT: nn.constant <256xi8
+// CHECK-NEXT: nn.bitcast %x <to=dtype("ui8")>
+// CHECK-NEXT: nn.cast {{.*}} <to=dtype("i32")>
 // CHECK-NEXT: nn.gather
 // CHECK-NEXT: func.return
 func.func @activation(%x: !nn.tensor<{n}x4xi8>) -> !nn.tensor<{n}x4xi8> {
