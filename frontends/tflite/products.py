@@ -64,7 +64,7 @@ def quantized_now(x: Value, axes: Sequence[int], asymmetric: bool) -> tuple[Valu
     if not asymmetric:
         peak = abs(x).reduce("max", axes)
         peak = graph.select(peak <= 0, 127, peak)
-        return rounded(x * (127 / peak), I16).clip(-127, 127), peak / 127
+        return rounded((x * (127 / peak)).maximum(-127), I8).cast(I16), peak / 127
     low, high = x.reduce("min", axes).minimum(0), x.reduce("max", axes).maximum(0)
     scale = graph.select(high.equal(low), 1, (high - low) / 255)
     zero_point = rounded(-128 - low / scale, I16).clip(-128, 127)

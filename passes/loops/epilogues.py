@@ -28,6 +28,7 @@ from .bodies import (
     reads_of,
     tensors_of,
 )
+from .fusion import is_cheap_to_inline
 
 
 class FuseEpilogues(ModulePass):
@@ -101,6 +102,8 @@ def _fuse_into_a_producer(consumer: MapOp, order: dict[Operation, int], planned:
             obstacle = "it does not read each element exactly once"
         elif writes is None or any(isinstance(use.operation, loop.JoinOp) for use in result.uses):
             obstacle = "that does not write each element once and for all"
+        elif len(reads) == 1 and len(list(result.uses)) > 1 and is_cheap_to_inline(consumer):
+            obstacle = "both results would be stored, and its reader can compute it as well"
         elif not (obstacle := _obstacle(producer, consumer, writes, inverse, ranges := loop.ranges_in(producer))):
             if _bring_together(producer, consumer, order):
                 remark(consumer, f"fused into {subject_of(producer)}")

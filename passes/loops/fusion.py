@@ -75,14 +75,14 @@ class FuseProducers(ModulePass):
                 self._fuse(kernel, write, {reader_of(reader): reads for reader, reads in found.items()})
 
     def _fuse(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> None:
-        if obstacle := self._obstacle(kernel, write, readers):
+        if obstacle := self.obstacle(kernel, write, readers):
             return remark(kernel, f"not fused: {obstacle}")
         remark(kernel, f"fused into {_counted_readers(len(readers))}")
         for reader, reads in readers.items():
             _inline(kernel, write, reader, reads)
         loop.discard(kernel)
 
-    def _obstacle(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> str | None:
+    def obstacle(self, kernel: MapOp, write: WriteOp, readers: dict[_Reader, list[ReadOp]]) -> str | None:
         sources = sum(isinstance(op, ReadOp | loop.LetOp) for op in kernel.body.ops)
         work = arithmetic(kernel.body.ops)
         if not sources or not readers:
@@ -115,6 +115,15 @@ class FuseProducers(ModulePass):
             is_in_order = self.into_loops or all(_keeps_order(read, reader.kernel) for read in reads)
             return None if is_in_order and not _is_partial(reader.kernel, reads) else "it would lose its whole vectors"
         return None if copies == 1 or all(_stays_regular(kernel, write, reader, read) for read in reads) else _IRREGULAR
+
+
+def is_cheap_to_inline(kernel: MapOp) -> bool:
+    """Whether it is a short formula that `into_loops` would move into its readers."""
+    write, found = _defining_write(kernel), reads_of(kernel.results[0]) if kernel.results else None
+    if write is None or not found or arithmetic(kernel.body.ops) > _CHEAP_BODY:
+        return False
+    readers = {_Reader(reader): reads for reader, reads in found.items()}
+    return FuseProducers(into_loops=True).obstacle(kernel, write, readers) is None
 
 
 def _only_widens(kernel: MapOp) -> bool:

@@ -55,3 +55,19 @@ func.func @after_a_scatter(%x: !nn.tensor<8xf32>, %u: !nn.tensor<2xf32>, %i: !nn
   %y = nn.neg %s : tensor<8xf32>
   func.return %y : !nn.tensor<8xf32>
 }
+
+// -----
+
+// The product is stored anyway, and the reduction can take the magnitudes as it reads.
+// CHECK-LABEL: @a_second_result(
+// CHECK: loop.contract
+// CHECK-NOT: simd.abs
+// CHECK: loop.map
+// CHECK: simd.abs
+// CHECK: loop.reduce
+func.func @a_second_result(%x: !nn.tensor<4x8xf32>, %w: !nn.tensor<8x6xf32>) -> (!nn.tensor<4x6xf32>, !nn.tensor<4x1xf32>) {
+  %y = nn.matmul %x, %w : tensor<4x6xf32>
+  %size = nn.abs %y : tensor<4x6xf32>
+  %peak = nn.reduce %size <kind="max", axes=[1]> : tensor<4x1xf32>
+  func.return %y, %peak : !nn.tensor<4x6xf32>, !nn.tensor<4x1xf32>
+}
