@@ -27,7 +27,7 @@ from ..kernels.structure import structural_key, type_and_constness
 from ..needs import needs
 from .biases import biases_of
 from .packing import has_dot_product, has_whole_words
-from .register_tiles import Choice, TileModel
+from .register_tiles import Choice, TileModel, gives_own_rows
 from .tiling import TileGrid
 
 _TASKS_PER_THREAD = 8
@@ -35,7 +35,6 @@ _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, w
 _MOST_UNROLLED = 120  # multiply-adds of a window that is unrolled whole
 _MOST_IN_A_STEP = 32  # multiply-adds in one trip of a longer reduction
 _KEYS_AT_ONCE = 64  # whose weights stay in the first-level cache, beside the queries and the sums
-_FEWEST_OWN_ROWS = 80  # of a thread, which repay its reading all of the weights
 _SMALLEST_SHARED = 1 << 14  # bytes; a second copy of smaller weights costs nothing to speak of
 
 
@@ -134,9 +133,9 @@ class _Chooser:
             if isinstance(band, MapOp)
             else []
         )
-        key = (structural_key(kernel, type_and_constness)[0], lanes, *around)
+        key = (structural_key(kernel, type_and_constness)[0], lanes, isinstance(band, MapOp), *around)
         if (plan := self.plans.get(key)) is None:
-            model = TileModel(analysis := MapAnalysis(kernel), self.cpu)
+            model = TileModel(analysis := MapAnalysis(kernel), self.cpu, 1 if isinstance(band, MapOp) else self.threads)
             choice = model.best(lanes)
             longest = max({analysis.trips(op): None for op in analysis.ops}, key=estimate, default=1)
             per_trip = choice.cycles / max(estimate(longest), 1)
@@ -151,10 +150,10 @@ class _Chooser:
         """Whole blocks of rows for each thread, so that a product's operand and result stay in that core's cache."""
         if tiles.row_block is None or len(kernel.axes) != len(tiles.row_axes) + 1 or not _has_contraction(kernel):
             return tiles
-        if not isinstance(rows := TileGrid(kernel.axes, tiles).row_count, int):
+        if not gives_own_rows(count := TileGrid(kernel.axes, tiles).row_count, self.threads):
             return tiles
-        blocks = math.ceil(rows / tiles.row_block / self.threads) * self.threads
-        return replace(tiles, row_block=math.ceil(rows / blocks)) if rows >= _FEWEST_OWN_ROWS * self.threads else tiles
+        blocks = math.ceil((rows := sizes.fixed(count)) / tiles.row_block / self.threads) * self.threads
+        return replace(tiles, row_block=math.ceil(rows / blocks))
 
     def _task_count(self, cycles: Size) -> Size:
         threads, costs = self.threads, self.cpu.costs

@@ -28,6 +28,7 @@ _SHUFFLED_STRIDE = 4  # up to this, a strided load reads whole vectors and picks
 _MOST_ROWS = 14  # of a product's tile, when one pointer and fixed offsets reach them all
 _ALIASING_BYTES = 1024  # rows that are a multiple of this apart compete for the same sets of the cache
 _TRANSPOSED_ROWS = 256  # for one vector of lanes before the next, so that the prefetcher has few streams to follow
+_FEWEST_OWN_ROWS = 64  # of a thread, which repay its reading all of the weights
 _LONGEST_WINDOW = 128  # terms; a longer reduction gains nothing from sharing loads between neighbouring rows
 
 Axis = tuple[Expr, Size]
@@ -45,9 +46,14 @@ def counts_tokens(length: Size) -> bool:
     return not isinstance(length, int) and length == sizes.product(map(sizes.symbol, sizes.symbols_of(length)))
 
 
+def gives_own_rows(length: Size, threads: int) -> bool:
+    """Whether a product has so many rows that threads share out those, and each reads all of the weights."""
+    return isinstance(length, int) and length >= _FEWEST_OWN_ROWS * threads
+
+
 class TileModel:
-    def __init__(self, analysis: MapAnalysis, cpu: Cpu) -> None:
-        self.analysis, self.cpu, self.costs = analysis, cpu, cpu.costs
+    def __init__(self, analysis: MapAnalysis, cpu: Cpu, threads: int = 1) -> None:
+        self.analysis, self.cpu, self.costs, self.threads = analysis, cpu, cpu.costs, threads
         self.axes, self.width = analysis.kernel.axes, cpu.vector_bytes // analysis.element_bytes
         self.instructions = {op: count for op in analysis.ops if (count := instructions_of(op))}
         self.reduced = [access for access in analysis.accesses if access.is_reduced]
@@ -255,6 +261,8 @@ class TileModel:
             addressing += costs.division * sum(not isinstance(extent, int) for _, extent in axes[1:])
             most_rows = min(count, _MOST_ROWS if is_regular and not repeats else costs.address_registers)
             row_tiles = [all_rows / count * _row_tiles(length, rows, tokens) for rows in range(1, most_rows + 1)]
+            if axes == row_axes and gives_own_rows(length, self.threads):  # the thread with the most tiles decides
+                row_tiles = [math.ceil(tiles / self.threads) * self.threads for tiles in row_tiles]
             # Row axes that are not in the tile are loops around the panels, and each trip fetches large weights anew.
             is_streamed = held > costs.crowded_l2_share * cpu.l2_bytes
             refetching = is_streamed * (all_rows / count - 1) * terms * columns * term_bytes / costs.l2_bytes_per_cycle
@@ -274,7 +282,7 @@ def _step_cycles(cpu: Cpu, vectors: int, spare: int, is_crowded: bool, is_paired
     costs, cycles = cpu.costs, []
     streaming = vectors * cpu.vector_bytes / costs.l2_bytes_per_cycle * (costs.beyond_l2_slowdown if is_crowded else 1)
     for rows in range(1, cpu.registers):
-        operands = 3 * vectors + 5 if is_paired else (vectors if rows > 1 else 1) + spare
+        operands = 3 * vectors + 4 if is_paired else (vectors if rows > 1 else 1) + spare
         if rows * vectors + operands <= cpu.registers:
             multiplies = rows * vectors / costs.vector_ops_per_cycle * (2 / 3 if is_paired else 1)
             loads = (rows + vectors) / costs.loads_per_cycle
