@@ -86,7 +86,11 @@ def inner_product_pays(op: nn.ConvOp | nn.MatmulOp, rates: Rates) -> bool:
     fewest = sizes.substitute(rows := sizes.product(outer), dict.fromkeys(sizes.symbols_of(rows), 1))
     likely = fewest if sizes.is_static(outer[1:]) else max(fewest, LONG_SEQUENCE)
     is_wide = channels >= _FEWEST_CHANNELS and columns >= _FEWEST_COLUMNS
-    is_large = is_wide and likely >= _FEWEST_ROWS and likely * channels * columns >= _FEWEST_PRODUCTS
+    is_large = (
+        is_wide
+        and likely >= _FEWEST_ROWS
+        and likely * sizes.fixed(nn.type_of(op.operands[1]).count) >= _FEWEST_PRODUCTS
+    )
     return rates.has_spare_adders and is_large
 
 
