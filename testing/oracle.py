@@ -208,7 +208,7 @@ def _working_type(dtype: dtypes.DType) -> dtypes.DType:
 
 def _may_mix_pixels(op: nn.ConvOp) -> bool:
     """Whether Winograd may be used, which spreads the rounding error and NaNs of a pixel to its neighbours."""
-    return nn.shape_of(op.weights)[:-2] == (3, 3) and {*op.strides, *op.dilations, op.groups} == {1}
+    return nn.shape_of(op.weights)[:-2] == (3, 3) and {*op.strides, op.groups} == {1}
 
 
 def _may_pair_terms(op: nn.MatmulOp | nn.ConvOp) -> bool:

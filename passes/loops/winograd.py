@@ -11,8 +11,9 @@ from xdsl.ir import SSAValue
 
 from ...dialects import nn
 from ...dialects.attributes import Derived, TensorType
-from ...dialects.loop import Scalar
+from ...dialects.loop import Body, Scalar
 from ...symbolic import sizes
+from ...symbolic.sizes import Size
 from .elements import padded
 from .lowering import LoopBuilder
 
@@ -81,18 +82,24 @@ def convolve(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
     m, kind, weights = int(builder.strategy.removeprefix("winograd")), op.result.type, nn.constant_array(op.weights)
     assert weights is not None and not isinstance(op.pads, str)
     n, dtype, (batches, height, width, outputs), inputs = m + 2, kind.dtype, kind.shape, weights.shape[2]
-    grid = (batches, sizes.ceildiv(height, m), sizes.ceildiv(width, m))
-    sides = zip(op.pads, grid[1:], nn.shape_of(op.input)[1:])
-    pads = [(before, tiles * m + 2 - size - before) for (before, _), tiles, size in sides]
+    # With a dilation, the pixels that lie that far apart are a picture of their own, and such pictures interleave.
+    (down, across), spans = op.dilations, [m * gap for gap in op.dilations]
+    blocks = [sizes.ceildiv(side, span) for side, span in zip((height, width), spans)]
+    sides = zip(op.pads, blocks, op.dilations, nn.shape_of(op.input)[1:])
+    pads = [(before, (count * m + 2) * gap - size - before) for (before, _), count, gap, size in sides]
     image, (_, top, left, _) = padded(builder, op.input, [(0, 0), *pads, (0, 0)], 0)
-    count = grid[1] * grid[2]
+    count = sizes.product(grid := (blocks[0], down, blocks[1], across))
+
+    def corner(body: Body, tile: Size) -> tuple[Size, Size]:
+        y, lower, x, further = body.ranges.unflatten(tile, grid)
+        return y * spans[0] + lower, x * spans[1] + further
 
     with builder.map([batches, count, inputs], TensorType.of(dtype, [batches, count, n * n, inputs])) as body:
         batch, tile, channel = body.point
-        y, x = body.ranges.unflatten(tile, grid[1:])
+        y, x = corner(body, tile)
         half = body.local(dtype, (n, n))
         with body.each([n]) as (j,):
-            column = [body.read(image, [batch, top + m * y + i, left + m * x + j, channel]) for i in range(n)]
+            column = [body.read(image, [batch, top + y + i * down, left + x + j * across, channel]) for i in range(n)]
             for i, value in enumerate(_transform_image(m, column)):
                 body.write(half, [i, j], value)
         with body.each([n]) as (i,):
@@ -108,14 +115,14 @@ def convolve(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
 
     with builder.map([batches, count, outputs], kind) as body:
         batch, tile, channel = body.point
-        y, x = body.ranges.unflatten(tile, grid[1:])
+        y, x = corner(body, tile)
         half = body.local(dtype, (m, n))
         with body.each([n]) as (j,):
             column = [body.read(products, [batch, tile, i * n + j, channel]) for i in range(n)]
             for i, value in enumerate(_transform_products(m, column)):
                 body.write(half, [i, j], value)
-        with body.each([m]) as (i,), body.when(m * y + i, height):
+        with body.each([m]) as (i,), body.when(y + i * down, height):
             for j, value in enumerate(_transform_products(m, [body.read(half, [i, j]) for j in range(n)])):
-                with body.when(m * x + j, width):
-                    body.write(body.outputs[0], [batch, m * y + i, m * x + j, channel], value)
+                with body.when(x + j * across, width):
+                    body.write(body.outputs[0], [batch, y + i * down, x + j * across, channel], value)
     return builder.results[0]

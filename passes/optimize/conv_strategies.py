@@ -56,7 +56,6 @@ def _not_winograd(op: nn.ConvOp) -> str | None:
     reasons = {
         "its window is not 3×3": nn.shape_of(op.weights)[:-2] != (3, 3),
         "it has strides": set(op.strides) != {1},
-        "it is dilated": set(op.dilations) != {1},
         "it has groups": op.groups != 1,
         "it is not in floating point": not dtypes.is_float(op.result.type.dtype),
         "its weights are not constant": nn.constant_array(op.weights) is None,
@@ -86,11 +85,8 @@ def inner_product_pays(op: nn.ConvOp | nn.MatmulOp, rates: Rates) -> bool:
     fewest = sizes.substitute(rows := sizes.product(outer), dict.fromkeys(sizes.symbols_of(rows), 1))
     likely = fewest if sizes.is_static(outer[1:]) else max(fewest, LONG_SEQUENCE)
     is_wide = channels >= _FEWEST_CHANNELS and columns >= _FEWEST_COLUMNS
-    is_large = (
-        is_wide
-        and likely >= _FEWEST_ROWS
-        and likely * sizes.fixed(nn.type_of(op.operands[1]).count) >= _FEWEST_PRODUCTS
-    )
+    products = likely * sizes.fixed(nn.type_of(op.operands[1]).count)
+    is_large = is_wide and likely >= _FEWEST_ROWS and products >= _FEWEST_PRODUCTS
     return rates.has_spare_adders and is_large
 
 
@@ -99,7 +95,8 @@ def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
     typical = (1, _TYPICAL_SIDE, _TYPICAL_SIDE)
     batch, height, width = (n if isinstance(n, int) else usual for n, usual in zip(op.result.type.shape, typical))
     inputs, outputs = sizes.static(nn.shape_of(op.weights)[2:])
-    points = (m + 2) ** 2 * batch * math.ceil(height / m) * math.ceil(width / m)
+    tiles = (side if m == 1 else math.ceil(side / m / gap) * gap for side, gap in zip((height, width), op.dilations))
+    points = (m + 2) ** 2 * batch * math.prod(tiles)
     filled = lambda channels: math.ceil(channels / rates.lanes) * rates.lanes
     arithmetic = points * inputs * filled(outputs) / rates.products
     streaming = (m + 2) ** 2 * inputs * outputs / rates.weights

@@ -75,6 +75,8 @@ GROUPS = {
         ((F64, 1, 6, 4, 1), conv((3, 3), 3, "winograd4", pad=(-1, 2))),
         ((F32, "n", "h", "w", 6), conv((3, 3), 18, "winograd2", pad=(2, 0))),
         ((F32, "n", "h", "w", 18), conv((3, 3), 5, "winograd4")),
+        ((F32, 2, 17, 11, 7), conv((3, 3), 19, "winograd4", dilation=3, pad=(3, 2))),
+        ((F32, "n", "h", "w", 5), with_epilogue(conv((3, 3), 16, "winograd2", dilation=2, pad=(2, 2)))),
     ],
     "matmul": [
         ((F32, 1, 301), matmul(301, 131)),
