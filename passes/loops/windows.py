@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import nn
@@ -34,12 +33,16 @@ class Windows:
             after = (count - 1) * step + span - size - before  # pyright: ignore[reportOperatorIssue]
             pads.append((before, after))  # pyright: ignore[reportArgumentType]
         pads.append((0, channels))
-        # Few channels gain nothing from lying side by side, so such an image is padded in the layout that it has.
+        # Few channels gain nothing from lying side by side, so each row of such an image keeps its channels apart.
+        # The rows come first all the same, so that a band of them is one run of memory.
         self.order: Sequence[int] = range(len(pads))
         source = x.owner
         is_plain = isinstance(op, nn.ConvOp) and op.groups == 1 and dtypes.is_float(op.result.type.dtype)
         if isinstance(source, nn.TransposeOp) and is_plain and sizes.at_most(nn.shape_of(x)[-1], 4):
-            x, self.order = source.input, np.argsort(source.perm).tolist()
+            *outer, width, channel = self.order
+            self.order, kind, image = [*outer, channel, width], nn.type_of(x), x
+            swapped = lambda body, index: body.read(image, [index[axis] for axis in self.order])
+            x = builder.tabulate(kind.with_shape([kind.shape[axis] for axis in self.order]), swapped)
         self.image, self.starts = padded(builder, x, [pads[axis] for axis in self.order], fill)
 
     def positions(self, point: Sequence[Size], tap: Sequence[Size]) -> list[Size]:
