@@ -147,6 +147,11 @@ class Cpu(Machine):
         return Rates(min(2 * lanes, 20), 1.2, min(lanes / 4, 2.5), lanes, has_spare_adders)
 
     @property
+    def prefetch_level(self) -> int:
+        """The cache that is named in a prefetch. Zen 5 streams weights faster if asked for its first, as measured."""
+        return 1 if self.name == "znver5" else 2
+
+    @property
     def costs(self) -> CoreCosts:
         return _USUAL_COSTS
 

@@ -65,7 +65,8 @@ class VectorMemory(Memory[Value]):
         return self.code.binary("icmp slt", lanes, self.code.splat(count, chunk.width))
 
     def prefetch(self) -> None:
-        hints = [constant(number, "i32") for number in (0, 2, 1)]  # to read, into the second level, as data
+        locality = 4 - self.cpu.prefetch_level
+        hints = [constant(number, "i32") for number in (0, locality, 1)]  # to read, and as data
         self.code.do(self.code.call_text("llvm.prefetch.p0", "void", [self.pointer(0, 0), *hints]))
 
     def _read(self, instruction: str, width: int) -> Value:
