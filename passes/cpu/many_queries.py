@@ -176,7 +176,8 @@ class ManyQueries(Queries):
             keys = self.value(self.scores.right, self.tile(tile.tile, key | self.at(terms, at))).cast(self.dtype)
             return [keys.fma(self._get(self.queries, at), total)]
 
-        (products,) = body.loop(self.features, multiply, [body.constant(0, self.dtype)], [tile.tile], "k")
+        zero, unroll = body.constant(0, self.dtype), math.gcd(self.features, 2)
+        (products,) = body.loop(self.features, multiply, [zero], [tile.tile], "k", unroll=unroll)
         tile.bindings |= key | self._row(self.lane)
         for read, (_, by_key) in self.masks.items():
             tile.values[read.result] = self._get(by_key, own, rows).cast(read.result.type.dtype)

@@ -114,8 +114,13 @@ def erf(x: Scalar) -> Scalar:
 
 
 def _far_erf(size: Scalar) -> Scalar:
+    """One less a power of two, whose exponent is never rounded before its whole part is taken out."""
     size = size.min(4.0)
-    return 1 - _bounded_exp(size * polynomial(size, _ERF_FAR))
+    slope = polynomial(size, [term / math.log(2) for term in _ERF_FAR])
+    shifted = size.fma(slope, _ROUNDER + _BIAS)
+    rest = size.fma(slope, (_ROUNDER + _BIAS) - shifted)
+    small = polynomial(rest, [-term * math.log(2) ** power for power, term in enumerate((1.0, 1.0, *_EXP))])
+    return small.fma(_power_of_two(shifted.bitcast(I32)), 1.0)
 
 
 def log(x: Scalar) -> Scalar:

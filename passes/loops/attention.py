@@ -55,6 +55,9 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
         return None
     if (chain := _from_product(softmax.input, op, _LONGEST_CHAIN)) is None:
         return None
+    is_copied = builder.machine.word_lanes > 0 and sizes.at_most(_MANY_KEYS, shape[-2])
+    key_rows = _head_by_head(builder, chain[0].operands[1], transposed=True) if is_copied else None
+    values = _head_by_head(builder, op.rhs) if is_copied else op.rhs
     builder.strategy, builder.fused = "attention", [*chain, softmax, op]
 
     def factor(body: Body, tensor: SSAValue, batch: Sequence[Size], *index: Size) -> Scalar:
@@ -63,7 +66,8 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
     def score(body: Body, step: Operation, index: Sequence[Size]) -> Scalar:
         if isinstance(step, nn.MatmulOp):
             *batch, query, key = index
-            pair = lambda k: (factor(body, step.lhs, batch, query, k), factor(body, step.rhs, batch, k, key))
+            of_key = lambda k: (step.rhs, batch, k, key) if key_rows is None else (key_rows, batch, key, k)
+            pair = lambda k: (factor(body, step.lhs, batch, query, k), factor(body, *of_key(k)))
             return body.contract(F32, nn.shape_of(step.lhs)[-1:], pair)
         earlier = chain[chain.index(step) - 1]
         if isinstance(step, nn.BroadcastOp):  # the keys cannot stretch, as the values have as many
@@ -81,13 +85,25 @@ def attention(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue | None:
         def terms(key: Size) -> list[Scalar]:
             own = score(body, chain[-1], [*batch, query, key])
             own = own if is_cleared is None else read_broadcast(body, is_cleared, index).select(0.0, own)
-            return [own, factor(body, op.rhs, batch, key, column)]
+            return [own, factor(body, values, batch, key, column)]
 
         result = body.attend(keys, terms, nan_is_zero=weights is not guarded)
         # A cleared row takes the mean of the values, and then zero times that: NaN unless they are all finite.
         return result if is_cleared is None else read_broadcast(body, is_cleared, index).select(result - result, result)
 
     return builder.tabulate(kind, element)
+
+
+def _head_by_head(builder: LoopBuilder, x: SSAValue, transposed: bool = False) -> SSAValue:
+    """A dense copy with a row for each key. Lying between other heads' rows, they would crowd a few sets of the cache.
+
+    It has a spare row, so that fusion does not take it for a view and undo it.
+    """
+    turn = lambda index: [*index[:-2], index[-1], index[-2]] if transposed else list(index)
+    *heads, keys, width = shape = turn(nn.shape_of(x))
+    with builder.map(shape, nn.type_of(x).with_shape([*heads, keys + 1, width])) as body:
+        body.write(body.outputs[0], body.point, read_through(body, x, turn(body.point)))
+    return builder.results[0]
 
 
 def _pays(op: nn.MatmulOp, builder: LoopBuilder, queries: Size, keys: Size) -> bool:
