@@ -19,6 +19,7 @@ from . import binding
 from .destinations import Destinations
 from .dlpack import is_on_a_device
 from .saved import Saved, checked_path, read_saved
+from .shortcut import Shortcut
 from .signature import Signature, Slot, visible
 from .state import State
 from .variants import Recipe, Variants, departure_of
@@ -103,11 +104,15 @@ class CompiledModel(Model):
         self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
+        self._shortcut: Shortcut | None = None
         self.variants = Variants()
         self._input_runs, self._output_runs = _runs(signature.inputs), _runs(signature.outputs)
         self.state, self._state_lock = State(signature), Lock()
 
     def run(self, inputs: Mapping[str, Any], out: Mapping[str, np.ndarray] | None = None) -> list[Any]:
+        shortcut = self._shortcut
+        if shortcut and out is None and type(inputs) is dict and (outputs := shortcut(inputs)) is not None:
+            return outputs
         accepted = self._accepted
         if accepted is None or out is not None or type(inputs) is not dict or len(inputs) != len(accepted):
             return self._check_and_run(inputs) if out is None else self._run_into(inputs, out)
@@ -223,6 +228,8 @@ class CompiledModel(Model):
         if self._only_tensors:
             if all(array.dtype != dtypes.BOOL for array in values.values()):
                 # Booleans are never skipped, since their values need checking too.
+                if self._accepted is None and (make := getattr(self.executable, "shortcut", None)):
+                    self._shortcut = make(values)
                 self._accepted = tuple((s.name, values[s.name].dtype, values[s.name].shape) for s in self._slots)
             return self.executable([values[slot.name] for slot in self._slots])
         if not self.state.slots:

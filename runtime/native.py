@@ -4,6 +4,7 @@ The code has no global state. docs/ldk-format.md gives the contract of its `crea
 """
 
 import ctypes
+import math
 import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,9 +19,9 @@ from llvmlite import binding
 
 from ..errors import UnsupportedError, no_memory, node_fault
 from ..machines.cpus import Cpu, host_cpu
-from ..system.memory import aligned_bytes, maker_of
+from ..system.memory import WORTH_ALIGNING, aligned_bytes, maker_of
 from ..tensors.dtypes import DType
-from . import elf, stack
+from . import elf, shortcut, stack
 from .launches import Launch
 from .linking import Library
 
@@ -107,7 +108,10 @@ class _Code:
             )
         names = ["call_model", "check_signals", *(f"{program.prefix}_{name}" for name in ("create", "run", "destroy"))]
         roll_back = f"{program.prefix}_roll_back"
-        self._library = Library(program.objects, names + [roll_back] * bool(program.caches))
+        has_shortcut = shortcut.SYMBOL.encode() in program.python_call  # version 1 has none
+        optional = [roll_back] * bool(program.caches) + [shortcut.SYMBOL] * has_shortcut
+        self._library = Library(program.objects, names + optional)
+        self.shortcut = self._library.address(shortcut.SYMBOL) if has_shortcut else None
         if program.caches:
             self.roll_back = _OF_CONTEXT(self._library.address(roll_back))
         call, self.poll, create, self.run, destroy = map(self._library.address, names)
@@ -145,6 +149,7 @@ class _Context:
         self.buffers, self.sizes, tables = words[:operands], words[operands:], (start, start + 8 * operands)
         call = (ctypes.c_void_p * 6)(code.run, self.address, program.weights.ctypes.data, *tables, _DATA_OFFSET)
         self.call = ctypes.byref(call)  # made once, so that ctypes need not convert it in each call
+        self.call_at = ctypes.addressof(call)
         # The last call's dynamically sized outputs, whose places calls of the same size usually reuse.
         self.places = self.tables + b"no call yet"
         self.views: list[tuple[int, np.ndarray]] = []
@@ -208,6 +213,14 @@ class NativeExecutable:
             raise no_memory("for the outputs") from None
         finally:
             self.idle.append(context)
+
+    def shortcut(self, inputs: Mapping[str, np.ndarray]) -> shortcut.Shortcut | None:
+        """A faster call for inputs like these, if all sizes are fixed and the outputs are small."""
+        if self._code.shortcut is None or self._open_sizes or self._open_outputs:
+            return None
+        if any(math.prod(cast(Any, x.shape)) * x.dtype.itemsize >= WORTH_ALIGNING for x in self.program.outputs):
+            return None
+        return shortcut.shortcut(self._code.shortcut, inputs, self.program.outputs, self.idle, self)
 
     def into(self, arguments: Sequence[Any], given: Mapping[int, np.ndarray]) -> list[Any]:
         """A call that writes outputs to the arrays given for their positions, except where an open shape differs."""

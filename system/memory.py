@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 
 ALIGNMENT = 64
-_WORTH_ALIGNING = 1 << 17  # bytes, whose stores save more than the half microsecond that it takes
+WORTH_ALIGNING = 1 << 17  # bytes, whose stores save more than the half microsecond that it takes
 
 
 def aligned_bytes(count: int) -> np.ndarray:
@@ -20,7 +20,7 @@ def aligned_bytes(count: int) -> np.ndarray:
 
 def maker_of(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
     """A function that allocates such an array. A large one is aligned, so that no vector is stored across two lines."""
-    if (count := math.prod(shape) * dtype.itemsize) < _WORTH_ALIGNING:
+    if (count := math.prod(shape) * dtype.itemsize) < WORTH_ALIGNING:
         return partial(np.empty, shape, dtype)
 
     def make() -> np.ndarray:

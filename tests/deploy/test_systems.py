@@ -23,8 +23,11 @@ APPLES = """bzero clock_gettime free madvise memcpy memmove memset posix_memalig
     pthread_cond_init pthread_cond_wait pthread_create pthread_join pthread_mutex_init pthread_mutex_lock
     pthread_mutex_unlock sched_yield"""
 MATHEMATICS = "acos acosh asin asinh atan atanh ceil cos cosh erf exp floor fmod log pow rint sin sinh tan tanh"
-PYTHONS = """PyErr_CheckSignals PyEval_RestoreThread PyEval_SaveThread PyGILState_Ensure PyGILState_Release
-    PyList_GetItem PyList_Size"""
+# All are in Python's stable ABI.
+PYTHONS = """Py_DecRef Py_IncRef PyDict_GetItem PyDict_Size PyErr_CheckSignals PyErr_Clear PyEval_RestoreThread
+    PyEval_SaveThread PyGILState_Ensure PyGILState_Release PyList_Append PyList_GetItem PyList_GetSlice PyList_New
+    PyList_SetItem PyList_Size PyLong_AsSsize_t PyLong_AsVoidPtr PyObject_CallNoArgs PyObject_CallObject
+    PyObject_GetAttr PyTuple_GetItem PyTuple_Size"""
 ARM_MAC, INTEL_MAC = ("cortex-a76", "arm64-apple-darwin23.0.0"), ("x86-64", "x86_64-apple-darwin23.0.0")
 THIS_KIND = INTEL_MAC if cpus.host_cpu().is_x86 else ARM_MAC
 
