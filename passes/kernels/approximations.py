@@ -1,8 +1,8 @@
 """float32 functions as polynomials that vectorise, and conversions of 16-bit floats as bit arithmetic.
 
 The coefficients come from `benchmarks/fit_polynomials.py`. Sampled over their whole domains, with and without FMA, the
-errors stay below 2.5 ulp for `exp`, `expm1` and `log1p`, 1.5 for `log`, 2 for `tanh`, 3 for `sin`, `cos` and `atan`,
-3.5 for `sigmoid`, 5.5 for `erf` and 1 for `pow`; `1 + tanh` and `1 + erf` are within 2.5 ulp of 1, and `rem` is exact.
+errors stay below 2.5 ulp for `exp`, `expm1`, `sigmoid` and `log1p`, 1.5 for `log`, 2 for `tanh`, 3 for `sin`, `cos` and
+`atan`, 5.5 for `erf` and 1 for `pow`; `1 + tanh` and `1 + erf` are within 2.5 ulp of 1, and `rem` is exact.
 Each keeps NaN and the infinities. The conversions round to the nearest, halves to even.
 """
 
@@ -86,16 +86,20 @@ def _bounded_exp(x: Scalar, lowered: int = 0) -> Scalar:
 
 def sigmoid(x: Scalar) -> Scalar:
     """Results below 2⁻¹²⁷ are zero."""
-    return 1 / _one_plus_exp(x.min(30.0).max(-88.7), -1.0)
+    return _over_one_plus_exp(x.min(30.0).max(-88.7), -1.0)
 
 
-def _one_plus_exp(x: Scalar, scale: float) -> Scalar:
-    """Of `scale * x`, where the scale is a power of two or its negative, and costs nothing."""
+def _over_one_plus_exp(x: Scalar, scale: float) -> Scalar:
+    """1 / (1 + exp(scale · x)), where the scale is a power of two or its negative, and costs nothing.
+
+    exp(r) is (c + r) / (c - r) with c = r · coth(r / 2), whose series is short, and there is a division anyway.
+    """
     shifted = x.fma(scale / math.log(2), _ROUNDER + _BIAS)
     whole = shifted - (_ROUNDER + _BIAS)
     rest = whole.fma(-_LN2_LOW / scale, whole.fma(-_LN2_HIGH / scale, x))
-    small = polynomial(rest, [term * scale**power for power, term in enumerate((1.0, 1.0, *_EXP))])
-    return small.fma(_power_of_two(shifted.bitcast(I32)), 1.0)
+    even = polynomial(rest * rest, [term * scale ** (2 * power - 1) for power, term in enumerate((2, 1 / 6, -1 / 360))])
+    below = even - rest
+    return below / (even + rest).fma(_power_of_two(shifted.bitcast(I32)), below)
 
 
 def tanh(x: Scalar) -> Scalar:
@@ -105,7 +109,7 @@ def tanh(x: Scalar) -> Scalar:
 
 
 def _far_tanh(size: Scalar) -> Scalar:
-    return 1 - 2 / _one_plus_exp(size.min(15.0), 2.0)
+    return _over_one_plus_exp(size.min(15.0), 2.0).fma(-2.0, 1.0)
 
 
 def erf(x: Scalar) -> Scalar:

@@ -24,7 +24,7 @@ FUNCTIONS = {
     "cos": (nn.CosOp, np.cos, 3),
     "atan": (nn.AtanOp, np.arctan, 3),
     "tanh": (nn.TanhOp, np.tanh, 2),
-    "sigmoid": (nn.SigmoidOp, lambda x: 1 / (1 + np.exp(-x)), 3.5),
+    "sigmoid": (nn.SigmoidOp, lambda x: 1 / (1 + np.exp(-x)), 2.5),
     "erf": (nn.ErfOp, np.vectorize(math.erf), 5.5),
 }
 SPECIAL = np.array([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, 3.4028235e38, -3.4028235e38], F32)
