@@ -37,6 +37,7 @@ class Tiles(LoopSchedule):
     | | `"repeat_most"`: the same, but a short remainder runs row by row, as it also does with `"shift"` |
     | | (under tiles of fewer than 8 rows, only if it is the whole axis) |
     | `row_block` | A panel of weights is used for this many rows before the next one is |
+    | `strip` | The lanes come outside this many trips of the last other axis, whose windows then share the cache |
     | `loop_lanes` | Pairs such as `[k0, 16]`: where `lanes` is 1, the trips of an innermost loop that fill a vector |
     | `unroll` | Pairs such as `[k0, 4]`: the unroll factor of a loop in the body |
     | `pack` | Stores the constants that a reduction reads in the order in which it reads them |
@@ -54,6 +55,7 @@ class Tiles(LoopSchedule):
     mask_lanes: bool = False
     last_rows: str = "shift"
     row_block: int | None = None
+    strip: int | None = None
     pack: bool = False
     dot: bool = False
     prefetch: bool = False
@@ -63,7 +65,9 @@ class Tiles(LoopSchedule):
     parallel: int = 1
 
     def check(self, kernel: MapOp) -> None:
-        self.expect_counts("lanes", "rows", "parallel", *["row_block"] * (self.row_block is not None))
+        blocking = [name for name in ("row_block", "strip") if getattr(self, name) is not None]
+        self.expect_counts("lanes", "rows", "parallel", *blocking)
+        expect(len(blocking) < 2, "row_block and strip each say where the lanes go, so it can have only one")
         self.expect_flags("mask_lanes", "pack", "dot", "prefetch", "prefetch_band", "roll_epilogue")
         expect(self.last_rows in LAST_ROWS, f"last_rows must be one of {LAST_ROWS}")
         expect(isinstance(self.row_axes, tuple), "row_axes is a list")
@@ -73,7 +77,8 @@ class Tiles(LoopSchedule):
         for variable in (axes := [*lane_axes, *self.row_axes]):
             analysis.expect_axis(variable)
             expect(axes.count(variable) == 1, f"it names {variable} twice")
-        expect(lane_axes or (self.lanes == 1 and self.row_block is None), "lanes and row_block need a lane_axis")
+        expect(lane_axes or (self.lanes == 1 and not blocking), "lanes, row_block and strip need a lane_axis")
+        expect(self.strip is None or len(axes) < len(kernel.axes), "strip needs an axis besides the rows and the lanes")
         expect(self.row_axes or self.rows == 1, "rows need row_axes")
         for variable in [*lane_axes * (self.lanes > 1), *self.row_axes * (self.rows > 1)]:
             analysis.expect_uniform(variable)

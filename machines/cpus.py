@@ -68,6 +68,9 @@ class CoreCosts:
     resident_weights_share: float = 0.4  # weights above this do not stay from one pass over them to the next
     row_block_share: float = 0.45  # for the rows that stay while weights stream past
 
+    # Fitted, as a share of the first-level cache.
+    window_share: float = 1.5  # the rows of an image that one window spans; more are taken in strips
+
 
 _USUAL_COSTS = CoreCosts()
 
@@ -142,7 +145,8 @@ class Cpu(Machine):
     def rates(self) -> Rates:
         """For one cycle of one core. Fitted."""
         lanes = self.vector_bytes // 4
-        # Earlier Zen cores have the adders too, but are reported to sustain only three of the four instructions.
+        # Earlier Zen cores have the adders too, but the tiles that fit 16 registers gain nothing by them, and Zen 4 is
+        # reported to sustain only three of the four instructions.
         has_spare_adders = self.name == "znver5" and lanes == 16
         return Rates(min(2 * lanes, 20), 1.2, min(lanes / 4, 2.5), lanes, has_spare_adders)
 

@@ -73,13 +73,15 @@ def cpu_schedule(analysis: MapAnalysis, choose: Choose) -> ScheduleAttr:
     lanes = 1 if lane_axis is None else _pick(choose, (1, 2, 3, 4, 8, 16, 20))
     flags: dict[str, Any] = {name: bool(choose(2)) for name in ("mask_lanes", "prefetch_band", "roll_epilogue")}
     flags |= {name: bool(choose(6 if is_usual else 2)) for name in ("pack", "dot", "prefetch")}
+    row_block = _pick(choose, (None, 1, 4, 8) if is_usual else (None, None, 1, 4))
     tiles = cpu.Tiles(
         lane_axis=lane_axis,
         lanes=lanes,
         row_axes=row_axes,
         rows=_pick(choose, (1, 2, 3, 5)) if row_axes else 1,
         last_rows=_pick(choose, cpu.LAST_ROWS),
-        row_block=_pick(choose, (None, 1, 4, 8) if is_usual else (None, None, 1, 4)),
+        row_block=row_block,
+        strip=_pick(choose, (None, 2, 3)) if axes and row_block is None else None,
         tasks=tasks,
         parallel=1 + choose(4),
         **flags,

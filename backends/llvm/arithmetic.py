@@ -199,10 +199,10 @@ def pack(code: Function, parts: Sequence[Value]) -> Value:
         return code.lane(pack(code, [code.splat(part, 4) for part in parts]), 0)
     a, b, c, d = *parts, *[Value("i8", width, "poison")] * (4 - len(parts))
     # As wide as the result already, or LLVM spends an instruction on moving the second pair.
-    pairs = [code.shuffle(code.shuffle(x, y, range(2 * width)), None, range(4 * width)) for x, y in ((a, b), (c, d))]
+    ab, cd = (code.shuffle(code.shuffle(x, y, range(2 * width)), None, range(4 * width)) for x, y in ((a, b), (c, d)))
     starts = (0, width, 4 * width, 5 * width)
     picks = [starts[min(part, len(parts) - 1)] + lane for lane in range(width) for part in range(4)]
-    return code.recast(code.shuffle(*pairs, picks), "i32", width)
+    return code.recast(code.shuffle(ab, cd, picks), "i32", width)
 
 
 def dot(code: Function, cpu: Cpu, parts: tuple[DType, DType], a: Value, b: Value, total: Value) -> Value:

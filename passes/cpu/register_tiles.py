@@ -189,7 +189,23 @@ class TileModel:
         # An open side is often a multiple of 7 or 8, and seven rows and a single one serve both.
         rows = rows if isinstance(side[1], int) else min(most, 7)
         lanes = self._lane_choices(extent, 2 if rows <= 2 else 1)[-1]
-        return Tiles(lane_axis=variable, lanes=lanes, row_axes=(side[0],), rows=rows)
+        outer = [other for other in self.axes if other not in (axis, side)]
+        strip = self._strip(reduction, outer[-1], lanes) if outer and lanes != extent else None
+        return Tiles(lane_axis=variable, lanes=lanes, row_axes=(side[0],), rows=rows, strip=strip)
+
+    def _strip(self, reduction: loop.ReductionOp, down: Axis, lanes: int) -> int | None:
+        """Where the rows under one window overflow the first-level cache, it goes down a few channels at a time."""
+        image = next((access for access in self.reduced if access.constant is None), None)
+        # Lanes that fill only a part of a cache line would fetch each line several times.
+        if image is None or self.analysis.contraction is None or lanes * image.dtype.itemsize < self.cpu.line_bytes:
+            return None
+        variable, height = down[0], self.analysis.most(down[1])
+        reaches = [(image.stride(k) or 0) * (taps - 1) for k, taps in [(variable, 2), *reduction.axes]]
+        if not isinstance(height, int) or height < 2 or not all(isinstance(reach, int) for reach in reaches):
+            return None
+        pitch, *windows = map(sizes.fixed, reaches)
+        span = (pitch + max(windows, default=0)) * image.dtype.itemsize
+        return math.ceil(height / self.threads) if span > self.costs.window_share * self.cpu.l1_bytes else None
 
     def _decoded_product(self, op: loop.ContractOp) -> Choice | None:
         """Where several reads make one weight, the last axis is a panel of them, and the rows share their decoding."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -62,7 +63,7 @@ class Tile(ModulePass):
 
 
 class TileGrid:
-    """The loops over the tiles of a map, outermost first: its other axes, and "block", "lanes" and "rows"."""
+    """The loops over the tiles of a map, outermost first: its other axes, "block", "strip", "lanes" and "rows"."""
 
     def __init__(self, axes: Axes, schedule: cpu.Tiles) -> None:
         extents = dict(axes)
@@ -72,12 +73,18 @@ class TileGrid:
         self.rows, self.lanes = _within(schedule.rows, self.row_count), _within(schedule.lanes, self.lane_count)
         self.row_tiles = sizes.ceildiv(self.row_count, self.rows)
         self.row_blocks: Size = 1
+        self.stripped: tuple[str, Size] | None = None  # the axis that is cut into strips, and its extent
         others = {
             str(name): size for name, size in axes if name != schedule.lane_axis and name not in schedule.row_axes
         }
         lanes = {"lanes": sizes.ceildiv(self.lane_count, self.lanes)}
         if schedule.lane_axis is None:
             self.loops = {"rows": self.row_tiles, **others, **lanes}
+        elif schedule.strip is not None:
+            name, extent = self.stripped = others.popitem()
+            strips = sizes.ceildiv(extent, schedule.strip)
+            height = math.ceil(extent / max(sizes.fixed(strips), 1)) if isinstance(extent, int) else schedule.strip
+            self.loops = {**others, "strip": strips, **lanes, name: height, "rows": self.row_tiles}
         elif schedule.row_block is None:
             self.loops = {**others, "rows": self.row_tiles, **lanes}
         else:
@@ -112,8 +119,13 @@ class _Tiler:
                 extents = tuple(grid.loops.values())
                 stream.prefetch(body, indices.flatten(index, extents), sizes.product(extents))
             tile = self.counters["rows"] + self.counters.get("block", 0) * grid.loops["rows"]
-            # Skips the spare tiles of the last block of rows.
-            with body.when(*((0, 1) if grid.row_blocks == 1 else (tile, grid.row_tiles))):
+            # Skips the spare tiles of the last block of rows, or of the last strip.
+            is_real = (0, 1) if grid.row_blocks == 1 else (tile, grid.row_tiles)
+            if grid.stripped is not None:
+                name, extent = grid.stripped
+                self.counters[name] += self.counters["strip"] * grid.loops[name]
+                is_real = (0, 1) if grid.loops["strip"] * grid.loops[name] == extent else (self.counters[name], extent)
+            with body.when(*is_real):
                 self._rows(tile)
         self._fill_tiles()
         loop.move_ops(body.block, kernel.body.block)

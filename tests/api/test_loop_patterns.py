@@ -119,6 +119,8 @@ def test_the_chosen_schedule_is_changed_or_handed_back():
     [
         ("loops", cpu.Tiles(lane_axis="k0", lanes=8), "node 'dense'.*not a legal schedule: k0 is not an axis"),
         ("loops", cpu.Tiles(rows=4), "rows need row_axes"),
+        ("loops", cpu.Tiles(lane_axis="i1", row_axes=("i0",), strip=2), "strip needs an axis besides"),
+        ("loops", cpu.Tiles(lane_axis="i1", row_block=4, strip=2), "it can have only one"),
         ("loops", gpu.Rows(items=3), "items must be a power of two"),
         ("loops", gpu.Points(), "has #gpu.points"),
         ("loops", "fast", "'fast' is not a schedule"),

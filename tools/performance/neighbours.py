@@ -12,13 +12,14 @@ from ...symbolic.sizes import Expr
 _ATTEMPTS = 40
 _FIXED = ("mask_lanes", "dot", "pack", "subgroup", "instruction")  # the rules know these for certain
 _WEIGHTS = {"rows": 5, "lanes": 5, "item": 5, "group": 5, "fragments": 5, "tasks": 3, "row_block": 2, "unroll": 2}
+_BLOCKS = {"row_block": (16, 64, 256), "strip": (8, 32)}  # fields that may be None, and sizes to try then
 
 
 def _near(name: str, value: Any, chance: random.Random) -> Any:
     if isinstance(value, bool):
         return not value
-    if name == "row_block":
-        return chance.choice([None, 16, 64, 256] if value is None else [None, value // 2, 2 * value])
+    if name in _BLOCKS:
+        return chance.choice([None, *_BLOCKS[name]] if value is None else [None, value // 2, 2 * value])
     if isinstance(value, int):
         step = (value & -value if value.bit_count() > 1 else value // 4 or 1) if name in ("lanes", "queries") else 1
         return max(1, chance.choice([value // 2, 2 * value, *(value + step * n for n in (-2, -1, 1, 2))]))

@@ -68,3 +68,21 @@ func.func @blocked(%x: !nn.tensor<12x2xf32>) -> !nn.tensor<12x8xf32> {
   }
   func.return %y : !nn.tensor<12x8xf32>
 }
+
+// -----
+
+// Five lines make two strips of three, in which the loop over the lanes comes first. The sixth line is skipped.
+// CHECK-LABEL: @strips(
+// CHECK: loop.map (t0 < 2, t1 < 4, t2 < 3, t3 < 2)
+// CHECK: loop.when <low=t0 * 3 + t2, high=5>
+// CHECK: loop.define <symbol=i0, extent=5, value=t0 * 3 + t2>
+// CHECK: loop.define <symbol=i1, extent=6, value=t3 * 3 + row>
+// CHECK: loop.define <symbol=i2, extent=16, value=t1 * 4 + lane>
+func.func @strips(%x: !nn.tensor<5x6x16xf32>) -> !nn.tensor<5x6x16xf32> {
+  %y = loop.map (i0 < 5, i1 < 6, i2 < 16) attributes {schedule = #cpu.tiles<lane_axis=i2, lanes=4, row_axes=[i1], rows=3, strip=4>} : tensor<5x6x16xf32> {
+  ^bb0(%out: !nn.tensor<5x6x16xf32>):
+    %a = loop.read %x[i0, i1, i2] : f32
+    loop.write %out[i0, i1, i2], %a
+  }
+  func.return %y : !nn.tensor<5x6x16xf32>
+}
