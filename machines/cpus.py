@@ -73,6 +73,8 @@ class CoreCosts:
 
 
 _USUAL_COSTS = CoreCosts()
+# Measured on Zen 3: its small second-level cache holds too few rows to repay fetching the weights again for each block.
+_AVX2_COSTS = CoreCosts(row_block_share=4)
 
 
 @dataclass(frozen=True)
@@ -157,11 +159,16 @@ class Cpu(Machine):
 
     @property
     def costs(self) -> CoreCosts:
-        return _USUAL_COSTS
+        return _AVX2_COSTS if self.vector_bytes == 32 else _USUAL_COSTS
 
     @property
     def line_bytes(self) -> int:
         return 64
+
+    @property
+    def longest_column_bytes(self) -> int:
+        """A panel of two vectors of columns and the next one, which is prefetched, then fill the second-level cache."""
+        return self.l2_bytes // (4 * self.word_lanes)
 
     @property
     def shared_cache_bytes(self) -> int:

@@ -51,6 +51,11 @@ class Machine:
         return 0
 
     @property
+    def longest_column_bytes(self) -> int:
+        """Of a product's weights. From this length on its reduction is cut into blocks, and never if it is 0."""
+        return 0
+
+    @property
     def byte_lookup_instructions(self) -> int:
         """To look a vector up in a table of 256 bytes. Without a permutation of bytes, each lane takes a few."""
         return 3 * max(self.rates.lanes, 4)

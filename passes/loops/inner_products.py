@@ -20,12 +20,13 @@ from xdsl.ir import SSAValue
 from ...dialects import loop, nn
 from ...dialects.attributes import Derived, TensorType, same_bits
 from ...dialects.loop import PAIRED, Body, Scalar
-from ...symbolic import indices
+from ...symbolic import indices, sizes
 from ...symbolic.sizes import Shape, Size
 from ...tensors.dtypes import F32, I32
 from ..optimize.conv_strategies import WINOGRAD_DOT
 from ..optimize.narrow_weights import stored
 from ..remarks import remark
+from .long_sums import Block, blocked_sum, even_blocks
 from .lowering import LoopBuilder, spread_pitch
 
 _MOST_STEPS = 520  # in one kernel, so that the rows, a panel of weights and the next all stay in the second-level cache
@@ -126,28 +127,24 @@ def inner_product(
         taken[rows] = (parts := [own.part(slice(rows.start, rows.stop)) for own in layers])[0]
         return builder.weights(parts)
 
-    def paired_sum(body: Body, index: Sequence[Size], block: range, before: SSAValue | None) -> Scalar:
+    def paired_sum(body: Body, index: Sequence[Size], block: Block) -> Scalar:
         *row, column = index
-        parts = [range(block.start + third * steps, block.stop + third * steps) for third in range(3)]
+        starts = [block.start + third * steps for third in range(3)]
+        parts = [range(start, start + sizes.fixed(block.terms)) for start in starts]
         panels = [scaled_part(part) for part in parts]
 
         def factors(at: Size) -> Iterator[Scalar]:
             for part, panel in zip(parts, panels):
                 yield from (body.read(scaled, [*row, part.start + at]), body.read(panel, [at, column]))
 
-        total = body.contract(F32, [len(block)], lambda at: list(factors(at)), form=PAIRED)
-        return total - body.read(column_sums, [column]) if before is None else total + body.read(before, index)
+        total = body.contract(F32, [block.terms], lambda at: list(factors(at)), form=PAIRED)
+        return total if block.start else total - body.read(column_sums, [column])
 
-    kernels, partial = math.ceil(steps / _MOST_STEPS), None
-    *blocks, last = [range(at * steps // kernels, (at + 1) * steps // kernels) for at in range(kernels)]
-    for block in blocks:
-        with builder.map(kind.shape, kind) as body:
-            body.write(body.outputs[0], body.point, paired_sum(body, body.point, block, partial))
-        partial = builder.results[0]
+    whole_sum = blocked_sum(builder, kind, even_blocks(steps, _MOST_STEPS), paired_sum)
 
     def element(body: Body, index: list[Size]) -> Scalar:
         *row, column = index
-        total = paired_sum(body, index, last, partial) - body.read(row_sums, row)
+        total = whole_sum(body, index) - body.read(row_sums, row)
         for at in range(3 * steps, count):
             left_over = scaled_part(range(at, at + 1))
             total = body.read(scaled, [*row, at]).fma(body.read(left_over, [0, column]), total)

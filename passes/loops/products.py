@@ -1,5 +1,6 @@
 """Lowerings of matrix products, convolutions and pools."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from xdsl.ir import SSAValue
@@ -19,6 +20,7 @@ from .elements import padded
 from .halves import halved, paired_product
 from .inner_products import inner_product, paired_weights
 from .integers import Factors, factors
+from .long_sums import Block, blocked_sum, product_blocks
 from .lowering import LoopBuilder, broadcast_index, lowering, read_broadcast, spread_pitch
 from .reductions import position_of
 from .windows import Windows
@@ -63,11 +65,16 @@ def matmul(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue:
     column_sums = None if operands.row_zero is None else builder.constant(operands.sums((-2,)))
     builder.strategy = "matmul"
 
-    def element(body: Body, index: list[Size]) -> Scalar:
+    def block_sum(body: Body, index: Sequence[Size], block: Block) -> Scalar:
         *batch, m, n = index
         left, right = (broadcast_index(batch, nn.shape_of(x)[:-2]) for x in (a, b))
-        pair = lambda k: (body.read(a, [*left, m, k]), body.read(b, [*right, k, n]))
-        total = body.contract(kind.dtype, [nn.shape_of(b)[-2]], pair, operands.offset)
+        pair = lambda k: (body.read(a, [*left, m, block.start + k]), body.read(b, [*right, block.start + k, n]))
+        return body.contract(kind.dtype, [block.terms], pair, operands.offset)
+
+    whole_sum = blocked_sum(builder, kind, product_blocks(op, builder, b), block_sum)
+
+    def element(body: Body, index: list[Size]) -> Scalar:
+        total, right, n = whole_sum(body, index), broadcast_index(index[:-2], nn.shape_of(b)[:-2]), index[-1]
         total = total if corrections is None else total + body.read(corrections, [*right, n])
         if operands.row_zero is None or column_sums is None:
             return total
