@@ -30,7 +30,7 @@ from .packing import has_dot_product, has_whole_words
 from .register_tiles import Choice, TileModel, gives_own_rows
 from .tiling import TileGrid
 
-_TASKS_PER_THREAD = 8
+_TASKS_PER_THREAD = 64  # at most, so that a core that is slower than the others holds them up for little
 _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, which compiles much faster
 _MOST_UNROLLED = 120  # multiply-adds of a window that is unrolled whole
 _MOST_IN_A_STEP = 32  # multiply-adds in one trip of a longer reduction

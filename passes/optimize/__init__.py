@@ -18,6 +18,7 @@ from .narrow_weights import NarrowWeights
 from .pools import SeparatePools
 from .siblings import MergeSiblings
 from .simplify import Simplify
+from .slices import HoistSlices
 from .taps import SplitTaps
 
 PASSES: tuple[ModulePass, ...] = (
@@ -25,6 +26,7 @@ PASSES: tuple[ModulePass, ...] = (
     Simplify(),
     MergeDuplicates(),
     RecognizeComposites(),
+    HoistSlices(),
     AssignLayouts(),
     Simplify(),
     MergeDuplicates(),

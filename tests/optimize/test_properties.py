@@ -81,6 +81,31 @@ def shared_channels(d):
     return x.apply(nn.ConvOp, d.graph.constant(random_array(F32, 1, window, x.shape[3], 5)), **geometry)
 
 
+def few_rows(d):
+    """Steps that mostly keep to their rows, and a selection of some rows or of parts of them."""
+    batch, count, width = d.size(1), d.one_of([4, 7]), d.one_of([3, 4])
+    weights = lambda *shape: d.graph.constant(random_array(F32, *shape))
+    steps = (
+        lambda x: x @ weights(*[x.shape[-2]] * (x.rank == 4), width, width),
+        lambda x: x + x @ weights(width, width),
+        lambda x: x * d.input(nn.TensorType.of(F32, [d.one_of([1, size]) for size in x.shape[d.choose(x.rank) :]])),
+        lambda x: x - x.reduce("max", [d.one_of([x.rank - 1, d.choose(x.rank)])]),
+        lambda x: x.apply(nn.SoftmaxOp, axis=d.one_of([x.rank - 1, d.choose(x.rank)])),
+        lambda x: x.apply(nn.NormalizeOp, axes=range(x.rank - d.one_of([1, 1, 2]), x.rank), epsilon=0.5),
+        lambda x: x.reshape(d.one_of([[batch * count, width], [count, batch, width], [batch, count, 1, width]])),
+        lambda x: abs(x.reshape([batch, width, count])).reshape(x.shape),
+    )
+    made = [x := d.input(nn.TensorType.of(F32, [batch, count, width])) @ weights(width, width)]
+    for _ in range(d.between(0, 4)):
+        made.append(x := d.one_of(steps)(x))
+    x = x.reshape([batch, count, width])
+    if d.one_in(3):
+        taken = x.gather(d.graph.constant(d.one_of([-1, [2, 0], [[1]]]), np.int64), axis=d.one_of([1, 1, 1, 2]))
+    else:
+        taken = x.slice(1, 2, d.between(1, 2), d.one_of([1, -2])).slice(2, 0, width - d.one_in(6))
+    return taken + d.one_of(made).flatten().reduce("max", [0]) if d.one_in(5) else taken
+
+
 def growing_concats(d):
     x = d.tensor(FLOATS, [2])
     pieces, axis = [x, -x, x * x, abs(x)], d.choose(2)
@@ -105,6 +130,7 @@ CASES = {
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
     "split-taps": [graphs_with(widely_dilated, max_ops=1)],
     "hoist-broadcasts": [graphs_with(shared_channels, max_ops=1)],
+    "hoist-slices": [graphs_with(few_rows, max_ops=1)],
     "pair-extremes": [graphs_with(extremes, max_ops=1)],
     "chain-concats": [graphs_with(growing_concats, max_ops=1)],
     "narrow-weights": [graphs_with(nearly_narrow, max_ops=1)],
@@ -135,6 +161,7 @@ NEAR_MISSES = {
     "tabulate-bytes": (near_misses(motifs.function_of_a_byte), 10),
     "separate-pools": (near_misses(motifs.large_window), 15),
     "split-taps": (near_misses(widely_dilated), 30),
+    "hoist-slices": (near_misses(few_rows), 60),
     "chain-concats": (near_misses(growing_concats), 20),
 }
 
