@@ -15,7 +15,7 @@ from .duplicates import MergeDuplicates
 from .extremes import PairAllExtremes
 from .layouts import AssignLayouts
 from .narrow_weights import NarrowWeights
-from .pools import SeparatePools
+from .pools import HoistPools, SeparatePools
 from .siblings import MergeSiblings
 from .simplify import Simplify
 from .slices import HoistSlices
@@ -32,9 +32,10 @@ PASSES: tuple[ModulePass, ...] = (
     MergeDuplicates(),
     FitBytePlanes(),
     TabulateBytes(),
+    HoistPools(),
     FoldBatchNorm(),
-    HoistBroadcasts(),
     MergeSiblings(),
+    HoistBroadcasts(),
     PairAllExtremes(),
     SplitTaps(),
     ChainConcats(),

@@ -1,61 +1,125 @@
-"""Channels that are the same in every row, as a pooled image or a speaker's embedding is, need one product for all."""
+"""A product that mixes only channels can come before an enlargement that mixes only rows, and then has fewer of them.
 
+Such enlargements are upsampling, and the repeating of a pooled image or of a speaker's embedding.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
+from xdsl.ir import Operation, SSAValue
 
 from ...dialects import nn
-from ...dialects.nn import Value
+from ...dialects.nn import Value, shape_of
 from ...symbolic import sizes
+from ..costs import estimate
 from ..rewriting import PatternPass
-from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, may_be_rewritten, operands_of
+from .rows import Feeders, feeders, is_pointwise, keeps_rows_whole, row_count
+from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, may_be_rewritten
 
-_FEWEST_REPEATS = 16  # that repay one more product
-
-
-def _is_pointwise(op: nn.ConvOp | nn.MatmulOp) -> bool:
-    if isinstance(op, nn.MatmulOp):
-        return len(nn.shape_of(op.rhs)) == 2
-    is_plain = op.groups == 1 and set(op.strides) == {1} and all(pair == (0, 0) for pair in op.pads)
-    return is_plain and set(nn.shape_of(op.weights)[:-2]) == {1}
+# Cubic interpolation stays above this. Less may be a difference, whose digits a product before it would lose.
+_LEAST_COEFFICIENT = -0.25
+_FEWEST_REPEATS = 3  # times as many rows, which repay one more product
+_FEW_CHANNELS, _FEWEST_WHEN_WIDENING = 32, 16  # it takes more where a few channels become many, which are then enlarged
 
 
-def _repeated_rows(piece: Value) -> Value | None:
-    """What the piece repeats, if that has all of its channels and far fewer rows."""
-    if not (sources := operands_of(piece, nn.BroadcastOp)):
-        return None
-    rows = sources[0].with_rank(piece.rank)
-    is_literal = all(own in (1, whole) for own, whole in zip(rows.shape, piece.shape))
-    repeats = sizes.product(whole for own, whole in zip(rows.shape, piece.shape) if own != whole)
-    pays = rows.shape[-1] == piece.shape[-1] and not sizes.at_most(repeats, _FEWEST_REPEATS - 1)
-    return rows if is_literal and pays else None
+def _is_coefficient(x: SSAValue) -> bool:
+    """Whether it comes from sizes and finite constants alone, as the weights of an interpolation do."""
+    if (array := nn.constant_array(x)) is not None and (array < _LEAST_COEFFICIENT).any():
+        return False
+    waiting, seen = [x], {x}
+    while waiting:
+        op = (value := waiting.pop()).owner
+        if (array := nn.constant_array(value)) is not None and np.isfinite(array).all():
+            continue
+        if not isinstance(op, nn.NNOp) or op.regions:
+            return False
+        waiting += (new := set(op.operands) - seen)
+        seen |= new
+    return True
 
 
-class MultiplyBeforeRepeating(Rule):
-    """concat(x, broadcast(p)) @ w → x @ w[:n] + p @ w[n:], and so for a 1×1 convolution"""
+def _linear_operands(op: Operation) -> Sequence[int]:
+    """The positions of the operands in which it is linear, if it treats all their channels alike."""
+    if not isinstance(op, nn.AddOp | nn.MulOp):
+        return [0] * keeps_rows_whole(op)
+    whole = [at for at, x in enumerate(op.operands) if shape_of(x)[-1:] == shape_of(op.result)[-1:]]
+    if not isinstance(op, nn.MulOp):
+        return whole if len(whole) == 2 else []
+    is_scale = lambda x: shape_of(x)[-1:] in ((), (1,)) and _is_coefficient(x)
+    return [at for at in whole if is_scale(op.operands[1 - at])][:1]
 
-    op_types, fed_by = CONTRACTIONS, nn.ConcatOp
+
+class _Enlargement(NamedTuple):
+    ops: Feeders
+    result: SSAValue
+
+    @staticmethod
+    def into(user: Operation, position: int, columns: int) -> "_Enlargement | None":
+        """The linear ops that make this operand from one tensor with the fewest rows, if those are few enough."""
+        result, taken = user.operands[position], Feeders()
+        sources, best, fewest = {result}, Feeders(), (rows := estimate(row_count(result)))
+        for op, positions in feeders(user, position, _linear_operands).items():
+            taken[op] = positions
+            sources = sources - {op.results[0]} | {op.operands[at] for at in positions}
+            if len(sources) == 1 and (count := estimate(row_count(*sources))) < fewest:
+                best, fewest = dict(taken), count
+        widens = sizes.at_most(shape_of(result)[-1], min(columns, _FEW_CHANNELS) - 1)
+        pays = 0 < fewest * (_FEWEST_WHEN_WIDENING if widens else _FEWEST_REPEATS) <= rows
+        return _Enlargement(best, result) if pays else None
+
+    def after(self, graph: nn.Graph, product: Callable[[Value], Value]) -> Value:
+        made, location = dict[SSAValue, Value](), graph.location
+        for op, positions in reversed(self.ops.items()):
+            graph.location = location
+            made |= {x: product(graph.wrap(x)) for at in positions if (x := op.operands[at]) not in made}
+            operands = [made[x] if at in positions else graph.wrap(x) for at, x in enumerate(op.operands)]
+            shape = (*shape_of(op.results[0])[:-1], operands[positions[0]].shape[-1])
+            parameters = {name: shape if name == "shape" else value for name, value in op.parameters.items()}
+            graph.location = op.location
+            made[op.results[0]] = graph.build(type(op), *operands, **parameters)
+        graph.location = location
+        return made[self.result]
+
+
+class MultiplyBeforeEnlarging(Rule):
+    """concat(x, resize(p)) @ w → x @ w[:n] + resize(p @ w[n:]), also with no x, and so for a 1×1 convolution"""
+
+    op_types, fed_by = CONTRACTIONS, (nn.ConcatOp, nn.AddOp, nn.ReshapeOp, nn.GatherOp, nn.BroadcastOp)
 
     def rewrite(self, op: nn.ConvOp | nn.MatmulOp, *operands: Value) -> Value | None:
-        (x, weights), joined = operands, op.operands[0].owner
-        if not isinstance(joined, nn.ConcatOp) or joined.axis != x.rank - 1 or not x.ssa.has_one_use():
+        (x, weights), joined, graph = operands, op.operands[0].owner, operands[0].graph
+        if (array := weights.array) is None or x.dtype not in WIDE_FLOATS or not is_pointwise(op):
             return None
-        if weights.array is None or not (may_be_rewritten(weights) and x.dtype in WIDE_FLOATS and _is_pointwise(op)):
+        is_joined = isinstance(joined, nn.ConcatOp) and joined.axis == x.rank - 1 and x.ssa.has_one_use()
+        user, pieces = (joined, joined.operands) if is_joined and isinstance(joined, Operation) else (op, [x.ssa])
+        enlarged = [_Enlargement.into(user, at, array.shape[-1]) for at in range(len(pieces))]
+        widths = [shape_of(piece)[-1] for piece in pieces]
+        if not any(enlarged) or not sizes.is_static(widths) or not may_be_rewritten(weights):
             return None
-        pieces = operands_of(x, nn.ConcatOp)
-        widths, repeated = [piece.shape[-1] for piece in pieces], [_repeated_rows(piece) for piece in pieces]
-        if len({rows is None for rows in repeated}) < 2 or not sizes.is_static(widths):
+        if sum(sizes.static(widths)) != array.shape[-2] or not np.isfinite(array).all():
             return None
-        parts = [weights.array[..., a:b, :] for a, b in pairwise(accumulate(sizes.static(widths), initial=0))]
-        product = lambda rows, part: rows.apply(type(op), x.graph.constant(part), **op.parameters)
-        kept = [at for at, rows in enumerate(repeated) if rows is None]
-        rest = x.graph.concat([pieces[at] for at in kept], x.rank - 1)
-        shares = [product(rows, part) for rows, part in zip(repeated, parts) if rows is not None]
-        return sum(shares, product(rest, np.concatenate([parts[at] for at in kept], -2)))
+        parts = [array[..., a:b, :] for a, b in pairwise(accumulate(sizes.static(widths), initial=0))]
+
+        def product(rows: Value, part: np.ndarray) -> Value:
+            flat = (
+                rows if rows.rank == x.rank else rows.reshape([row_count(rows.ssa), rows.shape[-1]]).with_rank(x.rank)
+            )
+            return flat.apply(type(op), graph.constant(part), **op.parameters).reshape(
+                [*rows.shape[:-1], part.shape[-1]]
+            )
+
+        shares = [own.after(graph, partial(product, part=part)) for own, part in zip(enlarged, parts) if own]
+        if kept := [at for at, own in enumerate(enlarged) if own is None]:
+            rest = graph.concat([graph.wrap(pieces[at]) for at in kept], x.rank - 1)
+            shares.insert(0, product(rest, np.concatenate([parts[at] for at in kept], -2)))
+        return sum(shares[1:], shares[0])
 
 
 class HoistBroadcasts(PatternPass):
-    """Multiplies channels that every row of a product has in common only once, and adds that to each row."""
+    """Multiplies channels by a product's weights before they are upsampled or repeated, and not after."""
 
     name = "hoist-broadcasts"
-    patterns = (MultiplyBeforeRepeating(),)
+    patterns = (MultiplyBeforeEnlarging(),)

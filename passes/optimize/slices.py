@@ -15,6 +15,7 @@ from ...symbolic.sizes import Size
 from ..costs import estimate
 from ..remarks import remark
 from ..rewriting import remove_dead_ops
+from .rows import feeders, keeps_rows_whole, row_count
 from .rules import CONTRACTIONS
 
 _LEAST_SAVING = 1 / 32  # of all multiply-adds; less would not repay compiling one of several equal layers apart
@@ -30,7 +31,7 @@ class HoistSlices(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         selections = [own for own in walk(op) if isinstance(own, Selection) and _takes_a_few_rows(own)]
         for selection in selections:
-            if _pays(selection, ops := _only_for(selection)):
+            if _pays(selection, ops := [*feeders(selection, 0, _row_operands)][::-1]):
                 products = sum(isinstance(own, nn.MatmulOp) for own in ops)
                 remark(selection, f"its rows are taken before {products} of the products that make them")
                 _hoist(selection, ops)
@@ -38,25 +39,15 @@ class HoistSlices(ModulePass):
             remove_dead_ops(op)
 
 
-def _row_count(x: SSAValue) -> Size:
-    return sizes.product(shape_of(x)[:-1])
-
-
 def _takes_a_few_rows(op: Selection) -> bool:
-    if len(shape := shape_of(op.input)) < 2:
-        return False
-    if isinstance(op, nn.GatherOp):
-        are_whole = op.axis + len(op.indices) < len(shape)
-    else:
-        are_whole = (op.starts[-1], op.steps[-1], op.shape[-1]) == (0, 1, shape[-1])
-    return are_whole and 0 < 2 * estimate(_row_count(op.result)) <= estimate(_row_count(op.input))
+    return keeps_rows_whole(op) and 0 < 2 * estimate(row_count(op.result)) <= estimate(row_count(op.input))
 
 
 def _row_operands(op: Operation) -> Sequence[int]:
     """The positions of the operands that have a row for each of the result's, if it needs no other row of them."""
     match op:
         case nn.ElementwiseOp():
-            return [at for at, x in enumerate(op.operands) if shape_of(x) and _row_count(x) == _row_count(op.result)]
+            return [at for at, x in enumerate(op.operands) if shape_of(x) and row_count(x) == row_count(op.result)]
         case nn.MatmulOp():
             is_row_wise = len(shape_of(op.rhs)) == 2
         case nn.NormalizeOp() | nn.ReduceOp():
@@ -64,23 +55,10 @@ def _row_operands(op: Operation) -> Sequence[int]:
         case nn.SoftmaxOp():
             is_row_wise = op.axis == len(shape_of(op.input)) - 1
         case nn.ReshapeOp():
-            is_row_wise = shape_of(op.input)[-1:] == op.shape[-1:] and _row_count(op.input) == _row_count(op.result)
+            is_row_wise = keeps_rows_whole(op) and row_count(op.input) == row_count(op.result)
         case _:
             is_row_wise = False
     return [0] * is_row_wise
-
-
-def _only_for(selection: Selection) -> list[nn.NNOp]:
-    """The row-wise ops whose results reach nothing but the selection, in an order in which they can run."""
-    found, waiting = dict[Operation, Sequence[int]]({selection: [0]}), [selection.input]
-    while waiting:
-        op = (x := waiting.pop()).owner
-        if not isinstance(op, nn.NNOp) or op in found or op.parent is not selection.parent:
-            continue
-        if all(use.index in found.get(use.operation, ()) for use in x.uses) and (positions := _row_operands(op)):
-            found[op] = positions
-            waiting += [op.operands[at] for at in positions]
-    return [op for op in reversed(found) if op is not selection and isinstance(op, nn.NNOp)]
 
 
 def _multiply_adds(ops: Sequence[Operation]) -> int:
@@ -93,14 +71,14 @@ def _multiply_adds(ops: Sequence[Operation]) -> int:
 def _pays(selection: Selection, ops: Sequence[Operation]) -> bool:
     """With no product among them, fusion drops the other rows anyway."""
     assert selection.parent is not None
-    saved = _multiply_adds(ops) * (1 - estimate(_row_count(selection.result)) / estimate(_row_count(selection.input)))
+    saved = _multiply_adds(ops) * (1 - estimate(row_count(selection.result)) / estimate(row_count(selection.input)))
     return saved > 0 and saved >= _LEAST_SAVING * _multiply_adds(ops_in(selection.parent))
 
 
 def _hoist(selection: Selection, ops: Sequence[nn.NNOp]) -> None:
     """Builds the ops again, on matrices that have the selected rows."""
     graph, narrowed = nn.Graph.before(selection), dict[SSAValue, Value]()
-    indices, kept = [graph.wrap(x) for x in selection.operands[1:]], _row_count(selection.result)
+    indices, kept = [graph.wrap(x) for x in selection.operands[1:]], row_count(selection.result)
 
     def selected(x: Value) -> Value:
         graph.location, width = selection.location, x.shape[-1]
@@ -114,7 +92,7 @@ def _hoist(selection: Selection, ops: Sequence[nn.NNOp]) -> None:
             return narrowed[x.ssa] if x.ssa in narrowed else narrowed.setdefault(x.ssa, selected(x))
         if isinstance(op, nn.MatmulOp):
             return x
-        if _row_count(x.ssa) == 1:
+        if row_count(x.ssa) == 1:
             return x.reshape(x.shape[-1:])
         return selected(x.broadcast([*shape_of(op.results[0])[:-1], x.shape[-1]]))
 

@@ -21,6 +21,7 @@ def names(text):
 MOVES = names("reshape transpose broadcast slice pad concat gather")
 FLEXIBLE = [*MOVES, *names("transpose transpose transpose add select reduce softmax normalize scan arg_reduce matmul")]
 ARITHMETIC = names("add sub mul div pow min max and or xor shl neg not select broadcast reshape")
+UNIT_STEPS = {"strides": [1, 1], "dilations": [1, 1], "pads": [(0, 0), (0, 0)]}
 LAYERS = (
     motifs.channels_first_layer,
     motifs.classifier,
@@ -81,6 +82,31 @@ def shared_channels(d):
     return x.apply(nn.ConvOp, d.graph.constant(random_array(F32, 1, window, x.shape[3], 5)), **geometry)
 
 
+def upsampled(d):
+    """Interpolation, repetition and what only looks like them, before a product, alone or beside other channels."""
+    batch, width = d.size(1), d.one_of([1, 3, 4])
+    x, other = (d.input(nn.TensorType.of(F32, [batch, side, side, width])) for side in (2, 4))
+    taps = lambda x, axis: x.gather(d.graph.constant([d.choose(2) for _ in range(4)], np.int32), axis=axis)
+    scale = lambda axis: d.graph.constant(np.abs(random_array(F32, 4, *[1] * (2 - axis), d.one_of([1] * 7 + [width]))))
+    for axis in (1, 2):
+        if d.one_in(3):
+            x = x.unsqueeze([axis + 1]).broadcast([*x.shape[: axis + 1], 2, *x.shape[axis + 1 :]])
+            x = x.reshape([*x.shape[:axis], 4, *x.shape[axis + 2 :]])
+        else:
+            x = taps(x, axis) * scale(axis) + taps(abs(x) if d.one_in(8) else x, axis) * scale(axis)
+    x = d.one_of([x, x, x.slice(1, 3, 4, -1), x + 1, x * other.slice(3, 0, 1)]).reshape([batch, 16, 1, width])
+    x = d.graph.concat([other.reshape(x.shape), x], 3) if d.one_in(2) else x
+    weights = d.graph.constant(random_array(F32, 1, 1, x.shape[3], d.between(1, 3)))
+    return x @ weights.squeeze([0, 1]) if d.one_in(2) else x.apply(nn.ConvOp, weights, **UNIT_STEPS)
+
+
+def pooled_product(d):
+    weights = d.graph.constant(random_array(F32, d.one_of([1] * 5 + [2]), 1, 3, 4))
+    y = d.input(nn.TensorType.of(F32, [d.size(1), 6, 5, 3])).apply(nn.ConvOp, weights, **UNIT_STEPS)
+    geometry = {"window": [2, 3], "strides": [2, d.between(1, 3)], "dilations": [1, 1], "pads": [(d.choose(2), 0)] * 2}
+    return y.apply(nn.PoolOp, kind=d.one_of(["sum", "sum", "max"]), **geometry)
+
+
 def few_rows(d):
     """Steps that mostly keep to their rows, and a selection of some rows or of parts of them."""
     batch, count, width = d.size(1), d.one_of([4, 7]), d.one_of([3, 4])
@@ -129,7 +155,8 @@ CASES = {
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
     "split-taps": [graphs_with(widely_dilated, max_ops=1)],
-    "hoist-broadcasts": [graphs_with(shared_channels, max_ops=1)],
+    "hoist-broadcasts": [graphs_with(motif, max_ops=1) for motif in (shared_channels, upsampled)],
+    "hoist-pools": [graphs_with(pooled_product, max_ops=1)],
     "hoist-slices": [graphs_with(few_rows, max_ops=1)],
     "pair-extremes": [graphs_with(extremes, max_ops=1)],
     "chain-concats": [graphs_with(growing_concats, max_ops=1)],
@@ -161,6 +188,7 @@ NEAR_MISSES = {
     "tabulate-bytes": (near_misses(motifs.function_of_a_byte), 10),
     "separate-pools": (near_misses(motifs.large_window), 15),
     "split-taps": (near_misses(widely_dilated), 30),
+    "hoist-broadcasts": (near_misses(upsampled), 40),
     "hoist-slices": (near_misses(few_rows), 60),
     "chain-concats": (near_misses(growing_concats), 20),
 }

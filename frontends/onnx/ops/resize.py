@@ -11,6 +11,7 @@ import numpy as np
 from ....dialects import nn
 from ....dialects.nn import Graph, Value
 from ....dialects.nn.op import replaced
+from ....symbolic import sizes
 from ....symbolic.sizes import Size
 from ....tensors import dtypes
 from ....tensors.dtypes import F32, I32, I64
@@ -157,7 +158,9 @@ def _resize(x: Value, method: Method, axes: list[Axis]) -> Value:
     y, inside = x, []
     if interpolates:
         y = x.widened() if dtypes.is_float(x.dtype) else x.cast(F32)
-    for axis in axes:
+    # Along the last axis, elements are fetched one by one, so that comes while the picture is still small.
+    grows = interpolates and dtypes.is_float(x.dtype) and not any(sizes.at_most(a.new_size, a.size) for a in axes)
+    for axis in sorted(axes, key=lambda axis: -axis.index) if grows else axes:
         positions = _source_positions(x.graph, method, axis)
         y = _interpolated(y, method, axis, positions) if interpolates else _nearest(y, method, axis, positions)
         if axis.region:
