@@ -1,4 +1,4 @@
-"""Writes head.onnx, the end of a language model: it scores 4000 words for each of 64 tokens, and keeps the first 250."""
+"""Writes head.onnx, the end of a language model: it scores 4000 words for each of 64 tokens, and keeps 250."""
 
 import numpy as np
 import onnx
