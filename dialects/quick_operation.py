@@ -122,7 +122,7 @@ def walk(root: Operation) -> Iterator[Operation]:
     while waiting:
         op = waiting.pop()
         while op is not None:
-            following = op.next_op
+            following = op._next_op
             yield op
             if op.regions:
                 waiting += [following, *_first_ops(op)]
@@ -146,5 +146,5 @@ def ops_in(block: Block) -> list[Operation]:
     found, op = [], block.first_op
     while op is not None:
         found.append(op)
-        op = op.next_op
+        op = op._next_op
     return found
