@@ -200,7 +200,8 @@ class TileModel:
         if image is None or self.analysis.contraction is None or lanes * image.dtype.itemsize < self.cpu.line_bytes:
             return None
         variable, height = down[0], self.analysis.most(down[1])
-        reaches = [(image.stride(k) or 0) * (taps - 1) for k, taps in [(variable, 2), *reduction.axes]]
+        strides = [(image.stride(k), taps) for k, taps in [(variable, 2), *reduction.axes]]
+        reaches = [0 if stride is None else stride * (taps - 1) for stride, taps in strides]
         if not isinstance(height, int) or height < 2 or not all(isinstance(reach, int) for reach in reaches):
             return None
         pitch, *windows = map(sizes.fixed, reaches)

@@ -66,6 +66,7 @@ GROUPS = {
         ((F32, 1, 9, 11, 37), conv((3, 3), 37, "depthwise", groups=37)),
         ((F32, 2, 12, 7, 5), conv((5, 5), 15, "depthwise", groups=5, stride=2, pad=(2, 1))),
         ((F32, "n", "h", "w", 19), conv((3, 3), 19, "depthwise", groups=19)),
+        ((F32, 1, 6, "w", 64), conv((3, 3), 64, "depthwise", groups=64)),
         ((F32, 1, 23, 5, 33), with_epilogue(conv((1, 1), 101, "matmul", pad=(0, 0)))),
         ((F32, "n", "h", "w", 7), conv((1, 1), 40, "matmul", stride=2, pad=(0, 1))),
     ],
