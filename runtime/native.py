@@ -4,7 +4,6 @@ The code has no global state. docs/ldk-format.md gives the contract of its `crea
 """
 
 import ctypes
-import math
 import os
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
@@ -215,12 +214,17 @@ class NativeExecutable:
             self.idle.append(context)
 
     def shortcut(self, inputs: Mapping[str, np.ndarray]) -> shortcut.Shortcut | None:
-        """A faster call for inputs like these, if all sizes are fixed and the outputs are small."""
-        if self._code.shortcut is None or self._open_sizes or self._open_outputs:
+        """A faster call for inputs like these, if the outputs are small and have only sizes that the inputs have."""
+        program, arrays = self.program, list(inputs.values())
+        values = {symbol: arrays[at].shape[axis] for symbol, (_, at, axis) in zip(program.symbols, self._open_sizes)}
+        shapes = [tuple(values.get(size, size) for size in cast(Any, output.shape)) for output in program.outputs]
+        if self._code.shortcut is None or program.caches or not all(type(size) is int for x in shapes for size in x):
             return None
-        if any(math.prod(cast(Any, x.shape)) * x.dtype.itemsize >= WORTH_ALIGNING for x in self.program.outputs):
+        outputs = [shortcut.Output(shape, x.dtype, not x.is_fixed) for shape, x in zip(shapes, program.outputs)]
+        if any(output.nbytes >= WORTH_ALIGNING for output in outputs):
             return None
-        return shortcut.shortcut(self._code.shortcut, inputs, self.program.outputs, self.idle, self)
+        sizes = [*[0] * FIRST_SIZE, *values.values()]
+        return shortcut.shortcut(self._code.shortcut, inputs, outputs, sizes, self.idle, self)
 
     def into(self, arguments: Sequence[Any], given: Mapping[int, np.ndarray]) -> list[Any]:
         """A call that writes outputs to the arrays given for their positions, except where an open shape differs."""

@@ -4,6 +4,7 @@
 """
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -29,11 +30,28 @@ class _Plan(NamedTuple):
     idle: list[Any]  # contexts
     take_idle: Callable[[], Any]
     call_attribute: str  # of a context, with the address of what `call_model` takes
+    sizes: tuple[int, ...]  # the start of the run's table of them
+    copies: tuple[tuple[int, int], ...]  # for each output of open size, its position among the operands and its bytes
     kept_alive: object
 
 
+class Output(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_open: bool
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
 def shortcut(
-    address: int, inputs: Mapping[str, np.ndarray], outputs: Sequence[Any], idle: list[Any], owner: object
+    address: int,
+    inputs: Mapping[str, np.ndarray],
+    outputs: Sequence[Output],
+    sizes: Sequence[int],
+    idle: list[Any],
+    owner: object,
 ) -> Shortcut:
     """For inputs like these. `owner` holds the code and the weights."""
     # Dtypes are compared by address, and the scalar type gives the one that nearly all arrays share.
@@ -41,5 +59,7 @@ def shortcut(
     makers = [(np.empty, (output.shape, output.dtype)) for output in outputs]
     # A PyMethodDef. It is bytes, since the collector may empty a ctypes structure while the function still needs it.
     method = struct.pack("PPiP", ctypes.addressof(_NAME), address, _ONE_ARGUMENT, 0)
-    plan = _Plan(None, (*examples, *makers), len(inputs), _CLASS_OFFSET, idle, idle.pop, "call_at", (method, owner))
+    copies = tuple((at, output.nbytes) for at, output in enumerate(outputs, len(inputs)) if output.is_open)
+    operands, kept = (*examples, *makers), (method, owner)
+    plan = _Plan(None, operands, len(inputs), _CLASS_OFFSET, idle, idle.pop, "call_at", tuple(sizes), copies, kept)
     return _BUILT_IN(("PyCFunction_NewEx", ctypes.pythonapi))(method, plan, None)

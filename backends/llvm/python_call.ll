@@ -24,6 +24,7 @@ declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
 ; `call` holds the run function, its four arguments, and where in an ndarray its data pointer is.
 ; `arrays` is a list of ndarrays, one for each buffer.
@@ -156,6 +157,61 @@ refuse:
   ret i1 false
 }
 
+; Gives the run the values of the inputs' open sizes.
+define internal void @set_sizes(ptr %plan, ptr %call) {
+entry:
+  %values = call ptr @PyTuple_GetItem(ptr %plan, i64 7)
+  %count = call i64 @PyTuple_Size(ptr %values)
+  %sizes_field = getelementptr ptr, ptr %call, i64 4
+  %sizes = load ptr, ptr %sizes_field
+  br label %next
+next:
+  %at = phi i64 [ 0, %entry ], [ %following, %set ]
+  %more = icmp slt i64 %at, %count
+  br i1 %more, label %set, label %done
+set:
+  %object = call ptr @PyTuple_GetItem(ptr %values, i64 %at)
+  %size = call i64 @PyLong_AsSsize_t(ptr %object)
+  %slot = getelementptr i64, ptr %sizes, i64 %at
+  store i64 %size, ptr %slot
+  %following = add i64 %at, 1
+  br label %next
+done:
+  ret void
+}
+
+; A run leaves an output of open size in the context's own memory, and its address in the table of buffers.
+define internal void @copy_outputs(ptr %plan, ptr %call, ptr %arrays) {
+entry:
+  %copies = call ptr @PyTuple_GetItem(ptr %plan, i64 8)
+  %count = call i64 @PyTuple_Size(ptr %copies)
+  %fields = load [6 x ptr], ptr %call
+  %buffers = extractvalue [6 x ptr] %fields, 3
+  %offset_field = extractvalue [6 x ptr] %fields, 5
+  %data_offset = ptrtoint ptr %offset_field to i64
+  br label %next
+next:
+  %at = phi i64 [ 0, %entry ], [ %following, %copy ]
+  %more = icmp slt i64 %at, %count
+  br i1 %more, label %copy, label %done
+copy:
+  %pair = call ptr @PyTuple_GetItem(ptr %copies, i64 %at)
+  %position_object = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
+  %position = call i64 @PyLong_AsSsize_t(ptr %position_object)
+  %bytes_object = call ptr @PyTuple_GetItem(ptr %pair, i64 1)
+  %bytes = call i64 @PyLong_AsSsize_t(ptr %bytes_object)
+  %array = call ptr @PyList_GetItem(ptr %arrays, i64 %position)
+  %data_field = getelementptr i8, ptr %array, i64 %data_offset
+  %data = load ptr, ptr %data_field
+  %slot = getelementptr ptr, ptr %buffers, i64 %position
+  %result = load ptr, ptr %slot
+  call void @llvm.memcpy.p0.p0.i64(ptr %data, ptr %result, i64 %bytes, i1 false)
+  %following = add i64 %at, 1
+  br label %next
+done:
+  ret void
+}
+
 ; A whole call of a small model, as a built-in function of Python. runtime/shortcut.py makes the tuple `plan`.
 ; For anything unusual, a fault too, it gives None, and the caller's own way then deals with that.
 define ptr @take_shortcut(ptr %plan, ptr %inputs) {
@@ -183,7 +239,14 @@ go:
   %address = call ptr @PyObject_GetAttr(ptr %context, ptr %name)
   %call = call ptr @PyLong_AsVoidPtr(ptr %address)
   call void @Py_DecRef(ptr %address)
+  call void @set_sizes(ptr %plan, ptr %call)
   %status = call i32 @call_model(ptr %call, ptr %arrays)
+  %ran = icmp eq i32 %status, 0
+  br i1 %ran, label %collect, label %release
+collect:
+  call void @copy_outputs(ptr %plan, ptr %call, ptr %arrays)
+  br label %release
+release:
   %idle = call ptr @PyTuple_GetItem(ptr %plan, i64 4)
   call i32 @PyList_Append(ptr %idle, ptr %context)
   call void @Py_DecRef(ptr %context)
@@ -198,7 +261,7 @@ decline:
   call void @Py_IncRef(ptr %none)
   br label %done
 done:
-  %result = phi ptr [ null, %go ], [ %outputs, %succeed ], [ %none, %decline ]
+  %result = phi ptr [ null, %release ], [ %outputs, %succeed ], [ %none, %decline ]
   call void @Py_DecRef(ptr %arrays)
   ret ptr %result
 }

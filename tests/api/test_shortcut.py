@@ -1,4 +1,4 @@
-"""From its second call on, a small model of fixed sizes is checked and run by native code alone."""
+"""From its second call on, a small model with the shapes of its first call is checked and run by native code alone."""
 
 import gc
 import pickle
@@ -87,6 +87,24 @@ def test_other_arrays_go_the_usual_way(model, odd, no_other_way):
 def test_bad_inputs_are_refused(model, inputs, message):
     with pytest.raises(InputError, match=message):
         model.run(inputs)
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_open_sizes_are_those_of_the_first_call_whatever_came_between(first, no_other_way):
+    text = """m (float[n, 3] a, float[m] b) => (float[n, 3] y, float z, float[m] same) {
+        y = Neg(a) z = ReduceSum<keepdims=0>(b) same = Identity(b) }"""
+    model = warmed(text, A[:first], A[1])
+    assert model(np.tile(A, (9, 1)), A.ravel())[0].tolist() == np.tile(-A, (9, 1)).tolist()
+    no_other_way()
+    one, other = model(A[:first], A[1]), model(2 * A[:first], A[0])
+    assert [x.tolist() for x in one] == [(-A[:first]).tolist(), 12, [3, 4, 5]] and one[0].shape == (first, 3)
+    assert [x.tolist() for x in other] == [(-2 * A[:first]).tolist(), 3, [0, 1, 2]]
+    assert not np.shares_memory(one[2], A)
+
+
+def test_a_size_that_depends_on_data_is_found_in_each_call():
+    model = warmed("m (float[n] a) => (int64[1, k] y) { y = NonZero(a) }", A[0])
+    assert [model(x).tolist() for x in (A[0], A[1], 0 * A[0])] == [[[1, 2]], [[0, 1, 2]], [[]]]
 
 
 def test_a_fault_names_its_node():
