@@ -168,7 +168,7 @@ def comparison(draw, kind):
     return single(kind, [a, draw.tensor(a.array.shape, reach=0.2)], out("?"))
 
 
-@problem("EQUAL LESS GREATER_EQUAL", ["i2"])
+@problem("EQUAL NOT_EQUAL LESS GREATER_EQUAL", ["i2"])
 def comparison_of_neighbours(draw, kind):
     a = draw.tensor(reach=0.2)
     return single(kind, [a, T(a.array ^ 1, a.scale)], out("?"))
@@ -402,7 +402,7 @@ def test_a_filler_with_a_scale_of_its_own(target):
 
 
 @pytest.mark.parametrize("target", targets.TARGETS)
-def test_int16_numbers_are_ordered_by_their_real_values(target):
-    """LiteRT takes no notice of the scales here."""
-    net = single("LESS", [T(np.array([1, 3, 4], "i2"), 2.0**-14), T(np.array([3, 5, 8], "i2"), 2.0**-15)], out("?"))
-    assert lowerdeck.compile(net.bytes(), target).run(net.feeds)[0].tolist() == [True, False, False]
+@pytest.mark.parametrize(("kind", "want"), [("LESS", [True, False, False]), ("EQUAL", [False, False, True])])
+def test_int16_numbers_are_compared_by_their_real_values(target, kind, want):
+    net = single(kind, [T(np.array([1, 3, 4], "i2"), 2.0**-14), T(np.array([3, 5, 8], "i2"), 2.0**-15)], out("?"))
+    assert lowerdeck.compile(net.bytes(), target).run(net.feeds)[0].tolist() == want

@@ -169,11 +169,11 @@ def div(graph: Graph, node: Node) -> Value:
 
 @converter(*_COMPARISONS, quantized=True)
 def compare(graph: Graph, node: Node) -> Value:
-    """Quantised numbers are compared as multiples of 1/256, except that int16 ones are ordered by all their bits."""
+    """Quantised numbers are compared as multiples of 1/256, except that int16 ones are compared by all their bits."""
     a, b = node.operand(0), node.operand(1)
     if not a.is_quantized:
         x, y = a.value, b.value
-    elif a.dtype == I16 and node.op_type not in ("EQUAL", "NOT_EQUAL"):
+    elif a.dtype == I16:
         x, y, _ = _on_common_scale(a, b, 15)
     else:
         x, y = _aligned(a, 8, a.scale), _aligned(b, 8, b.scale)
