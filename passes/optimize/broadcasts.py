@@ -16,7 +16,7 @@ from ...dialects.nn import Value, shape_of
 from ...symbolic import sizes
 from ..costs import estimate
 from ..rewriting import PatternPass
-from .rows import Feeders, feeders, is_pointwise, keeps_rows_whole, row_count
+from .rows import Feeders, feeders, is_pointwise, keeps_rows_whole, never_has_more_rows, row_count
 from .rules import CONTRACTIONS, WIDE_FLOATS, Rule, may_be_rewritten
 
 # Cubic interpolation stays above this. Less may be a difference, whose digits a product before it would lose.
@@ -64,7 +64,8 @@ class _Enlargement(NamedTuple):
         for op, positions in feeders(user, position, _linear_operands).items():
             taken[op] = positions
             sources = sources - {op.results[0]} | {op.operands[at] for at in positions}
-            if len(sources) == 1 and (count := estimate(row_count(*sources))) < fewest:
+            source, *others = sources
+            if not others and (count := estimate(row_count(source))) < fewest and never_has_more_rows(source, result):
                 best, fewest = dict(taken), count
         widens = sizes.at_most(shape_of(result)[-1], min(columns, _FEW_CHANNELS) - 1)
         pays = 0 < fewest * (_FEWEST_WHEN_WIDENING if widens else _FEWEST_REPEATS) <= rows
@@ -104,12 +105,9 @@ class MultiplyBeforeEnlarging(Rule):
         parts = [array[..., a:b, :] for a, b in pairwise(accumulate(sizes.static(widths), initial=0))]
 
         def product(rows: Value, part: np.ndarray) -> Value:
-            flat = (
-                rows if rows.rank == x.rank else rows.reshape([row_count(rows.ssa), rows.shape[-1]]).with_rank(x.rank)
-            )
-            return flat.apply(type(op), graph.constant(part), **op.parameters).reshape(
-                [*rows.shape[:-1], part.shape[-1]]
-            )
+            *outer, width = rows.shape
+            flat = rows if rows.rank == x.rank else rows.reshape([sizes.product(outer), width]).with_rank(x.rank)
+            return flat.apply(type(op), graph.constant(part), **op.parameters).reshape([*outer, part.shape[-1]])
 
         shares = [own.after(graph, partial(product, part=part)) for own, part in zip(enlarged, parts) if own]
         if kept := [at for at, own in enumerate(enlarged) if own is None]:

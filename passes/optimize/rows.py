@@ -8,12 +8,18 @@ from ...dialects import nn
 from ...dialects.nn import shape_of
 from ...symbolic import sizes
 from ...symbolic.sizes import Size
+from ..costs import estimate
 
 Feeders = dict[nn.NNOp, Sequence[int]]  # each op, after all of its users, with the positions of some operands
 
 
 def row_count(x: SSAValue) -> Size:
     return sizes.product(shape_of(x)[:-1])
+
+
+def never_has_more_rows(x: SSAValue, other: SSAValue) -> bool:
+    """Judged at small and at large open sizes, since an open number of indices may be either."""
+    return all(estimate(row_count(x), size) <= max(estimate(row_count(other), size), 1) for size in (1, 1 << 20))
 
 
 def is_pointwise(op: nn.ConvOp | nn.MatmulOp) -> bool:

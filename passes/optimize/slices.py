@@ -15,7 +15,7 @@ from ...symbolic.sizes import Size
 from ..costs import estimate
 from ..remarks import remark
 from ..rewriting import remove_dead_ops
-from .rows import feeders, keeps_rows_whole, row_count
+from .rows import feeders, keeps_rows_whole, never_has_more_rows, row_count
 from .rules import CONTRACTIONS
 
 _LEAST_SAVING = 1 / 32  # of all multiply-adds; less would not repay compiling one of several equal layers apart
@@ -40,7 +40,8 @@ class HoistSlices(ModulePass):
 
 
 def _takes_a_few_rows(op: Selection) -> bool:
-    return keeps_rows_whole(op) and 0 < 2 * estimate(row_count(op.result)) <= estimate(row_count(op.input))
+    is_few = 0 < 2 * estimate(row_count(op.result)) <= estimate(row_count(op.input))
+    return is_few and keeps_rows_whole(op) and never_has_more_rows(op.result, op.input)
 
 
 def _row_operands(op: Operation) -> Sequence[int]:

@@ -69,3 +69,15 @@ func.func @cancelling(%x: !nn.tensor<2x2xf32>, %left: !nn.tensor<6xi32>, %right:
   %z = nn.matmul %shifted, %w : tensor<60x1xf32>
   func.return %y, %z : !nn.tensor<6x1xf32>, !nn.tensor<60x1xf32>
 }
+
+// -----
+
+// A call may look up far fewer rows than the table has.
+// CHECK-LABEL: @embedding(
+// CHECK: nn.matmul %rows, %w
+func.func @embedding(%table: !nn.tensor<1000x2xf32>, %ids: !nn.tensor<{b}x{n}xi64>) -> !nn.tensor<{b}x{n}x1xf32> {
+  %rows = nn.gather %table, %ids <axis=0> : tensor<{b}x{n}x2xf32>
+  %w = nn.constant <2x1xf32 = [1.0, 2.0]>
+  %y = nn.matmul %rows, %w : tensor<{b}x{n}x1xf32>
+  func.return %y : !nn.tensor<{b}x{n}x1xf32>
+}

@@ -52,3 +52,14 @@ func.func @small_share(%x: !nn.tensor<8x500xf32>, %v: !nn.tensor<500x4xf32>, %w:
   %y = nn.slice %product <starts=[0, 0], steps=[1, 1], shape=[1, 4]> : tensor<1x4xf32>
   func.return %y : !nn.tensor<1x4xf32>
 }
+
+// -----
+
+// A graph may have many more edges than nodes.
+// CHECK-LABEL: @edges(
+// CHECK: nn.gather %product
+func.func @edges(%x: !nn.tensor<3000x4xf32>, %w: !nn.tensor<4x4xf32>, %ids: !nn.tensor<{n}xi64>) -> !nn.tensor<{n}x4xf32> {
+  %product = nn.matmul %x, %w : tensor<3000x4xf32>
+  %y = nn.gather %product, %ids <axis=0> : tensor<{n}x4xf32>
+  func.return %y : !nn.tensor<{n}x4xf32>
+}
