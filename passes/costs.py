@@ -1,8 +1,9 @@
-"""Estimates that hold for every target: instructions for a function, and likely values for open sizes."""
+"""Estimates that hold for every target: the arithmetic of an op, and likely values for open sizes."""
 
 from xdsl.ir import Operation
 
-from ..dialects import loop, simd
+from ..dialects import loop, nn, simd
+from ..dialects.base import shapes_of
 from ..symbolic import sizes
 from ..symbolic.sizes import Size
 
@@ -34,3 +35,13 @@ def estimate(size: Size, typical: int = _TYPICAL_SIZE) -> int:
     if isinstance(size, int):
         return max(0, size)
     return max(0, sizes.substitute(size, dict.fromkeys(size.symbols, typical)))
+
+
+def multiply_adds(op: Operation) -> Size:
+    match op:
+        case nn.MatmulOp():
+            return op.result.type.count * op.lhs.type.shape[-1]  # pyright: ignore[reportAttributeAccessIssue]
+        case nn.FilterOp():
+            x, weights, y = shapes_of([op.input, op.weights, op.result])
+            return sizes.product((y if isinstance(op, nn.ConvOp) else x)[:-1]) * sizes.product(weights)
+    return 0

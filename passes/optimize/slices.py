@@ -10,13 +10,10 @@ from xdsl.passes import ModulePass
 from ...dialects import nn
 from ...dialects.nn import Value, shape_of
 from ...dialects.quick_operation import ops_in, walk
-from ...symbolic import sizes
-from ...symbolic.sizes import Size
-from ..costs import estimate
+from ..costs import estimate, multiply_adds
 from ..remarks import remark
 from ..rewriting import remove_dead_ops
-from .rows import feeders, keeps_rows_whole, never_has_more_rows, row_count
-from .rules import CONTRACTIONS
+from .rows import Feeders, feeders, is_pointwise, keeps_rows_whole, never_has_more_rows, row_count
 
 _LEAST_SAVING = 1 / 32  # of all multiply-adds; less would not repay compiling one of several equal layers apart
 
@@ -29,13 +26,14 @@ class HoistSlices(ModulePass):
     name = "hoist-slices"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        selections = [own for own in walk(op) if isinstance(own, Selection) and _takes_a_few_rows(own)]
-        for selection in selections:
-            if _pays(selection, ops := [*feeders(selection, 0, _row_operands)][::-1]):
+        is_changed = False
+        for selection in [own for own in walk(op) if isinstance(own, Selection) and _takes_a_few_rows(own)]:
+            if _pays(selection, ops := feeders(selection, 0, _row_operands)):
                 products = sum(isinstance(own, nn.MatmulOp) for own in ops)
                 remark(selection, f"its rows are taken before {products} of the products that make them")
                 _hoist(selection, ops)
-        if selections:
+                is_changed = True
+        if is_changed:
             remove_dead_ops(op)
 
 
@@ -50,7 +48,7 @@ def _row_operands(op: Operation) -> Sequence[int]:
         case nn.ElementwiseOp():
             return [at for at, x in enumerate(op.operands) if shape_of(x) and row_count(x) == row_count(op.result)]
         case nn.MatmulOp():
-            is_row_wise = len(shape_of(op.rhs)) == 2
+            is_row_wise = is_pointwise(op)
         case nn.NormalizeOp() | nn.ReduceOp():
             is_row_wise = op.axes == (len(shape_of(op.input)) - 1,)
         case nn.SoftmaxOp():
@@ -62,21 +60,15 @@ def _row_operands(op: Operation) -> Sequence[int]:
     return [0] * is_row_wise
 
 
-def _multiply_adds(ops: Sequence[Operation]) -> int:
-    def terms(op: nn.ConvOp | nn.MatmulOp) -> Size:
-        return sizes.product(shape_of(op.weights)[:-1]) if isinstance(op, nn.ConvOp) else shape_of(op.rhs)[-2]
-
-    return sum(estimate(sizes.product(shape_of(op.result)) * terms(op)) for op in ops if isinstance(op, CONTRACTIONS))
-
-
-def _pays(selection: Selection, ops: Sequence[Operation]) -> bool:
+def _pays(selection: Selection, ops: Feeders) -> bool:
     """With no product among them, fusion drops the other rows anyway."""
     assert selection.parent is not None
-    saved = _multiply_adds(ops) * (1 - estimate(row_count(selection.result)) / estimate(row_count(selection.input)))
-    return saved > 0 and saved >= _LEAST_SAVING * _multiply_adds(ops_in(selection.parent))
+    work = lambda ops: sum(estimate(multiply_adds(op)) for op in ops)
+    saved = work(ops) * (1 - estimate(row_count(selection.result)) / estimate(row_count(selection.input)))
+    return saved > 0 and saved >= _LEAST_SAVING * work(ops_in(selection.parent))
 
 
-def _hoist(selection: Selection, ops: Sequence[nn.NNOp]) -> None:
+def _hoist(selection: Selection, ops: Feeders) -> None:
     """Builds the ops again, on matrices that have the selected rows."""
     graph, narrowed = nn.Graph.before(selection), dict[SSAValue, Value]()
     indices, kept = [graph.wrap(x) for x in selection.operands[1:]], row_count(selection.result)
@@ -89,7 +81,7 @@ def _hoist(selection: Selection, ops: Sequence[nn.NNOp]) -> None:
 
     def operand(op: nn.NNOp, position: int) -> Value:
         x = graph.wrap(op.operands[position])
-        if position in _row_operands(op):
+        if position in ops[op]:
             return narrowed[x.ssa] if x.ssa in narrowed else narrowed.setdefault(x.ssa, selected(x))
         if isinstance(op, nn.MatmulOp):
             return x
@@ -97,7 +89,7 @@ def _hoist(selection: Selection, ops: Sequence[nn.NNOp]) -> None:
             return x.reshape(x.shape[-1:])
         return selected(x.broadcast([*shape_of(op.results[0])[:-1], x.shape[-1]]))
 
-    for op in ops:
+    for op in reversed(ops):
         operands = [operand(op, position) for position in range(len(op.operands))]
         graph.location = op.location
         parameters = {name: {"axis": 1, "axes": (1,)}.get(name, value) for name, value in op.parameters.items()}

@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 
 from ...dialects import nn, program
 from ...dialects.base import node_name, shapes_of
+from ...passes.costs import multiply_adds
 from ...symbolic import sizes
-from ...symbolic.sizes import Size
 from ..data.feeding import OPEN_SIZE
 
 
@@ -30,7 +29,7 @@ def cost_of(module: ModuleOp) -> Cost:
                 values.setdefault(name, OPEN_SIZE if axis else 1)
     by_node, assumed, exact = Counter[str](), set[str](), True
     for op in main.walk():
-        if (count := _multiply_adds(op)) == 0:
+        if (count := multiply_adds(op)) == 0:
             continue
         outer = op
         while (outer := outer.parent_op()) is not main and outer is not None:
@@ -47,13 +46,3 @@ def cost_of(module: ModuleOp) -> Cost:
 def _never_exits(loop: nn.LoopOp) -> bool:
     conditions = map(nn.constant_array, (loop.operands[0], nn.yielded(loop.body).operands[0]))
     return all(condition is not None and condition.all() for condition in conditions)
-
-
-def _multiply_adds(op: Operation) -> Size:
-    match op:
-        case nn.MatmulOp():
-            return op.result.type.count * op.lhs.type.shape[-1]  # pyright: ignore[reportAttributeAccessIssue]
-        case nn.FilterOp():
-            x, weights, y = shapes_of([op.input, op.weights, op.result])
-            return sizes.product((y if isinstance(op, nn.ConvOp) else x)[:-1]) * sizes.product(weights)
-    return 0
