@@ -88,6 +88,8 @@ class _Packer:
         for reduction in (op for op in ops if isinstance(op, loop.ReductionOp)):
             if tile.dot and isinstance(reduction, loop.ContractOp) and self._use_dot_products(reduction):
                 continue
+            if isinstance(reduction, loop.ContractOp) and self._pack_consecutive_terms(reduction):
+                continue
             for read in [op for op in ops_in(reduction.body.block) if isinstance(op, ReadOp)]:
                 if not (weights := _sources(read)):
                     continue
@@ -118,6 +120,23 @@ class _Packer:
                 self.sources.append(read.tensor)
             redirect(read, self.made[key], indices.flatten([name for name, _ in axes], shape))
 
+    def _pack_consecutive_terms(self, op: loop.ContractOp) -> bool:
+        """Where each step reads the next few terms of one matrix, they share a panel, which is one stream to fetch."""
+        reads = [read for read in ops_in(op.body.block) if isinstance(read, ReadOp) and _sources(read)]
+        if len(reads) < 2 or op.lanes > 1 or len({read.tensor for read in reads}) > 1:
+            return False
+        (first, second, *_), (variable, _), terms = reads, op.axes[-1], len(reads)
+        gap = second.offset - first.offset
+        is_even = all(read.offset == first.offset + at * gap for at, read in enumerate(reads))
+        if not is_even or indices.stride(first.offset, variable) != terms * gap:
+            return False
+        by_term = self._in_tile(first.offset - variable * (terms - 1) * gap)
+        if (found := self._panels(op, first, _sources(first), by_term, terms=terms)) is None:
+            return False
+        for at, read in enumerate(reads):
+            redirect(read, found[0], found[1] + at * nn.shape_of(found[0])[-1])
+        return True
+
     def _panels(
         self,
         reduction: loop.ReductionOp,
@@ -125,11 +144,16 @@ class _Packer:
         arrays: Sequence[Weights],
         offset: Size,
         parts: int = 1,
+        terms: int = 1,
     ) -> tuple[SSAValue, Size] | None:
-        """The packed weights and the offset in them. Each lane has `parts` elements in a row."""
-        axes, lanes, array = self._fixed_axes(offset), self.tile.lanes, arrays[0]
-        if axes is None or not indices.mentions(offset, LANE):
+        """The packed weights and the offset in them. Each lane has `parts` elements in a row.
+
+        A step of the reduction takes `terms` terms, which is what its last variable counts in `offset`.
+        """
+        steps, lanes, array = self._fixed_axes(offset), self.tile.lanes, arrays[0]
+        if steps is None or not indices.mentions(offset, LANE) or (terms > 1 and steps[-1:] != [reduction.axes[-1]]):
             return None
+        axes = [*steps[:-1], *((variable, extent * terms) for variable, extent in steps[-1:])]
         shape = tuple(extent for _, extent in axes)
         if not is_worth_packing(array, math.prod(shape) * lanes * parts):
             return None
@@ -143,9 +167,9 @@ class _Packer:
             if parts == len(arrays) == 1 and self.tables.has_one_like(array):
                 matrix = _matrix_of(array, offset, axes, lanes)
                 self.matrices += [] if matrix is None else [Panels(matrix, self.made[key], lanes)]
-        step = indices.flatten([variable for variable, _ in axes], shape)
-        self._prefetch(reduction, read, self.made[key], axes, step, pitch * parts)
-        return self.made[key], (step * pitch + LANE) * parts
+        step = indices.flatten([variable for variable, _ in steps], tuple(extent for _, extent in steps))
+        self._prefetch(reduction, read, self.made[key], steps, step, terms * pitch * parts)
+        return self.made[key], (step * terms * pitch + LANE) * parts
 
     def _prefetch(
         self, reduction: loop.ReductionOp, read: ReadOp, weights: SSAValue, axes: FixedAxes, step: Size, pitch: int

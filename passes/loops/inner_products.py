@@ -71,7 +71,7 @@ class Balanced(NamedTuple):
         return Scaled(self.matrix[rows], 1 / self.rows[rows], 1 / self.columns)
 
     def paired_sums(self) -> np.ndarray:
-        first, second = self.part(slice(self.steps)), self.part(slice(self.steps, 2 * self.steps))
+        first, second = (self.part(slice(at, 3 * self.steps, 3)) for at in range(2))
         return np.einsum("t,tn->n", first.rows * second.rows, first.origin * second.origin) / self.columns**2
 
 
@@ -129,13 +129,11 @@ def inner_product(
 
     def paired_sum(body: Body, index: Sequence[Size], block: Block) -> Scalar:
         *row, column = index
-        starts = [block.start + third * steps for third in range(3)]
-        parts = [range(start, start + sizes.fixed(block.terms)) for start in starts]
-        panels = [scaled_part(part) for part in parts]
+        weights = scaled_part(range(first := 3 * block.start, first + 3 * sizes.fixed(block.terms)))
 
-        def factors(at: Size) -> Iterator[Scalar]:
-            for part, panel in zip(parts, panels):
-                yield from (body.read(scaled, [*row, part.start + at]), body.read(panel, [at, column]))
+        def factors(step: Size) -> Iterator[Scalar]:
+            for at in (3 * step, 3 * step + 1, 3 * step + 2):
+                yield from (body.read(scaled, [*row, first + at]), body.read(weights, [at, column]))
 
         total = body.contract(F32, [block.terms], lambda at: list(factors(at)), form=PAIRED)
         return total if block.start else total - body.read(column_sums, [column])
@@ -195,6 +193,8 @@ def _balanced_rows(
         inverse = 1 / power
         with body.each([count]) as (at,):
             body.write(scaled, [*row, at], own(at) * inverse)
-        body.write(sums, row, body.reduce("add", [steps], lambda t: (own(t) * inverse) * (own(steps + t) * inverse)))
+        body.write(
+            sums, row, body.reduce("add", [steps], lambda t: (own(3 * t) * inverse) * (own(3 * t + 1) * inverse))
+        )
         body.write(scales, row, peak.equals(0).select(0.0, power))  # so that a row of zeros gives zeros exactly
     return builder.results
