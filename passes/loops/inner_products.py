@@ -30,7 +30,6 @@ from .long_sums import Block, blocked_sum, even_blocks
 from .lowering import LoopBuilder, spread_pitch
 
 _MOST_STEPS = 520  # in one kernel, so that the rows, a panel of weights and the next all stay in the second-level cache
-_STAGGER = 8  # elements; rows that all come to a new cache line in the same step would stall a tile together
 _AT_ONCE = 1 << 22  # weights that are squared together, so that the copy stays small
 _SAMPLE = 32  # weights of each row and of each column
 _FAINT, _MOST_FAINT = 1 / 256, 1 / 3  # a magnitude once scaled, and the share of a sample that may be below it
@@ -64,7 +63,7 @@ class Balanced(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """Step `t` pairs the terms `t` and `steps + t`, and takes `2 * steps + t` alone."""
+        """Of each three terms in a row, a step pairs the first two. Neighbours are one stream for the cache to fetch."""
         return len(self.matrix) // 3
 
     def part(self, rows: slice) -> Scaled:
@@ -175,8 +174,7 @@ def _balanced_rows(
 ) -> Sequence[SSAValue]:
     """The activations with each row scaled to about 1, each row's sum of the products of its pairs, and its scale."""
     count, steps, factors = len(layers[0].matrix), layers[0].steps, builder.weights([own.rows for own in layers])
-    pitch = spread_pitch(builder, count, F32) + _STAGGER
-    types = TensorType.of(F32, [*outer, pitch]), *[TensorType.of(F32, outer)] * 2
+    types = TensorType.of(F32, [*outer, spread_pitch(builder, count, F32)]), *[TensorType.of(F32, outer)] * 2
     builder.strategy = ""
     with builder.map(outer, *types) as body:
         row, (scaled, sums, scales), line = body.point, body.outputs, body.local(F32, (count,))
