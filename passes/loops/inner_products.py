@@ -63,7 +63,7 @@ class Balanced(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """Of each three terms in a row, a step pairs the first two. Neighbours are one stream for the cache to fetch."""
+        """A step takes three terms in a row, which the cache fetches as one stream, and pairs the first two."""
         return len(self.matrix) // 3
 
     def part(self, rows: slice) -> Scaled:
