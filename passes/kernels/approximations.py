@@ -22,6 +22,7 @@ _AT_THE_PEAK = (math.pi / 2 - 2**-12) ** 2  # above it, a squared angle's sine r
 _ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which then stands in the low bits
 _WIDE_ROUNDER = 1.5 * 2**52  # the same for float64
 _BIAS = 127  # of a float32's exponent
+_SUBNORMAL_BITS = 24  # with one to round by
 _VANISHING = -103.98  # below it, the exponential rounds to zero
 
 _EXP = (0.4999923, 0.16667116, 0.04189027, 0.0083125075)
@@ -74,8 +75,8 @@ def exp(x: Scalar) -> Scalar:
 
 
 def _exp_up_to_one(x: Scalar) -> Scalar:
-    vanishes = x < _VANISHING
-    return vanishes.select(0.0, _bounded_exp(vanishes.select(0.0, x), lowered=32))
+    """At the lower bound, the power of two has no exponent bits and is zero, so nothing goes the slow way there."""
+    return _bounded_exp(x.max(-(_BIAS + _SUBNORMAL_BITS) * math.log(2)), lowered=_SUBNORMAL_BITS)
 
 
 def _bounded_exp(x: Scalar, lowered: int = 0) -> Scalar:
