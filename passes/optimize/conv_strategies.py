@@ -25,12 +25,14 @@ from ...tensors import dtypes
 from ..costs import LONG_SEQUENCE
 from ..remarks import listener, remark
 from .rules import CONTRACTIONS
+from .winograd_tiles import Cut, cuts_of
 
 WINOGRAD_DOT = "winograd_dot"  # the one strategy that matrix products have too
 # What repays a scaled copy of the activations, and one more kernel. Fitted on Zen 5.
 _FEWEST_ROWS, _FEWEST_CHANNELS, _FEWEST_COLUMNS, _FEWEST_PRODUCTS = 24, 64, 128, 1 << 23
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width
 _WINOGRAD_MARGIN = 1.1  # it is less precise, so it has to win clearly
+_PAIRED_GAIN = 1.1  # of Winograd's inner product over a plain sum, after the copy that it takes
 _FLOAT16_GAIN = 8  # of matrix instructions over float32
 
 
@@ -54,7 +56,7 @@ def _not_depthwise(op: nn.ConvOp) -> str | None:
 
 def _not_winograd(op: nn.ConvOp) -> str | None:
     reasons = {
-        "its window is not 3×3": nn.shape_of(op.weights)[:-2] != (3, 3),
+        "its window is 1×1": all(taps == 1 for taps in nn.shape_of(op.weights)[:-2]),
         "it has strides": set(op.strides) != {1},
         "it has groups": op.groups != 1,
         "it is not in floating point": not dtypes.is_float(op.result.type.dtype),
@@ -91,21 +93,26 @@ def inner_product_pays(op: nn.ConvOp | nn.MatmulOp, rates: Rates) -> bool:
 
 
 def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
-    """The estimated cost of Winograd with m × m output tiles, or for m = 1 of direct convolution."""
-    typical = (1, _TYPICAL_SIDE, _TYPICAL_SIDE)
-    batch, height, width = (n if isinstance(n, int) else usual for n, usual in zip(op.result.type.shape, typical))
-    inputs, outputs = sizes.static(nn.shape_of(op.weights)[2:])
-    tiles = (side if m == 1 else math.ceil(side / m / gap) * gap for side, gap in zip((height, width), op.dilations))
-    points = (m + 2) ** 2 * batch * math.prod(tiles)
+    """The estimated cost of Winograd with m results along a side of a tile, or for m = 1 of direct convolution."""
+    (batch, *sides, _), (*window, inputs, outputs) = op.result.type.shape, sizes.static(nn.shape_of(op.weights))
+    cuts = cuts_of(window, m) if m > 1 else [Cut(1, 1, taps) for taps in window]
+    typical = LONG_SEQUENCE if sum(side != 1 for side in sides) == 1 else _TYPICAL_SIDE
+    sides = [side if isinstance(side, int) else typical for side in sides]
+    tiles = sizes.fixed(sizes.product(cut.tiles(side, gap) for cut, side, gap in zip(cuts, sides, op.dilations)))
+    tiles *= batch if isinstance(batch, int) else 1
+    points, terms = math.prod(cut.points for cut in cuts), math.prod(cut.pieces for cut in cuts) * inputs
     filled = lambda channels: math.ceil(channels / rates.lanes) * rates.lanes
-    arithmetic = points * inputs * filled(outputs) / rates.products
-    streaming = (m + 2) ** 2 * inputs * outputs / rates.weights
-    transforms = 0 if m == 1 else points * (filled(inputs) + filled(outputs)) / rates.transforms
+    arithmetic = tiles * points * terms * filled(outputs) / rates.products
+    streaming = points * terms * outputs / rates.weights
+    passes = sum(cut.pieces * filled(inputs) + filled(outputs) for cut in cuts if cut.results > 1)
+    transforms = tiles * points * passes / 2 / rates.transforms
     return max(arithmetic, streaming) + 0.2 * min(arithmetic, streaming) + transforms
 
 
 def _weighed_cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
-    return _cost(op, rates, m) * (1 / rates.direct_gain if m == 1 else _WINOGRAD_MARGIN)
+    if m > 1:
+        return _cost(op, rates, m) * _WINOGRAD_MARGIN
+    return _cost(op, rates, m) / rates.direct_gain / (_PAIRED_GAIN if inner_product_pays(op, rates) else 1)
 
 
 def _winograd(m: int, priority: int) -> Strategy:
