@@ -23,7 +23,7 @@ from ..dialects.custom import CustomOp
 from ..errors import RunError
 from ..machines import Machine
 from ..passes.interface import signature_of
-from ..passes.optimize.conv_strategies import inner_product_pays, not_inner_product
+from ..passes.optimize.conv_strategies import FEWEST_TRANSFORMED_CHANNELS, inner_product_pays, not_inner_product
 from ..runtime import CompiledModel
 from ..symbolic import sizes
 from ..tensors import dtypes
@@ -149,8 +149,9 @@ class _Disturbed(Interpreter):
             return np.where((extremes[0] < wide.tiny) | (extremes[1] > wide.max), np.inf, error + size * count)
         magnitude = np.nan_to_num(self.evaluate(op, finite), posinf=np.inf)
         if isinstance(op, nn.ConvOp) and _may_mix_pixels(op):
-            spread = finite[0].max((1, 2), keepdims=True, initial=0) @ finite[1].sum((0, 1))
-            spoilt = ~np.isfinite(operands[0].astype(np.float64)).all((1, 2, 3), keepdims=True)
+            sides = tuple(range(1, result.ndim - 1))
+            spread = finite[0].max(sides, keepdims=True, initial=0) @ finite[1].sum(tuple(range(len(sides))))
+            spoilt = ~np.isfinite(operands[0].astype(np.float64)).all((*sides, -1), keepdims=True)
             magnitude = np.where(spoilt, np.inf, np.maximum(magnitude, spread))
         if isinstance(op, nn.MatmulOp | nn.ConvOp) and _may_pair_terms(op):
             spoilt = ~np.isfinite(self.evaluate(op, [operands[0].astype(np.float64), np.ones(operands[1].shape)]))
@@ -208,7 +209,10 @@ def _working_type(dtype: dtypes.DType) -> dtypes.DType:
 
 def _may_mix_pixels(op: nn.ConvOp) -> bool:
     """Whether Winograd may be used, which spreads the rounding error and NaNs of a pixel to its neighbours."""
-    return nn.shape_of(op.weights)[:-2] == (3, 3) and {*op.strides, op.groups} == {1}
+    *window, inputs, _ = nn.shape_of(op.weights)
+    is_wide = sizes.at_most(FEWEST_TRANSFORMED_CHANNELS, inputs) and any(taps != 1 for taps in window)
+    is_marked = op.strategy in ("winograd2", "winograd4")
+    return {*op.strides, op.groups} == {1} and (is_wide or is_marked or window == [3, 3])
 
 
 def _may_pair_terms(op: nn.MatmulOp | nn.ConvOp) -> bool:

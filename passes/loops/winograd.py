@@ -188,10 +188,8 @@ class _Convolution:
     def products(self, image: SSAValue) -> SSAValue:
         weights = nn.constant_array(self.op.weights)
         assert weights is not None
-        filters, taps = (
-            self.builder.constant(_Filters(self.transformed, weights)),
-            [weights.shape[axis] for axis in self.sliding],
-        )
+        filters = self.builder.constant(_Filters(self.transformed, weights))
+        taps = [weights.shape[axis] for axis in self.sliding]
         shape = (math.prod(self.points), self.pieces, *taps, self.inputs, self.outputs)
 
         def element(body: Body, index: list[Size]) -> Scalar:

@@ -30,6 +30,7 @@ from .winograd_tiles import Cut, cuts_of
 WINOGRAD_DOT = "winograd_dot"  # the one strategy that matrix products have too
 # What repays a scaled copy of the activations, and one more kernel. Fitted on Zen 5.
 _FEWEST_ROWS, _FEWEST_CHANNELS, _FEWEST_COLUMNS, _FEWEST_PRODUCTS = 24, 64, 128, 1 << 23
+FEWEST_TRANSFORMED_CHANNELS = 8  # with fewer, Winograd's transforms cost about what they save
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width
 _WINOGRAD_MARGIN = 1.1  # it is less precise, so it has to win clearly
 _PAIRED_GAIN = 1.1  # of Winograd's inner product over a plain sum, after the copy that it takes
@@ -115,12 +116,17 @@ def _weighed_cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
     return _cost(op, rates, m) / rates.direct_gain / (_PAIRED_GAIN if inner_product_pays(op, rates) else 1)
 
 
+def _is_thin(op: nn.ConvOp) -> bool:
+    return sizes.at_most(nn.shape_of(op.weights)[-2], FEWEST_TRANSFORMED_CHANNELS - 1)
+
+
 def _winograd(m: int, priority: int) -> Strategy:
     def pays(op: nn.ConvOp, rates: Rates) -> bool:
-        # It mixes the pixels of a tile, so an infinite weight would spoil results that it never touches.
-        weights = nn.constant_array(op.weights)
+        if (weights := nn.constant_array(op.weights)) is None or _is_thin(op):
+            return False
         costs = {tile: _weighed_cost(op, rates, tile) for tile in (1, 2, 4)}
-        return min(costs, key=costs.__getitem__) == m and weights is not None and math.isfinite(weights.sum())
+        # It mixes the pixels of a tile, so an infinite weight would spoil results that it never touches.
+        return min(costs, key=costs.__getitem__) == m and math.isfinite(weights.sum())
 
     return Strategy(f"winograd{m}", priority, _not_winograd, pays, mixes_terms=True)
 
@@ -163,6 +169,8 @@ def _reason(op: nn.ConvOp, chosen: str, rates: Rates, is_raw: bool) -> str:
         return f"Winograd does not apply: {obstacle}"
     if is_raw:
         return "Winograd is not safe on a model's raw input"
+    if _is_thin(op):
+        return "it has too few channels for Winograd"
     direct, *others = (_weighed_cost(op, rates, m) for m in (1, 2, 4))
     if chosen != "direct":
         return f"direct would take {direct / max(min(others), 1):.1f}× as long"
@@ -182,14 +190,18 @@ def _rates_for(op: nn.ConvOp | nn.MatmulOp, machine: Machine) -> Rates:
 
 
 def _raw_values(module: ModuleOp, ends: tuple[type, ...] = CONTRACTIONS) -> set[SSAValue]:
-    """The values that inputs reach before any convolution or matmul. They may hold huge no-data markers."""
+    """The values that inputs reach before any convolution or matmul. They may hold huge no-data markers.
+
+    A mask cannot, nor can what an index looks up.
+    """
     pending: list[SSAValue] = [x for op in module.ops if isinstance(op, FuncOp) for b in op.body.blocks for x in b.args]
     raw = set(pending)
     while pending:
         for use in pending.pop().uses:
             user = use.operation.parent_op() if isinstance(use.operation, nn.YieldOp) else use.operation
-            if user is not None and not isinstance(user, ends):
-                reached = {*user.results, *(x for region in user.regions for x in region.block.args)} - raw
+            if user is not None and not isinstance(user, ends) and not (isinstance(user, nn.GatherOp) and use.index):
+                given = (*user.results, *(x for region in user.regions for x in region.block.args))
+                reached = {x for x in given if getattr(x.type, "dtype", None) != dtypes.BOOL} - raw
                 raw |= reached
                 pending += reached
     return raw

@@ -78,6 +78,9 @@ GROUPS = {
         ((F32, "n", "h", "w", 18), conv((3, 3), 5, "winograd4")),
         ((F32, 2, 17, 11, 7), conv((3, 3), 19, "winograd4", dilation=3, pad=(3, 2))),
         ((F32, "n", "h", "w", 5), with_epilogue(conv((3, 3), 16, "winograd2", dilation=2, pad=(2, 2)))),
+        ((F32, "n", "w", 19), with_epilogue(conv((7,), 21, "winograd4", dilation=3, pad=(9, 9)))),
+        ((F32, "n", "h", "w", 5), conv((5, 4), 17, "winograd4", pad=(2, 2))),
+        ((F32, 2, 5, 6, 9, 3), conv((3, 2, 3), 18, "winograd4", dilation=2, pad=(2, 1))),
     ],
     "matmul": [
         ((F32, 1, 301), matmul(301, 131)),

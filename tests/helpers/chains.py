@@ -24,9 +24,10 @@ def conv(chance, x, outputs=None, keeps_size=False):
 
 
 def winograd(chance, x):
-    weights = x.graph.constant(random_array(F32, 3, 3, x.shape[-1], chance.choice([4, 9])) / 4)
+    window = chance.choice([(3, 3), (3, 3), (2, 2), (7, 1), (5, 3)])
+    weights = x.graph.constant(random_array(F32, *window, x.shape[-1], chance.choice([4, 9])) / 4)
     return x.apply(
-        nn.ConvOp, weights, strategy=chance.choice(["winograd2", "winograd4"]), **geometry(chance, (3, 3), True)
+        nn.ConvOp, weights, strategy=chance.choice(["winograd2", "winograd4"]), **geometry(chance, window, True)
     )
 
 

@@ -183,11 +183,13 @@ def layered(ops, *shapes, axes=()):
 
 
 def winograd_layer(d):
-    channels = d.between(1, 3)
-    x = d.input(nn.TensorType.of(F32, [d.between(1, 2), d.between(3, 9), d.between(3, 9), channels]))
-    geometry = {"strides": [1, 1], "dilations": [1, 1], "pads": [(d.choose(3), d.choose(3)) for _ in range(2)]}
+    channels, window = d.between(1, 3), d.one_of([(3, 3), (3, 3), (7,), (2, 2), (1, 5), (4, 2), (2, 3, 2)])
+    gaps = [d.one_of([1, 1, 2]) for _ in window]
+    sides = [(taps - 1) * gap + d.between(1, 14 // len(window)) for taps, gap in zip(window, gaps)]
+    x = d.input(nn.TensorType.of(F32, [d.between(1, 2), *sides, channels]))
+    geometry = {"strides": [1] * len(window), "dilations": gaps, "pads": [(d.choose(3), d.choose(3)) for _ in window]}
     strategy = d.one_of(["winograd2", "winograd4"])
-    return x.apply(nn.ConvOp, weights(d, [3, 3, channels, d.between(1, 5)]), strategy=strategy, **geometry)
+    return x.apply(nn.ConvOp, weights(d, [*window, channels, d.between(1, 5)]), strategy=strategy, **geometry)
 
 
 def every_function(d):

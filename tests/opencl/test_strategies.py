@@ -29,7 +29,7 @@ def convolution(window=3, side=8, groups=1, inputs=4, outputs=4, stride=1, dilat
     build = lambda g, x, w=None: x.apply(
         nn.ConvOp, g.constant(random_array(dtype, *shape)) if w is None else w, **geometry
     )
-    is_winograd = (window, stride, groups, dtype, is_constant) == (3, 1, 1, F32, True)
+    is_winograd = window > 1 and (stride, groups, dtype, is_constant) == (1, 1, F32, True)
     suits = {"direct": True, "matmul": window == groups == 1, "depthwise": groups > 1 and inputs == 1}
     suits |= {"winograd2": is_winograd, "winograd4": is_winograd}
     suits["winograd_dot"] = (groups, dtype, is_constant) == (1, F32, True) and window * window * inputs >= 3
@@ -121,7 +121,7 @@ def test_the_choice_shows_in_the_ir():
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("winograd2", "its window is not 3×3"), ("fft", "not a strategy"), (2, "not a strategy")]
+    ("name", "cause"), [("winograd2", "its window is 1×1"), ("fft", "not a strategy"), (2, "not a strategy")]
 )
 def test_forcing_what_cannot_be_says_why(name, cause):
     with pytest.raises(lowerdeck.InputError, match=cause):

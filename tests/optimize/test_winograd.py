@@ -1,4 +1,5 @@
-"""Winograd's method mixes the pixels of a tile, so it stays off raw inputs, and `check` names it where it does harm."""
+"""Winograd's method takes any window. It mixes the pixels of a tile, so it stays off raw inputs, and `check` names it
+where it does harm."""
 
 import json
 
@@ -45,6 +46,10 @@ def looped(start):
         (f"y = {CONV}(x, w)", False),
         (f"a = Relu(x) b = MaxPool<kernel_shape=[1, 2]>(a) y = {CONV}(b, w)", False),
         (f"a = Conv(x, same) b = Add(a, x) y = {CONV}(b, w)", False),
+        (f"a = Conv(x, same) m = Less(x, a) k = Cast<to=1>(m) b = Mul(a, k) y = {CONV}(b, w)", True),
+        (f"a = Conv(x, same) m = Less(x, a) b = Where(m, a, x) y = {CONV}(b, w)", False),
+        (f"a = Conv(x, same) i = Cast<to=7>(x) b = GatherElements<axis=1>(a, i) y = {CONV}(b, w)", True),
+        (f"a = Conv(x, same) i = Cast<to=7>(a) b = GatherElements<axis=1>(x, i) y = {CONV}(b, w)", False),
         (looped("x"), False),
         (looped("a"), True),
         (TWO_LAYERS, True),
@@ -61,6 +66,48 @@ def test_a_fill_value_stays_in_its_windows(target):
     model = lowerdeck.compile(source, target)
     for feeds in map(with_fill_value, (1e6, 3e38)):
         np.testing.assert_allclose(model.run(feeds)[0], peer(source, feeds)[0], rtol=1e-4, atol=1e-5)
+
+
+WINDOWS = [(2,), (3,), (4,), (5,), (6,), (7,), (9,), (11,), (31,), (2, 2), (1, 7), (5, 5), (3, 1, 1), (3, 3, 3)]
+
+
+def layer_of(window, channels, side, dilation=1):
+    """Behind another product, so that its input is not raw."""
+    rank, pads = len(window), [taps // 2 * dilation for taps in window] * 2
+    body = f"a = Conv(x, same) y = Conv<pads={pads}, dilations={[dilation] * rank}>(a, w)"
+    model = parsed(f"m (float{[1, channels, *[side] * rank]} x) => (float[] y) {{ {body} }}")
+    same = np.eye(channels, dtype="f4").reshape(channels, channels, *[1] * rank)
+    weights = {"w": noise(channels, channels, *window), "same": same}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model
+
+
+@pytest.mark.parametrize("strategy", ["winograd2", "winograd4"])
+@pytest.mark.parametrize("window", WINDOWS, ids=str)
+def test_any_window_errs_no_more_than_the_limits_say(window, strategy):
+    source = layer_of(window, 16, side := {1: 101, 2: 13, 3: 7}[len(window)], dilation=1 + sum(window) % 2)
+    module, feeds = lowerdeck.import_model(source), {"x": noise(1, 16, *[side] * len(window))}
+    [op for op in module.walk() if isinstance(op, nn.ConvOp)][-1].strategy = strategy
+    model, (want,) = lowerdeck.compile(module), peer(source, feeds)
+    assert any(strategy in launch.strategy for launch in model.executable.program.launches)
+    np.testing.assert_allclose(model.run(feeds)[0], want, rtol=0, atol=3e-6 * np.abs(want).max(), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("window", "channels", "side", "strategy"),
+    [
+        ((7,), 64, 4000, "winograd4"),
+        ((3, 3, 3), 16, 32, "winograd4"),
+        ((5, 5), 64, 36, "winograd4"),
+        ((2, 2), 128, 32, "winograd4"),
+        ((7,), 4, 4000, "direct"),  # its transforms would cost more than they save
+        ((7,), 512, 2, "direct"),  # a step of a stream, which waits for its weights
+    ],
+)
+def test_it_is_chosen_where_products_take_the_time(window, channels, side, strategy):
+    module = lowerdeck.import_model(layer_of(window, channels, side))
+    optimized = after(pipeline(SetTarget("cpu", "x86-64-v3"), until="optimize"), module)
+    assert [op.strategy for op in optimized.walk() if isinstance(op, nn.ConvOp)][-1] == strategy
 
 
 def test_check_names_it_and_the_way_out_works(tmp_path):

@@ -9,7 +9,7 @@
 // CHECK: %thin = {{.*}}strategy="direct"
 // CHECK: %given = {{.*}}strategy="winograd2"
 // FORCED-COUNT-4: strategy="direct"
-// UNFIT: the strategy 'winograd4' does not apply to a convolution: its window is not 3×3
+// UNFIT: the strategy 'winograd4' does not apply to a convolution: its window is 1×1
 // UNFIT-NEXT: choose one of direct, matmul
 // UNKNOWN: 'fft' is not a strategy
 func.func @main(%x: !nn.tensor<1x8x8x4xf32>, %p: !nn.tensor<1x1x4x1xf32>, %d: !nn.tensor<3x3x1x4xf32>) {
