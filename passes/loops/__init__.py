@@ -2,7 +2,7 @@
 
 from xdsl.passes import ModulePass
 
-from . import caches, elements, products, reductions, sequential
+from . import caches, elements, normalization, products, reductions, sequential
 from .checks import SpellOutChecks
 from .epilogues import FuseEpilogues
 from .fusion import FuseProducers

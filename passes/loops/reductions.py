@@ -130,17 +130,3 @@ def softmax(op: nn.SoftmaxOp, builder: LoopBuilder) -> SSAValue:
             else:
                 body.write(out, at(j), (raised(j) if short else body.read(out, at(j))) * scale)
     return builder.results[0]
-
-
-@lowering(nn.NormalizeOp)
-def normalize(op: nn.NormalizeOp, builder: LoopBuilder) -> SSAValue:
-    rows = Rows(nn.shape_of(op.input), op.axes)
-    with builder.map(rows.outer, op.result.type) as body:
-        value, count = lambda *k: body.read(op.input, rows.at(body.point, k)), sizes.product(rows.extents)
-        mean = summed(body, rows.extents, value) / count if op.center else None
-        centered = lambda *k: value(*k) if mean is None else value(*k) - mean
-        variance = summed(body, rows.extents, lambda *k: centered(*k) * centered(*k)) / count
-        scale = 1 / (variance + op.epsilon).apply("sqrt")
-        with body.each(rows.extents) as j:
-            body.write(body.outputs[0], rows.at(body.point, j), centered(*j) * scale)
-    return builder.results[0]

@@ -215,13 +215,32 @@ class RecognizeHardSwish(Rule):
         return a * (1 / 6) if any(map(_is_relu6_of_shifted, [a, *operands_of(a, nn.MulOp)])) else None
 
 
+class RecognizeGroupNormalization(Rule):
+    """normalize(x as [n, g, k]) as x's shape → normalize(x as [n, g, c / g, …]), whose channels can then go last"""
+
+    op_types, fed_by = nn.ReshapeOp, nn.NormalizeOp
+
+    def rewrite(self, op: nn.ReshapeOp, y: Value) -> Value | None:
+        norm = y.ssa.owner
+        assert isinstance(norm, nn.NormalizeOp)
+        sources = [x for x in operands_of(y.graph.wrap(norm.input), nn.ReshapeOp) if x.shape == op.shape]
+        if not sources or min(y.rank, len(op.shape)) < 3 or norm.axes != (y.rank - 1,) or not y.ssa.has_one_use():
+            return None
+        (batch, channels, *sides), groups = op.shape, y.shape[1]
+        if y.shape[:-2] != (batch,) or not isinstance(groups, int) or groups == 0 or channels % groups != 0:
+            return None
+        grouped, y.graph.location = sources[0].reshape([batch, groups, channels // groups, *sides]), norm.location
+        return grouped.apply(nn.NormalizeOp, **norm.parameters | {"axes": tuple(range(2, grouped.rank))})
+
+
 class RecognizeComposites(PatternPass):
-    """Finds layer and RMS normalisation, softmax, sigmoid, SiLU, GELU and hard-swish where a file spells them out."""
+    """Finds layer, group and RMS normalisation, softmax, sigmoid, SiLU, GELU and hard-swish that are spelled out."""
 
     name = "recognize-composites"
     patterns = (
         RecognizeNormalization(),
         RecognizeDistributedNormalization(),
+        RecognizeGroupNormalization(),
         RecognizeSoftmax(),
         RecognizeSigmoid(),
         RecognizeGelu(),

@@ -74,6 +74,13 @@ def long_sum(d):
     )
 
 
+def picture_norm(d):
+    """Over the pixels, and perhaps over a group of channels, with enough pixels for several blocks."""
+    shape = [d.between(1, 2), d.one_of([3, 130, 520]), d.one_of([16, 17]), 2]
+    x = d.input(nn.TensorType.of(F32, shape), (0, 3))
+    return x.apply(nn.NormalizeOp, axes=d.one_of([[1], [1, 3]]), epsilon=0.5, center=not d.one_in(3))
+
+
 def long_sort(d):
     """On either side of where the method changes, with ties, and with few or all of the elements wanted."""
     length, dtype = d.one_of([97, 130, 100, 96, 64]), d.one_of([F32, I8, I32, F64])

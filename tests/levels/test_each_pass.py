@@ -52,7 +52,7 @@ FUSING = [family(generators_of(MOVES), 8)] * 20 + [alone(kernel_motifs.shared_re
 FUNCTIONS = [alone(kernel_motifs.every_function), alone(kernel_motifs.half_casts)] * 5
 RARE = (
     *(kernel_motifs.winograd_layer, kernel_motifs.nested_concat, kernel_motifs.small_power),
-    *(kernel_motifs.long_sum, kernel_motifs.long_sort, row_steps),
+    *(kernel_motifs.long_sum, kernel_motifs.picture_norm, kernel_motifs.long_sort, row_steps),
     *(kernel_motifs.small_pads, kernel_motifs.first_layer, kernel_motifs.late_sizes),
     kernel_motifs.growing_state,
 )

@@ -129,3 +129,21 @@ func.func @hard_swish(%x: !nn.tensor<4xf32>) -> !nn.tensor<4xf32> {
   %y = nn.div %d, %six : tensor<4xf32>
   func.return %y : !nn.tensor<4xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @group_norm(
+// CHECK-NEXT: %[[GROUPS:.*]] = nn.reshape %x <shape=[2, 3, 2, 5]>
+// CHECK-NEXT: nn.normalize %[[GROUPS]] <axes=[2, 3], epsilon=0.25>
+// CHECK-NEXT: nn.reshape
+// Four groups of fifteen cut through the six channels.
+// CHECK: nn.normalize {{.*}} : tensor<2x4x15xf32>
+func.func @group_norm(%x: !nn.tensor<2x6x5xf32>, %z: !nn.tensor<2x6x10xf32>) -> (!nn.tensor<2x6x5xf32>, !nn.tensor<2x6x10xf32>) {
+  %rows = nn.reshape %x <shape=[2, 3, 10]> : tensor<2x3x10xf32>
+  %normal = nn.normalize %rows <axes=[2], epsilon=0.25> : tensor<2x3x10xf32>
+  %y = nn.reshape %normal <shape=[2, 6, 5]> : tensor<2x6x5xf32>
+  %cut = nn.reshape %z <shape=[2, 4, 15]> : tensor<2x4x15xf32>
+  %other = nn.normalize %cut <axes=[2], epsilon=0.25> : tensor<2x4x15xf32>
+  %w = nn.reshape %other <shape=[2, 6, 10]> : tensor<2x6x10xf32>
+  func.return %y, %w : !nn.tensor<2x6x5xf32>, !nn.tensor<2x6x10xf32>
+}
