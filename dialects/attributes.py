@@ -220,6 +220,21 @@ class Derived(Array):
         zeros[...] = self.make()
 
 
+class Scaled(Derived):
+    """A matrix times a factor for each row and one for each column."""
+
+    def __init__(self, matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+        super().__init__(matrix, matrix.shape)
+        self.rows, self.columns = rows, columns
+
+    def make(self) -> np.ndarray:
+        return np.multiply(scaled := self.origin * self.rows[:, None], self.columns, scaled)
+
+    def at(self, offsets: np.ndarray) -> np.ndarray:
+        row, column = np.divmod(offsets, self.shape[1])
+        return self.origin[row, column] * self.rows[row] * self.columns[column]
+
+
 def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
     """In slabs, so that a large pair takes no memory to compare."""
     if a.__array_interface__ == b.__array_interface__:

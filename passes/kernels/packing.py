@@ -11,9 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 from xdsl.ir import Block, SSAValue
 
 from ...dialects import loop
-from ...dialects.attributes import Array, Derived
+from ...dialects.attributes import Array, Derived, Scaled
 from ...dialects.nn.constants import drop_if_unused
-from ...symbolic import indices
+from ...symbolic import indices, sizes
 from ...symbolic.sizes import Expr, Size
 
 _SMALLEST_BLOCK = 1 << 10  # elements; fewer are not worth a copy of their own
@@ -71,7 +71,25 @@ class Packed(Array):
 
     def write_to(self, zeros: np.ndarray) -> None:
         result = zeros.reshape(self._padded)[tuple(map(slice, self._extents))]
-        source = self._source.make() if isinstance(self._source, Derived) else self._source
+        if isinstance(self._source, Scaled) and (factors := self._factors(self._source)):
+            self._copy(self._source.origin, result)
+            for factor in factors:
+                result *= factor
+        else:
+            self._copy(self._source.make() if isinstance(self._source, Derived) else self._source, result)
+
+    def _factors(self, matrix: Scaled) -> list[np.ndarray] | None:
+        """Those of the rows and of the columns, if each is small. Scaling in place then saves a copy of the matrix."""
+        row, column = indices.Ranges(self._axes).divmod(self._offset, matrix.shape[1])
+        if sizes.symbols_of(row) & sizes.symbols_of(column):
+            return None
+        places = (indices.evaluate(index, self._grid()) for index in (row, column))
+        return [factors.take(at, mode="clip") for factors, at in zip((matrix.rows, matrix.columns), places)]
+
+    def _grid(self) -> dict[str, np.ndarray]:
+        return {str(name): at for (name, _), at in zip(self._axes, np.indices(self._extents, sparse=True))}
+
+    def _copy(self, source: np.ndarray, result: np.ndarray) -> None:
         flat, offset = self._in_memory(source)
         steps = [indices.stride(offset, variable) for variable, _ in self._axes]
         even = {at: step for at, step in enumerate(steps) if isinstance(step, int) and step >= 0}
@@ -100,8 +118,7 @@ class Packed(Array):
         return _flat(source), self._offset
 
     def _gather(self, source: np.ndarray, result: np.ndarray) -> None:
-        flat, (first, count) = _flat(source), self._axes[0]
-        grid = {str(name): at for (name, _), at in zip(self._axes, np.indices(self._extents, sparse=True))}
+        flat, (first, count), grid = _flat(source), self._axes[0], self._grid()
         piece = max(1, count * _LARGEST_GATHER // result.size)
         for begin in range(0, count, piece):
             offsets = indices.evaluate(self._offset, grid | {str(first): grid[str(first)][begin : begin + piece]})

@@ -10,7 +10,6 @@ Adding an activation to a weight loses the digits of the smaller, so both are fi
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from ...dialects import loop, nn
-from ...dialects.attributes import Derived, TensorType, same_bits
+from ...dialects.attributes import Scaled, TensorType, same_bits
 from ...dialects.loop import PAIRED, Body, Scalar
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Shape, Size
@@ -30,28 +29,12 @@ from .long_sums import Block, blocked_sum, even_blocks
 from .lowering import LoopBuilder, spread_pitch
 
 _MOST_STEPS = 520  # in one kernel, so that the rows, a panel of weights and the next all stay in the second-level cache
-_AT_ONCE = 1 << 22  # weights that are squared together, so that the copy stays small
 _SAMPLE = 32  # weights of each row and of each column
 _FAINT, _MOST_FAINT = 1 / 256, 1 / 3  # a magnitude once scaled, and the share of a sample that may be below it
 _NEGLIGIBLE = np.float32(2.0**-60)  # a row or a column that is smaller than this is not scaled up any further
 _EXPONENT, _MAGNITUDE = 0x7F800000, 0x7FFFFFFF  # bits of a float32
 
 Term = Callable[[Body, Sequence[Size], Sequence[Size]], Scalar]  # the activation of a row, at an index of the weights
-
-
-class Scaled(Derived):
-    """A matrix times a factor for each row and one for each column."""
-
-    def __init__(self, matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
-        super().__init__(matrix, matrix.shape)
-        self.rows, self.columns = rows, columns
-
-    def make(self) -> np.ndarray:
-        return np.multiply(scaled := self.origin * self.rows[:, None], self.columns, scaled)
-
-    def at(self, offsets: np.ndarray) -> np.ndarray:
-        row, column = np.divmod(offsets, self.shape[1])
-        return self.origin[row, column] * self.rows[row] * self.columns[column]
 
 
 class Balanced(NamedTuple):
@@ -71,7 +54,7 @@ class Balanced(NamedTuple):
 
     def paired_sums(self) -> np.ndarray:
         first, second = (self.part(slice(at, 3 * self.steps, 3)) for at in range(2))
-        return np.einsum("t,tn->n", first.rows * second.rows, first.origin * second.origin) / self.columns**2
+        return np.einsum("t,tn,tn->n", first.rows * second.rows, first.origin, second.origin) / self.columns**2
 
 
 def _power_near_root(squares: np.ndarray) -> np.ndarray:
@@ -84,11 +67,9 @@ def balanced(matrix: np.ndarray) -> Balanced | None:
 
     A result's error grows with all the activations of its row, which is only harmless if it depends on most of them.
     """
-    (terms, count), by_row, by_column = matrix.shape, [], np.zeros(matrix.shape[1], F32)
-    for squares in map(np.square, np.array_split(matrix, min(math.ceil(matrix.size / _AT_ONCE), terms))):
-        by_row.append(_power_near_root(np.einsum("kn->k", squares) / count))
-        by_column += np.einsum("k,kn->n", by_row[-1] ** -2, squares)
-    rows, columns = np.concatenate(by_row), _power_near_root(by_column / terms)
+    terms, count = matrix.shape
+    rows = _power_near_root(np.einsum("kn,kn->k", matrix, matrix) / count)
+    columns = _power_near_root(np.einsum("k,kn,kn->n", rows**-2, matrix, matrix) / terms)
     if not (np.isfinite(rows).all() and np.isfinite(columns).all()):
         return None
     some_rows, some_columns = (slice(None, None, size // _SAMPLE | 1) for size in matrix.shape)
