@@ -54,6 +54,24 @@ def simple_pose() -> nn.Module:
     return nn.Sequential(*backbone, *up(512), *up(256), *up(256), nn.Conv2d(256, 17, 1))
 
 
+class Residual(nn.Sequential):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return input + super().forward(input)
+
+
+def latent_decoder() -> nn.Module:
+    """A narrow decoder of the kind that latent diffusion ends with."""
+
+    def layer(inputs: int, outputs: int) -> nn.Module:
+        norm = nn.GroupNorm(32, inputs)
+        nn.init.uniform_(norm.weight, 0.5, 1.5)  # ones would be folded away, as trained scales are not
+        return nn.Sequential(norm, nn.SiLU(), nn.Conv2d(inputs, outputs, 3, padding=1))
+
+    block = lambda width: Residual(layer(width, width), layer(width, width))
+    up = lambda width: (nn.Upsample(scale_factor=2), nn.Conv2d(2 * width, width, 3, padding=1), block(width))
+    return nn.Sequential(nn.Conv2d(4, 256, 3, padding=1), block(256), *up(128), *up(64), layer(64, 3))
+
+
 def classifier(name: str) -> tuple[Callable[[], nn.Module], tuple[int, ...]]:
     return lambda: torchvision.models.get_model(name), IMAGE
 
@@ -72,6 +90,10 @@ MODELS = {name: classifier(name) for name in CLASSIFIERS.split()} | {
     "mobilevit": (lambda: hf.MobileViTForImageClassification(hf.MobileViTConfig()), (1, 3, 256, 256)),
     "crnn": (Crnn, (1, 1, 32, 256)),
     "wav2vec2": (lambda: hf.Wav2Vec2ForCTC(hf.Wav2Vec2Config()), (1, 32000)),
+    "hifigan": (lambda: hf.SpeechT5HifiGan(hf.SpeechT5HifiGanConfig(initializer_range=0.03)), (1, 40, 80)),
+    "r2plus1d_18": (torchvision.models.video.r2plus1d_18, (1, 3, 8, 64, 64)),
+    "inception_v3": (lambda: torchvision.models.inception_v3(aux_logits=False, init_weights=False), (1, 3, 299, 299)),
+    "latent_decoder": (latent_decoder, (1, 4, 32, 32)),
     "gru": (lambda: nn.GRU(80, 256, 2), (200, 1, 80)),
 }
 QUANTIZED = ("regnet_y_800mf", "mobilenet_v3_large")

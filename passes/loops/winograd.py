@@ -5,7 +5,7 @@ and its odd half.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache, reduce
 from typing import NamedTuple
@@ -52,7 +52,7 @@ def _transforms(cut: Cut) -> _Transforms:
     return _Transforms(image, filters, result)
 
 
-def _combination(weights: Sequence[float], values: Sequence[Scalar]) -> Scalar:
+def _combination(weights: Iterable[float], values: Sequence[Scalar]) -> Scalar:
     terms = sorted(((w, v) for w, v in zip(weights, values) if w), key=lambda term: term[0] != 1)
     total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * terms[0][0]
     for weight, value in terms[1:]:

@@ -31,6 +31,7 @@ WINOGRAD_DOT = "winograd_dot"  # the one strategy that matrix products have too
 # What repays a scaled copy of the activations, and one more kernel. Fitted on Zen 5.
 _FEWEST_ROWS, _FEWEST_CHANNELS, _FEWEST_COLUMNS, _FEWEST_PRODUCTS = 24, 64, 128, 1 << 23
 FEWEST_TRANSFORMED_CHANNELS = 8  # with fewer, Winograd's transforms cost about what they save
+_MOST_TAPS = 32  # along an axis; the transformed image grows with them, to 14 times the size
 _TYPICAL_SIDE = 56  # assumed for a dynamic height or width
 _WINOGRAD_MARGIN = 1.1  # it is less precise, so it has to win clearly
 _PAIRED_GAIN = 1.1  # of Winograd's inner product over a plain sum, after the copy that it takes
@@ -58,6 +59,7 @@ def _not_depthwise(op: nn.ConvOp) -> str | None:
 def _not_winograd(op: nn.ConvOp) -> str | None:
     reasons = {
         "its window is 1×1": all(taps == 1 for taps in nn.shape_of(op.weights)[:-2]),
+        "its window is too long": not all(sizes.at_most(taps, _MOST_TAPS) for taps in nn.shape_of(op.weights)[:-2]),
         "it has strides": set(op.strides) != {1},
         "it has groups": op.groups != 1,
         "it is not in floating point": not dtypes.is_float(op.result.type.dtype),
@@ -105,8 +107,8 @@ def _cost(op: nn.ConvOp, rates: Rates, m: int) -> float:
     filled = lambda channels: math.ceil(channels / rates.lanes) * rates.lanes
     arithmetic = tiles * points * terms * filled(outputs) / rates.products
     streaming = points * terms * outputs / rates.weights
-    passes = sum(cut.pieces * filled(inputs) + filled(outputs) for cut in cuts if cut.results > 1)
-    transforms = tiles * points * passes / 2 / rates.transforms
+    pieces = math.prod(cut.pieces for cut in cuts if cut.results > 1)
+    transforms = 0 if m == 1 else tiles * points * (pieces * filled(inputs) + filled(outputs)) / rates.transforms
     return max(arithmetic, streaming) + 0.2 * min(arithmetic, streaming) + transforms
 
 
