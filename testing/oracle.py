@@ -23,7 +23,12 @@ from ..dialects.custom import CustomOp
 from ..errors import RunError
 from ..machines import Machine
 from ..passes.interface import signature_of
-from ..passes.optimize.conv_strategies import FEWEST_TRANSFORMED_CHANNELS, inner_product_pays, not_inner_product
+from ..passes.optimize.conv_strategies import (
+    FEWEST_TRANSFORMED_CHANNELS,
+    WINOGRAD_TILED,
+    inner_product_pays,
+    not_inner_product,
+)
 from ..runtime import CompiledModel
 from ..symbolic import sizes
 from ..tensors import dtypes
@@ -211,7 +216,7 @@ def _may_mix_pixels(op: nn.ConvOp) -> bool:
     """Whether Winograd may be used, which spreads the rounding error and NaNs of a pixel to its neighbours."""
     *window, inputs, _ = nn.shape_of(op.weights)
     is_wide = sizes.at_most(FEWEST_TRANSFORMED_CHANNELS, inputs) and any(taps != 1 for taps in window)
-    is_marked = op.strategy in ("winograd2", "winograd4")
+    is_marked = op.strategy in WINOGRAD_TILED
     return {*op.strides, op.groups} == {1} and (is_wide or is_marked or window == [3, 3])
 
 

@@ -83,22 +83,23 @@ class Packed(Array):
         row, column = indices.Ranges(self._axes).divmod(self._offset, matrix.shape[1])
         if sizes.symbols_of(row) & sizes.symbols_of(column):
             return None
-        places = (indices.evaluate(index, self._grid()) for index in (row, column))
+        grid = self._grid(self._extents)
+        places = (indices.evaluate(index, grid) for index in (row, column))
         return [factors.take(at, mode="clip") for factors, at in zip((matrix.rows, matrix.columns), places)]
 
-    def _grid(self) -> dict[str, np.ndarray]:
-        return {str(name): at for (name, _), at in zip(self._axes, np.indices(self._extents, sparse=True))}
+    def _grid(self, extents: Sequence[int]) -> dict[str, np.ndarray]:
+        return {str(name): at for (name, _), at in zip(self._axes, np.indices(extents, sparse=True))}
 
     def _copy(self, source: np.ndarray, result: np.ndarray) -> None:
         flat, offset = self._in_memory(source)
         steps = [indices.stride(offset, variable) for variable, _ in self._axes]
         even = {at: step for at, step in enumerate(steps) if isinstance(step, int) and step >= 0}
         uneven = [at for at in range(len(steps)) if at not in even]
-        grid = np.indices([1 if at in even else extent for at, extent in enumerate(self._extents)], sparse=True)
+        outer = [1 if at in even else extent for at, extent in enumerate(self._extents)]
         block = [self._extents[at] for at in even]
         if not uneven or math.prod(block) >= _SMALLEST_BLOCK:
-            starts = indices.evaluate(offset, {str(name): at for (name, _), at in zip(self._axes, grid)})
-            starts = np.broadcast_to(starts, [at.size for at in grid]).reshape([self._extents[at] for at in uneven])
+            starts = indices.evaluate(offset, self._grid(outer))
+            starts = np.broadcast_to(starts, outer).reshape([self._extents[at] for at in uneven])
             last = sum(step * (extent - 1) for step, extent in zip(even.values(), block))
             if starts.min() >= 0 and starts.max() + last < flat.size:
                 blocks, strides = result.transpose([*uneven, *even]), [step * flat.itemsize for step in even.values()]
@@ -118,7 +119,7 @@ class Packed(Array):
         return _flat(source), self._offset
 
     def _gather(self, source: np.ndarray, result: np.ndarray) -> None:
-        flat, (first, count), grid = _flat(source), self._axes[0], self._grid()
+        flat, (first, count), grid = _flat(source), self._axes[0], self._grid(self._extents)
         piece = max(1, count * _LARGEST_GATHER // result.size)
         for begin in range(0, count, piece):
             offsets = indices.evaluate(self._offset, grid | {str(first): grid[str(first)][begin : begin + piece]})

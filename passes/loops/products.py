@@ -10,7 +10,7 @@ from ...dialects.loop import Body, Scalar, identity
 from ...symbolic import indices, sizes
 from ...symbolic.sizes import Size
 from ...tensors import dtypes
-from ..optimize.conv_strategies import WINOGRAD_DOT
+from ..optimize.conv_strategies import WINOGRAD_DOT, WINOGRAD_TILED
 from ..optimize.narrow_weights import stored
 from . import winograd
 from .attention import attention
@@ -87,7 +87,7 @@ def matmul(op: nn.MatmulOp, builder: LoopBuilder) -> SSAValue:
 @lowering(nn.ConvOp)
 def conv(op: nn.ConvOp, builder: LoopBuilder) -> SSAValue:
     builder.strategy = op.strategy or "direct"
-    if op.strategy in ("winograd2", "winograd4"):
+    if op.strategy in WINOGRAD_TILED:
         return winograd.convolve(op, builder)
     if weights := paired_weights(op):
         image = Windows(builder, op, op.input, (terms := nn.shape_of(op.weights)[:-1])[:-1], 0)

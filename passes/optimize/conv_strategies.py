@@ -27,6 +27,7 @@ from ..remarks import listener, remark
 from .rules import CONTRACTIONS
 from .winograd_tiles import Cut, cuts_of
 
+WINOGRAD_TILED = ("winograd2", "winograd4")  # the strategies that transform tiles of pixels
 WINOGRAD_DOT = "winograd_dot"  # the one strategy that matrix products have too
 # What repays a scaled copy of the activations, and one more kernel. Fitted on Zen 5.
 _FEWEST_ROWS, _FEWEST_CHANNELS, _FEWEST_COLUMNS, _FEWEST_PRODUCTS = 24, 64, 128, 1 << 23

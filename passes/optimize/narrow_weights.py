@@ -17,7 +17,7 @@ from ...symbolic import sizes
 from ...system.memory import file_behind
 from ...tensors.dtypes import BF16, F16, F32, U16, U32
 from ..remarks import remark
-from .conv_strategies import WINOGRAD_DOT
+from .conv_strategies import WINOGRAD_DOT, WINOGRAD_TILED
 
 _SAMPLE = 64  # elements, which rule most weights out
 
@@ -28,7 +28,7 @@ def _decodes(use: Use) -> bool:
     if getattr(op, "strategy", None) == WINOGRAD_DOT and sizes.is_static(nn.shape_of(op.results[0])):
         return False  # it has many rows for certain, so it waits for its arithmetic
     if isinstance(op, nn.ConvOp):
-        return use.index == 1 and op.groups == 1 and op.strategy not in ("winograd2", "winograd4")
+        return use.index == 1 and op.groups == 1 and op.strategy not in WINOGRAD_TILED
     return (isinstance(op, nn.MatmulOp), use.index) == (True, 1) or (isinstance(op, nn.GatherOp) and not use.index)
 
 

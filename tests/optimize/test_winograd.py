@@ -101,6 +101,7 @@ def test_any_window_errs_no_more_than_the_limits_say(window, strategy):
         ((5, 5), 64, 36, "winograd4"),
         ((2, 2), 128, 32, "winograd4"),
         ((7,), 4, 4000, "direct"),  # its transforms would cost more than they save
+        ((33,), 64, 4000, "direct"),  # its transformed image would be too large
         ((7,), 512, 2, "direct"),  # a step of a stream, which waits for its weights
     ],
 )
