@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -40,7 +40,7 @@ from .register_tiles import Choice, TileModel
 from .stages import Stage, stage_of, whole_of
 
 _LONGEST_CHAIN = 8  # maps, counting those that only write padding
-_BAND_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128)  # for each thread
+_FEW_BANDS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24)  # for each thread
 _COUNTS_TRIED = 5  # from the first whose bands could fit the cache
 _FORCED_GAIN = 1e15  # cycles, which no cost outweighs
 _LARGE_SIZE = 1024  # at which a unit of a chain of open size must still fit the cache
@@ -257,7 +257,9 @@ class _Planner:
         count, l2, weights = max(self._likely(items), 1), self.cpu.l2_bytes, _weight_bytes(stages)
         fewest = sum(map(self._bytes, inner)) / count / (self.costs.band_share * l2)
         step = self.threads // math.gcd(self.threads, count)
-        counts = [self.forced] if self.forced else [n for n in _BAND_COUNTS if step * n >= fewest][:_COUNTS_TRIED]
+        counts = (
+            [self.forced] if self.forced else islice((n for n in _band_counts() if step * n >= fewest), _COUNTS_TRIED)
+        )
         before = math.inf
         for bands in (step * n for n in counts):
             layout = lay_out_fixed(stages, inner, bands, 0)
@@ -312,6 +314,15 @@ class _Planner:
         refetched = weights if weights > self.costs.resident_weights_share * l2 else 0
         cost = work * uneven + turns * (len(stages) * self.costs.stage_start + refetched * self.costs.refetch_per_byte)
         return Chain(saved - cost, stages, items, list(units.elements), bands, units)
+
+
+def _band_counts() -> Iterator[int]:
+    """For each thread, with no end: a large picture takes thousands."""
+    yield from _FEW_BANDS
+    count = 32
+    while True:
+        yield from (count, count * 3 // 2)
+        count *= 2
 
 
 def _weight_bytes(stages: Sequence[Stage]) -> int:
