@@ -101,10 +101,13 @@ class CompiledModel(Model):
         self.executable, self.source_name, self.planned_threads = executable, source_name, planned_threads
         self.target = target
         self.chosen_threads: int | None = None  # the count given to `load`, which overrides the compiled one
-        self._only_tensors = all(slot.form == "tensor" for slot in signature.inputs + signature.outputs)
+        forms = {slot.form for slot in signature.inputs + signature.outputs}
+        self._only_tensors, self._may_stream_quickly = forms <= {"tensor"}, forms <= {"tensor", "state"}
         # The names, types and shapes of the last call. Inputs that repeat them need no further check.
         self._accepted: tuple[tuple[str, Any, tuple[int, ...]], ...] | None = None
         self._shortcut: Shortcut | None = None
+        self._stream_shortcut: Shortcut | None = None  # takes the state too, under keys that no caller can have
+        self._state_keys = [object() for slot in signature.inputs if slot.form == "state"]
         self.variants = Variants()
         self._input_runs, self._output_runs = _runs(signature.inputs), _runs(signature.outputs)
         self.state, self._state_lock = State(signature), Lock()
@@ -223,6 +226,12 @@ class CompiledModel(Model):
             raise departure.refusal(refusal, error.message) from None
 
     def _check_and_run(self, inputs: Mapping[str, Any]) -> list[Any]:
+        if self._stream_shortcut and type(inputs) is dict:
+            with self._state_lock:
+                results = self._stream_shortcut(dict(zip(self._state_keys, self.state.tensors)) | inputs)
+                if results is not None:
+                    outputs, self.state.tensors = self._by_port(results, None)
+                    return outputs
         if isinstance(values := self._checked(inputs), InputError):
             return self._run_variant(inputs, values)
         if self._only_tensors:
@@ -235,7 +244,16 @@ class CompiledModel(Model):
         if not self.state.slots:
             return self._run_ports(values)
         with self._state_lock:
+            if self._may_stream_quickly:
+                self._stream_shortcut, self._may_stream_quickly = self._shortcut_with_state(values), False
             return self._run_ports(values)
+
+    def _shortcut_with_state(self, values: Mapping[str, Any]) -> Shortcut | None:
+        make, states = getattr(self.executable, "shortcut", None), iter(self._state_keys)
+        if make is None or any(array.dtype == dtypes.BOOL for array in values.values()):
+            return None
+        keys = [next(states) if slot.form == "state" else slot.name for slot in self.signature.inputs]
+        return make(dict(zip(keys, self._arguments(values), strict=True)))
 
     def _run_into(self, inputs: Mapping[str, Any], out: Mapping[str, np.ndarray]) -> list[Any]:
         """An executable that has the method `into` can write to the caller's arrays itself."""

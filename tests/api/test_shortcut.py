@@ -146,3 +146,38 @@ def test_threads_share_a_model(model):
     with ThreadPoolExecutor(4) as pool:
         sums = list(pool.map(lambda n: model(A, A * np.float32(n))[1], range(2000)))
     assert sums == [15 * n for n in range(2000)]
+
+
+STREAM = """m (float[3] total, float[2, 3] a, int64 at) => (float[3] sum, float[3] y) {
+    [pick] row = Gather(a, at) sum = Add(total, row) y = Neg(sum) }"""
+
+
+@pytest.fixture
+def stream():
+    model = lowerdeck.compile(models.from_text(STREAM), state={"total": "sum"})
+    model(A, np.array(0))
+    return model
+
+
+def test_it_carries_a_state(stream, no_other_way):
+    no_other_way()
+    assert [stream(A, np.array(at)).tolist() for at in (1, 0)] == [[-3, -5, -7], [-3, -6, -9]]
+
+
+def test_a_state_outlasts_bad_calls_until_it_is_reset(stream):
+    with pytest.raises(RunError, match="pick"):
+        stream(A, np.array(2))
+    for bad in ({"a": A}, {"a": A, "at": np.array(0), "total": A[0]}, {"a": A, "total": A[0]}):
+        with pytest.raises(InputError):
+            stream.run(bad)
+    assert stream(np.asfortranarray(A), np.array(1)).tolist() == [-3, -5, -7]
+    fork = stream.fork()
+    stream.reset()
+    assert [stream(A, np.array(0)).tolist() for _ in range(2)] == [[0, -1, -2], [0, -2, -4]]
+    assert fork(A, np.array(0)).tolist() == [-3, -6, -9]
+
+
+def test_threads_take_turns_with_a_state(stream):
+    with ThreadPoolExecutor(4) as pool:
+        sums = list(pool.map(lambda _: -stream(A, np.array(0))[1], range(2000)))
+    assert sorted(sums) == list(range(2, 2002))
