@@ -8,13 +8,19 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xdsl.ir import SSAValue
+
 from ...dialects import nn
 from ...dialects.nn import Value
 from ...symbolic import sizes
+from ...symbolic.sizes import Shape
 from ..rewriting import PatternPass, producer
+from .arithmetic import SinkReshape
+from .movement import MergeReshapes
 from .rules import WIDE_FLOATS, Rule, either_way, operands_of, scalar
 
 Axes = tuple[int, ...]
+_LONGEST_ACTIVATION = 6  # element-wise ops in a row, as in GELU
 
 
 def _reduced(value: Value, kind: str) -> tuple[Value, Axes] | None:
@@ -216,21 +222,31 @@ class RecognizeHardSwish(Rule):
 
 
 class RecognizeGroupNormalization(Rule):
-    """normalize(x as [n, g, k]) as x's shape → normalize(x as [n, g, c / g, …]), whose channels can then go last"""
+    """normalize([n, c, …] as [n, g, k]) → normalize([n, c, …] as [n, g, c / g, …]), whose channels can then go last"""
 
-    op_types, fed_by = nn.ReshapeOp, nn.NormalizeOp
+    op_types, fed_by = nn.NormalizeOp, nn.ReshapeOp
 
-    def rewrite(self, op: nn.ReshapeOp, y: Value) -> Value | None:
-        norm = y.ssa.owner
-        assert isinstance(norm, nn.NormalizeOp)
-        sources = [x for x in operands_of(y.graph.wrap(norm.input), nn.ReshapeOp) if x.shape == op.shape]
-        if not sources or min(y.rank, len(op.shape)) < 3 or norm.axes != (y.rank - 1,) or not y.ssa.has_one_use():
+    def rewrite(self, op: nn.NormalizeOp, flat: Value) -> Value | None:
+        sources = [x for x in operands_of(flat, nn.ReshapeOp) if x.rank >= 3]
+        if not sources or flat.rank < 3 or op.axes != (flat.rank - 1,):
             return None
-        (batch, channels, *sides), groups = op.shape, y.shape[1]
-        if y.shape[:-2] != (batch,) or not isinstance(groups, int) or groups == 0 or channels % groups != 0:
+        (batch, channels, *sides), groups = sources[0].shape, flat.shape[1]
+        if flat.shape[:-2] != (batch,) or not isinstance(groups, int) or groups == 0 or channels % groups != 0:
             return None
-        grouped, y.graph.location = sources[0].reshape([batch, groups, channels // groups, *sides]), norm.location
-        return grouped.apply(nn.NormalizeOp, **norm.parameters | {"axes": tuple(range(2, grouped.rank))})
+        if not _comes_back(op.result, sources[0].shape, _LONGEST_ACTIVATION):
+            return None
+        grouped = sources[0].reshape([batch, groups, channels // groups, *sides])
+        return grouped.apply(nn.NormalizeOp, **op.parameters | {"axes": tuple(range(2, grouped.rank))}).reshape(
+            flat.shape
+        )
+
+
+def _comes_back(x: SSAValue, shape: Shape, most: int) -> bool:
+    """Whether it gets that shape again, after at most so many element-wise ops."""
+    users = [use.operation for use in x.uses]
+    return any(isinstance(op, nn.ReshapeOp) and op.shape == shape for op in users) or any(
+        _comes_back(op.result, shape, most - 1) for op in users if most and isinstance(op, nn.ElementwiseOp)
+    )
 
 
 class RecognizeComposites(PatternPass):
@@ -241,6 +257,8 @@ class RecognizeComposites(PatternPass):
         RecognizeNormalization(),
         RecognizeDistributedNormalization(),
         RecognizeGroupNormalization(),
+        SinkReshape(),  # these two cancel the reshapes that follow a group normalisation
+        MergeReshapes(),
         RecognizeSoftmax(),
         RecognizeSigmoid(),
         RecognizeGelu(),

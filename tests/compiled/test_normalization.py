@@ -75,11 +75,12 @@ def test_short_rows_take_one_kernel(shape, axes):
 
 
 @pytest.mark.parametrize("groups", [1, 4, 16])
-def test_pytorchs_group_norm_between_convolutions_needs_no_transpose(groups):
+@pytest.mark.parametrize("then", ["c = Mul(b, scale)  d = Relu(c)", "d = Relu(b)", "c = Sigmoid(b)  d = Mul(b, c)"])
+def test_pytorchs_group_norm_between_convolutions_needs_no_transpose(groups, then):
     source = parsed(
         f"""m (float[n, 16, h, w] x) => (float[] y) <int64[3] rows = {{0, {groups}, -1}}> {{
             a = Conv(x, w)  r = Reshape(a, rows)  i = InstanceNormalization(r, ones, zeros)  s = Shape(a)
-            b = Reshape(i, s)  c = Mul(b, scale)  d = Relu(c)  y = Conv(d, w)
+            b = Reshape(i, s)  {then}  y = Conv(d, w)
         }}"""
     )
     weights = {"w": noise(16, 16, 1, 1), "scale": noise(16, 1, 1)}
