@@ -30,6 +30,7 @@ class Access:
     count: Size | None  # of the lanes that exist, if the others are masked
     depth: int  # of the op's scope, where a load goes however late it is emitted
     version: int | None  # how many stores to the buffer precede it, or None if the kernel only reads the buffer
+    is_nontemporal: bool
 
 
 class Loop(NamedTuple, Generic[V]):

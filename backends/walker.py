@@ -164,9 +164,9 @@ class _Walker(Generic[V]):
 
     def _memory(self, op: simd.MemoryOp, dtype: DType, tile: Tile, count: Size | None) -> Memory[V]:
         offset, count = self.variables.resolve(op.offset), None if count is None else self.variables.resolve(count)
-        buffer = op.buffer
+        buffer, is_nontemporal = op.buffer, isinstance(op, simd.StoreOp) and op.nontemporal
         return self.printer.memory(
-            Access(buffer, dtype, tile, offset, count, self.code.depth, self.versions.get(buffer))
+            Access(buffer, dtype, tile, offset, count, self.code.depth, self.versions.get(buffer), is_nontemporal)
         )
 
     def _compute(self, op: simd.ComputeOp | simd.AccumulateOp) -> None:

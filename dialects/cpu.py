@@ -43,7 +43,7 @@ class Tiles(LoopSchedule):
     | `pack` | Stores the constants that a reduction reads in the order in which it reads them |
     | `dot` | Sums integers with the CPU's dot product, if it has one and the terms lie side by side |
     | `prefetch` | With `pack` and `row_block`, the tiles that use a panel of weights fetch the next |
-    | `prefetch_band` | In a band, this stage fetches what the first stage of the next band will read |
+    | `prefetch_band` | In a band, this stage fetches the band's output, and what the next band's first stage reads |
     | `roll_epilogue` | What follows the reduction is a loop over the rows, which compiles faster |
     | `tasks`, `parallel` | The `parallel` outermost loops over tiles are collapsed, and split into `tasks` ranges |
     """

@@ -15,7 +15,7 @@ from xdsl.irdl import irdl_attr_definition, operand_def, result_def, traits_def,
 from xdsl.traits import Pure
 
 from ..errors import UnsupportedError
-from ..symbolic import sizes
+from ..symbolic import indices, sizes
 from ..symbolic.sizes import Expr, Size
 from ..tensors import dtypes
 from ..tensors.dtypes import DType
@@ -28,6 +28,7 @@ ROW, LANE = sizes.symbol("row"), sizes.symbol("lane")
 Tile = tuple[int, int]  # rows and lanes
 _NARROW = dtypes.HALVES | dtypes.STORAGE_ONLY
 DOT_PARTS = ((dtypes.I16, dtypes.I16), (dtypes.U8, dtypes.I8), (dtypes.I8, dtypes.I8), (dtypes.BF16, dtypes.BF16))
+_LINE_BYTES = 64
 OPS = OpList()
 simd_op = OPS.define
 
@@ -290,7 +291,8 @@ class LoadOp(MemoryOp):
 
 @simd_op
 class StoreOp(MemoryOp):
-    """Writes a tile, or with `count` that many of its lanes.
+    """Writes a tile, or with `count` that many of its lanes. If `nontemporal`, it may pass the caches by: that takes
+    whole lines of a buffer that starts where a line does.
 
     simd.store %y[256 * row + lane], %acc <tile=[6, 64]>
     """
@@ -300,11 +302,18 @@ class StoreOp(MemoryOp):
     value = operand_def(TileType)
     tile: Tile = param((1, 1))
     count: Size | None = param(None)
+    nontemporal: bool = param(False)
     traits = traits_def(WritesFirstOperand())
 
     def verify_(self) -> None:
         super().verify_()
         expect(fits(self.value, tile_type(dtype_of(self.buffer), self.tile)), "the value must fit the buffer")
+        expect(not self.nontemporal or self.fills_lines(), "a nontemporal store must fill whole cache lines")
+
+    def fills_lines(self) -> bool:
+        line, start = _LINE_BYTES // dtype_of(self.buffer).itemsize, self.offset - LANE
+        is_whole = self.count is None and self.tile[1] % line == 0
+        return is_whole and not indices.mentions(start, LANE) and sizes.content(start) % line == 0
 
 
 @simd_op

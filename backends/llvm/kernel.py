@@ -41,9 +41,11 @@ class Kernel:
         self.scratch_offsets: dict[SSAValue, int] = {}  # of the locals of fixed size that the stack has no room for
         self.scratch_bytes = self._stack_bytes = 0
         self.arithmetic = ""  # the type that it takes dot products of, if any
+        self._has_nontemporal_stores = False
         vectors, stored = set[DType](), set[DType]()
         for inner in op.walk():
             if isinstance(inner, simd.StoreOp):
+                self._has_nontemporal_stores |= inner.nontemporal
                 stored.add(dtype_of(inner.buffer))
                 vectors.update([dtype_of(inner.buffer)] if inner.tile[1] > 1 else ())
             elif isinstance(inner, loop.LocalOp):
@@ -68,6 +70,8 @@ class Kernel:
     def text(self, cpu: Cpu, declarations: dict[str, str], scratch_stride: int, linkage: str) -> str:
         """`scratch_stride` is the bytes from one thread's scratch to the next."""
         print_kernel(_CpuPrinter(self, cpu, code := Function(declarations), scratch_stride))
+        if self._has_nontemporal_stores and cpu.is_x86:  # other threads might else see them after the task has ended
+            code.do(code.call_text("llvm.x86.sse.sfence", "void", []))
         code.do("ret void")
         return code.text(f"define {linkage} void @{self.op.symbol}({_TASK}, {_ARGUMENTS}, {_THREAD})")
 

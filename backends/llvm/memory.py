@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ...dialects.simd import dtype_of
@@ -173,7 +174,11 @@ class VectorMemory(Memory[Value]):
         return [self.code.shuffle(v, None, range(i, i + width)) for v in vectors for i in range(0, have, width)]
 
     def _write(self, pointer: Value, value: Value) -> None:
-        self.code.do(f"store {value}, ptr {pointer.name}, align 1")
+        if self.access.is_nontemporal and self.cpu.is_x86:
+            alignment = math.gcd(max(value.width, 1) * self.access.dtype.itemsize, self.cpu.line_bytes)
+            self.code.do(f"store {value}, ptr {pointer.name}, align {alignment}, !nontemporal !{{i32 1}}")
+        else:
+            self.code.do(f"store {value}, ptr {pointer.name}, align 1")
 
     def _masked_store(self, pointer: Value, value: Value, mask: Value) -> None:
         verb = "scatter" if pointer.width else "store"

@@ -13,6 +13,7 @@ from .bands import FuseBands
 from .batches import SplitBatches
 from .biases import FoldBiases
 from .choosing import ChooseCpuSchedules
+from .nontemporal import BypassCaches
 from .packing import PackWeights
 from .tasks import SplitTasks
 from .tiling import Tile
@@ -22,7 +23,8 @@ PLANNING: tuple[ModulePass, ...] = (SplitBatches(), FuseBands(), ChooseCpuSchedu
 _TILING = (TileAttention(), FoldBiases(), Tile(), PackWeights(), SplitTasks())
 _BODIES = (Vectorize(), ExpandFunctions())
 # Outlining merges equal kernels, so the passes that come after it work on each of those once.
-LOWERING: tuple[ModulePass, ...] = (*_TILING, AssignBuffers(), OutlineKernels(), *_BODIES, PlanArena(), CheckHost())
+_KERNELS = (AssignBuffers(), OutlineKernels(), *_BODIES, BypassCaches())
+LOWERING: tuple[ModulePass, ...] = (*_TILING, *_KERNELS, PlanArena(), CheckHost())
 
 
 class TileLoops(PassGroup):

@@ -57,10 +57,11 @@ def nest(chain: Chain) -> None:
         base = body.ranges.simplify(span.start) + item * sizes.split_multiples(kind.count, chain.items)[0]
         homes[tensor] = body.local(kind.dtype, (span.count,)), base
     outputs = dict(zip(results, body.outputs))
-    for stage, span, kernel in zip(chain.stages, layout.steps, maps):
-        start = body.ranges.simplify(span.start)
-        if chain.units is None:
-            start = body.define("s", start, stage.steps - span.count + 1)
+    starts = [body.ranges.simplify(span.start) for span in layout.steps]
+    if chain.units is None:  # all before the first stage, since one stage may prefetch for a later one
+        spare = (stage.steps - span.count for stage, span in zip(chain.stages, layout.steps))
+        starts = [body.define("s", start, most + 1) for start, most in zip(starts, spare)]
+    for stage, span, start, kernel in zip(chain.stages, layout.steps, starts, maps):
         (step, *point), axes = body.axes("i", [span.count, *(extent for _, extent in stage.inner)])
         bindings = {
             name: sizes.substitute(value, {str(ITEM): item, str(STEP): start + step})

@@ -40,7 +40,6 @@ from .register_tiles import Choice, TileModel
 from .stages import Stage, stage_of, whole_of
 
 _LONGEST_CHAIN = 8  # maps, counting those that only write padding
-_FEW_BANDS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24)  # for each thread
 _COUNTS_TRIED = 5  # from the first whose bands could fit the cache
 _FORCED_GAIN = 1e15  # cycles, which no cost outweighs
 _LARGE_SIZE = 1024  # at which a unit of a chain of open size must still fit the cache
@@ -317,12 +316,11 @@ class _Planner:
 
 
 def _band_counts() -> Iterator[int]:
-    """For each thread, with no end: a large picture takes thousands."""
-    yield from _FEW_BANDS
-    count = 32
+    """For each thread: 1 to 8, and then four to each doubling, with no end. A large picture takes thousands."""
+    count = 1
     while True:
-        yield from (count, count * 3 // 2)
-        count *= 2
+        yield count
+        count += 1 << max(count.bit_length() - 3, 0)
 
 
 def _weight_bytes(stages: Sequence[Stage]) -> int:

@@ -23,7 +23,7 @@ from ...symbolic.sizes import Size
 from ..kernels.scheduled import OPERATIONS_KEY, annotate_loops, is_lowered, schedule_of
 from ..needs import needs
 from .forms import SCHEDULED
-from .prefetching import Stream, streams_after
+from .prefetching import Stream, streams_around
 
 _TALL_TILE = 8  # rows; a lower tile takes little longer than one row, unless that row is all that there is
 
@@ -55,11 +55,11 @@ class Tile(ModulePass):
             stages = loop.stages_of(kernel) or [kernel]
             schedules = [schedule_of(stage) for stage in stages]
             tiled = [(stage, own) for stage, own in zip(stages, schedules) if isinstance(own, cpu.Tiles)]
-            is_fetched = stages[0] is not kernel and any(own.prefetch_band for _, own in tiled)
-            streams = list(streams_after(stages[0], machine, target.threads)) if is_fetched else []
+            fetching = [stage for stage, own in tiled if own.prefetch_band and stage is not kernel]
+            streams = {stage: list(streams_around(stages, stage, machine, target.threads)) for stage in fetching}
             ranges = loop.ranges_in(kernel)
             for stage, schedule in tiled:
-                _Tiler(stage, schedule, ranges).rewrite(streams if schedule.prefetch_band else [])
+                _Tiler(stage, schedule, ranges).rewrite(streams.get(stage, []))
 
 
 class TileGrid:

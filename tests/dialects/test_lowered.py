@@ -134,6 +134,7 @@ INVALID = {
     in_body("%w = simd.load %x[lane] : <1x8xf32>\n%a = simd.add %v, %w : <4x8xf32>"): "tiles must broadcast",
     in_body("%a = simd.fma %v, %f, %f : f32"): "must fit the result",
     in_body('%a = simd.dot %i, %i, %i <parts=[dtype("i8"), dtype("i16")]> : i32'): "no dot product",
+    in_body("simd.store %x[lane + 8], %f <tile=[1, 16], nontemporal=True>"): "must fill whole cache lines",
     in_body("%a = simd.pack %i, %i : i32"): "one to four bytes",
     in_body("%c = simd.cast %i : i8\n%a = simd.pack %c, %c, %c, %c, %c : i32"): "to four bytes",
     in_body("%c = simd.cast %v : <4x6xui8>\n%a = simd.pack %c, %c : i32"): "must fit the result",

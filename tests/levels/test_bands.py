@@ -1,5 +1,7 @@
 """Chains of layers that are forced to run band by band give the results that they give whole."""
 
+from unittest import mock
+
 import lowerdeck
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from kernel_motifs import layered
 from legalizing import module_of, tensor
 from lowerdeck.backends.interpreter import interpret
 from lowerdeck.dialects import loop, nn, program, simd
+from lowerdeck.machines.cpus import Cpu
 from lowerdeck.passes.cpu import TileLoops
 from lowerdeck.passes.cpu.bands import FuseBands
 from lowerdeck.passes.pipeline import pipeline
@@ -93,3 +96,35 @@ def test_an_input_beyond_the_cache_is_fetched_a_band_ahead(rows, is_fetched):
     tiled = after([*pipeline(AVX2, until="loops"), FuseBands(), TileLoops()], module)
     fetched = [op.operands[0] for op in tiled.walk() if isinstance(op, simd.PrefetchOp)]
     assert (program.main_function(tiled).args[0] in fetched) == is_fetched
+
+
+def convolutions(g, x):
+    """Two of 3 × 3 after a pointwise one, so that both may take Winograd's method."""
+    for taps in (1, 3, 3):
+        same = {"strides": [1, 1], "dilations": [1, 1], "pads": [(taps // 2, taps // 2)] * 2}
+        x = x.apply(nn.ConvOp, g.constant(random_array(F32, taps, taps, 32, 32) / 8), groups=1, **same)
+    return [x]
+
+
+def test_a_picture_of_any_size_runs_in_bands():
+    module = after(pipeline(AVX2, until="loops"), module_of(convolutions, tensor(F32, 1, 2160, 3840, 32)))
+    kernels = [kernel for kernel in loop.maps_of(after([FuseBands()], module)) if kernel.strategy == "winograd4"]
+    assert [len(loop.stages_of(kernel)) for kernel in kernels] == [3, 3]
+
+
+def test_winograds_products_fetch_the_input_and_the_output_of_its_transforms():
+    module = module_of(convolutions, tensor(F32, 1, 256, 256, 32))
+    tiled = after([*pipeline(AVX2, until="loops"), FuseBands(), TileLoops()], module)
+    fetched = {nn.shape_of(op.operands[0]) for op in tiled.walk() if isinstance(op, simd.PrefetchOp)}
+    assert {(1, 258, 258, 32), (1, 256, 256, 32)} <= fetched
+
+
+@pytest.mark.parametrize("shape", [(1, 30, 41, 32), (3, 18, 22, 32)])
+def test_results_are_kept_where_tensors_outgrow_the_caches(shape):
+    module, x = module_of(convolutions, tensor(F32, *shape)), random_array(F32, *shape)
+    with mock.patch.multiple(Cpu, l2_bytes=1 << 15, shared_cache_bytes=1 << 15):
+        wide = after(pipeline(SetTarget("cpu", "x86-64-v4", 2)), module)
+        got = lowerdeck.compile(module, threads=2, cache=False)(x)
+    assert any(op.nontemporal for op in wide.walk() if isinstance(op, simd.StoreOp))
+    (want,) = interpret(module, [x])
+    np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * np.abs(want).max())

@@ -84,7 +84,8 @@ STANDARD = [
     (SetTarget("cpu", "x86-64-v4", 3), cpu.SplitTasks()),
     *((GPU, step) for step in (*gpu.PLANNING, *gpu.LOWERING)),
 ]
-FOR_LARGE_TENSORS = ("share-layers", "split-batches", "fuse-bands", "split-reductions")  # these have their own tests
+# These have their own tests.
+FOR_LARGE_TENSORS = ("share-layers", "split-batches", "fuse-bands", "split-reductions", "bypass-caches")
 CASES = [
     *(
         (target, step, [*MORE.get(step.name, []), *GENERAL])
