@@ -53,6 +53,17 @@ def widely_dilated(d):
     return x.apply(nn.ConvOp, d.graph.constant(weights), groups=groups, **geometry)
 
 
+def few_outputs(d):
+    """On enough pixels for the taps to become channels."""
+    sides = d.one_of([[1100], [35, 36]])
+    gaps, window = ([d.between(*within) for _ in sides] for within in ((1, 2), (2, 3)))
+    pads = [(d.between(0, 2), d.between(0, 2)) for _ in sides]
+    x, weights = d.input(nn.TensorType.of(F32, [1, *sides, 16])), random_array(F32, *window, 16, d.between(1, 3))
+    weights.flat[0] = d.one_of([1, 1, 1, np.inf])
+    geometry = {"strides": [d.one_of([1, 1, 1, 2])] * len(sides), "dilations": gaps, "pads": pads}
+    return x.apply(nn.ConvOp, d.graph.constant(weights), groups=1, **geometry)
+
+
 def cast_twice(d):
     """The type in the middle holds every value of the first, or does not."""
     return (
@@ -154,7 +165,7 @@ CASES = {
     "fold-batch-norm": [graphs_with(motifs.batch_norm, max_ops=2, dtypes=types) for types in ([F32], [F16, BF16, F64])],
     "merge-siblings": [graphs_with(motifs.siblings, max_ops=2)],
     "separate-pools": [graphs_with(motifs.large_window, max_ops=1)],
-    "split-taps": [graphs_with(widely_dilated, max_ops=1)],
+    "split-taps": [graphs_with(widely_dilated, max_ops=1), graphs_with(few_outputs, max_ops=1)],
     "hoist-broadcasts": [graphs_with(motif, max_ops=1) for motif in (shared_channels, upsampled)],
     "hoist-pools": [graphs_with(pooled_product, max_ops=1)],
     "hoist-slices": [graphs_with(few_rows, max_ops=1)],
