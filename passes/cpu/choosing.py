@@ -35,6 +35,7 @@ _LONGEST_EPILOGUE = 200  # instructions; past this it is a loop over the rows, w
 _MOST_UNROLLED = 120  # multiply-adds of a window that is unrolled whole
 _MOST_IN_A_STEP = 32  # multiply-adds in one trip of a longer reduction
 _KEYS_AT_ONCE = 64  # whose weights stay in the first-level cache, beside the queries and the sums
+_UNMASKED_KEYS_AT_ONCE = 192  # with no block to skip, it pays to load and rescale a tall tile of sums less often
 _SMALLEST_SHARED = 1 << 14  # bytes; a second copy of smaller weights costs nothing to speak of
 
 
@@ -97,10 +98,13 @@ class _Chooser:
         if not any(isinstance(op, loop.AttendOp) for op in ops_in(kernel.body.block)):
             return False
         analysis, rows = MapAnalysis(kernel), self.cpu.registers // 4
-        if not analysis.is_repeatable or not loop.attention_products(analysis):
+        if not analysis.is_repeatable or not (found := loop.attention_products(analysis)):
             return False
         width = self.cpu.vector_bytes // analysis.element_bytes
-        schedule = Attention(queries=3 * width, rows=rows, keys=_KEYS_AT_ONCE, few=width, lanes=rows // 2 * width)
+        may_mask = found.attend.bounds or any(isinstance(op, loop.ReadOp) for op in found.score.ops)
+        is_long = sizes.at_most(_UNMASKED_KEYS_AT_ONCE, found.scores.row_count)
+        keys = _UNMASKED_KEYS_AT_ONCE if is_long and rows >= 8 and not may_mask else _KEYS_AT_ONCE
+        schedule = Attention(queries=3 * width, rows=rows, keys=keys, few=width, lanes=rows // 2 * width)
         propose(kernel, AttentionAttr(schedule))
         note_work(kernel, analysis.operations)
         return True
