@@ -98,12 +98,19 @@ class TileModel:
             return abs(step) + costs.load
         return lanes * costs.scalar_penalty ** ((step is None) + access.is_write)
 
+    def _transposed_with(self, variable: Expr) -> Axis | None:
+        """A tile has one axis of rows. This is the one along which most of the accesses that cross the lanes run."""
+        crossing = [access for access in self.analysis.accesses if access.stride(variable) not in (0, 1, None)]
+        served = lambda axis: sum(access.stride(axis[0]) == 1 for access in crossing)
+        axes = [axis for axis in self.axes if isinstance(axis[1], int) or self.analysis.contraction]
+        return max(filter(served, axes), key=served, default=None) if self.can_transpose else None
+
     def _cycles_across(self, axis: Axis) -> float:
         """For one point, if neighbouring points along the axis fill the vectors."""
         analysis, costs = self.analysis, self.costs
         # An open size that is not the innermost is likely to be a batch of one.
         lanes = self._useful_lanes(axis[1]) if isinstance(axis[1], int) or axis == self.axes[-1] else 1
-        others = tuple(other for other in self.axes if other != axis) if self.can_transpose else ()
+        others = (other,) if (other := self._transposed_with(axis[0])) else ()
         cycles = costs.loop_step
         for access in analysis.accesses:
             each = costs.load if access.is_private else self._access_cycles(access, axis[0], lanes, others)
@@ -159,13 +166,12 @@ class TileModel:
         """One row of a few vectors, or a square where reads or writes cross the lanes and can be transposed."""
         (variable, extent), accesses, width = axis, self.analysis.accesses, self.width
         crossing = [access for access in accesses if access.stride(variable) not in (0, 1, None)]
-        for other, count in self.axes if self.can_transpose else ():
-            if isinstance(count, int) and any(access.stride(other) == 1 for access in crossing):
-                rows = max(1, min(count, max(8, min(width, 16))))
-                # Rows that evict each other before their last cache line is full are better written to their ends.
-                block = None if any(x.is_write and _aliases(x, other) for x in accesses) else _TRANSPOSED_ROWS
-                lanes = self._lane_choices(extent, 1)[0]
-                return Tiles(lane_axis=variable, lanes=lanes, row_axes=(other,), rows=rows, row_block=block)
+        if (across := self._transposed_with(variable)) and isinstance(count := across[1], int):
+            other, rows = across[0], max(1, min(count, max(8, min(width, 16))))
+            # Rows that evict each other before their last cache line is full are better written to their ends.
+            block = None if any(x.is_write and _aliases(x, other) for x in accesses) else _TRANSPOSED_ROWS
+            lanes = self._lane_choices(extent, 1)[0]
+            return Tiles(lane_axis=variable, lanes=lanes, row_axes=(other,), rows=rows, row_block=block)
         length = sum(self.instructions.values()) + len(accesses)  # a long body needs no unrolling to hide its loop
         most = 1 if crossing or self.analysis.has_locals or length > 40 else 2 if length > 16 else 4
         steps = lambda lanes: (

@@ -83,3 +83,19 @@ func.func @own_rows(%x: !nn.tensor<200x64xf32>, %w: !nn.tensor<64x2048xf32>) -> 
   }
   func.return %y : !nn.tensor<200x2048xf32>
 }
+
+// -----
+
+// Lanes along i1 could transpose the reads with rows along i0, or the write with rows along i2, but not both.
+// CHECK-LABEL: @one_axis_of_rows(
+// CHECK: #cpu.tiles<lane_axis=i0, lanes=8, row_axes=[i2]
+func.func @one_axis_of_rows(%x: !nn.tensor<38912xf32>) -> !nn.tensor<77824xf32> {
+  %y = loop.map (i0 < 19, i1 < 64, i2 < 64) : tensor<77824xf32> {
+  ^bb0(%out: !nn.tensor<77824xf32>):
+    %a = loop.read %x[i1 * 608 + (i2 // 2) * 19 + i0] : f32
+    %b = loop.read %x[i1 * 608 + (i2 // 3) * 19 + i0] : f32
+    %sum = simd.add %a, %b : f32
+    loop.write %out[i0 * 4096 + i1 * 64 + i2], %sum
+  }
+  func.return %y : !nn.tensor<77824xf32>
+}
