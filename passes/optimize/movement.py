@@ -11,7 +11,7 @@ from ...symbolic import sizes
 from ...symbolic.sizes import Shape
 from ...tensors import dtypes
 from ..rewriting import producer
-from .rules import Rule, may_be_rewritten, never_crops, operands_of, scalar
+from .rules import Rule, compact, may_be_rewritten, never_crops, operands_of, scalar
 
 
 def transposed(x: Value, perm: Sequence[int]) -> Value:
@@ -198,6 +198,42 @@ class GatherByStride(Rule):
         return taken.unsqueeze([op.axis + 1]).broadcast(replaced(taken.shape, op.axis, len(distinct), repeats))
 
 
+class IndexWholeRows(Rule):
+    """x[broadcast(i), iota] → x[i], where PyTorch's gather or scatter repeats each index along a row"""
+
+    op_types = (nn.GatherOp, nn.ScatterOp)
+
+    def rewrite(self, op: nn.GatherOp | nn.ScatterOp, x: Value, *operands: Value) -> Value | None:
+        updates, (*indices, last) = operands[: -len(op.indices)], operands[-len(op.indices) :]
+        if not indices or not _counts_along_a_row(last, x.shape[op.axis + len(indices)]):
+            return None
+        if not all(map(_is_level_along_rows, indices)):
+            return None
+        rank = max(index.rank for index in (*indices, last))
+        return x.apply(type(op), *updates, *(_first_column(index, rank) for index in indices), **op.parameters)
+
+
+def _counts_along_a_row(index: Value, length: sizes.Size) -> bool:
+    if not sizes.at_most(1, length) or index.shape[-1:] != (length,) or index.count != length:
+        return False
+    if index.array is not None:
+        return np.array_equal(index.array.reshape(-1), np.arange(index.array.size))
+    return isinstance(next(iter(operands_of(index, nn.ReshapeOp)), index).ssa.owner, nn.IotaOp)
+
+
+def _is_level_along_rows(index: Value) -> bool:
+    if index.array is not None:
+        return bool(((rows := np.atleast_1d(compact(index.array))) == rows[..., :1]).all())
+    return next(iter(operands_of(index, nn.BroadcastOp)), index).shape[-1:] in ((), (1,))
+
+
+def _first_column(index: Value, rank: int) -> Value:
+    shape = ((1,) * rank + index.shape)[-rank:-1]
+    if index.array is not None:
+        return index.graph.constant(np.atleast_1d(index.array)[..., 0]).reshape(shape)
+    return next(iter(operands_of(index, nn.BroadcastOp)), index).broadcast([*shape, 1]).reshape(shape)
+
+
 class DropTrivialReduction(Rule):
     """A reduction along axes of size 1 is its input, and a pool with a window of one element is a slice."""
 
@@ -244,6 +280,7 @@ RULES = (
     MergePads(),
     FoldPadIntoWindow(),
     GatherByStride(),
+    IndexWholeRows(),
     DropTrivialReduction(),
     FlattenInStoredOrder(),
 )

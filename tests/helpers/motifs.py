@@ -180,6 +180,19 @@ def regular_gather(d):
     return x.apply(nn.GatherOp, d.graph.constant(positions), axis=axis, clamp=bool(leaves) or d.one_in(3))
 
 
+def indexed_rows(d):
+    """A gather or a scatter of elements whose indices repeat along each row, or nearly do."""
+    x, count = d.input(nn.TensorType.of(F32, [4, width := d.between(1, 3)])), d.between(1, 5)
+    picks = d.graph.constant(np.array([[d.between(-4, 3)] for _ in range(count)]))
+    rows = d.one_of([picks, d.input(picks.type) % 4]).broadcast([count, taken := width - (width > 1 and d.one_in(5))])
+    columns = d.graph.iota(taken, 1, 2)
+    rows, columns = (rows + columns) % 4 if d.one_in(6) else rows, columns * 0 if d.one_in(6) else columns
+    if d.one_in(2):
+        return x.gather(rows, columns)
+    updates = d.input(nn.TensorType.of(F32, [count, taken]))
+    return x.apply(nn.ScatterOp, updates, rows, columns, axis=0, combine=d.one_of(["set", "add", "max"]))
+
+
 def piece_of_concat(d):
     joined = GENERATORS["nn.concat"](d)
     axis = joined.ssa.owner.axis

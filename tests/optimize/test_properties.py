@@ -186,6 +186,7 @@ def test_results_are_kept(pipeline, position):
 RULE_MOTIFS = (
     *(*LAYERS[1:], motifs.with_scalars, motifs.known_branch, motifs.function_of_a_move),
     *(motifs.neutral_or_nearly, motifs.integer_or_nearly, motifs.twice, motifs.padded_twice, motifs.regular_gather),
+    motifs.indexed_rows,
 )
 FLOAT_TYPES = (F32, F64, F16)
 # The graphs, and on how many of them the pass must fire. A miss that it sees through costs little, as nothing runs.

@@ -165,3 +165,15 @@ func.func @classifier(%x: !nn.tensor<{n}x2x3xf32>) -> !nn.tensor<{n}x1xf32> {
   %y = nn.matmul %b, %w : tensor<{n}x1xf32>
   func.return %y : !nn.tensor<{n}x1xf32>
 }
+
+// -----
+
+// CHECK-LABEL: @whole_rows(
+// CHECK: %[[ROWS:.*]] = nn.reshape %i <shape=[5]>
+// CHECK: nn.scatter %x, %u, %[[ROWS]] <axis=0, combine="add">
+func.func @whole_rows(%x: !nn.tensor<4x8xf32>, %u: !nn.tensor<5x8xf32>, %i: !nn.tensor<5x1xi64>) -> !nn.tensor<4x8xf32> {
+  %rows = nn.broadcast %i <shape=[5, 8]> : tensor<5x8xi64>
+  %columns = nn.iota <count=8> : tensor<8xi64>
+  %y = nn.scatter %x, %u, %rows, %columns <axis=0, combine="add"> : tensor<4x8xf32>
+  func.return %y : !nn.tensor<4x8xf32>
+}
