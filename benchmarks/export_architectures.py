@@ -9,6 +9,7 @@ The weights are seeded and random, which costs the same time as trained ones, so
 import argparse
 import warnings
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,13 @@ def latent_decoder() -> nn.Module:
     return nn.Sequential(nn.Conv2d(4, 256, 3, padding=1), block(256), *up(128), *up(64), layer(64, 3))
 
 
+def dncnn() -> nn.Module:
+    """A denoiser with five of its seventeen layers. At 720p, none of its tensors fits a cache."""
+    widths = [1, 64, 64, 64, 64, 1]
+    layers = [layer for a, b in pairwise(widths) for layer in (nn.Conv2d(a, b, 3, padding=1), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])
+
+
 def classifier(name: str) -> tuple[Callable[[], nn.Module], tuple[int, ...]]:
     return lambda: torchvision.models.get_model(name), IMAGE
 
@@ -94,6 +102,7 @@ MODELS = {name: classifier(name) for name in CLASSIFIERS.split()} | {
     "r2plus1d_18": (torchvision.models.video.r2plus1d_18, (1, 3, 8, 64, 64)),
     "inception_v3": (lambda: torchvision.models.inception_v3(aux_logits=False, init_weights=False), (1, 3, 299, 299)),
     "latent_decoder": (latent_decoder, (1, 4, 32, 32)),
+    "dncnn": (dncnn, (1, 1, 720, 1280)),
     "gru": (lambda: nn.GRU(80, 256, 2), (200, 1, 80)),
 }
 QUANTIZED = ("regnet_y_800mf", "mobilenet_v3_large")

@@ -17,7 +17,7 @@ _ONE_ARGUMENT = 8  # METH_O
 _CLASS_OFFSET = object.__basicsize__ - 8  # an object's header ends with its class
 _BUILT_IN = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.py_object, ctypes.c_void_p)
 
-Shortcut = Callable[[Mapping[str, Any]], list[Any] | None]  # None where the call has to go the usual way
+Shortcut = Callable[[Mapping[Any, Any]], list[Any] | None]  # None where the call has to go the usual way
 
 
 class _Plan(NamedTuple):

@@ -85,11 +85,9 @@ def _scattered_runs(access: Access, stage: MapAnalysis) -> Runs | None:
     """Where the steps are not evenly spaced, as Winograd's tiles of a picture are not, each has runs of its own."""
     (step, steps), used = stage.kernel.axes[0], sizes.symbols_of(access.offset)
     inner = {sizes.symbol(name): extent for name, extent in stage.ranges.extents.items() if name in used - {str(step)}}
-    strides = {variable: access.stride(variable) for variable in inner}
+    strides = {variable: 0 if (stride := access.stride(variable)) is None else stride for variable in inner}
     length, apart = 1, {step: sizes.maximum(steps, 1)}
-    for variable in sorted(
-        inner, key=lambda variable: 0 if (stride := strides[variable]) is None else estimate(stride)
-    ):
+    for variable in sorted(inner, key=lambda variable: estimate(strides[variable])):
         if not isinstance(extent := inner[variable], int) or extent < 1:
             return None
         if strides[variable] == length:

@@ -236,17 +236,15 @@ class RecognizeGroupNormalization(Rule):
         if not _comes_back(op.result, sources[0].shape, _LONGEST_ACTIVATION):
             return None
         grouped = sources[0].reshape([batch, groups, channels // groups, *sides])
-        return grouped.apply(nn.NormalizeOp, **op.parameters | {"axes": tuple(range(2, grouped.rank))}).reshape(
-            flat.shape
-        )
+        return grouped.apply(nn.NormalizeOp, **op.parameters | {"axes": tuple(range(2, grouped.rank))})
 
 
 def _comes_back(x: SSAValue, shape: Shape, most: int) -> bool:
     """Whether it gets that shape again, after at most so many element-wise ops."""
     users = [use.operation for use in x.uses]
-    return any(isinstance(op, nn.ReshapeOp) and op.shape == shape for op in users) or any(
-        _comes_back(op.result, shape, most - 1) for op in users if most and isinstance(op, nn.ElementwiseOp)
-    )
+    if any(isinstance(op, nn.ReshapeOp) and op.shape == shape for op in users):
+        return True
+    return any(_comes_back(op.result, shape, most - 1) for op in users if most and isinstance(op, nn.ElementwiseOp))
 
 
 class RecognizeComposites(PatternPass):
