@@ -82,9 +82,7 @@ class Interpreter(GraphInterpreter):
 
     def goes_on(self, condition: SSAValue, value: Any) -> bool:
         flag = bool(_array(value))
-        while isinstance(condition.owner, loop.ViewOp):
-            condition = condition.owner.input
-        if self.owns_buffers and not isinstance(condition.owner, nn.ConstantOp):
+        if self.owns_buffers and not isinstance(loop.source_of(condition).owner, nn.ConstantOp):
             self._free(Buffer.of(value))
         return flag
 

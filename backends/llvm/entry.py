@@ -237,8 +237,7 @@ class Entry:
 
         def goes_on(condition: SSAValue, done: Value) -> Value:
             flag = self._flag(self.buffers[condition])
-            while isinstance(condition.owner, loop.ViewOp):
-                condition = condition.owner.input
+            condition = loop.source_of(condition)
             if not isinstance(condition.owner, nn.ConstantOp):
                 code.do(f"call void @release({_CONTEXT}, {self.buffers[condition]})")
             return flag if limit is None else code.binary("and", flag, code.binary("icmp slt", done, limit))

@@ -32,6 +32,7 @@ from .ops import (
     enclosing,
     map_of,
     ranges_in,
+    source_of,
     variables_of,
     yielded,
 )

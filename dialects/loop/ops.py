@@ -422,6 +422,13 @@ class ViewOp(Op):
         expect(dtype_of(self.input) == dtype_of(self.result), "the element type stays")
 
 
+def source_of(value: SSAValue) -> SSAValue:
+    """The tensor behind any views."""
+    while isinstance(value.owner, ViewOp):
+        value = value.owner.input
+    return value
+
+
 @loop_op
 class JoinOp(Op):
     """One tensor from results of maps that each wrote a part of it. They share its memory, so nothing is copied.

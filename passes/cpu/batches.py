@@ -23,7 +23,6 @@ from ...symbolic.sizes import Expr, Size
 from ...tensors import dtypes
 from ..costs import estimate
 from ..host.batch_groups import GROUP_KEY, group_of
-from ..host.buffers import source_of
 from ..host.forms import TENSORS
 from ..interface import substitute_sizes
 from ..kernels.scheduled import stands_alone
@@ -156,7 +155,7 @@ def _with_whole_joins(run: list[Operation]) -> list[Operation]:
 
 def _has_gaps(tensor: SSAValue) -> bool:
     """Whether its map leaves elements unwritten, as between rows that are aligned. Such a tensor cannot be copied."""
-    tensor = source_of(tensor)
+    tensor = loop.source_of(tensor)
     if not isinstance(kernel := tensor.owner, MapOp):
         return False
     analysis, own = MapAnalysis(kernel), kernel.body.block.args[kernel.results.index(tensor)]

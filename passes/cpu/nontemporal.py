@@ -50,6 +50,4 @@ def outgrows_caches(tensor: SSAValue, cpu: Cpu) -> bool:
 
 
 def _is_own(buffer: SSAValue) -> bool:
-    return (
-        _is_own(buffer.owner.input) if isinstance(buffer.owner, loop.ViewOp) else isinstance(buffer.owner, host.AllocOp)
-    )
+    return isinstance(loop.source_of(buffer).owner, host.AllocOp)

@@ -98,9 +98,12 @@ class TileModel:
             return abs(step) + costs.load
         return lanes * costs.scalar_penalty ** ((step is None) + access.is_write)
 
+    def _crossing(self, variable: Expr) -> list[Access]:
+        return [access for access in self.analysis.accesses if access.stride(variable) not in (0, 1, None)]
+
     def _transposed_with(self, variable: Expr) -> Axis | None:
         """A tile has one axis of rows. This is the one along which most of the accesses that cross the lanes run."""
-        crossing = [access for access in self.analysis.accesses if access.stride(variable) not in (0, 1, None)]
+        crossing = self._crossing(variable)
         served = lambda axis: sum(access.stride(axis[0]) == 1 for access in crossing)
         axes = [axis for axis in self.axes if isinstance(axis[1], int) or self.analysis.contraction]
         return max(filter(served, axes), key=served, default=None) if self.can_transpose else None
@@ -165,7 +168,6 @@ class TileModel:
     def _plain(self, axis: Axis) -> Tiles:
         """One row of a few vectors, or a square where reads or writes cross the lanes and can be transposed."""
         (variable, extent), accesses, width = axis, self.analysis.accesses, self.width
-        crossing = [access for access in accesses if access.stride(variable) not in (0, 1, None)]
         if (across := self._transposed_with(variable)) and isinstance(count := across[1], int):
             other, rows = across[0], max(1, min(count, max(8, min(width, 16))))
             # Rows that evict each other before their last cache line is full are better written to their ends.
@@ -173,7 +175,7 @@ class TileModel:
             lanes = self._lane_choices(extent, 1)[0]
             return Tiles(lane_axis=variable, lanes=lanes, row_axes=(other,), rows=rows, row_block=block)
         length = sum(self.instructions.values()) + len(accesses)  # a long body needs no unrolling to hide its loop
-        most = 1 if crossing or self.analysis.has_locals or length > 40 else 2 if length > 16 else 4
+        most = 1 if self._crossing(variable) or self.analysis.has_locals or length > 40 else 2 if length > 16 else 4
         steps = lambda lanes: (
             math.ceil(estimate(extent) / lanes) * (math.ceil(lanes / width) + self.costs.step_in_vectors)
         )

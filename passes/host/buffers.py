@@ -45,12 +45,6 @@ class AssignBuffers(ModulePass):
             _Assigner(main.body.block, Overwrites(main), owns_arguments=False, caches=program.caches(main)).run()
 
 
-def source_of(value: SSAValue) -> SSAValue:
-    while isinstance(value.owner, loop.ViewOp):
-        value = value.owner.input
-    return value
-
-
 class _Assigner:
     """For one block, which frees every buffer that it owns, or else yields it."""
 
@@ -82,7 +76,7 @@ class _Assigner:
                 self._hand_over(op, is_loop=isinstance(op.parent_op(), nn.LoopOp))
             elif isinstance(op, ReturnOp):
                 self._return(op)
-        last_uses = {source_of(value): op for op in self.block.ops for value in loop.captured(op)}
+        last_uses = {loop.source_of(value): op for op in self.block.ops for value in loop.captured(op)}
         for buffer in self.owned:
             free = host.FreeOp.make([buffer])
             last = last_uses.get(buffer, buffer.owner)
@@ -113,7 +107,7 @@ class _Assigner:
                 buffer = placed[0]
             elif position == 0 and kernel.initial is not None:
                 buffer = self.rooms.get(kernel) or self._starting_with(kernel.initial, result.type, kernel)
-                if isinstance(buffer.owner, host.ExtendOp) and source_of(kernel.initial) is not buffer:
+                if isinstance(buffer.owner, host.ExtendOp) and loop.source_of(kernel.initial) is not buffer:
                     self._save(buffer.owner, kernel)
             else:
                 buffer = self._allocate(result.type, kernel)
@@ -126,7 +120,7 @@ class _Assigner:
         self.block.erase_op(kernel)
 
     def _starting_with(self, initial: SSAValue, kind: nn.TensorType, kernel: loop.MapOp) -> SSAValue:
-        source = source_of(initial)
+        source = loop.source_of(initial)
         is_room = (source in self.extended.values() and source.type == kind) or self._has_room(source, kind)
         if is_room and self._is_last_use(source, kernel) and self._is_returned(kernel.results[0], source):
             return source if source in self.extended.values() else self._extend(source, kind, kernel)
@@ -198,7 +192,7 @@ class _Assigner:
     def _hand_over(self, op: Operation, is_loop: bool) -> None:
         """Each operand becomes a buffer of its own, which this block no longer frees."""
         for position, value in enumerate(op.operands):
-            source = source_of(value)
+            source = loop.source_of(value)
             if is_loop and position == 0 and isinstance(source.owner, nn.ConstantOp):
                 continue
             if source not in self.owned or not (isinstance(op, nn.YieldOp) or self._is_last_use(source, op)):
@@ -210,7 +204,7 @@ class _Assigner:
         """Outputs of fixed size are written where the caller wants them. The others stay alive after the call."""
         for position in range(len(op.operands)):
             value = op.operands[position]  # only now: an earlier output may have replaced the same buffer
-            source, kind = source_of(value), nn.type_of(value)
+            source, kind = loop.source_of(value), nn.type_of(value)
             if position in self.caches:
                 continue
             if not sizes.is_static(kind.shape):
@@ -228,7 +222,7 @@ class _Assigner:
                 op.operands[position] = output.results[0]
         for position, cache in self.caches.items():
             value = op.operands[position]
-            if source_of(value) is not self.extended.get(cache):  # as a user's pass may leave it
+            if loop.source_of(value) is not self.extended.get(cache):  # as a user's pass may leave it
                 op.operands[position] = room = self.extended.get(cache) or self._extend(cache, nn.type_of(value), op)
                 assert isinstance(room.owner, host.ExtendOp)
                 self._save(room.owner, op)

@@ -24,9 +24,7 @@ def _without_buffer(op: Operation) -> Lack | None:
 def _is_handed_over(value: SSAValue) -> bool:
     """An output of open size may stay in any buffer."""
     is_open = not sizes.is_static(nn.shape_of(value))
-    while isinstance(value.owner, loop.ViewOp):
-        value = value.owner.input
-    return is_open or isinstance(value.owner, host.OutputOp)
+    return is_open or isinstance(loop.source_of(value).owner, host.OutputOp)
 
 
 def _planned_too_late(op: Operation) -> Lack | None:

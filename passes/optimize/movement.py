@@ -213,25 +213,30 @@ class IndexWholeRows(Rule):
         return x.apply(type(op), *updates, *(_first_column(index, rank) for index in indices), **op.parameters)
 
 
+def _before(x: Value, kind: type[nn.NNOp]) -> Value:
+    """The input of such an op if one made `x`, and else `x`."""
+    return next(iter(operands_of(x, kind)), x)
+
+
 def _counts_along_a_row(index: Value, length: sizes.Size) -> bool:
     if not sizes.at_most(1, length) or index.shape[-1:] != (length,) or index.count != length:
         return False
     if index.array is not None:
         return np.array_equal(index.array.reshape(-1), np.arange(index.array.size))
-    return isinstance(next(iter(operands_of(index, nn.ReshapeOp)), index).ssa.owner, nn.IotaOp)
+    return isinstance(_before(index, nn.ReshapeOp).ssa.owner, nn.IotaOp)
 
 
 def _is_level_along_rows(index: Value) -> bool:
     if index.array is not None:
         return bool(((rows := np.atleast_1d(compact(index.array))) == rows[..., :1]).all())
-    return next(iter(operands_of(index, nn.BroadcastOp)), index).shape[-1:] in ((), (1,))
+    return _before(index, nn.BroadcastOp).shape[-1:] in ((), (1,))
 
 
 def _first_column(index: Value, rank: int) -> Value:
     shape = ((1,) * rank + index.shape)[-rank:-1]
     if index.array is not None:
         return index.graph.constant(np.atleast_1d(index.array)[..., 0]).reshape(shape)
-    return next(iter(operands_of(index, nn.BroadcastOp)), index).broadcast([*shape, 1]).reshape(shape)
+    return _before(index, nn.BroadcastOp).broadcast([*shape, 1]).reshape(shape)
 
 
 class DropTrivialReduction(Rule):
